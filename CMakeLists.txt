@@ -1,0 +1,106 @@
+cmake_minimum_required(VERSION 3.20)
+project(gradplan VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "A trace-and-compile autodiff compiler")
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
+option(GRADPLAN_LLVM "Build the CPU back end, which needs LLVM 19 or later" ON)
+option(GRADPLAN_OPENBLAS "Use OpenBLAS for matrix products when it is found at run time" ON)
+option(GRADPLAN_TESTS "Build the tests, if Check is installed" ${top_level})
+option(GRADPLAN_EXAMPLES "Build the examples" ${top_level})
+option(GRADPLAN_BENCH "Build gradplan-bench" ${top_level})
+option(GRADPLAN_WERROR "Treat warnings as errors" OFF)
+option(GRADPLAN_VERIFY "Run the verifier after every pass (always on in Debug builds)" OFF)
+set(GRADPLAN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(top_level AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+# The interpreter defines every result, so the C compiler may not contract its arithmetic.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+add_compile_definitions(_GNU_SOURCE)
+if(GRADPLAN_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(GRADPLAN_SANITIZE)
+  add_compile_options(-fsanitize=${GRADPLAN_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${GRADPLAN_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+
+# ---- The library ----
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.c passes/*.c runtime/*.c codegen/*.c frontend/*.c)
+list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli)/")
+
+# Tests link these objects to reach internal functions; users get the shared library.
+add_library(gradplan_objects OBJECT ${sources})
+set_target_properties(gradplan_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                                  C_VISIBILITY_PRESET hidden)
+target_include_directories(gradplan_objects PUBLIC . frontend/include)
+target_link_libraries(gradplan_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+target_compile_definitions(gradplan_objects PUBLIC
+  GRADPLAN_VERSION="${PROJECT_VERSION}"
+  GRADPLAN_HAS_LLVM=$<BOOL:${GRADPLAN_LLVM}>
+  GRADPLAN_HAS_OPENBLAS=$<BOOL:${GRADPLAN_OPENBLAS}>
+  GRADPLAN_VERIFY=$<OR:$<BOOL:${GRADPLAN_VERIFY}>,$<CONFIG:Debug>>)
+if(GRADPLAN_LLVM AND EXISTS ${PROJECT_SOURCE_DIR}/codegen/llvm/llvm.cmake)
+  include(codegen/llvm/llvm.cmake)
+endif()
+
+add_library(gradplan SHARED)
+add_library(gradplan::gradplan ALIAS gradplan)
+target_link_libraries(gradplan PRIVATE gradplan_objects)
+target_include_directories(gradplan PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/frontend/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(gradplan PROPERTIES VERSION ${PROJECT_VERSION}
+                                          SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# ---- Installing ----
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gradplan)
+install(TARGETS gradplan EXPORT gradplan)
+install(DIRECTORY frontend/include/ TYPE INCLUDE)
+install(EXPORT gradplan NAMESPACE gradplan:: FILE gradplan-config.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(gradplan-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/gradplan-config-version.cmake DESTINATION ${package_dir})
+
+# The .pc file finds the prefix from its own place, so `cmake --install --prefix` works.
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(CONFIGURE OUTPUT gradplan.pc @ONLY CONTENT [[
+libdir=${pcfiledir}/..
+includedir=${pcfiledir}/@pc_to_include@
+
+Name: gradplan
+Description: @PROJECT_DESCRIPTION@
+Version: @PROJECT_VERSION@
+Libs: -L${libdir} -lgradplan
+Cflags: -I${includedir}
+]])
+install(FILES ${PROJECT_BINARY_DIR}/gradplan.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# ---- Programs ----
+
+enable_testing()
+if(GRADPLAN_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/docs/examples/CMakeLists.txt)
+  add_subdirectory(docs/examples)
+endif()
+if(GRADPLAN_BENCH AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()
+if(GRADPLAN_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,11 @@
+// From an entry to the closed graph that the passes start from.
+#ifndef FRONTEND_ENTRY_H
+#define FRONTEND_ENTRY_H
+
+#include "frontend/record.h"
+
+// Copies what the entry computes into `a`, under its guard, ending in output and assign nodes.
+// Layers' effects become plain assignments. Fails with the graph's recording error, if it has one.
+ir_graph *entry_extract(arena *a, const plan_entry *entry);
+
+#endif

@@ -1,0 +1,15 @@
+// Gradplan: record tensor operations, differentiate them, and compile them to fused native code.
+// This is the one header to include. It compiles as C11 and as C++17.
+#ifndef GRADPLAN_H
+#define GRADPLAN_H
+
+#include <gradplan/grad.h>
+#include <gradplan/graph.h>
+#include <gradplan/nn.h>
+#include <gradplan/ops.h>
+#include <gradplan/optim.h>
+#include <gradplan/plan.h>
+#include <gradplan/state.h>
+#include <gradplan/types.h>
+
+#endif

@@ -1,0 +1,164 @@
+// Compiling an entry into a plan, and running it.
+#ifndef GRADPLAN_PLAN_H
+#define GRADPLAN_PLAN_H
+
+#include <gradplan/types.h>
+
+PLAN_BEGIN_DECLS
+
+// ---- Lowering ----
+
+typedef enum plan_backend {
+  PLAN_CPU = 0,    // fused kernels, compiled for this machine
+  PLAN_INTERP = 1, // one plain loop a node: the reference
+  PLAN_CUDA = 2,
+  PLAN_AUTO = 3 // the fastest that is available
+} plan_backend;
+
+typedef enum plan_numerics {
+  PLAN_FAST = 0, // may reorder sums, contract to FMA and use polynomial maths
+  PLAN_EXACT = 1 // the same bits from PLAN_CPU and PLAN_INTERP
+} plan_numerics;
+
+typedef struct plan_options {
+  plan_backend backend;
+  plan_numerics numerics;
+  // 0 takes GRADPLAN_THREADS, or else the cores that the process may use. Results have the same
+  // bits at every count.
+  int32_t threads;
+  // f32 lanes in a vector: 4, 8 or 16, or 0 for this machine's. Every width runs on every machine.
+  int32_t vector_width;
+  // Plain matrix products call OpenBLAS. Their bits then change with OpenBLAS's thread count.
+  bool use_blas;
+  // For debugging: no two values share memory.
+  bool no_memory_reuse;
+  // For debugging, with any backend: runs are interpreted, and fail with PLAN_NOT_FINITE at the
+  // first node that makes a NaN or an infinity from finite operands.
+  bool check_finite;
+  uint64_t reserved[16];
+} plan_options;
+
+PLAN_API plan_options plan_options_default(void);
+
+// Whether plan_lower can use `backend` here. If not, `err` says what is missing.
+PLAN_API bool plan_backend_available(plan_backend backend, plan_error *err);
+
+// Compiles `entry`. `options` may be NULL. Returns a plan to free with plan_free, or NULL with the
+// graph's first recording error or the reason that compiling failed. The plan is immutable, does
+// not refer to the graph, and may run on many threads at once.
+PLAN_API plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_error *err);
+// Frees a plan, after its runners and once no run is using it. Accepts NULL.
+PLAN_API void plan_free(plan_t *plan);
+
+// ---- Looking inside ----
+
+// Each kernel with its pattern, nodes, shapes, flops and bytes, then a summary. The plan owns it.
+PLAN_API const char *plan_describe(const plan_t *plan);
+
+typedef enum plan_stage {
+  PLAN_STAGE_GRAPH = 0,  // the entry as recorded
+  PLAN_STAGE_PASSES = 1, // the graph after every pass
+  PLAN_STAGE_PLAN = 2,   // the text of plan_describe
+  PLAN_STAGE_KERNEL = 3, // the kernel IR
+  PLAN_STAGE_LLVM = 4,
+  PLAN_STAGE_ASM = 5
+} plan_stage;
+
+// Compiles `entry` and returns the text of one stage, to free with plan_text_free; NULL on failure.
+PLAN_API char *plan_stage_text(const plan_entry *entry, const plan_options *options,
+                               plan_stage stage, plan_error *err);
+PLAN_API void plan_text_free(char *text);
+
+// A named tensor of a plan or a state, which owns the name.
+typedef struct plan_tensor_info {
+  const char *name;
+  plan_dtype dtype;
+  plan_shape shape;
+  uint64_t reserved[2];
+} plan_tensor_info;
+
+// An index past the end gives a NULL name.
+PLAN_API size_t plan_input_count(const plan_t *plan);
+PLAN_API plan_tensor_info plan_input_info(const plan_t *plan, size_t index);
+PLAN_API size_t plan_output_count(const plan_t *plan);
+PLAN_API plan_tensor_info plan_output_info(const plan_t *plan, size_t index);
+
+typedef struct plan_stats {
+  plan_backend backend; // never PLAN_AUTO
+  int32_t threads;
+  int64_t groups;         // pattern matches and fusion clusters; 0 for PLAN_INTERP
+  int64_t kernels;        // kernels and host calls in a run
+  int64_t nodes;          // nodes that the entry recorded
+  int64_t flops;          // of one run, with each loop body counted once a turn
+  int64_t io_bytes;       // inputs, outputs and variables, each counted once a read and a write
+  int64_t arena_bytes;    // peak memory of a run's intermediate values
+  int64_t prepared_bytes; // weights packed ahead of time
+  uint64_t reserved[8];
+} plan_stats;
+
+PLAN_API plan_stats plan_get_stats(const plan_t *plan);
+
+// How many times the library has called its allocator in this process. The difference over a run
+// shows whether the run allocated.
+PLAN_API uint64_t plan_allocation_count(void);
+
+// ---- Running ----
+
+// The caller's buffers: row-major, of natural alignment, in host memory.
+typedef struct plan_feed {
+  const char *name;
+  plan_dtype dtype;
+  plan_shape shape;
+  const void *data;
+  uint64_t reserved[2];
+} plan_feed;
+
+typedef struct plan_fetch {
+  const char *name;
+  plan_dtype dtype;
+  plan_shape shape;
+  void *data;
+  uint64_t reserved[2];
+} plan_fetch;
+
+PLAN_API plan_feed plan_feed_of(const char *name, plan_dtype dtype, plan_shape shape,
+                                const void *data);
+PLAN_API plan_fetch plan_fetch_of(const char *name, plan_dtype dtype, plan_shape shape, void *data);
+
+// Runs the plan once. Every input must be fed; a feed for an input of the graph that this entry
+// doesn't use is ignored. Any of the outputs may be fetched, into buffers that overlap no feed and
+// no other fetch. `state` may be NULL if the entry has no variables. A failed run leaves the state
+// as it was, and the fetched buffers undefined.
+PLAN_API plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,
+                              size_t feed_count, const plan_fetch *fetches, size_t fetch_count,
+                              plan_error *err);
+
+// Binds a plan to a state: allocates, touches the pages and packs the weights. Running it then
+// allocates nothing. Free it before the plan and the state, and use it on one thread at a time.
+PLAN_API plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *err);
+PLAN_API void plan_runner_free(plan_runner *runner);
+// Like plan_run.
+PLAN_API plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
+                                     const plan_fetch *fetches, size_t fetch_count,
+                                     plan_error *err);
+
+// ---- Profiling ----
+
+typedef struct plan_kernel_time {
+  const char *name; // as in plan_describe; the plan owns it
+  int64_t calls;
+  double seconds; // over all the calls
+  int64_t flops;  // of one call
+  int64_t bytes;
+  uint64_t reserved[4];
+} plan_kernel_time;
+
+// Turns the timing of each kernel on or off for the runs that follow, and clears the totals.
+PLAN_API void plan_runner_set_profiling(plan_runner *runner, bool enabled);
+// Writes up to `capacity` totals, in the order of plan_describe, and returns how many there are.
+PLAN_API size_t plan_runner_profile(const plan_runner *runner, plan_kernel_time *out_times,
+                                    size_t capacity);
+
+PLAN_END_DECLS
+
+#endif

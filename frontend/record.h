@@ -1,0 +1,48 @@
+// What the recording functions share: the graph and entry behind the public handles.
+#ifndef FRONTEND_RECORD_H
+#define FRONTEND_RECORD_H
+
+#include "ir/build.h"
+
+#include <gradplan/graph.h>
+
+struct plan_graph {
+  ir_graph ir; // first, so that a node's graph is a plan_graph
+  arena arena;
+  map variables; // name to node
+};
+
+typedef struct entry_output {
+  const char *name;
+  ir_node *value;
+} entry_output;
+
+typedef struct entry_assignment {
+  ir_node *variable, *value;
+} entry_assignment;
+
+struct plan_entry {
+  plan_graph *graph;
+  VEC(entry_output) outputs;
+  VEC(entry_assignment) assignments;
+  map output_names, assigned_names;
+};
+
+// Neither gives NULL: a NULL graph and an absent value read as ones that have failed.
+static inline ir_graph *graph_of(plan_graph *g) { return g ? &g->ir : ir_absent_graph(); }
+static inline ir_node *node_of(plan_value x) {
+  return x.handle ? x.handle : &ir_absent_graph()->poison;
+}
+static inline plan_value value_of(ir_node *node) { return (plan_value){node}; }
+static inline bool value_is_given(plan_value x) { return x.handle; }
+
+// Zeroed memory that lives as long as the graph. On failure, NULL, and the graph has failed.
+void *record_alloc(ir_graph *g, size_t count, size_t item_size);
+
+// `axis` of a tensor with `rank` axes, counted from 0. If it is out of range, fails x's graph with
+// a message that starts with `what`, and returns 0.
+int record_axis(const char *what, const ir_node *x, int rank, int64_t axis);
+// The same for a list of x's axes, where an empty list means all.
+ir_axes record_axes(const char *what, const ir_node *x, plan_shape axes);
+
+#endif

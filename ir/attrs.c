@@ -1,0 +1,82 @@
+#include "ir/attrs.h"
+
+#include "ir/base/map.h"
+
+#include <string.h>
+
+const ir_attrs ir_no_attrs = {0};
+
+#define FIELD(name, kind, member)                                                                  \
+  {name, FIELD_##kind, offsetof(ir_attrs, member), sizeof ir_no_attrs.member}
+
+const ir_field ir_fields[] = {
+    FIELD("axis", INTEGERS, axis),
+    FIELD("axes", AXES, axes),
+    FIELD("count", INTEGERS, count),
+    FIELD("groups", INTEGERS, groups),
+    FIELD("order", INTEGERS, order),
+    FIELD("start", INTEGERS, start),
+    FIELD("step", INTEGERS, step),
+    FIELD("window", INTEGERS, window.rank),
+    FIELD("size", INTEGERS, window.size),
+    FIELD("stride", INTEGERS, window.stride),
+    FIELD("dilation", INTEGERS, window.dilation),
+    FIELD("before", INTEGERS, window.before),
+    FIELD("after", INTEGERS, window.after),
+    FIELD("carried", INTEGERS, carried),
+    FIELD("scanned", INTEGERS, scanned),
+    FIELD("trained", FLAG, trained),
+    FIELD("init", INTEGERS, init),
+    FIELD("init_range", REALS, init_range),
+    FIELD("masked_zero", FLAG, masked_zero),
+    FIELD("causal", FLAG, causal),
+    FIELD("split_ties", FLAG, split_ties),
+    FIELD("reverse", FLAG, reverse),
+    FIELD("remat", FLAG, remat),
+};
+const int ir_field_count = COUNT_OF(ir_fields);
+
+// Small constants are compared by content, so that two recordings of one are one node.
+#define MAX_COMPARED_BYTES 4096
+
+static bool same_data(const mem_blob *a, const mem_blob *b) {
+  return a == b || (a && b && a->size == b->size && a->size <= MAX_COMPARED_BYTES &&
+                    memcmp(a->bytes, b->bytes, a->size) == 0);
+}
+
+uint64_t ir_attrs_hash(const ir_attrs *attrs) {
+  if (attrs == &ir_no_attrs) return 0;
+  uint64_t hash = hash_mix(attrs->name ? hash_string(attrs->name) : 0, (uintptr_t)attrs->body[0]);
+  for (int i = 0; i < ir_field_count; i++)
+    hash = hash_bytes(hash, (const char *)attrs + ir_fields[i].offset, ir_fields[i].size);
+  if (!attrs->data) return hash;
+  if (attrs->data->size > MAX_COMPARED_BYTES) return hash_mix(hash, (uintptr_t)attrs->data);
+  return hash_bytes(hash, attrs->data->bytes, attrs->data->size);
+}
+
+bool ir_attrs_equal(const ir_attrs *a, const ir_attrs *b) {
+  if (a == b) return true;
+  for (int i = 0; i < ir_field_count; i++) {
+    size_t offset = ir_fields[i].offset;
+    if (memcmp((const char *)a + offset, (const char *)b + offset, ir_fields[i].size) != 0)
+      return false;
+  }
+  bool same_name = a->name && b->name ? strcmp(a->name, b->name) == 0 : a->name == b->name;
+  return same_name && a->body[0] == b->body[0] && a->body[1] == b->body[1] &&
+         same_data(a->data, b->data) && a->host.run == b->host.run &&
+         a->host.context == b->host.context;
+}
+
+static void keep_blob(arena *a, mem_blob *blob) {
+  if (!blob) return;
+  mem_blob_retain(blob);
+  arena_defer(a, mem_blob_release, blob);
+}
+
+ir_attrs *ir_attrs_copy(arena *a, const ir_attrs *attrs) {
+  ir_attrs *copy = arena_copy(a, attrs, sizeof *attrs);
+  if (attrs->name) copy->name = arena_strdup(a, attrs->name);
+  keep_blob(a, attrs->data);
+  keep_blob(a, attrs->host.context);
+  return copy;
+}

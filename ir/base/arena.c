@@ -1,0 +1,129 @@
+#include "ir/base/arena.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+// Chunks double from the first size to the last: small graphs stay small, large ones allocate
+// rarely.
+#define FIRST_CHUNK_BYTES 8192
+#define LAST_CHUNK_BYTES (1 << 20)
+#define ITEM_ALIGNMENT 16
+
+typedef struct arena_chunk {
+  struct arena_chunk *previous;
+  size_t size, used;
+  _Alignas(ITEM_ALIGNMENT) unsigned char bytes[];
+} arena_chunk;
+
+typedef struct arena_cleanup {
+  struct arena_cleanup *previous;
+  void (*release)(void *object);
+  void *object;
+} arena_cleanup;
+
+void arena_free(arena *a) {
+  for (arena_cleanup *c = a->cleanups; c; c = c->previous) c->release(c->object);
+  for (arena_chunk *chunk = a->chunk, *previous; chunk; chunk = previous) {
+    previous = chunk->previous;
+    mem_free(chunk);
+  }
+  *a = (arena){0};
+}
+
+bool arena_guard(arena *a, void (*work)(void *context), void *context) {
+  jmp_buf trap, *outer = a->trap;
+  a->trap = &trap;
+  if (setjmp(trap)) {
+    a->trap = outer;
+    return false;
+  }
+  work(context);
+  a->trap = outer;
+  return true;
+}
+
+void arena_fail_with(arena *a, const plan_error *err) {
+  if (a->error.code == PLAN_OK) a->error = *err;
+  longjmp(*a->trap, 1);
+}
+
+void arena_fail(arena *a, plan_status code, const char *format, ...) {
+  plan_error err;
+  va_list args;
+  va_start(args, format);
+  error_set_list(&err, code, format, args);
+  va_end(args);
+  arena_fail_with(a, &err);
+}
+
+static arena_chunk *add_chunk(arena *a, size_t bytes) {
+  size_t size =
+      a->chunk ? (size_t)min_i64(2 * (int64_t)a->chunk->size, LAST_CHUNK_BYTES) : FIRST_CHUNK_BYTES;
+  if (size < bytes) size = bytes;
+  arena_chunk *chunk = mem_alloc(sizeof *chunk + size);
+  if (chunk) {
+    *chunk = (arena_chunk){.previous = a->chunk, .size = size};
+    a->chunk = chunk;
+  }
+  return chunk;
+}
+
+void *arena_try_alloc(arena *a, size_t bytes) {
+  arena_chunk *chunk = NULL;
+  if (bytes < SIZE_MAX / 2) {
+    bytes = (size_t)round_up((int64_t)bytes, ITEM_ALIGNMENT);
+    chunk = a->chunk && a->chunk->size - a->chunk->used >= bytes ? a->chunk : add_chunk(a, bytes);
+  }
+  if (!chunk) {
+    if (a->error.code == PLAN_OK) error_out_of_memory(&a->error, bytes);
+    return NULL;
+  }
+  chunk->used += bytes;
+  return memset(chunk->bytes + chunk->used - bytes, 0, bytes);
+}
+
+void *arena_alloc(arena *a, size_t bytes) {
+  void *memory = arena_try_alloc(a, bytes);
+  if (!memory) arena_fail_with(a, &a->error);
+  return memory;
+}
+
+void *arena_copy(arena *a, const void *data, size_t bytes) {
+  void *copy = arena_alloc(a, bytes);
+  return bytes ? memcpy(copy, data, bytes) : copy;
+}
+
+char *arena_strdup(arena *a, const char *text) { return arena_copy(a, text, strlen(text) + 1); }
+
+char *arena_printf(arena *a, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+  va_end(args);
+  char *text = arena_alloc(a, size);
+  va_start(args, format);
+  vsnprintf(text, size, format, args);
+  va_end(args);
+  return text;
+}
+
+void arena_defer(arena *a, void (*release)(void *object), void *object) {
+  arena_cleanup *cleanup = arena_try_alloc(a, sizeof *cleanup);
+  if (!cleanup) {
+    release(object);
+    arena_fail_with(a, &a->error);
+  }
+  *cleanup = (arena_cleanup){a->cleanups, release, object};
+  a->cleanups = cleanup;
+}
+
+void *arena_grow(arena *a, void *items, int count, int *capacity, size_t item_size) {
+  if (count < *capacity) return items;
+  if (count > INT_MAX / 2) arena_fail(a, PLAN_OUT_OF_MEMORY, "a list grew past %d items", count);
+  int larger = count < 4 ? 8 : 2 * count;
+  void *grown = arena_alloc(a, (size_t)larger * item_size);
+  if (count) memcpy(grown, items, (size_t)count * item_size);
+  *capacity = larger;
+  return grown;
+}

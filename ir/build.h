@@ -1,0 +1,85 @@
+// The builder: short functions that record nodes, with PyTorch's broadcasting. A node goes into the
+// graph of its operands. Axes are counted from 0 here; the front end resolves negative ones.
+#ifndef IR_BUILD_H
+#define IR_BUILD_H
+
+#include "ir/graph.h"
+
+// ---- Literals ----
+
+ir_node *ir_fill(ir_graph *g, plan_dtype dtype, const plan_shape *shape, ir_scalar value);
+// `value` with the dtype and shape of x.
+ir_node *ir_like(const ir_node *x, double value);
+// A blob for a node's attrs, copied from `data` unless that is NULL. The graph holds its reference.
+// On failure, NULL, and the graph has failed.
+mem_blob *ir_blob(ir_graph *g, const void *data, size_t bytes);
+ir_node *ir_constant(ir_graph *g, const ir_type *type, const void *data);
+// Each element's index along `axis` of `shape`.
+ir_node *ir_iota(ir_graph *g, plan_dtype dtype, const plan_shape *shape, int axis);
+// Whether x is one number everywhere, seen through casts and views, and which.
+bool ir_is_uniform(const ir_node *x, double *out_value);
+bool ir_is_number(const ir_node *x, double value);
+
+// ---- Elementwise ----
+
+ir_node *ir_unary(ir_op op, ir_node *x);
+ir_node *ir_binary(ir_op op, ir_node *a, ir_node *b);
+ir_node *ir_select(ir_node *condition, ir_node *a, ir_node *b);
+ir_node *ir_cast(ir_node *x, plan_dtype dtype);
+// A weak scalar as `dtype`; any other value as it is. `what` starts the message if it doesn't fit.
+ir_node *ir_adapt(const char *what, ir_node *x, plan_dtype dtype);
+// Fails a run if an element is outside [0, count). `what` is like "gather: index".
+ir_node *ir_check(ir_node *index, int64_t count, const char *what);
+
+static inline ir_node *ir_neg(ir_node *x) { return ir_unary(OP_NEG, x); }
+static inline ir_node *ir_add(ir_node *a, ir_node *b) { return ir_binary(OP_ADD, a, b); }
+static inline ir_node *ir_sub(ir_node *a, ir_node *b) { return ir_binary(OP_SUB, a, b); }
+static inline ir_node *ir_mul(ir_node *a, ir_node *b) { return ir_binary(OP_MUL, a, b); }
+static inline ir_node *ir_div(ir_node *a, ir_node *b) { return ir_binary(OP_DIV, a, b); }
+static inline ir_node *ir_square(ir_node *x) { return ir_mul(x, x); }
+// `x op number`.
+static inline ir_node *ir_with(ir_op op, ir_node *x, double number) {
+  return ir_binary(op, x, ir_like(x, number));
+}
+static inline ir_node *ir_scale(ir_node *x, double by) { return ir_with(OP_MUL, x, by); }
+static inline ir_node *ir_reciprocal(ir_node *x) { return ir_div(ir_like(x, 1), x); }
+// x where `condition` holds, and 0 elsewhere.
+static inline ir_node *ir_mask(ir_node *condition, ir_node *x) {
+  return ir_select(condition, x, ir_like(x, 0));
+}
+
+// ---- Views. Those that would change nothing return x. ----
+
+ir_node *ir_reshape(ir_node *x, const plan_shape *shape);
+// Broadcasts, adding leading axes if need be.
+ir_node *ir_expand(ir_node *x, const plan_shape *shape);
+ir_node *ir_permute(ir_node *x, const int64_t *order);
+ir_node *ir_swap_axes(ir_node *x, int a, int b);
+ir_node *ir_move_axis(ir_node *x, int from, int to);
+// Swaps the last two axes.
+ir_node *ir_transpose(ir_node *x);
+// Drop axes of size 1, and add one.
+ir_node *ir_squeeze(ir_node *x, ir_axes axes);
+ir_node *ir_unsqueeze(ir_node *x, int axis);
+// `count` elements along one axis, from `start` in steps of `step`.
+ir_node *ir_slice(ir_node *x, int axis, int64_t start, int64_t count, int64_t step);
+// `before` and `after` more elements along one axis, holding `value`.
+ir_node *ir_pad(ir_node *x, int axis, int64_t before, int64_t after, double value);
+ir_node *ir_concat(ir_node *const *parts, int count, int axis);
+ir_node *ir_unfold(ir_node *x, const ir_window *window, double padding);
+
+// ---- Others ----
+
+// A reduction, or a composite that takes axes.
+ir_node *ir_over(ir_op op, ir_node *x, ir_axes axes);
+// Sums away what broadcasting from `shape` would add.
+ir_node *ir_sum_to(ir_node *x, const plan_shape *shape);
+// Operands of rank 2 or more; the batch axes broadcast.
+ir_node *ir_matmul(ir_node *a, ir_node *b);
+ir_node *ir_result(ir_node *control, int index);
+
+// Any op of one or two operands (`b` may be NULL) with attrs. `shape` is the result's, for the ops
+// that must be given it, and otherwise NULL.
+ir_node *ir_apply(ir_op op, ir_node *a, ir_node *b, const ir_attrs *attrs, const plan_shape *shape);
+
+#endif

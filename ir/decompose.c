@@ -1,0 +1,225 @@
+#include "ir/decompose.h"
+
+#include "ir/build.h"
+#include "ir/infer.h"
+
+#include <math.h>
+
+// ---- Activations ----
+
+static ir_node *relu(ir_node *x) { return ir_with(OP_MAX, x, 0); }
+
+static ir_node *sigmoid(ir_node *x) {
+  return ir_reciprocal(ir_with(OP_ADD, ir_unary(OP_EXP, ir_neg(x)), 1));
+}
+
+// log(1 + e^x) = max(x, 0) + log(1 + e^-|x|), which never overflows.
+static ir_node *softplus(ir_node *x) {
+  ir_node *tail = ir_unary(OP_LOG1P, ir_unary(OP_EXP, ir_neg(ir_unary(OP_ABS, x))));
+  return ir_add(relu(x), tail);
+}
+
+// x * (1 + s) / 2, for s in [-1, 1].
+static ir_node *gate(ir_node *x, ir_node *s) {
+  return ir_mul(x, ir_with(OP_ADD, ir_scale(s, 0.5), 0.5));
+}
+
+static ir_node *gelu(ir_node *x) { return gate(x, ir_unary(OP_ERF, ir_scale(x, M_SQRT1_2))); }
+
+// tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) stands in for the erf.
+static ir_node *gelu_tanh(ir_node *x) {
+  double slope = sqrt(2 / M_PI);
+  ir_node *factor = ir_with(OP_ADD, ir_scale(ir_square(x), 0.044715 * slope), slope);
+  return gate(x, ir_unary(OP_TANH, ir_mul(x, factor)));
+}
+
+// ---- Statistics ----
+
+static ir_node *per_element(ir_node *sum, const ir_node *x, ir_axes axes) {
+  return ir_with(OP_DIV, sum, (double)shape_count_over(ir_shape(x), axes));
+}
+
+static ir_node *centred(ir_node *x, ir_axes axes) { return ir_sub(x, ir_over(OP_MEAN, x, axes)); }
+
+static ir_node *inverse_deviation(const ir_node *node, ir_node *x) {
+  ir_node *variance = ir_over(OP_VARIANCE, x, node->attrs->axes);
+  return ir_reciprocal(ir_unary(OP_SQRT, ir_with(OP_ADD, variance, node->value.real)));
+}
+
+static ir_node *normalize(const ir_node *node, ir_node *x) {
+  ir_node *deviations = centred(x, node->attrs->axes);
+  return ir_mul(deviations, inverse_deviation(node, x));
+}
+
+// If `product` is a * expand(b), with b constant along `axes`, takes it apart.
+static ir_node *split_off_scale(ir_node **product, ir_axes axes) {
+  for (int i = 0; (*product)->op == OP_MUL && i < 2; i++) {
+    ir_node *factor = (*product)->inputs[i];
+    if (factor->op != OP_EXPAND || shape_count_over(ir_shape(factor->inputs[0]), axes) != 1)
+      continue;
+    *product = (*product)->inputs[1 - i];
+    return factor->inputs[0];
+  }
+  return NULL;
+}
+
+// With y = normalize(x) and r = 1 / deviation: dx = r * (dy - mean(dy) - y * mean(dy * y)).
+// That is linear in dy, so a batch norm's weight moves out of it. The two sums that remain are then
+// the very ones that give the gradients of its bias and weight.
+static ir_node *normalize_grad(const ir_node *node) {
+  ir_node *dy = node->inputs[0], *x = node->inputs[1];
+  ir_axes axes = node->attrs->axes;
+  ir_node *weight = split_off_scale(&dy, axes);
+  ir_node *y = normalize(node, x), *scale = inverse_deviation(node, x);
+  if (weight) scale = ir_mul(scale, weight);
+  ir_node *mean_dy = per_element(ir_over(OP_SUM, dy, axes), x, axes);
+  ir_node *mean_dy_y = per_element(ir_over(OP_SUM, ir_mul(dy, y), axes), x, axes);
+  ir_node *deviations = ir_sub(dy, mean_dy);
+  return ir_mul(ir_sub(deviations, ir_mul(y, mean_dy_y)), scale);
+}
+
+// ---- The softmax family: each subtracts the maximum, so that no exponential overflows ----
+
+static ir_node *finite_or_zero(ir_node *x) {
+  return ir_mask(ir_with(OP_LT, ir_unary(OP_ABS, x), INFINITY), x);
+}
+
+static ir_node *softmax(ir_node *x, ir_axes axes, bool masked_zero) {
+  ir_node *peak = ir_over(OP_AMAX, x, axes);
+  ir_node *open = masked_zero ? ir_with(OP_NE, peak, -INFINITY) : NULL;
+  ir_node *weights = ir_unary(OP_EXP, ir_sub(x, open ? ir_mask(open, peak) : peak));
+  ir_node *scale = ir_reciprocal(ir_over(OP_SUM, weights, axes));
+  return ir_mul(weights, open ? ir_mask(open, scale) : scale);
+}
+
+static ir_node *log_sum_of_exp(ir_node *shifted, ir_axes axes) {
+  return ir_unary(OP_LOG, ir_over(OP_SUM, ir_unary(OP_EXP, shifted), axes));
+}
+
+static ir_node *log_softmax(ir_node *x, ir_axes axes) {
+  ir_node *shifted = ir_sub(x, ir_over(OP_AMAX, x, axes));
+  return ir_sub(shifted, log_sum_of_exp(shifted, axes));
+}
+
+static ir_node *logsumexp(ir_node *x, ir_axes axes) {
+  ir_node *peak = finite_or_zero(ir_over(OP_AMAX, x, axes));
+  return ir_add(log_sum_of_exp(ir_sub(x, peak), axes), peak);
+}
+
+static ir_node *attention(const ir_node *node) {
+  ir_node *q = node->inputs[0], *k = node->inputs[1], *v = node->inputs[2];
+  ir_node *scores = ir_scale(ir_matmul(q, ir_transpose(k)), node->value.real);
+  int last = ir_rank(node) - 1;
+  if (node->input_count == 4) scores = ir_add(scores, node->inputs[3]);
+  if (node->attrs->causal) {
+    ir_node *query = ir_iota(node->graph, PLAN_I32, ir_shape(scores), last - 1);
+    ir_node *key = ir_iota(node->graph, PLAN_I32, ir_shape(scores), last);
+    ir_node *visible = ir_binary(OP_LE, key, query);
+    scores = ir_select(visible, scores, ir_like(scores, -INFINITY));
+  }
+  ir_attrs rows = {.axes = axes_one(last), .masked_zero = node->attrs->masked_zero};
+  return ir_matmul(ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL), v);
+}
+
+// ---- Positions of extremes ----
+
+// Each element's row-major position over `axes`.
+static ir_node *positions_over(ir_graph *g, plan_dtype dtype, const plan_shape *shape,
+                               ir_axes axes) {
+  plan_shape line = PLAN_SHAPE(shape_count_over(shape, axes)), box = *shape;
+  for (int i = 0; i < box.rank; i++)
+    if (!axes_has(axes, i)) box.dims[i] = 1;
+  return ir_expand(ir_reshape(ir_iota(g, dtype, &line, 0), &box), shape);
+}
+
+// The first position over `axes` that holds the extreme, and is `allowed` if that is given.
+static ir_node *first_extreme(ir_op extreme, ir_node *x, ir_axes axes, ir_node *allowed) {
+  ir_node *hit = ir_binary(OP_EQ, x, ir_over(extreme, x, axes));
+  if (dtype_is_float(ir_dtype(x))) hit = ir_binary(OP_OR, hit, ir_binary(OP_NE, x, x));
+  if (allowed) hit = ir_binary(OP_AND, hit, allowed);
+  int64_t count = shape_count_over(ir_shape(x), axes);
+  ir_node *position =
+      positions_over(x->graph, count <= INT32_MAX ? PLAN_I32 : PLAN_I64, ir_shape(x), axes);
+  return ir_over(OP_AMIN, ir_select(hit, position, ir_like(position, (double)count)), axes);
+}
+
+// ---- Pools ----
+
+ir_axes ir_tap_axes(const ir_node *unfolded, const ir_window *window) {
+  return axes_all(ir_rank(unfolded)) & ~axes_all(ir_rank(unfolded) - (int)window->rank);
+}
+
+ir_node *ir_add_tap_axes(ir_node *x, const ir_window *window) {
+  plan_shape shape = *ir_shape(x);
+  for (int i = 0; i < window->rank; i++) shape_append(&shape, 1);
+  return ir_reshape(x, &shape);
+}
+
+ir_node *ir_winning_taps(ir_node *winner, const ir_window *window) {
+  plan_dtype dtype = ir_dtype(winner) == PLAN_U8 ? PLAN_I32 : ir_dtype(winner);
+  plan_shape taps = plan_shape_of((int)window->rank, window->size);
+  ir_node *tap = positions_over(winner->graph, dtype, &taps, axes_all(taps.rank));
+  return ir_binary(OP_EQ, ir_cast(ir_add_tap_axes(winner, window), dtype), tap);
+}
+
+static ir_node *pool(const ir_node *node) {
+  const ir_window *window = &node->attrs->window;
+  ir_node *x = node->inputs[0];
+  ir_node *taps = ir_unfold(x, window, node->op == OP_SUM_POOL ? 0 : -INFINITY);
+  ir_axes axes = ir_tap_axes(taps, window);
+  if (node->op != OP_POOL_WINNER)
+    return ir_squeeze(ir_over(node->op == OP_MAX_POOL ? OP_AMAX : OP_SUM, taps, axes), axes);
+
+  ir_node *inside = NULL; // padding never wins, even against -inf
+  if (window_is_padded(window))
+    inside =
+        ir_unfold(ir_fill(x->graph, PLAN_BOOL, ir_shape(x), (ir_scalar){.integer = 1}), window, 0);
+  return ir_squeeze(ir_cast(first_extreme(OP_AMAX, taps, axes, inside), ir_dtype(node)), axes);
+}
+
+static ir_node *unpool(const ir_node *node) {
+  const ir_window *window = &node->attrs->window;
+  ir_node *won = ir_winning_taps(node->inputs[1], window);
+  ir_node *taps = ir_mask(won, ir_add_tap_axes(node->inputs[0], window));
+  return ir_apply(OP_FOLD, taps, NULL, &(ir_attrs){.window = *window}, ir_shape(node));
+}
+
+static ir_node *fold(const ir_node *node) {
+  int64_t terms = 1;
+  for (int i = 0; i < node->attrs->window.rank; i++)
+    terms *= ir_fold_terms(&node->attrs->window, i);
+  plan_shape shape = *ir_shape(node);
+  shape_append(&shape, terms);
+  ir_node *listed = ir_apply(OP_FOLD_TERMS, node->inputs[0], NULL, node->attrs, &shape);
+  return ir_reshape(ir_over(OP_SUM, listed, axes_one(ir_rank(node))), ir_shape(node));
+}
+
+ir_node *ir_decompose(ir_node *node) {
+  ir_node *x = node->inputs[0];
+  ir_axes axes = node->attrs->axes;
+  switch (node->op) {
+  case OP_RELU: return relu(x);
+  case OP_SIGMOID: return sigmoid(x);
+  case OP_SOFTPLUS: return softplus(x);
+  case OP_GELU: return gelu(x);
+  case OP_GELU_TANH: return gelu_tanh(x);
+  case OP_MEAN: return per_element(ir_over(OP_SUM, x, axes), x, axes);
+  case OP_VARIANCE: return ir_over(OP_MEAN, ir_square(centred(x, axes)), axes);
+  case OP_NORM: return ir_unary(OP_SQRT, ir_over(OP_SUM, ir_square(x), axes));
+  case OP_LOGSUMEXP: return logsumexp(x, axes);
+  case OP_ARGMAX: return ir_cast(first_extreme(OP_AMAX, x, axes, NULL), PLAN_I64);
+  case OP_ARGMIN: return ir_cast(first_extreme(OP_AMIN, x, axes, NULL), PLAN_I64);
+  case OP_SOFTMAX: return softmax(x, axes, node->attrs->masked_zero);
+  case OP_LOG_SOFTMAX: return log_softmax(x, axes);
+  case OP_NORMALIZE: return normalize(node, x);
+  case OP_NORMALIZE_GRAD: return normalize_grad(node);
+  case OP_ATTENTION: return attention(node);
+  case OP_MAX_POOL:
+  case OP_SUM_POOL:
+  case OP_POOL_WINNER: return pool(node);
+  case OP_UNPOOL: return unpool(node);
+  case OP_FOLD: return fold(node);
+  default:
+    return ir_fail(node->graph, PLAN_INTERNAL_ERROR, "%s is no composite", ir_ops[node->op].name);
+  }
+}

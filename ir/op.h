@@ -1,0 +1,180 @@
+// The op table: every kind of node, declared once.
+#ifndef IR_OP_H
+#define IR_OP_H
+
+#include <stdbool.h>
+
+typedef enum ir_class {
+  CLASS_SOURCE,      // a tensor that a run is given
+  CLASS_LITERAL,     // known when compiling
+  CLASS_ELEMENTWISE, // operands have the result's shape: broadcasts are explicit
+  CLASS_VIEW,        // each element is an element of an operand, or a constant
+  CLASS_REDUCE,      // over attrs.axes, which stay with size 1
+  CLASS_CONTRACT,    // sums of products
+  CLASS_SERIAL,      // writes in order along attrs.axis
+  CLASS_COMPOSITE,   // means its decomposition (ir/decompose.c)
+  CLASS_CONTROL,     // has several results, read with OP_RESULT
+  CLASS_MARK,        // passes its operand on
+  CLASS_SINK         // what a graph delivers
+} ir_class;
+
+// The dtypes that an op's main operand may have. BITS is integers and bool.
+typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_domain;
+
+#define ARITY_ANY (-1)
+
+// X(id, name, operands, class, domain, cost). The cost is in simple vector instructions an element:
+// fusion recomputes what is cheap and stores what is not.
+// clang-format off
+#define IR_OPS(X)                                                                                  \
+  X(POISON,    "poison",    0, SOURCE,  ANY, 0) /* stands for a failed op; never in a node list */ \
+  X(INPUT,     "input",     0, SOURCE,  ANY, 0) /* name */                                         \
+  X(VARIABLE,  "variable",  0, SOURCE,  ANY, 0) /* name, trained, init, init_range, data */        \
+  X(ARG,       "arg",       0, SOURCE,  ANY, 0) /* a body's operands, in order of appearance */    \
+  X(FILL,      "fill",      0, LITERAL, ANY, 0) /* value */                                        \
+  X(CONSTANT,  "constant",  0, LITERAL, ANY, 0) /* data */                                         \
+  X(IOTA,      "iota",      0, LITERAL, NUMBER, 1) /* rank 1 */                                    \
+                                                                                                   \
+  X(NEG,       "neg",       1, ELEMENTWISE, NUMBER, 1)                                             \
+  X(ABS,       "abs",       1, ELEMENTWISE, NUMBER, 1)                                             \
+  X(FLOOR,     "floor",     1, ELEMENTWISE, FLOAT, 1)                                              \
+  X(ROUND,     "round",     1, ELEMENTWISE, FLOAT, 1) /* halves go to even */                      \
+  X(SQRT,      "sqrt",      1, ELEMENTWISE, FLOAT, 10)                                             \
+  X(EXP,       "exp",       1, ELEMENTWISE, FLOAT, 16)                                             \
+  X(EXPM1,     "expm1",     1, ELEMENTWISE, FLOAT, 20)                                             \
+  X(LOG,       "log",       1, ELEMENTWISE, FLOAT, 24)                                             \
+  X(LOG1P,     "log1p",     1, ELEMENTWISE, FLOAT, 32)                                             \
+  X(SIN,       "sin",       1, ELEMENTWISE, FLOAT, 28)                                             \
+  X(COS,       "cos",       1, ELEMENTWISE, FLOAT, 28)                                             \
+  X(TANH,      "tanh",      1, ELEMENTWISE, FLOAT, 24)                                             \
+  X(ERF,       "erf",       1, ELEMENTWISE, FLOAT, 24)                                             \
+  /* Float to integer truncates and saturates, NaN giving 0; integers wrap; bool is x != 0. */     \
+  X(CAST,      "cast",      1, ELEMENTWISE, ANY, 1)                                                \
+  /* Integer arithmetic wraps. */                                                                  \
+  X(ADD,       "add",       2, ELEMENTWISE, NUMBER, 1)                                             \
+  X(SUB,       "sub",       2, ELEMENTWISE, NUMBER, 1)                                             \
+  X(MUL,       "mul",       2, ELEMENTWISE, NUMBER, 1)                                             \
+  /* Integers truncate. x / 0 is 0, x % 0 is x, and MIN / -1 is MIN with remainder 0. */           \
+  X(DIV,       "div",       2, ELEMENTWISE, NUMBER, 10)                                            \
+  X(FMOD,      "fmod",      2, ELEMENTWISE, NUMBER, 30) /* has the sign of the dividend */         \
+  X(POW,       "pow",       2, ELEMENTWISE, FLOAT, 80)                                             \
+  X(ATAN2,     "atan2",     2, ELEMENTWISE, FLOAT, 48)                                             \
+  X(MAX,       "maximum",   2, ELEMENTWISE, ANY, 2) /* NaN if either is; a tie gives the first */  \
+  X(MIN,       "minimum",   2, ELEMENTWISE, ANY, 2)                                                \
+  X(AND,       "and",       2, ELEMENTWISE, BITS, 1)                                               \
+  X(OR,        "or",        2, ELEMENTWISE, BITS, 1)                                               \
+  X(XOR,       "xor",       2, ELEMENTWISE, BITS, 1)                                               \
+  /* Both shift zeros in, and take the count modulo the width. */                                  \
+  X(SHL,       "shl",       2, ELEMENTWISE, INTEGER, 1)                                            \
+  X(SHR,       "shr",       2, ELEMENTWISE, INTEGER, 1)                                            \
+  X(EQ,        "eq",        2, ELEMENTWISE, ANY, 1)                                                \
+  X(NE,        "ne",        2, ELEMENTWISE, ANY, 1)                                                \
+  X(LT,        "lt",        2, ELEMENTWISE, ANY, 1)                                                \
+  X(LE,        "le",        2, ELEMENTWISE, ANY, 1)                                                \
+  X(SELECT,    "select",    3, ELEMENTWISE, ANY, 1) /* (bool, then, else) */                       \
+  X(FMA,       "fma",       3, ELEMENTWISE, FLOAT, 1) /* a * b + c; only passes make it */         \
+  /* Gives its operand, and fails the run unless it is in [0, count). `name` says what it is. */   \
+  X(CHECK,     "check",     1, ELEMENTWISE, INTEGER, 2)                                            \
+                                                                                                   \
+  X(RESHAPE,   "reshape",   1, VIEW, ANY, 0)                                                       \
+  X(PERMUTE,   "permute",   1, VIEW, ANY, 0) /* result axis i is operand axis order[i] */          \
+  X(EXPAND,    "expand",    1, VIEW, ANY, 0) /* repeats axes of size 1; the rank stays */          \
+  X(SLICE,     "slice",     1, VIEW, ANY, 0) /* out[i] = x[start + i * step]; step may be < 0 */   \
+  X(PAD,       "pad",       1, VIEW, ANY, 2) /* out[start + i * step] = x[i], else value */        \
+  X(CONCAT,    "concat",    ARITY_ANY, VIEW, ANY, 2) /* axis */                                    \
+  /* [lead..., length...] to [lead..., positions..., taps...]; the padding reads as value. */      \
+  X(UNFOLD,    "unfold",    1, VIEW, ANY, 1)                                                       \
+  /* Adds a last axis to the result of a fold, listing the terms that it sums (or zeros). */       \
+  X(FOLD_TERMS, "fold_terms", 1, VIEW, NUMBER, 2)                                                  \
+  /* (x, index): like torch.gather, with equal sizes off `axis`. Indices are clamped. */           \
+  X(GATHER,    "gather",    2, VIEW, ANY, 4)                                                       \
+  /* (x, start): a run of x along `axis`, from a scalar start that is clamped to fit. */           \
+  X(SLICE_AT,  "slice_at",  2, VIEW, ANY, 0)                                                       \
+                                                                                                   \
+  X(SUM,       "sum",       1, REDUCE, NUMBER, 1)                                                  \
+  X(PRODUCT,   "product",   1, REDUCE, NUMBER, 1)                                                  \
+  X(AMAX,      "amax",      1, REDUCE, ANY, 2) /* of nothing: the lowest value, -inf for floats */ \
+  X(AMIN,      "amin",      1, REDUCE, ANY, 2)                                                     \
+                                                                                                   \
+  X(MATMUL,    "matmul",    2, CONTRACT, FLOAT, 2) /* [batch..., m, k] x [batch..., k, n] */       \
+  /* x[n, c, length...], w[o, c / groups, size...], y[n, o, positions...]; window, groups. */      \
+  X(CONV,      "conv",      2, CONTRACT, FLOAT, 2) /* (x, w) to y */                               \
+  X(CONV_INPUT, "conv_input", 2, CONTRACT, FLOAT, 2) /* (dy, w) to dx */                           \
+  X(CONV_WEIGHT, "conv_weight", 2, CONTRACT, FLOAT, 2) /* (x, dy) to dw */                         \
+                                                                                                   \
+  X(CUMSUM,    "cumsum",    1, SERIAL, NUMBER, 1)                                                  \
+  /* (x, index, source): the reverse of gather. Of equal indices, scatter keeps the last. */       \
+  X(SCATTER,   "scatter",   3, SERIAL, ANY, 4)                                                     \
+  X(SCATTER_ADD, "scatter_add", 3, SERIAL, NUMBER, 4)                                              \
+  X(UPDATE_AT, "update_at", 3, SERIAL, ANY, 1) /* (x, start, source): the reverse of slice_at */   \
+                                                                                                   \
+  X(RELU,      "relu",      1, COMPOSITE, NUMBER, 0)                                               \
+  X(SIGMOID,   "sigmoid",   1, COMPOSITE, FLOAT, 0)                                                \
+  X(SOFTPLUS,  "softplus",  1, COMPOSITE, FLOAT, 0)                                                \
+  X(GELU,      "gelu",      1, COMPOSITE, FLOAT, 0)                                                \
+  X(GELU_TANH, "gelu_tanh", 1, COMPOSITE, FLOAT, 0)                                                \
+  /* These six reduce over `axes`, which stay with size 1. */                                      \
+  X(MEAN,      "mean",      1, COMPOSITE, FLOAT, 0)                                                \
+  X(VARIANCE,  "variance",  1, COMPOSITE, FLOAT, 0) /* divides by n */                             \
+  X(NORM,      "norm",      1, COMPOSITE, FLOAT, 0) /* L2 */                                       \
+  X(LOGSUMEXP, "logsumexp", 1, COMPOSITE, FLOAT, 0)                                                \
+  X(ARGMAX,    "argmax",    1, COMPOSITE, ANY, 0) /* i64, row-major over axes; first NaN wins */   \
+  X(ARGMIN,    "argmin",    1, COMPOSITE, ANY, 0)                                                  \
+  /* These four work over `axes` and keep the shape. A row of -inf gives NaN, or zeros from a */   \
+  /* softmax with masked_zero. normalize is (x - mean) / sqrt(variance + value). */                \
+  X(SOFTMAX,   "softmax",   1, COMPOSITE, FLOAT, 0)                                                \
+  X(LOG_SOFTMAX, "log_softmax", 1, COMPOSITE, FLOAT, 0)                                            \
+  X(NORMALIZE, "normalize", 1, COMPOSITE, FLOAT, 0)                                                \
+  X(NORMALIZE_GRAD, "normalize_grad", 2, COMPOSITE, FLOAT, 0) /* (dy, x) */                        \
+  /* (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], optional bias[batch..., l, s]): */  \
+  /* softmax(value * q k' + bias) v, with masked_zero. With causal, query i sees keys up to i. */  \
+  X(ATTENTION, "attention", ARITY_ANY, COMPOSITE, FLOAT, 0)                                        \
+  /* These take a window. Max pool's gradient goes to the first winner, or with split_ties is */   \
+  /* shared. pool_winner is that winner's row-major tap; unpool(dy, winner) puts dy there. */      \
+  X(MAX_POOL,  "max_pool",  1, COMPOSITE, NUMBER, 0)                                               \
+  X(SUM_POOL,  "sum_pool",  1, COMPOSITE, NUMBER, 0)                                               \
+  X(POOL_WINNER, "pool_winner", 1, COMPOSITE, NUMBER, 0)                                           \
+  X(UNPOOL,    "unpool",    2, COMPOSITE, FLOAT, 0)                                                \
+  X(FOLD,      "fold",      1, COMPOSITE, NUMBER, 0) /* the transpose of unfold */                 \
+                                                                                                   \
+  /* Operands: `carried` values, `scanned` ones with a first axis of `count`, then constants. */   \
+  /* body[0] maps the same, one slice at a time, to the carried values and slices to stack. */     \
+  X(SCAN,      "scan",      ARITY_ANY, CONTROL, ANY, 0) /* reverse */                              \
+  /* `carried` values, then constants. body[1] maps them to a bool; body[0] to the next ones. */   \
+  X(WHILE,     "while",     ARITY_ANY, CONTROL, ANY, 0)                                            \
+  X(COND,      "cond",      ARITY_ANY, CONTROL, ANY, 0) /* (bool, operands): body[0] if true */    \
+  /* body[0] of the operands, inlined by plan_lower. With body[1], which maps the operands, */     \
+  /* results and their cotangents to the operands' cotangents, that is its derivative. With */     \
+  /* remat, its derivative recomputes it. */                                                       \
+  X(CALL,      "call",      ARITY_ANY, CONTROL, ANY, 0)                                            \
+  X(HOST,      "host",      ARITY_ANY, CONTROL, ANY, 0) /* name, host */                           \
+  X(RESULT,    "result",    1, MARK, ANY, 0) /* result number `count` of a control node */         \
+                                                                                                   \
+  X(STOP_GRADIENT, "stop_gradient", 1, MARK, ANY, 0)                                               \
+  /* (x, after...): an x that passes can't see through, used only once `after` is computed. */     \
+  X(BARRIER,   "barrier",   ARITY_ANY, MARK, ANY, 0)                                               \
+  X(LATEST,    "latest",    1, MARK, ANY, 0) /* (variable): see plan_latest */                     \
+  X(EFFECT,    "effect",    3, MARK, ANY, 0) /* (y, latest, value): see plan_effect */             \
+                                                                                                   \
+  X(OUTPUT,    "output",    1, SINK, ANY, 0) /* name; a body's go in order of appearance */        \
+  X(ASSIGN,    "assign",    2, SINK, ANY, 0) /* (variable, value) */
+// clang-format on
+
+#define IR_OP_ID(id, ...) OP_##id,
+typedef enum ir_op { IR_OPS(IR_OP_ID) OP_COUNT } ir_op;
+
+typedef struct ir_op_info {
+  const char *name;
+  int arity;
+  ir_class class;
+  ir_domain domain;
+  int cost;
+} ir_op_info;
+
+extern const ir_op_info ir_ops[OP_COUNT];
+
+static inline bool op_is_comparison(ir_op op) { return op >= OP_EQ && op <= OP_LE; }
+// The elementwise op that a reduction repeats.
+ir_op op_combiner(ir_op reduction);
+
+#endif
