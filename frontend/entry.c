@@ -63,6 +63,14 @@ void plan_assign(plan_entry *entry, plan_value variable, plan_value value) {
     arena_guard(a, add_to_entry, &(addition){entry, target->attrs->name, target, adapted});
 }
 
+const char *plan_output_name(const plan_entry *entry, size_t index) {
+  return entry && index < (size_t)entry->outputs.count ? entry->outputs.items[index].name : NULL;
+}
+
+plan_value plan_find_output(const plan_entry *entry, const char *name) {
+  return value_of(entry && name ? map_get_name(&entry->output_names, name) : NULL);
+}
+
 // ---- Extracting ----
 
 typedef struct extraction {

@@ -3,6 +3,7 @@
 #ifndef GRADPLAN_H
 #define GRADPLAN_H
 
+#include <gradplan/files.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
 #include <gradplan/nn.h>

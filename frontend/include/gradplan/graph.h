@@ -94,6 +94,10 @@ PLAN_API void plan_output(plan_entry *entry, const char *name, plan_value x);
 // Sets `variable` to `value`, of the same dtype and shape, at the end of each run. All assignments
 // take effect together. An entry assigns a variable at most once.
 PLAN_API void plan_assign(plan_entry *entry, plan_value variable, plan_value value);
+// The name of output number `index`, owned by the graph, or NULL past the end.
+PLAN_API const char *plan_output_name(const plan_entry *entry, size_t index);
+// The output `name`, or PLAN_NONE if the entry has none: the way to build on an imported model.
+PLAN_API plan_value plan_find_output(const plan_entry *entry, const char *name);
 
 PLAN_END_DECLS
 
