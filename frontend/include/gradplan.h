@@ -7,6 +7,7 @@
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
 #include <gradplan/nn.h>
+#include <gradplan/onnx.h>
 #include <gradplan/ops.h>
 #include <gradplan/optim.h>
 #include <gradplan/plan.h>
