@@ -4,6 +4,7 @@
 #define GRADPLAN_H
 
 #include <gradplan/files.h>
+#include <gradplan/control.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
 #include <gradplan/nn.h>
