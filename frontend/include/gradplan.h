@@ -7,12 +7,16 @@
 #include <gradplan/control.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
+#include <gradplan/loss.h>
+#include <gradplan/movement.h>
 #include <gradplan/nn.h>
 #include <gradplan/onnx.h>
 #include <gradplan/ops.h>
 #include <gradplan/optim.h>
 #include <gradplan/plan.h>
+#include <gradplan/random.h>
 #include <gradplan/state.h>
 #include <gradplan/types.h>
+#include <gradplan/window.h>
 
 #endif
