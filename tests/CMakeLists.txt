@@ -1,0 +1,55 @@
+# Each tests/**/test_NAME.c is a program and a CTest test, named FOLDER.NAME. A folder adds tests of
+# other kinds, or settings for its programs, in a tests.cmake.
+
+if(PkgConfig_FOUND)
+  pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
+endif()
+if(NOT CHECK_FOUND)
+  message(STATUS "Not building the tests: they need pkg-config and Check")
+  return()
+endif()
+
+# Every program links the whole library, so the linker sets the pace.
+include(CheckLinkerFlag)
+foreach(linker lld gold)
+  check_linker_flag(C -fuse-ld=${linker} HAVE_LINKER_${linker})
+  if(HAVE_LINKER_${linker})
+    add_link_options(-fuse-ld=${linker})
+    break()
+  endif()
+endforeach()
+
+# The archive holds the library's objects too, so tests reach its internal functions.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC gradplan_objects PkgConfig::CHECK)
+target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                               TEST_BINARY_DIR="${PROJECT_BINARY_DIR}")
+
+# tests/ir/test_build.c is the target test_ir_build. The other .c files of its folder are helpers,
+# linked into each program of that folder.
+file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+foreach(program ${programs})
+  cmake_path(GET program PARENT_PATH folder)
+  string(REGEX REPLACE "test_([^/]*)\\.c$" "\\1" name ${program})
+  string(REPLACE / . name ${name})
+  string(MAKE_C_IDENTIFIER "test_${name}" target)
+  string(MAKE_C_IDENTIFIER "helpers_${folder}" helpers)
+
+  file(GLOB helper_sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER helper_sources EXCLUDE REGEX "/test_[^/]*$")
+  if(helper_sources AND NOT TARGET ${helpers})
+    add_library(${helpers} STATIC ${helper_sources})
+    target_link_libraries(${helpers} PUBLIC test_support)
+  endif()
+
+  add_executable(${target} ${program})
+  target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:${helpers}> test_support)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${target})
+endforeach()
+
+file(GLOB_RECURSE extras CONFIGURE_DEPENDS tests.cmake)
+foreach(extra ${extras})
+  include(${extra})
+endforeach()

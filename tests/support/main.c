@@ -1,0 +1,107 @@
+// The main function of every test program, and what lives as long as one test.
+#include "tests/support/support.h"
+
+#include "ir/base/arena.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// Only there to end a test that hangs: a sanitized build on a busy machine must fit.
+#define TIMEOUT_SECONDS 600
+
+static Suite *suite;
+static plan_backend backend = PLAN_INTERP;
+static arena memory;
+static char temp_folder[4096];
+
+// ---- Backends ----
+
+#pragma weak plan_backend_available
+#pragma weak plan_options_default
+
+static const plan_backend backends[] = {PLAN_INTERP, PLAN_CPU, PLAN_CUDA};
+
+plan_options test_options(void) {
+  plan_options options = plan_options_default();
+  options.backend = backend;
+  return options;
+}
+
+int64_t test_setting(const char *name, int64_t otherwise) {
+  const char *text = getenv(name);
+  return text && *text ? strtoll(text, NULL, 10) : otherwise;
+}
+
+// ---- Memory and files ----
+
+void *test_alloc(size_t bytes) {
+  void *block = arena_try_alloc(&memory, bytes + MEM_ALIGNMENT);
+  if (!block) ck_abort_msg("%s", memory.error.message);
+  return (char *)block + (-(uintptr_t)block % MEM_ALIGNMENT);
+}
+
+char *test_printf(const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+  va_end(args);
+  char *text = test_alloc(size);
+  va_start(args, format);
+  vsnprintf(text, size, format, args);
+  va_end(args);
+  return text;
+}
+
+void test_reset(void) {
+  test_forget_graph();
+  arena_free(&memory);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+  (void)info, (void)kind, (void)place;
+  return remove(path);
+}
+
+const char *test_temp_path(const char *name) {
+  if (!*temp_folder) {
+    const char *root = getenv("TMPDIR");
+    snprintf(temp_folder, sizeof temp_folder, "%s/gradplan-XXXXXX", root && *root ? root : "/tmp");
+    if (!mkdtemp(temp_folder)) ck_abort_msg("cannot make the folder %s", temp_folder);
+  }
+  return test_printf("%s/%s", temp_folder, name);
+}
+
+// ---- Running ----
+
+static Suite *program_suite(void) {
+  if (!suite) suite = suite_create(program_invocation_short_name);
+  return suite;
+}
+
+void test_register(const TTest *test, int rows, bool on_backends) {
+  TCase *group = tcase_create(test->name);
+  tcase_set_timeout(group, TIMEOUT_SECONDS);
+  tcase_add_loop_test(group, test, 0, on_backends ? rows * COUNT_OF(backends) : rows);
+  suite_add_tcase(program_suite(), group);
+}
+
+// Backends are looked for in the test's process: a driver may not survive a fork.
+void test_play(void (*body)(int row), int turn, bool on_backends) {
+  backend = on_backends ? backends[turn % COUNT_OF(backends)] : PLAN_INTERP;
+  if (on_backends && !plan_backend_available(backend, NULL)) return;
+  test_seed(0);
+  body(on_backends ? turn / COUNT_OF(backends) : turn);
+  test_reset();
+  if (*temp_folder) nftw(temp_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+  *temp_folder = '\0';
+}
+
+int main(void) {
+  SRunner *runner = srunner_create(program_suite());
+  srunner_run_all(runner, CK_ENV);
+  bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
+  srunner_free(runner);
+  return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
