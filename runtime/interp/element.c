@@ -1,5 +1,5 @@
 // Reading and writing single elements of any dtype.
-#include "runtime/interp/interp.h"
+#include "runtime/interp/loops.h"
 
 #include <math.h>
 #include <string.h>
@@ -16,7 +16,7 @@ static double power_of_two(int exponent) {
   return value;
 }
 
-static double half_to_real(plan_dtype dtype, uint16_t bits) {
+double interp_widen_half(plan_dtype dtype, uint16_t bits) {
   int width = fraction_bits(dtype), bias = exponent_bias(dtype);
   int exponent = (bits & 0x7fff) >> width, fraction = bits & ((1 << width) - 1);
   double size = exponent == 2 * bias + 1 ? (fraction ? NAN : INFINITY)
@@ -25,8 +25,7 @@ static double half_to_real(plan_dtype dtype, uint16_t bits) {
   return bits & 0x8000 ? -size : size;
 }
 
-// Takes a float: like PyTorch, a wider number is rounded to f32 on its way to a half.
-static uint16_t real_to_half(plan_dtype dtype, float value) {
+uint16_t interp_narrow_half(plan_dtype dtype, float value) {
   int width = fraction_bits(dtype), bias = exponent_bias(dtype);
   int sign = signbit(value) ? 0x8000 : 0, infinity = (2 * bias + 1) << width;
   if (isnan(value)) return (uint16_t)(sign | infinity | 1 << (width - 1));
@@ -41,25 +40,13 @@ static uint16_t real_to_half(plan_dtype dtype, float value) {
 // ---- Any dtype ----
 
 ir_scalar interp_load(plan_dtype dtype, const void *data, int64_t index) {
-  switch (dtype) {
-  case PLAN_F32: return (ir_scalar){.real = ((const float *)data)[index]};
-  case PLAN_F64: return (ir_scalar){.real = ((const double *)data)[index]};
-  case PLAN_I32: return (ir_scalar){.integer = ((const int32_t *)data)[index]};
-  case PLAN_I64: return (ir_scalar){.integer = ((const int64_t *)data)[index]};
-  case PLAN_U8: return (ir_scalar){.integer = ((const uint8_t *)data)[index]};
-  case PLAN_BOOL: return (ir_scalar){.integer = ((const uint8_t *)data)[index] != 0};
-  default: return (ir_scalar){.real = half_to_real(dtype, ((const uint16_t *)data)[index])};
-  }
+  if (dtype_is_float(dtype)) return (ir_scalar){.real = get_real(dtype, data, index)};
+  return (ir_scalar){.integer = get_integer(dtype, data, index)};
 }
 
 void interp_store(plan_dtype dtype, void *data, int64_t index, ir_scalar value) {
-  switch (dtype) {
-  case PLAN_F32: ((float *)data)[index] = (float)value.real; break;
-  case PLAN_F64: ((double *)data)[index] = value.real; break;
-  case PLAN_I32: ((int32_t *)data)[index] = (int32_t)value.integer; break;
-  case PLAN_I64: ((int64_t *)data)[index] = value.integer; break;
-  case PLAN_U8: ((uint8_t *)data)[index] = (uint8_t)value.integer; break;
-  case PLAN_BOOL: ((uint8_t *)data)[index] = value.integer != 0; break;
-  default: ((uint16_t *)data)[index] = real_to_half(dtype, (float)value.real); break;
-  }
+  if (dtype_is_float(dtype))
+    put_real(dtype, data, index, value.real);
+  else
+    put_integer(dtype, data, index, value.integer);
 }
