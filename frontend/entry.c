@@ -81,6 +81,7 @@ typedef struct extraction {
 static ir_node *resolve(ir_rewriter *r, const ir_node *old, ir_node *node) {
   extraction *x = r->context;
   arena *a = r->to->arena;
+  if (old->op == OP_KEEP) return node->inputs[0];
   if (r->depth > 0) return node;
   if (old->op == OP_ARG)
     arena_fail(

@@ -145,7 +145,7 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(COND,      "cond",      ARITY_ANY, CONTROL, ANY, 0) /* (bool, operands): body[0] if true */    \
   /* body[0] of the operands, inlined by plan_lower. With body[1], which maps the operands, */     \
   /* results and their cotangents to the operands' cotangents, that is its derivative. With */     \
-  /* remat, its derivative recomputes it. */                                                       \
+  /* remat, its derivative recomputes it. body[1] speaks for the first `count` operands only. */   \
   X(CALL,      "call",      ARITY_ANY, CONTROL, ANY, 0)                                            \
   X(HOST,      "host",      ARITY_ANY, CONTROL, ANY, 0) /* name, host */                           \
   X(RESULT,    "result",    1, MARK, ANY, 0) /* result number `count` of a control node */         \
@@ -155,6 +155,8 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(BARRIER,   "barrier",   ARITY_ANY, MARK, ANY, 0)                                               \
   X(LATEST,    "latest",    1, MARK, ANY, 0) /* (variable): see plan_latest */                     \
   X(EFFECT,    "effect",    3, MARK, ANY, 0) /* (y, latest, value): see plan_effect */             \
+  /* (x, others...): x. An entry that computes it has the others' effects too. */                  \
+  X(KEEP,      "keep",      ARITY_ANY, MARK, ANY, 0)                                               \
                                                                                                    \
   X(OUTPUT,    "output",    1, SINK, ANY, 0) /* name; a body's go in order of appearance */        \
   X(ASSIGN,    "assign",    2, SINK, ANY, 0) /* (variable, value) */

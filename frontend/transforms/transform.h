@@ -1,0 +1,36 @@
+// What the public transforms share: checking the caller's lists, and running under the guards.
+#ifndef FRONTEND_TRANSFORMS_TRANSFORM_H
+#define FRONTEND_TRANSFORMS_TRANSFORM_H
+
+#include "frontend/record.h"
+#include "passes/transforms/body.h"
+
+// One public call.
+typedef struct transform {
+  const char *name; // starts its messages
+  ir_graph *graph;
+  arena scratch;
+  ir_nodes results;
+} transform;
+
+// The graph of the first of `values` that has one, or else the absent graph.
+ir_graph *transform_graph_of(const plan_value *values, size_t count);
+
+// Runs `work` under the guards of the graph's arena and the scratch arena, unless the graph has
+// failed. Returns whether the graph is still sound. Never call the user's code from `work`.
+bool transform_guard(transform *t, void (*work)(transform *t, void *context), void *context);
+// Gives the caller the results, or poison, frees the scratch arena and returns the graph's status.
+plan_status transform_finish(transform *t, plan_value *out_results, size_t count);
+
+// ---- These need the guards ----
+
+_Noreturn void transform_fail(transform *t, plan_status code, const char *format, ...)
+    PRINTF_LIKE(3);
+// The nodes of the caller's list `what`, which must all be of the transform's graph.
+ir_nodes transform_nodes(transform *t, const char *what, const plan_value *values, size_t count);
+// Item `index` of the list `what` with the dtype and shape of `like`, to which a weak scalar
+// adapts.
+ir_node *transform_match(transform *t, const char *what, int index, ir_node *x,
+                         const ir_node *like);
+
+#endif

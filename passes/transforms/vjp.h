@@ -1,0 +1,22 @@
+// Reverse-mode differentiation. In every list of cotangents, NULL stands for zero.
+#ifndef PASSES_TRANSFORMS_VJP_H
+#define PASSES_TRANSFORMS_VJP_H
+
+#include "passes/transforms/body.h"
+
+// Records the cotangent of each of `wrt`, given those of `ys`. `g` must not be in a pass.
+ir_nodes vjp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes wrt);
+
+// ---- The rules behind it ----
+
+// The cotangent of y's float operand `i`, given y's. NULL if the op has no rule of its own.
+ir_node *vjp_rule(ir_node *y, ir_node *dy, int i);
+// For those ops: y again, in ops that have rules.
+ir_node *vjp_expansion(ir_node *y);
+// The cotangents of a control node's flagged operands, given those of its results.
+ir_nodes vjp_control(arena *a, ir_node *control, ir_nodes cotangents, const bool *wanted);
+
+// Another node with x's value, so that a derivative can tell this use of x from the others.
+static inline ir_node *vjp_alias(ir_node *x) { return ir_apply(OP_KEEP, x, NULL, NULL, NULL); }
+
+#endif

@@ -1,0 +1,263 @@
+// The derivative of every op, as the cotangent of one operand. These are the only rules: forward
+// mode transposes them.
+//
+// Each is linear in dy, and made of ops that have rules, so derivatives close. Where a formula
+// would give 0 * inf, its operand is replaced first, so that higher derivatives stay finite too. At
+// kinks and NaNs the conventions are PyTorch's.
+#include "ir/decompose.h"
+#include "passes/transforms/vjp.h"
+
+#include <math.h>
+
+static ir_node *zero_where(ir_node *condition, ir_node *x) {
+  return ir_select(condition, ir_like(x, 0), x);
+}
+
+static ir_node *one_where(ir_node *condition, ir_node *x) {
+  return ir_select(condition, ir_like(x, 1), x);
+}
+
+static ir_node *one_minus(ir_node *x) { return ir_sub(ir_like(x, 1), x); }
+static ir_node *is_zero(ir_node *x) { return ir_with(OP_EQ, x, 0); }
+
+// ---- Elementwise ----
+
+static ir_node *abs_rule(ir_node *x, ir_node *dy) {
+  ir_node *below = ir_mask(ir_with(OP_LT, x, 0), ir_neg(dy));
+  return ir_select(ir_binary(OP_LT, ir_like(x, 0), x), dy, below);
+}
+
+// d/da a^b = b a^(b - 1), which is 0 at b = 0 even where 1 / a is not finite.
+static ir_node *pow_by_base(ir_node *a, ir_node *b) {
+  ir_node *lower = ir_with(OP_SUB, b, 1);
+  ir_node *invertible = ir_with(OP_LT, ir_unary(OP_ABS, ir_reciprocal(a)), INFINITY);
+  return ir_mul(b, ir_binary(OP_POW, a, ir_select(is_zero(b), ir_mask(invertible, lower), lower)));
+}
+
+// d/db a^b = a^b log(a), which is 0 at a = 0 for b >= 0.
+static ir_node *pow_by_exponent(ir_node *y, ir_node *a, ir_node *b) {
+  ir_node *flat = ir_binary(OP_AND, is_zero(a), ir_binary(OP_LE, ir_like(b, 0), b));
+  return ir_mul(y, ir_unary(OP_LOG, one_where(flat, a)));
+}
+
+// (b, -a) / (a^2 + b^2), and 0 at the origin.
+static ir_node *atan2_slope(ir_node *a, ir_node *b, int i) {
+  ir_node *radius2 = ir_add(ir_square(a), ir_square(b));
+  return ir_div(i == 0 ? b : ir_neg(a), one_where(is_zero(radius2), radius2));
+}
+
+// A tie gives each operand half.
+static ir_node *extreme_of_two(ir_op op, ir_node *x, ir_node *other, ir_node *dy) {
+  ir_node *lost = op == OP_MAX ? ir_binary(OP_LT, x, other) : ir_binary(OP_LT, other, x);
+  return zero_where(lost, ir_select(ir_binary(OP_EQ, x, other), ir_scale(dy, 0.5), dy));
+}
+
+static ir_node *elementwise_rule(ir_node *y, ir_node *dy, int i) {
+  ir_node *x = y->inputs[i], *a = y->inputs[0], *b = y->inputs[y->input_count > 1];
+  switch (y->op) {
+  case OP_NEG: return ir_neg(dy);
+  case OP_ABS: return abs_rule(x, dy);
+  case OP_SQRT: return ir_div(ir_scale(dy, 0.5), y);
+  case OP_EXP: return ir_mul(dy, y);
+  case OP_EXPM1: return ir_mul(dy, ir_unary(OP_EXP, x)); // y + 1 would cancel for x << 0
+  case OP_LOG: return ir_div(dy, x);
+  case OP_LOG1P: return ir_div(dy, ir_with(OP_ADD, x, 1));
+  case OP_SIN: return ir_mul(dy, ir_unary(OP_COS, x));
+  case OP_COS: return ir_neg(ir_mul(dy, ir_unary(OP_SIN, x)));
+  case OP_TANH: return ir_mul(dy, one_minus(ir_square(y)));
+  case OP_ERF: return ir_mul(dy, ir_scale(ir_unary(OP_EXP, ir_neg(ir_square(x))), M_2_SQRTPI));
+  case OP_CAST: return ir_cast(dy, ir_dtype(x));
+  case OP_ADD: return dy;
+  case OP_SUB: return i == 0 ? dy : ir_neg(dy);
+  case OP_MUL: return ir_mul(dy, y->inputs[1 - i]);
+  case OP_FMA: return i == 2 ? dy : ir_mul(dy, y->inputs[1 - i]);
+  case OP_DIV: return i == 0 ? ir_div(dy, b) : ir_neg(ir_mul(dy, ir_div(y, b)));
+  // y = a - n b, for a whole n.
+  case OP_FMOD: return i == 0 ? dy : ir_mul(dy, ir_unary(OP_ROUND, ir_div(ir_sub(y, a), b)));
+  case OP_POW: return ir_mul(dy, i == 0 ? pow_by_base(a, b) : pow_by_exponent(y, a, b));
+  case OP_ATAN2: return ir_mul(dy, atan2_slope(a, b, i));
+  case OP_MAX:
+  case OP_MIN: return extreme_of_two(y->op, x, y->inputs[1 - i], dy);
+  case OP_SELECT: return i == 1 ? ir_mask(a, dy) : zero_where(a, dy);
+  default: return NULL;
+  }
+}
+
+// ---- Moving elements ----
+
+static ir_node *unpermute(const ir_node *y, ir_node *dy) {
+  int64_t order[PLAN_MAX_RANK] = {0};
+  for (int i = 0; i < ir_rank(y); i++) order[y->attrs->order[i]] = i;
+  return ir_permute(dy, order);
+}
+
+// A scatter or an update along y's axis, at y's indices.
+static ir_node *write_like(const ir_node *y, ir_op op, ir_node *target, ir_node *source) {
+  return ir_record(y->graph,
+                   &(ir_node){op, IR_INPUTS(target, y->inputs[1], source), .attrs = y->attrs});
+}
+
+// The cotangent of the source of a scatter or an update: dy where it was written.
+static ir_node *read_back(const ir_node *y, ir_node *dy) {
+  ir_op op = y->op == OP_UPDATE_AT ? OP_SLICE_AT : OP_GATHER;
+  return ir_apply(op, dy, y->inputs[1], y->attrs, ir_shape(y->inputs[2]));
+}
+
+// Of the sources that a scatter writes to one place, only the last reaches its result.
+static ir_node *survivors(const ir_node *y) {
+  ir_node *position = ir_iota(y->graph, PLAN_I64, ir_shape(y->inputs[1]), (int)y->attrs->axis);
+  ir_node *blank = ir_fill(y->graph, PLAN_I64, ir_shape(y), (ir_scalar){0});
+  return ir_binary(OP_EQ, read_back(y, write_like(y, OP_SCATTER, blank, position)), position);
+}
+
+// Listing the terms of the numbers 1, 2, 3, ... shows where each came from; 0 marks no term.
+static ir_node *fold_terms_rule(ir_node *y, ir_node *dy) {
+  ir_node *x = y->inputs[0];
+  plan_shape terms = PLAN_SHAPE(ir_count(y)), places = PLAN_SHAPE(ir_count(x) + 1);
+  ir_node *numbers = ir_slice(ir_iota(y->graph, PLAN_I64, &places, 0), 0, 1, ir_count(x), 1);
+  ir_node *from = ir_apply(y->op, ir_reshape(numbers, ir_shape(x)), NULL, y->attrs, ir_shape(y));
+  ir_node *zeros = ir_fill(y->graph, ir_dtype(x), &places, (ir_scalar){0});
+  ir_node sketch = {OP_SCATTER_ADD,
+                    IR_INPUTS(zeros, ir_reshape(from, &terms), ir_reshape(dy, &terms))};
+  return ir_reshape(ir_slice(ir_record(y->graph, &sketch), 0, 1, ir_count(x), 1), ir_shape(x));
+}
+
+static ir_node *flip(ir_node *x, int64_t axis) {
+  int64_t count = ir_dim(x, axis);
+  return count > 1 ? ir_slice(x, (int)axis, count - 1, count, -1) : x;
+}
+
+static ir_node *movement_rule(ir_node *y, ir_node *dy, int i) {
+  ir_node *x = y->inputs[i];
+  const ir_attrs *attrs = y->attrs;
+  switch (y->op) {
+  case OP_RESHAPE: return ir_reshape(dy, ir_shape(x));
+  case OP_PERMUTE: return unpermute(y, dy);
+  case OP_EXPAND: return ir_sum_to(dy, ir_shape(x));
+  case OP_SLICE: return ir_apply(OP_PAD, dy, NULL, attrs, ir_shape(x));
+  case OP_PAD: return ir_apply(OP_SLICE, dy, NULL, attrs, ir_shape(x));
+  case OP_UNFOLD: return ir_apply(OP_FOLD, dy, NULL, attrs, ir_shape(x));
+  case OP_FOLD_TERMS: return fold_terms_rule(y, dy);
+  case OP_GATHER: return write_like(y, OP_SCATTER_ADD, ir_like(x, 0), dy);
+  case OP_SLICE_AT: return write_like(y, OP_UPDATE_AT, ir_like(x, 0), dy);
+  case OP_SCATTER_ADD: return i == 0 ? dy : read_back(y, dy);
+  case OP_SCATTER:
+  case OP_UPDATE_AT:
+    if (i == 0) return write_like(y, y->op, dy, ir_like(y->inputs[2], 0));
+    return y->op == OP_SCATTER ? ir_mask(survivors(y), read_back(y, dy)) : read_back(y, dy);
+  case OP_CUMSUM:
+    return flip(ir_apply(OP_CUMSUM, flip(dy, attrs->axis), NULL, attrs, NULL), attrs->axis);
+  default: return NULL;
+  }
+}
+
+// ---- Reductions and contractions ----
+
+// Ties share dy equally. If y is NaN, the NaNs do.
+static ir_node *extreme_of_many(ir_node *y, ir_node *x, ir_node *dy) {
+  ir_node *hit = ir_binary(OP_OR, ir_binary(OP_EQ, x, y), ir_binary(OP_NE, x, x));
+  plan_dtype wide = dtype_is_half(ir_dtype(x)) ? PLAN_F32 : ir_dtype(x);
+  ir_node *ties = ir_over(OP_SUM, ir_cast(hit, wide), y->attrs->axes);
+  return ir_mask(hit, ir_cast(ir_div(ir_cast(dy, wide), ties), ir_dtype(x)));
+}
+
+// The three directions of a convolution are the partial derivatives of one form, <conv(x, w), z>.
+static ir_node *conv_rule(ir_node *y, ir_node *dy, int i) {
+  ir_node *a = y->inputs[0], *b = y->inputs[1];
+  const plan_shape *shape = ir_shape(y->inputs[i]);
+  ir_node *x = y->op == OP_CONV_INPUT ? dy : a, *w = y->op == OP_CONV_WEIGHT ? dy : b;
+  ir_node *z = y->op == OP_CONV ? dy : y->op == OP_CONV_INPUT ? a : b;
+  if (i == 0 && y->op != OP_CONV_INPUT) return ir_apply(OP_CONV_INPUT, z, w, y->attrs, shape);
+  if (i == 1 && y->op != OP_CONV_WEIGHT) return ir_apply(OP_CONV_WEIGHT, x, z, y->attrs, shape);
+  return ir_apply(OP_CONV, x, w, y->attrs, shape);
+}
+
+static ir_node *summing_rule(ir_node *y, ir_node *dy, int i) {
+  ir_node *x = y->inputs[i];
+  switch (y->op) {
+  case OP_SUM: return ir_expand(dy, ir_shape(x));
+  case OP_AMAX:
+  case OP_AMIN: return extreme_of_many(y, x, dy);
+  case OP_MATMUL:
+    return i == 0 ? ir_matmul(dy, ir_transpose(y->inputs[1]))
+                  : ir_matmul(ir_transpose(y->inputs[0]), dy);
+  case OP_CONV:
+  case OP_CONV_INPUT:
+  case OP_CONV_WEIGHT: return conv_rule(y, dy, i);
+  default: return NULL;
+  }
+}
+
+// ---- Composites whose decomposition has an unstable or a slow derivative ----
+
+static ir_node *composite_rule(ir_node *y, ir_node *dy) {
+  ir_node *x = y->inputs[0];
+  ir_axes axes = y->attrs->axes;
+  switch (y->op) {
+  case OP_RELU: return zero_where(ir_with(OP_LE, y, 0), dy); // a NaN lets dy through
+  case OP_SIGMOID: return ir_mul(dy, ir_mul(y, one_minus(y)));
+  case OP_SOFTPLUS: return ir_mul(dy, ir_unary(OP_SIGMOID, x));
+  case OP_VARIANCE: // the deviations sum to zero, so the mean's own derivative drops out
+    return ir_mul(ir_sub(x, ir_over(OP_MEAN, x, axes)),
+                  ir_scale(dy, 2 / (double)max_i64(shape_count_over(ir_shape(x), axes), 1)));
+  case OP_NORM: return ir_mul(x, zero_where(is_zero(y), ir_div(dy, one_where(is_zero(y), y))));
+  case OP_LOGSUMEXP: return ir_mul(dy, ir_over(OP_SOFTMAX, x, axes));
+  case OP_SOFTMAX: return ir_mul(y, ir_sub(dy, ir_over(OP_SUM, ir_mul(dy, y), axes)));
+  case OP_LOG_SOFTMAX: return ir_sub(dy, ir_mul(ir_unary(OP_EXP, y), ir_over(OP_SUM, dy, axes)));
+  case OP_NORMALIZE:
+    return ir_record(y->graph, &(ir_node){OP_NORMALIZE_GRAD, IR_INPUTS(dy, x), .attrs = y->attrs,
+                                          .value = y->value});
+  case OP_MAX_POOL:
+    if (y->attrs->split_ties) return NULL;
+    return ir_apply(OP_UNPOOL, dy, ir_apply(OP_POOL_WINNER, x, NULL, y->attrs, NULL), y->attrs,
+                    ir_shape(x));
+  case OP_FOLD: return ir_unfold(dy, &y->attrs->window, 0);
+  default: return NULL;
+  }
+}
+
+static ir_node *mark_rule(ir_node *y, ir_node *dy) {
+  if (y->op == OP_LATEST)
+    return ir_fail(y->graph, PLAN_UNSUPPORTED,
+                   "derivative: variable \"%s\" is read with plan_latest, which has no derivative",
+                   y->inputs[0]->attrs->name);
+  // A step that only trains a layer still updates its statistics, and its random counter.
+  bool has_effects = y->op == OP_EFFECT || (y->op == OP_KEEP && y->input_count > 1);
+  return has_effects ? ir_apply(OP_KEEP, dy, y, NULL, NULL) : dy;
+}
+
+ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
+  switch (ir_class_of(y)) {
+  case CLASS_ELEMENTWISE: return elementwise_rule(y, dy, i);
+  case CLASS_VIEW:
+  case CLASS_SERIAL: return movement_rule(y, dy, i);
+  case CLASS_REDUCE:
+  case CLASS_CONTRACT: return summing_rule(y, dy, i);
+  case CLASS_COMPOSITE: return composite_rule(y, dy);
+  default: return mark_rule(y, dy);
+  }
+}
+
+// ---- Ops without a rule ----
+
+// Multiplies halves together until one element is left. Unlike y / x, the derivative of that is
+// right at zeros, to every order.
+static ir_node *product_tree(ir_node *x, ir_axes axes) {
+  for (int axis = 0; axis < ir_rank(x); axis++) {
+    while (axes_has(axes, axis) && ir_dim(x, axis) != 1 && !ir_failed(x->graph)) {
+      int64_t half = max_i64(ceil_div(ir_dim(x, axis), 2), 1);
+      x = ir_pad(x, axis, 0, 2 * half - ir_dim(x, axis), 1);
+      x = ir_mul(ir_slice(x, axis, 0, half, 1), ir_slice(x, axis, half, half, 1));
+    }
+  }
+  return x;
+}
+
+ir_node *vjp_expansion(ir_node *y) {
+  if (y->op == OP_PRODUCT) return product_tree(y->inputs[0], y->attrs->axes);
+  // This decomposition would look inside dy, and so skip a value that may be in `wrt`.
+  if (y->op == OP_NORMALIZE_GRAD)
+    y = ir_clone(y->graph, y, (ir_node *[]){vjp_alias(y->inputs[0]), y->inputs[1]});
+  body_check(y->graph);
+  return ir_decompose(y);
+}
