@@ -1,8 +1,5 @@
 #include "frontend/transforms/transform.h"
 
-// Keeps sums of list lengths far from overflowing an int.
-#define MAX_LIST_LENGTH (1 << 24)
-
 ir_graph *transform_graph_of(const plan_value *values, size_t count) {
   for (size_t i = 0; values && i < count; i++)
     if (plan_value_graph(values[i])) return node_of(values[i])->graph;
@@ -52,9 +49,9 @@ void transform_fail(transform *t, plan_status code, const char *format, ...) {
 
 ir_nodes transform_nodes(transform *t, const char *what, const plan_value *values, size_t count) {
   if (count && !values) transform_fail(t, PLAN_INVALID_ARGUMENT, "`%s` is NULL", what);
-  if (count > MAX_LIST_LENGTH)
+  if (count > TRANSFORM_MAX_LIST)
     transform_fail(t, PLAN_INVALID_ARGUMENT, "`%s` has %zu values, expected at most %d", what,
-                   count, MAX_LIST_LENGTH);
+                   count, TRANSFORM_MAX_LIST);
   ir_nodes nodes = nodes_new(&t->scratch, (int)count);
   for (int i = 0; i < nodes.count; i++) {
     nodes.items[i] = node_of(values[i]);
@@ -64,6 +61,24 @@ ir_nodes transform_nodes(transform *t, const char *what, const plan_value *value
                                                  : "absent (PLAN_NONE, or never set)");
   }
   return nodes;
+}
+
+typedef struct listing {
+  const char *what;
+  const plan_value *values;
+  size_t count;
+  ir_nodes nodes;
+} listing;
+
+static void list_nodes(transform *t, void *context) {
+  listing *job = context;
+  job->nodes = transform_nodes(t, job->what, job->values, job->count);
+}
+
+ir_nodes transform_list(transform *t, const char *what, const plan_value *values, size_t count) {
+  listing job = {what, values, count};
+  transform_guard(t, list_nodes, &job);
+  return job.nodes;
 }
 
 ir_node *transform_match(transform *t, const char *what, int index, ir_node *x,
@@ -76,4 +91,11 @@ ir_node *transform_match(transform *t, const char *what, int index, ir_node *x,
                    "%s[%d] is %s, expected %s", what, index, ir_type_text(x->type).text,
                    ir_type_text(like->type).text);
   return x;
+}
+
+ir_node *transform_condition(transform *t, const char *what, ir_node *x) {
+  if (ir_dtype(x) != PLAN_BOOL || ir_count(x) != 1)
+    transform_fail(t, ir_dtype(x) == PLAN_BOOL ? PLAN_BAD_SHAPE : PLAN_BAD_DTYPE,
+                   "%s is %s, expected a bool with one element", what, ir_type_text(x->type).text);
+  return ir_reshape(x, &(plan_shape){0});
 }

@@ -5,6 +5,9 @@
 #include "frontend/record.h"
 #include "passes/transforms/body.h"
 
+// Keeps sums of list lengths far from overflowing an int.
+#define TRANSFORM_MAX_LIST (1 << 24)
+
 // One public call.
 typedef struct transform {
   const char *name; // starts its messages
@@ -19,6 +22,8 @@ ir_graph *transform_graph_of(const plan_value *values, size_t count);
 // Runs `work` under the guards of the graph's arena and the scratch arena, unless the graph has
 // failed. Returns whether the graph is still sound. Never call the user's code from `work`.
 bool transform_guard(transform *t, void (*work)(transform *t, void *context), void *context);
+// transform_nodes, under the guards.
+ir_nodes transform_list(transform *t, const char *what, const plan_value *values, size_t count);
 // Gives the caller the results, or poison, frees the scratch arena and returns the graph's status.
 plan_status transform_finish(transform *t, plan_value *out_results, size_t count);
 
@@ -32,5 +37,7 @@ ir_nodes transform_nodes(transform *t, const char *what, const plan_value *value
 // adapts.
 ir_node *transform_match(transform *t, const char *what, int index, ir_node *x,
                          const ir_node *like);
+// The one-element bool `x` as a scalar.
+ir_node *transform_condition(transform *t, const char *what, ir_node *x);
 
 #endif

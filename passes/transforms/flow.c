@@ -107,20 +107,36 @@ const bool *flow_through_control(arena *a, flow_kind kind, const ir_node *contro
 
 // ---- Backwards ----
 
+flow_need *flow_back(arena *a, const ir_graph *g, const bool *outputs) {
+  flow_need *needs = ARENA_NEW(a, flow_need, g->nodes.count);
+  VEC_EACH (node, g->nodes) {
+    flow_need *need = &needs[(*node)->id];
+    if (ir_class_of(*node) == CLASS_SINK) need->live = !outputs || *outputs++;
+    if ((*node)->result_count) need->results = ARENA_NEW(a, bool, (*node)->result_count);
+  }
+  for (int id = g->nodes.count - 1; id >= 0; id--) {
+    const ir_node *node = g->nodes.items[id];
+    if (!needs[id].live) continue;
+    if (node->op == OP_RESULT) needs[node->inputs[0]->id].results[node->attrs->count] = true;
+    const bool *operands =
+        flow_sees_into(node) ? flow_back_through_control(a, node, needs[id].results) : NULL;
+    for (int i = 0; i < node->input_count; i++)
+      needs[node->inputs[i]->id].live |= !operands || operands[i];
+  }
+  return needs;
+}
+
 static void mark_needed_args(arena *a, const ir_graph *body, const bool *outputs, bool *args) {
-  bool *live = ARENA_NEW(a, bool, body->nodes.count);
+  const flow_need *needs = flow_back(a, body, outputs);
   VEC_EACH (node, body->nodes)
-    if ((*node)->op == OP_OUTPUT) live[(*node)->id] = *outputs++;
-  ir_mark_operands(body, live);
-  VEC_EACH (node, body->nodes)
-    if ((*node)->op == OP_ARG) *args++ |= live[(*node)->id];
+    if ((*node)->op == OP_ARG) *args++ |= needs[(*node)->id].live;
 }
 
 bool *flow_back_through_control(arena *a, const ir_node *control, bool *results) {
   const ir_attrs *attrs = control->attrs;
   bool *operands = ARENA_NEW(a, bool, control->input_count);
   bool *args = operands + body_first_operand(control);
-  if (control->op == OP_WHILE) mark_needed_args(a, attrs->body[1], (bool[]){true}, args);
+  if (control->op == OP_WHILE) mark_needed_args(a, attrs->body[1], NULL, args);
   if (control->op == OP_COND) {
     operands[0] = true;
     mark_needed_args(a, attrs->body[1], results, args);

@@ -38,7 +38,20 @@ const bool *flow_through_control(arena *a, flow_kind kind, const ir_node *contro
 // Which outputs of a body depend on the flagged args.
 bool *flow_through_body(arena *a, flow_kind kind, const ir_graph *body, const bool *args);
 
-// The other way: which operands of a scan, while or cond the flagged results are computed from. It
+// ---- The other way ----
+
+typedef struct flow_need {
+  bool live;
+  bool *results; // of a control node
+} flow_need;
+
+// By id, what the flagged sinks of `g` are computed from. NULL flags them all.
+flow_need *flow_back(arena *a, const ir_graph *g, const bool *outputs);
+
+static inline bool flow_sees_into(const ir_node *node) {
+  return node->op == OP_SCAN || node->op == OP_WHILE || node->op == OP_COND;
+}
+// Which operands of such a node the flagged results are computed from. It
 // also flags each carried result that they need from an earlier turn.
 bool *flow_back_through_control(arena *a, const ir_node *control, bool *results);
 

@@ -1,0 +1,90 @@
+// Custom ops: a C function of the caller's as a host node.
+#include "frontend/transforms/transform.h"
+
+#include <gradplan/grad.h>
+#include <stdio.h>
+
+// What a plan keeps of a custom op.
+typedef struct custom_kernel {
+  plan_kernel *run;
+  void *context;
+  int arg_count, result_count;
+  char name[64];
+} custom_kernel;
+
+static plan_status run_kernel(const void *context, const ir_type *types, void *const *tensors,
+                              plan_error *err) {
+  const custom_kernel *kernel = context;
+  plan_feed args[PLAN_MAX_CUSTOM_TENSORS];
+  plan_fetch results[PLAN_MAX_CUSTOM_TENSORS];
+  for (int i = 0; i < kernel->arg_count; i++, types++)
+    args[i] = (plan_feed){kernel->name, types->dtype, types->shape, *tensors++};
+  for (int i = 0; i < kernel->result_count; i++, types++)
+    results[i] = (plan_fetch){kernel->name, types->dtype, types->shape, *tensors++};
+  plan_error reason = {.message = "no reason given"};
+  if (kernel->run(kernel->context, args, results, &reason)) return PLAN_OK;
+  return error_set(err, PLAN_CALLBACK_FAILED, "custom op \"%s\" failed: %.*s", kernel->name,
+                   (int)sizeof reason.message, reason.message);
+}
+
+typedef struct custom_call {
+  plan_graph *graph;
+  const plan_custom_op *op;
+  const plan_value *args;
+} custom_call;
+
+static void check_op(transform *t, const plan_custom_op *op) {
+  if (!op->name || !*op->name) transform_fail(t, PLAN_BAD_NAME, "the op's name is NULL or empty");
+  if (!op->run || !op->results)
+    transform_fail(t, PLAN_INVALID_ARGUMENT, "op \"%s\" lacks `run` or `results`", op->name);
+  if (op->result_count == 0 || op->result_count > PLAN_MAX_CUSTOM_TENSORS ||
+      op->arg_count > PLAN_MAX_CUSTOM_TENSORS - op->result_count)
+    transform_fail(
+        t, PLAN_INVALID_ARGUMENT,
+        "op \"%s\" has %zu args and %zu results, expected a result and at most %d in all", op->name,
+        op->arg_count, op->result_count, PLAN_MAX_CUSTOM_TENSORS);
+}
+
+static void record_host(transform *t, void *context) {
+  const custom_call *call = context;
+  const plan_custom_op *op = call->op;
+  check_op(t, op);
+  ir_nodes args = transform_nodes(t, "args", call->args, op->arg_count);
+  custom_kernel kernel = {op->run, op->context, args.count, (int)op->result_count};
+  snprintf(kernel.name, sizeof kernel.name, "%s", op->name);
+  ir_type types[PLAN_MAX_CUSTOM_TENSORS];
+  for (int i = 0; i < kernel.result_count; i++)
+    types[i] = (ir_type){op->results[i].dtype, op->results[i].shape};
+  ir_attrs attrs = {.name = op->name,
+                    .host = {run_kernel, ir_blob(t->graph, &kernel, sizeof kernel)}};
+  ir_node sketch = {OP_HOST,
+                    .inputs = args.items,
+                    .input_count = args.count,
+                    .type = types,
+                    .result_count = kernel.result_count,
+                    .attrs = &attrs};
+  t->results = body_results(&t->scratch, ir_record(t->graph, &sketch));
+}
+
+static void record_forward(void *context, const plan_value *args, plan_value *out_results) {
+  custom_call call = *(const custom_call *)context;
+  call.args = args;
+  transform t = {"custom", graph_of(call.graph)};
+  transform_guard(&t, record_host, &call);
+  transform_finish(&t, out_results, call.op->result_count);
+}
+
+plan_status plan_custom(plan_graph *g, const plan_custom_op *op, const plan_value *args,
+                        plan_value *out_results) {
+  if (!op) {
+    ir_fail(graph_of(g), PLAN_INVALID_ARGUMENT, "custom: the op is NULL");
+    return plan_graph_status(g, NULL);
+  }
+  custom_call call = {g, op};
+  ir_graph *owner = transform_graph_of(args, op->arg_count);
+  if (op->backward.record && owner == graph_of(g))
+    return plan_custom_vjp(plan_function_of(record_forward, &call, op->arg_count, op->result_count),
+                           op->backward, args, out_results);
+  record_forward(&call, args, out_results); // which also reports args of another graph
+  return plan_graph_status(g, NULL);
+}
