@@ -1,0 +1,99 @@
+// Scaled dot-product attention.
+#include "frontend/nn/attention.h"
+
+#include <math.h>
+
+plan_attention_options plan_attention_options_default(void) { return (plan_attention_options){0}; }
+
+// Whether several of q's heads share each head of x.
+static bool is_grouped(const ir_node *x, int64_t query_heads) {
+  int64_t heads = ir_dim(x, -3);
+  return heads > 1 && query_heads > heads && query_heads % heads == 0;
+}
+
+bool attention_check(const ir_node *q, const ir_node *k, const ir_node *v, plan_shape *out_batch) {
+  bool fits = ir_rank(q) >= 2 && ir_rank(k) >= 2 && ir_rank(v) >= 2 &&
+              ir_dim(q, -1) == ir_dim(k, -1) && ir_dim(k, -2) == ir_dim(v, -2);
+  *out_batch = PLAN_SCALAR;
+  const ir_node *operands[] = {q, k, v};
+  for (int i = 0; fits && i < 3; i++) {
+    plan_shape batch = plan_shape_of(ir_rank(operands[i]) - 2, ir_shape(operands[i])->dims);
+    if (is_grouped(operands[i], ir_dim(q, -3))) batch.dims[batch.rank - 1] = 1;
+    fits = shape_broadcast(out_batch, &batch, out_batch);
+  }
+  bool one_dtype = ir_dtype(q) == ir_dtype(k) && ir_dtype(q) == ir_dtype(v);
+  return op_require_float("query", q) &&
+         OP_REQUIRE(q->graph, fits && one_dtype, fits ? PLAN_BAD_DTYPE : PLAN_BAD_SHAPE,
+                    "got q %s, k %s and v %s, expected [..., queries, d], [..., keys, d] and "
+                    "[..., keys, e] of one dtype",
+                    TYPE_TEXT(q), TYPE_TEXT(k), TYPE_TEXT(v));
+}
+
+static plan_shape matrices(plan_shape batch, int64_t rows, int64_t columns) {
+  shape_append(&batch, rows);
+  shape_append(&batch, columns);
+  return batch;
+}
+
+static ir_node *to_batch(ir_node *x, plan_shape batch) {
+  int64_t heads = batch.rank ? batch.dims[batch.rank - 1] : 1;
+  if (is_grouped(x, heads)) x = op_repeat_each(x, ir_rank(x) - 3, heads / ir_dim(x, -3));
+  plan_shape shape = matrices(batch, ir_dim(x, -2), ir_dim(x, -1));
+  return ir_expand(x, &shape);
+}
+
+static ir_node *bias_of(ir_node *mask, plan_dtype dtype, plan_shape scores) {
+  bool is_bool = ir_dtype(mask) == PLAN_BOOL;
+  mask = ir_adapt("mask", mask, dtype);
+  op_require_broadcast("mask", mask, is_bool ? PLAN_BOOL : dtype, &scores);
+  if (is_bool) {
+    ir_node *open = ir_fill(mask->graph, dtype, ir_shape(mask), (ir_scalar){0});
+    mask = ir_select(mask, open, ir_like(open, -INFINITY));
+  }
+  return ir_expand(mask, &scores);
+}
+
+attention attention_of(const op_call *call, ir_node *q, ir_node *k, ir_node *v,
+                       const plan_attention_options *options) {
+  plan_attention_options chosen = options ? *options : plan_attention_options_default();
+  ir_node *mask = op_optional(call, "the mask", chosen.mask), *poison = &call->graph->poison;
+  plan_shape batch;
+  if (!attention_check(q, k, v, &batch)) return (attention){poison, poison, poison};
+  attention a = {.scale = chosen.scale, .causal = chosen.causal};
+  if (a.scale == 0) a.scale = 1 / sqrt((double)max_i64(ir_dim(q, -1), 1));
+  a.q = to_batch(q, batch);
+  a.k = to_batch(k, batch);
+  a.v = to_batch(v, batch);
+  if (mask) a.bias = bias_of(mask, ir_dtype(q), matrices(batch, ir_dim(q, -2), ir_dim(k, -2)));
+  return a;
+}
+
+ir_node *attention_record(const attention *a) {
+  ir_node *inputs[] = {a->q, a->k, a->v, a->bias};
+  ir_attrs attrs = {.causal = a->causal, .masked_zero = a->bias != NULL};
+  return ir_record(a->q->graph,
+                   &(ir_node){OP_ATTENTION, .inputs = inputs, .input_count = a->bias ? 4 : 3,
+                              .attrs = &attrs, .value.real = a->scale});
+}
+
+ir_node *attention_with_dropout(const attention *a, const char *name, double rate) {
+  ir_node *scores = ir_scale(ir_matmul(a->q, ir_transpose(a->k)), a->scale);
+  if (ir_failed(scores->graph)) return scores;
+  int keys = ir_rank(scores) - 1;
+  if (a->bias) scores = ir_add(scores, a->bias);
+  if (a->causal) {
+    ir_node *query = ir_iota(scores->graph, PLAN_I32, ir_shape(scores), keys - 1);
+    ir_node *key = ir_iota(scores->graph, PLAN_I32, ir_shape(scores), keys);
+    scores = ir_select(ir_binary(OP_LE, key, query), scores, ir_like(scores, -INFINITY));
+  }
+  ir_attrs rows = {.axes = axes_one(keys), .masked_zero = a->bias != NULL};
+  plan_value weights = value_of(ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL));
+  return ir_matmul(node_of(plan_dropout(weights, name, rate)), a->v);
+}
+
+plan_value plan_attention(plan_value q, plan_value k, plan_value v,
+                          const plan_attention_options *options) {
+  op_call call = OP_BEGIN("attention", q, k, v);
+  attention a = attention_of(&call, call.args[0], call.args[1], call.args[2], options);
+  return op_end(&call, attention_record(&a));
+}

@@ -1,0 +1,233 @@
+// Elementwise ops: those that are one node, and those that are a short formula.
+#include "frontend/ops/call.h"
+
+#include <gradplan/ops.h>
+#include <math.h>
+
+// ---- One node ----
+
+static plan_value unary(ir_op op, plan_value x) { return value_of(ir_unary(op, node_of(x))); }
+
+static plan_value binary(const char *name, ir_op op, plan_value a, plan_value b) {
+  op_call call = OP_BEGIN(name, a, b);
+  return op_end(&call, ir_binary(op, call.args[0], call.args[1]));
+}
+
+plan_value plan_neg(plan_value x) { return unary(OP_NEG, x); }
+plan_value plan_abs(plan_value x) { return unary(OP_ABS, x); }
+plan_value plan_sqrt(plan_value x) { return unary(OP_SQRT, x); }
+plan_value plan_exp(plan_value x) { return unary(OP_EXP, x); }
+plan_value plan_expm1(plan_value x) { return unary(OP_EXPM1, x); }
+plan_value plan_log(plan_value x) { return unary(OP_LOG, x); }
+plan_value plan_log1p(plan_value x) { return unary(OP_LOG1P, x); }
+plan_value plan_sin(plan_value x) { return unary(OP_SIN, x); }
+plan_value plan_cos(plan_value x) { return unary(OP_COS, x); }
+plan_value plan_tanh(plan_value x) { return unary(OP_TANH, x); }
+plan_value plan_erf(plan_value x) { return unary(OP_ERF, x); }
+plan_value plan_relu(plan_value x) { return unary(OP_RELU, x); }
+plan_value plan_sigmoid(plan_value x) { return unary(OP_SIGMOID, x); }
+plan_value plan_softplus(plan_value x) { return unary(OP_SOFTPLUS, x); }
+plan_value plan_gelu(plan_value x) { return unary(OP_GELU, x); }
+plan_value plan_gelu_tanh(plan_value x) { return unary(OP_GELU_TANH, x); }
+
+plan_value plan_add(plan_value a, plan_value b) { return binary("add", OP_ADD, a, b); }
+plan_value plan_sub(plan_value a, plan_value b) { return binary("sub", OP_SUB, a, b); }
+plan_value plan_mul(plan_value a, plan_value b) { return binary("mul", OP_MUL, a, b); }
+plan_value plan_square(plan_value x) { return binary("square", OP_MUL, x, x); }
+plan_value plan_div(plan_value a, plan_value b) { return binary("div", OP_DIV, a, b); }
+plan_value plan_fmod(plan_value a, plan_value b) { return binary("fmod", OP_FMOD, a, b); }
+plan_value plan_maximum(plan_value a, plan_value b) { return binary("maximum", OP_MAX, a, b); }
+plan_value plan_minimum(plan_value a, plan_value b) { return binary("minimum", OP_MIN, a, b); }
+plan_value plan_atan2(plan_value y, plan_value x) { return binary("atan2", OP_ATAN2, y, x); }
+plan_value plan_pow(plan_value base, plan_value exponent) {
+  return binary("pow", OP_POW, base, exponent);
+}
+
+plan_value plan_eq(plan_value a, plan_value b) { return binary("eq", OP_EQ, a, b); }
+plan_value plan_ne(plan_value a, plan_value b) { return binary("ne", OP_NE, a, b); }
+plan_value plan_lt(plan_value a, plan_value b) { return binary("lt", OP_LT, a, b); }
+plan_value plan_le(plan_value a, plan_value b) { return binary("le", OP_LE, a, b); }
+plan_value plan_gt(plan_value a, plan_value b) { return binary("gt", OP_LT, b, a); }
+plan_value plan_ge(plan_value a, plan_value b) { return binary("ge", OP_LE, b, a); }
+plan_value plan_is_nan(plan_value x) { return binary("is_nan", OP_NE, x, x); }
+
+plan_value plan_and(plan_value a, plan_value b) { return binary("and", OP_AND, a, b); }
+plan_value plan_or(plan_value a, plan_value b) { return binary("or", OP_OR, a, b); }
+plan_value plan_xor(plan_value a, plan_value b) { return binary("xor", OP_XOR, a, b); }
+plan_value plan_shift_left(plan_value x, plan_value count) {
+  return binary("shift_left", OP_SHL, x, count);
+}
+plan_value plan_shift_right(plan_value x, plan_value count) {
+  return binary("shift_right", OP_SHR, x, count);
+}
+
+plan_value plan_not(plan_value x) {
+  op_call call = OP_BEGIN("not", x);
+  plan_dtype dtype = ir_dtype(call.args[0]);
+  double all_ones = dtype_min(dtype) < 0 ? -1 : (double)dtype_max(dtype);
+  return op_end(&call, ir_with(OP_XOR, call.args[0], all_ones));
+}
+
+plan_value plan_is_finite(plan_value x) {
+  ir_node *node = node_of(x);
+  if (!dtype_is_float(ir_dtype(node))) return plan_eq(x, x);
+  return value_of(ir_with(OP_LT, ir_unary(OP_ABS, node), INFINITY));
+}
+
+plan_value plan_where(plan_value condition, plan_value a, plan_value b) {
+  op_call call = OP_BEGIN("where", condition, a, b);
+  return op_end(&call, ir_select(call.args[0], call.args[1], call.args[2]));
+}
+
+plan_value plan_cast(plan_value x, plan_dtype dtype) {
+  return value_of(ir_cast(node_of(x), dtype));
+}
+
+// ---- Formulas of one operand ----
+
+// The constants in a formula are not weak, but a function of plan_scalars is a plan_scalar too.
+static ir_node *weak_if(bool weak, ir_node *result) {
+  if (weak && !ir_failed(result->graph)) result->weak = true;
+  return result;
+}
+
+// `number` is the formula's parameter, if it has one.
+typedef ir_node *formula(ir_node *x, double number);
+
+static plan_value apply(const char *name, formula *f, plan_value x, double number) {
+  op_call call = OP_BEGIN(name, x);
+  ir_node *node = call.args[0];
+  ir_node *result = ir_cast(f(op_widen(node), number), ir_dtype(node));
+  return op_end(&call, weak_if(node->weak, result));
+}
+
+static plan_value apply_to_float(const char *name, formula *f, plan_value x, double number) {
+  op_call call = OP_BEGIN(name, x);
+  return op_require_float("input", call.args[0]) ? apply(name, f, x, number) : op_end(&call, NULL);
+}
+
+static ir_node *is_positive(ir_node *x) { return ir_binary(OP_LT, ir_like(x, 0), x); }
+static ir_node *is_negative(ir_node *x) { return ir_with(OP_LT, x, 0); }
+
+#define FORMULA(name) static ir_node *name(ir_node *x, __attribute__((unused)) double number)
+
+FORMULA(sign) {
+  return ir_sub(ir_cast(is_positive(x), ir_dtype(x)), ir_cast(is_negative(x), ir_dtype(x)));
+}
+FORMULA(round_down) { return ir_unary(OP_FLOOR, x); }
+FORMULA(round_upward) { return ir_neg(ir_unary(OP_FLOOR, ir_neg(x))); }
+FORMULA(round_to_even) { return ir_unary(OP_ROUND, x); }
+FORMULA(round_to_zero) { return ir_select(is_negative(x), round_upward(x, 0), round_down(x, 0)); }
+
+static plan_value rounding(const char *name, formula *f, plan_value x) {
+  return dtype_is_integer(plan_value_dtype(x)) ? x : apply_to_float(name, f, x, 0);
+}
+
+plan_value plan_sign(plan_value x) { return apply("sign", sign, x, 0); }
+plan_value plan_floor(plan_value x) { return rounding("floor", round_down, x); }
+plan_value plan_ceil(plan_value x) { return rounding("ceil", round_upward, x); }
+plan_value plan_round(plan_value x) { return rounding("round", round_to_even, x); }
+plan_value plan_trunc(plan_value x) { return rounding("trunc", round_to_zero, x); }
+
+// sqrt(1 - x^2), factored so that it stays accurate near 1.
+static ir_node *other_leg(ir_node *x) {
+  return ir_unary(OP_SQRT, ir_mul(ir_sub(ir_like(x, 1), x), ir_with(OP_ADD, x, 1)));
+}
+
+// (f(x) op f(-x)) / 2. With expm1, sinh has no cancellation near 0.
+static ir_node *half_of_pair(ir_op f, ir_op op, ir_node *x) {
+  ir_node *right = ir_unary(f, x);
+  return ir_scale(ir_binary(op, right, ir_unary(f, ir_neg(x))), 0.5);
+}
+
+FORMULA(reciprocal) { return ir_reciprocal(x); }
+FORMULA(reciprocal_root) { return ir_reciprocal(ir_unary(OP_SQRT, x)); }
+FORMULA(tangent) { return ir_div(ir_unary(OP_SIN, x), ir_unary(OP_COS, x)); }
+FORMULA(arc_sine) { return ir_binary(OP_ATAN2, x, other_leg(x)); }
+FORMULA(arc_cosine) { return ir_binary(OP_ATAN2, other_leg(x), x); }
+FORMULA(arc_tangent) { return ir_with(OP_ATAN2, x, 1); }
+FORMULA(hyperbolic_sine) { return half_of_pair(OP_EXPM1, OP_SUB, x); }
+FORMULA(hyperbolic_cosine) { return half_of_pair(OP_EXP, OP_ADD, x); }
+
+plan_value plan_reciprocal(plan_value x) { return apply_to_float("reciprocal", reciprocal, x, 0); }
+plan_value plan_rsqrt(plan_value x) { return apply_to_float("rsqrt", reciprocal_root, x, 0); }
+plan_value plan_tan(plan_value x) { return apply_to_float("tan", tangent, x, 0); }
+plan_value plan_asin(plan_value x) { return apply_to_float("asin", arc_sine, x, 0); }
+plan_value plan_acos(plan_value x) { return apply_to_float("acos", arc_cosine, x, 0); }
+plan_value plan_atan(plan_value x) { return apply_to_float("atan", arc_tangent, x, 0); }
+plan_value plan_sinh(plan_value x) { return apply_to_float("sinh", hyperbolic_sine, x, 0); }
+plan_value plan_cosh(plan_value x) { return apply_to_float("cosh", hyperbolic_cosine, x, 0); }
+
+FORMULA(leaky_relu) { return ir_select(is_positive(x), x, ir_scale(x, number)); }
+FORMULA(log_sigmoid) { return ir_neg(ir_unary(OP_SOFTPLUS, ir_neg(x))); }
+FORMULA(silu) { return ir_mul(x, ir_unary(OP_SIGMOID, x)); }
+// The branch that isn't taken is given 0: an overflow there would make the gradient 0 * inf.
+FORMULA(elu) {
+  ir_node *linear = is_positive(x);
+  ir_node *tail = ir_unary(OP_EXPM1, ir_select(linear, ir_like(x, 0), x));
+  return ir_select(linear, x, ir_scale(tail, number));
+}
+
+plan_value plan_leaky_relu(plan_value x, double slope) {
+  return apply_to_float("leaky_relu", leaky_relu, x, slope);
+}
+plan_value plan_log_sigmoid(plan_value x) {
+  return apply_to_float("log_sigmoid", log_sigmoid, x, 0);
+}
+plan_value plan_silu(plan_value x) { return apply_to_float("silu", silu, x, 0); }
+plan_value plan_elu(plan_value x, double alpha) { return apply_to_float("elu", elu, x, alpha); }
+
+// ---- Division that rounds down ----
+
+// Whether C's division, which left `remainder`, rounded up.
+static ir_node *rounded_up(ir_node *remainder, ir_node *divisor) {
+  ir_node *signs_differ = ir_binary(OP_XOR, is_negative(remainder), is_negative(divisor));
+  return ir_binary(OP_AND, signs_differ, ir_with(OP_NE, remainder, 0));
+}
+
+plan_value plan_remainder(plan_value a, plan_value b) {
+  op_call call = OP_BEGIN("remainder", a, b);
+  ir_node *remainder = ir_binary(OP_FMOD, call.args[0], call.args[1]);
+  if (ir_failed(call.graph)) return op_end(&call, NULL);
+  ir_node *divisor = remainder->inputs[1]; // broadcast, and no longer a plan_scalar
+  return op_end(&call,
+                ir_select(rounded_up(remainder, divisor), ir_add(remainder, divisor), remainder));
+}
+
+// For floats, floor(a / b) is off by one where the quotient rounds up to a whole number.
+static ir_node *floor_div(ir_node *a, ir_node *b) {
+  ir_node *remainder = ir_binary(OP_FMOD, a, b), *by_zero = ir_with(OP_EQ, b, 0);
+  ir_node *excess = ir_cast(rounded_up(remainder, b), ir_dtype(a));
+  ir_node *quotient = ir_div(a, b);
+  if (!dtype_is_float(ir_dtype(a))) return ir_select(by_zero, quotient, ir_sub(quotient, excess));
+  ir_node *whole = ir_sub(ir_div(ir_sub(a, remainder), b), excess);
+  return ir_unary(OP_ROUND, ir_select(by_zero, quotient, whole));
+}
+
+plan_value plan_floor_div(plan_value a, plan_value b) {
+  op_call call = OP_BEGIN("floor_div", a, b);
+  ir_node *pair = ir_div(call.args[0], call.args[1]); // checks and broadcasts the operands
+  if (ir_failed(call.graph)) return op_end(&call, NULL);
+  ir_node *quotient = floor_div(op_widen(pair->inputs[0]), op_widen(pair->inputs[1]));
+  return op_end(&call, weak_if(pair->weak, ir_cast(quotient, ir_dtype(pair))));
+}
+
+// ---- Clamp ----
+
+// A select, because maximum would share the gradient at a tie. A NaN bound wins, as a NaN x does.
+static ir_node *bounded(ir_node *x, ir_node *beyond, ir_node *bound) {
+  double number;
+  if (!ir_is_uniform(bound, &number) || isnan(number))
+    beyond = ir_binary(OP_OR, beyond, ir_binary(OP_NE, bound, bound));
+  return ir_select(beyond, bound, x);
+}
+
+plan_value plan_clamp(plan_value x, plan_value low, plan_value high) {
+  op_call call = OP_BEGIN("clamp", x);
+  ir_node *y = call.args[0];
+  ir_node *least = op_optional(&call, "the low bound", low);
+  ir_node *most = op_optional(&call, "the high bound", high);
+  if (least) y = bounded(y, ir_binary(OP_LT, y, least), least);
+  if (most) y = bounded(y, ir_binary(OP_LT, most, y), most);
+  return op_end(&call, y);
+}
