@@ -56,6 +56,11 @@ void map_put_name(arena *a, map *m, const char *name, void *value) {
     map_add(a, m, hash, arena_copy(a, &(named){name, value}, sizeof(named)));
 }
 
+void map_forget_name(map *m, const char *name) {
+  named *found = map_find(m, hash_string(name), has_name, name);
+  if (found) found->value = NULL;
+}
+
 uint64_t hash_bytes(uint64_t hash, const void *data, size_t size) {
   const unsigned char *bytes = data;
   for (size_t at = 0; at < size; at += 8) {

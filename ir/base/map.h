@@ -19,6 +19,8 @@ void map_add(arena *a, map *m, uint64_t hash, void *item);
 // The common case: values under names. The map keeps the name's pointer, not a copy.
 void *map_get_name(const map *m, const char *name);
 void map_put_name(arena *a, map *m, const char *name, void *value);
+// Makes the name read as NULL. Needs no guard.
+void map_forget_name(map *m, const char *name);
 
 // These are fixed: initial weights depend on them.
 static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {

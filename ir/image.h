@@ -1,0 +1,99 @@
+// The plan image: everything that the executor needs but code and data, in one block of memory
+// without pointers. Its parts refer to each other by index, and to names by offset.
+#ifndef IR_IMAGE_H
+#define IR_IMAGE_H
+
+#include "ir/type.h"
+
+#define IMAGE_VERSION 1
+
+// The kernel ABI. A kernel runs tasks `begin` to `end - 1` of a launch, which are independent of
+// each other. `args` are the launch's buffers, and `scratch` is the calling thread's own memory.
+typedef void image_kernel(void *const *args, void *scratch, int64_t begin, int64_t end);
+
+// Where a buffer's memory comes from.
+typedef enum image_space {
+  SPACE_ARENA,    // the runner's, at `offset`
+  SPACE_PREPARED, // the packed weights kept with the state, at `offset`
+  SPACE_CONSTANT, // blob number `offset` of the plan
+  SPACE_STATUS,   // int64 words: 1 + the number of a check that failed, then each one's bad value
+  SPACE_FEED,
+  SPACE_FETCH,
+  SPACE_VARIABLE,
+  SPACE_PORT // an arg or output of a body, which its control step points at memory of its own
+} image_space;
+
+typedef struct image_buffer {
+  image_space space;
+  int64_t offset, bytes;
+} image_buffer;
+
+// An input, an output or a variable.
+typedef struct image_tensor {
+  int32_t name;
+  int32_t buffer; // -1 for an input of the graph that the entry doesn't use
+  ir_type type;
+  bool assigned, prepared; // a variable that a run writes; one that the prepare steps read
+  int32_t init, blob;
+  double init_range[2];
+} image_tensor;
+
+typedef enum image_step_kind {
+  RUN_KERNEL, // function number `code`, over `count` tasks
+  RUN_HOST,   // host call number `code`
+  RUN_COPY,   // from the first buffer to the second
+  // Control steps list their operands, their results, and then a spare for each carried value.
+  RUN_SCAN, // `count` turns
+  RUN_WHILE,
+  RUN_COND
+} image_step_kind;
+
+typedef struct image_range {
+  int32_t first, count;
+} image_range;
+
+typedef struct image_step {
+  image_step_kind kind;
+  int32_t code;
+  int64_t count;
+  image_range buffers; // in `lists`
+  int32_t report;      // the profile's line that its time goes to, or -1
+  bool checks, reverse;
+  int32_t carried, scanned, body[2];
+} image_step;
+
+// The entry itself, which is block 0, or a body. Prepare steps read only what stays the same from
+// run to run, or from turn to turn.
+typedef struct image_block {
+  image_range prepare, steps;
+  image_range args, outputs; // ports, in `lists`
+} image_block;
+
+typedef struct image_check {
+  int32_t name;
+  int64_t count;
+} image_check;
+
+typedef struct image_report {
+  int32_t name;
+  int64_t flops, bytes;
+} image_report;
+
+typedef struct image_section {
+  int64_t offset, count;
+} image_section;
+
+typedef struct image {
+  int32_t version;
+  int32_t widest_step; // the most buffers in a step
+  int64_t size;
+  int64_t arena_bytes, prepared_bytes, scratch_bytes;
+  image_section buffers, inputs, unused_inputs, outputs, variables;
+  image_section blocks, steps, lists, checks, reports, strings;
+} image;
+
+static inline const void *image_items(const image *whole, image_section section) {
+  return (const char *)whole + section.offset;
+}
+
+#endif

@@ -1,0 +1,48 @@
+// The inside of a plan: its image, and the code and data that the image refers to by number.
+#ifndef RUNTIME_PLAN_H
+#define RUNTIME_PLAN_H
+
+#include "ir/base/arena.h"
+#include "ir/image.h"
+
+#include <gradplan/plan.h>
+
+// How many idle runners a plan keeps for plan_run. More threads than this make and free their own.
+#define PLAN_SPARE_RUNNERS 16
+
+// A step that is not compiled: an interpreted node, OpenBLAS, or a function of the host program's.
+typedef struct host_call {
+  plan_status (*run)(const void *context, void *const *tensors, plan_error *err);
+  const void *context;
+  bool own_threads; // it may start some, so the pool should sleep
+} host_call;
+
+struct plan_plan {
+  arena arena; // owns all of this, and the machine code
+  const image *image;
+  image_kernel **kernels;
+  const host_call *hosts;
+  mem_blob **blobs;
+  const char *description;
+  plan_stats stats;
+  bool assigns;
+  mem_blob *token; // outlives the plan, to tell states that its packed weights can go
+  _Atomic(plan_runner *) spare[PLAN_SPARE_RUNNERS];
+
+  // The image's sections.
+  const image_buffer *buffers;
+  const image_tensor *inputs, *unused_inputs, *outputs, *variables;
+  const image_block *blocks;
+  const image_step *steps;
+  const int32_t *lists;
+  const image_check *checks;
+  const image_report *reports;
+  const char *strings;
+};
+
+// Makes a plan ready to run from an image that its arena owns. Needs the guard of that arena.
+void plan_attach(plan_t *plan, const image *whole);
+
+bool plan_token_is_live(const mem_blob *token);
+
+#endif

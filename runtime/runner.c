@@ -1,0 +1,181 @@
+#include "runtime/runner.h"
+
+#include "runtime/float_mode.h"
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+
+plan_feed plan_feed_of(const char *name, plan_dtype dtype, plan_shape shape, const void *data) {
+  return (plan_feed){name, dtype, shape, data};
+}
+
+plan_fetch plan_fetch_of(const char *name, plan_dtype dtype, plan_shape shape, void *data) {
+  return (plan_fetch){name, dtype, shape, data};
+}
+
+// ---- Memory: one allocation, cut into parts ----
+
+typedef struct carving {
+  char *base; // NULL while measuring
+  int64_t used;
+} carving;
+
+static void *carve(carving *c, int64_t count, size_t item_size) {
+  int64_t at = c->used;
+  c->used += round_up(count * (int64_t)item_size, MEM_ALIGNMENT);
+  return c->base ? c->base + at : NULL;
+}
+
+// Returns how much of it every run uses. The rest, for outputs that nobody fetches, is left
+// untouched.
+static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
+  const image *whole = plan->image;
+  carve(c, 1, sizeof *r);
+  r->addresses = carve(c, whole->buffers.count, sizeof(void *));
+  r->step_args = carve(c, whole->widest_step, sizeof(void *));
+  r->tensors = carve(c, whole->variables.count, sizeof(state_tensor *));
+  r->unfetched = carve(c, whole->outputs.count, sizeof(char *));
+  r->status = carve(c, 1 + whole->checks.count, sizeof *r->status);
+  r->spans = carve(c, whole->inputs.count + whole->outputs.count, sizeof *r->spans);
+  r->times = carve(c, whole->reports.count, sizeof *r->times);
+  r->scratch = carve(c, plan->stats.threads, (size_t)whole->scratch_bytes);
+  r->arena = carve(c, whole->arena_bytes, 1);
+  int64_t touched = c->used;
+  for (int i = 0; i < whole->outputs.count; i++) {
+    char *place = carve(c, plan->buffers[plan->outputs[i].buffer].bytes + 1, 1);
+    if (c->base) r->unfetched[i] = place;
+  }
+  return touched;
+}
+
+static plan_runner *allocate_runner(const plan_t *plan, plan_error *err) {
+  carving c = {0};
+  int64_t touched = carve_runner(&c, plan, &(plan_runner){0});
+  plan_runner *r = mem_alloc((size_t)c.used);
+  if (!r) {
+    error_out_of_memory(err, (size_t)c.used);
+    return NULL;
+  }
+  memset(r, 0, (size_t)touched);
+  carve_runner(&(carving){(char *)r}, plan, r);
+  r->plan = plan;
+  r->bound_size = -1;
+  plan_runner_set_profiling(r, false);
+  for (int i = 0; i < plan->image->buffers.count; i++) {
+    const image_buffer *buffer = &plan->buffers[i];
+    if (buffer->space == SPACE_ARENA) r->addresses[i] = r->arena + buffer->offset;
+    if (buffer->space == SPACE_CONSTANT) r->addresses[i] = plan->blobs[buffer->offset]->bytes;
+    if (buffer->space == SPACE_STATUS) r->addresses[i] = r->status;
+  }
+  return r;
+}
+
+void plan_runner_free(plan_runner *runner) {
+  if (runner) mem_free(runner->own_prepared.data);
+  mem_free(runner);
+}
+
+// ---- Running ----
+
+// Packs the weights again if they have changed. Of several readers that notice, one does the work.
+static plan_status refresh_prepared(plan_runner *r, plan_error *err) {
+  const plan_t *plan = r->plan;
+  state_prepared *prepared = r->prepared;
+  if (!prepared) return PLAN_OK;
+  uint64_t stamp = 1;
+  for (int i = 0; i < plan->image->variables.count; i++)
+    if (plan->variables[i].prepared) stamp += r->tensors[i]->version;
+  if (atomic_load(&prepared->stamp) == stamp) return PLAN_OK;
+
+  while (atomic_exchange(&prepared->filling, true)) sched_yield();
+  plan_status status = PLAN_OK;
+  if (atomic_load(&prepared->stamp) != stamp)
+    status = runner_execute(r, plan->blocks[0].prepare, err);
+  if (status == PLAN_OK) atomic_store(&prepared->stamp, stamp);
+  atomic_store(&prepared->filling, false);
+  return status;
+}
+
+static void mark_assigned(plan_runner *r) {
+  uint64_t version = state_next_version();
+  for (int i = 0; i < r->plan->image->variables.count; i++)
+    if (r->plan->variables[i].assigned) r->tensors[i]->version = version;
+}
+
+// Binds the state and prepares; with `compute`, does the run as well.
+static plan_status use_state(plan_runner *r, bool compute, plan_error *err) {
+  bool writes = compute && r->plan->assigns;
+  plan_status status = state_lock(r->state, writes, err);
+  if (status != PLAN_OK) return status;
+  float_mode host_mode = float_mode_enter();
+  status = runner_bind_state(r, err);
+  if (status == PLAN_OK) status = refresh_prepared(r, err);
+  if (status == PLAN_OK && compute) status = runner_execute(r, r->plan->blocks[0].steps, err);
+  if (status == PLAN_OK && writes) mark_assigned(r);
+  runner_leave_pool(r);
+  float_mode_leave(host_mode);
+  state_unlock(r->state, writes);
+  return status;
+}
+
+static plan_status null_plan(plan_error *err) {
+  return error_set(err, PLAN_INVALID_ARGUMENT,
+                   "run: the plan or runner is NULL (did making it fail?)");
+}
+
+plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *err) {
+  if (!plan) null_plan(err);
+  plan_runner *r = plan ? allocate_runner(plan, err) : NULL;
+  if (!r) return NULL;
+  r->state = state;
+  if (use_state(r, false, err) == PLAN_OK) return r;
+  plan_runner_free(r);
+  return NULL;
+}
+
+plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
+                            const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
+  if (!runner) return null_plan(err);
+  plan_status status = runner_bind_io(runner, feeds, feed_count, fetches, fetch_count, err);
+  if (status == PLAN_OK) status = use_state(runner, true, err);
+  if (status == PLAN_OK) runner_fill_repeats(runner, fetches, fetch_count);
+  return status;
+}
+
+plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,
+                     size_t feed_count, const plan_fetch *fetches, size_t fetch_count,
+                     plan_error *err) {
+  if (!plan) return null_plan(err);
+  _Atomic(plan_runner *) *spare = ((plan_t *)plan)->spare;
+  plan_runner *r = NULL;
+  for (int i = 0; !r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], NULL);
+  if (!r) r = allocate_runner(plan, err);
+  if (!r) return PLAN_OUT_OF_MEMORY;
+
+  r->state = state;
+  plan_status status = plan_runner_run(r, feeds, feed_count, fetches, fetch_count, err);
+  for (int i = 0; r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], r);
+  if (r) plan_runner_free(r);
+  return status;
+}
+
+// ---- Profiling ----
+
+void plan_runner_set_profiling(plan_runner *runner, bool enabled) {
+  if (!runner) return;
+  const plan_t *plan = runner->plan;
+  runner->profiling = enabled;
+  for (int i = 0; i < plan->image->reports.count; i++) {
+    const image_report *report = &plan->reports[i];
+    runner->times[i] =
+        (plan_kernel_time){plan->strings + report->name, 0, 0, report->flops, report->bytes};
+  }
+}
+
+size_t plan_runner_profile(const plan_runner *runner, plan_kernel_time *out_times,
+                           size_t capacity) {
+  size_t count = runner ? (size_t)runner->plan->image->reports.count : 0;
+  for (size_t i = 0; out_times && i < count && i < capacity; i++) out_times[i] = runner->times[i];
+  return count;
+}

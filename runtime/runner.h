@@ -1,0 +1,48 @@
+// The inside of a runner: the memory of one run at a time, bound to a state.
+#ifndef RUNTIME_RUNNER_H
+#define RUNTIME_RUNNER_H
+
+#include "runtime/plan.h"
+#include "runtime/state.h"
+
+// The addresses that a feed or a fetch covers.
+typedef struct runner_span {
+  uintptr_t begin, end;
+  const char *name;
+  bool written;
+} runner_span;
+
+struct plan_runner {
+  const plan_t *plan;
+  plan_state *state;
+  uint64_t bound_id;  // the state that `tensors` were found in
+  int64_t bound_size; // how many tensors it and its parents had then
+
+  void **addresses;       // by buffer
+  void **step_args;       // the current step's
+  state_tensor **tensors; // by variable
+  state_prepared *prepared, own_prepared;
+  char *arena, *scratch;
+  char **unfetched; // by output: where it goes when the caller doesn't want it
+  int64_t *status;
+  runner_span *spans;
+  bool has_repeats; // an output is fetched twice
+
+  int threads; // taken from the pool for this run, or 0 before its first parallel step
+  bool profiling;
+  plan_kernel_time *times;
+};
+
+// runtime/bind.c: checks the caller's buffers and points the plan's at them.
+plan_status runner_bind_io(plan_runner *r, const plan_feed *feeds, size_t feed_count,
+                           const plan_fetch *fetches, size_t fetch_count, plan_error *err);
+// Copies each output that was asked for twice from its first buffer to the others.
+void runner_fill_repeats(plan_runner *r, const plan_fetch *fetches, size_t fetch_count);
+// The same for the variables and packed weights. The state is locked.
+plan_status runner_bind_state(plan_runner *r, plan_error *err);
+
+// runtime/execute.c: runs a range of the image's steps, and gives the pool back after a run's last.
+plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err);
+void runner_leave_pool(plan_runner *r);
+
+#endif

@@ -1,0 +1,71 @@
+// The inside of a plan_state: named tensors, who is using them, and what plans prepared from them.
+#ifndef RUNTIME_STATE_H
+#define RUNTIME_STATE_H
+
+#include "ir/base/map.h"
+#include "ir/type.h"
+
+#include <gradplan/graph.h>
+#include <gradplan/state.h>
+#include <pthread.h>
+
+typedef struct state_tensor {
+  const char *name;
+  ir_type type;
+  void *data;       // from mem_alloc; the holder of the write lock may swap it for another
+  uint64_t version; // see state_next_version
+  plan_state *owner;
+} state_tensor;
+
+// A plan's packed weights. They are kept with the state, so that all of its runners share them.
+typedef struct state_prepared {
+  struct state_prepared *next;
+  mem_blob *plan; // the plan's token (runtime/plan.h), retained
+  void *data;
+  _Atomic uint64_t stamp; // the sum of the versions that it was made from, or 0
+  _Atomic bool filling;
+} state_prepared;
+
+struct plan_state {
+  uint64_t id; // never used twice in a process
+  uint64_t seed;
+  plan_state *parent;
+  _Atomic int users; // how many readers, or -1 for a writer
+  arena arena;       // holds the tensors' records, which never move
+  VEC(state_tensor *) tensors;
+  map names;
+  pthread_mutex_t prepared_lock;
+  state_prepared *prepared;
+};
+
+// Takes the state for writing or reading, and its parents for reading. Never waits: fails with
+// PLAN_BUSY. Both accept NULL.
+plan_status state_lock(const plan_state *state, bool write, plan_error *err);
+void state_unlock(const plan_state *state, bool write);
+
+// The tensor of this name in the state, or else in its nearest parent that has one; or NULL.
+state_tensor *state_find(const plan_state *state, const char *name);
+
+// Whoever changes a tensor's values sets its version to this, which grows with every call.
+uint64_t state_next_version(void);
+
+// A tensor to add to a state. It is a copy of `init.data` if that is set.
+typedef struct state_variable {
+  const char *name;
+  ir_type type;
+  plan_init init;
+  bool own; // wanted in the state itself: a parent's tensor is copied
+} state_variable;
+
+// Adds those of the variables that the state lacks: all of them, or on failure none. A name that it
+// has with another type is an error. The caller holds the write lock.
+plan_status state_add(plan_state *state, const state_variable *variables, size_t count,
+                      plan_error *err);
+
+// An empty state, or NULL.
+plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err);
+
+// Finds or makes the room for a plan's packed weights. NULL if memory ran out.
+state_prepared *state_prepared_for(plan_state *state, mem_blob *token, size_t bytes);
+
+#endif
