@@ -153,9 +153,10 @@ void ir_mark_operands(const ir_graph *g, bool *live) {
   }
 }
 
-int *ir_count_uses(arena *a, const ir_graph *g) {
-  int *uses = ARENA_NEW(a, int, g->nodes.count);
+bool *ir_find_live(arena *a, const ir_graph *g) {
+  bool *live = ARENA_NEW(a, bool, g->nodes.count);
   VEC_EACH (node, g->nodes)
-    for (int i = 0; i < (*node)->input_count; i++) uses[(*node)->inputs[i]->id]++;
-  return uses;
+    live[(*node)->id] = ir_class_of(*node) == CLASS_SINK || ir_class_of(*node) == CLASS_SOURCE;
+  ir_mark_operands(g, live);
+  return live;
 }

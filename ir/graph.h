@@ -77,7 +77,7 @@ ir_nodes ir_find_all(arena *a, const ir_graph *g, ir_op op);
 // Extends the marks in `live`, indexed by id, to everything that the marked nodes are computed
 // from.
 void ir_mark_operands(const ir_graph *g, bool *live);
-// How many operands of other nodes each node is, by id.
-int *ir_count_uses(arena *a, const ir_graph *g);
+// Marks a closed graph's sources, its sinks, and what those are computed from.
+bool *ir_find_live(arena *a, const ir_graph *g);
 
 #endif

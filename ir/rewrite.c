@@ -10,11 +10,7 @@ ir_rewriter ir_rewriter_new(arena *a, const ir_graph *from, ir_rule *rule, void 
 }
 
 static ir_graph *rewrite_whole(ir_rewriter *r) {
-  bool *live = ARENA_NEW(r->to->arena, bool, r->from->nodes.count);
-  VEC_EACH (node, r->from->nodes)
-    live[(*node)->id] = ir_class_of(*node) == CLASS_SINK || ir_class_of(*node) == CLASS_SOURCE;
-  ir_mark_operands(r->from, live);
-  ir_rewrite_nodes(r, live);
+  ir_rewrite_nodes(r, ir_find_live(r->to->arena, r->from));
   return r->to;
 }
 

@@ -9,4 +9,7 @@
 // respect to anything outside the match stay the same. Otherwise returns NULL.
 ir_node *pattern_raise(ir_node *node);
 
+// A mean or variance over a batch, in a form that one pass can gather; or NULL.
+ir_node *pattern_one_pass_statistic(ir_node *node);
+
 #endif

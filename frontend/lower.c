@@ -1,0 +1,187 @@
+// plan_lower: the stages of compiling, from an entry to a plan.
+#include "frontend/lower.h"
+
+#include "codegen/codegen.h"
+#include "frontend/assemble.h"
+#include "frontend/entry.h"
+#include "ir/print.h"
+#include "passes/describe.h"
+#include "runtime/blas.h"
+#include "runtime/float_mode.h"
+#include "runtime/interp/interp.h"
+#include "runtime/pool.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+plan_options plan_options_default(void) { return (plan_options){.backend = PLAN_CPU}; }
+
+bool plan_backend_available(plan_backend backend, plan_error *err) {
+  if (backend == PLAN_CPU) return codegen_cpu_available(err);
+  if (backend == PLAN_INTERP || backend == PLAN_AUTO) return true;
+  if (backend == PLAN_CUDA)
+    error_set(err, PLAN_UNAVAILABLE, "this version of Gradplan has no CUDA back end");
+  else
+    error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)backend);
+  return false;
+}
+
+pass_options lower_pass_options(pass_goal goal) {
+  return (pass_options){goal, {interp_supports, interp_eval, interp_load}};
+}
+
+typedef struct lowering {
+  arena arena;
+  const plan_entry *entry;
+  plan_options options;
+  plan_t *plan; // NULL when only a stage's text is wanted
+  plan_stage last_stage;
+
+  const ir_graph *recorded, *optimized;
+  schedule *schedule;
+  ir_target target;
+  codegen_kernels kernels;
+  plan_stats stats;
+  text description;
+  char *stage_text;
+} lowering;
+
+static void settle_options(lowering *l) {
+  plan_options *o = &l->options;
+  plan_error err;
+  if (o->threads < 0 || o->threads > POOL_MAX_THREADS)
+    arena_fail(&l->arena, PLAN_INVALID_ARGUMENT, "options: got %d threads, expected 0 to %d",
+               o->threads, POOL_MAX_THREADS);
+  if (o->vector_width != 0 && o->vector_width != 4 && o->vector_width != 8 && o->vector_width != 16)
+    arena_fail(&l->arena, PLAN_INVALID_ARGUMENT,
+               "options: got vector width %d, expected 0, 4, 8 or 16", o->vector_width);
+  if (o->numerics != PLAN_FAST && o->numerics != PLAN_EXACT)
+    arena_fail(&l->arena, PLAN_INVALID_ARGUMENT, "options: %d is not a kind of numerics",
+               (int)o->numerics);
+  if (o->backend == PLAN_AUTO) o->backend = codegen_cpu_available(NULL) ? PLAN_CPU : PLAN_INTERP;
+  if (!plan_backend_available(o->backend, &err)) arena_fail_with(&l->arena, &err);
+  if (o->check_finite) o->backend = PLAN_INTERP;
+  if (o->threads == 0) o->threads = pool_default_threads();
+  if (o->backend == PLAN_INTERP) o->threads = 1;
+  o->use_blas &= o->numerics == PLAN_FAST && o->backend == PLAN_CPU;
+  if (o->use_blas && blas_load(&err) != PLAN_OK) arena_fail_with(&l->arena, &err);
+}
+
+// The interpreter uses OpenBLAS if it is there, and plain loops if not.
+static void load_blas_if_wanted(const lowering *l) {
+  if (l->options.backend != PLAN_INTERP || l->options.numerics != PLAN_FAST) return;
+  VEC_EACH (block, l->schedule->blocks)
+    if (ir_find_all(l->schedule->arena, (*block)->graph, OP_MATMUL).count) blas_load(NULL);
+}
+
+static void compile_to_kernel_ir(lowering *l) {
+  const plan_options *o = &l->options;
+  pass_options passes = lower_pass_options(o->backend == PLAN_INTERP   ? GOAL_INTERP
+                                           : o->numerics == PLAN_EXACT ? GOAL_EXACT
+                                                                       : GOAL_FAST);
+  passes.use_blas = o->use_blas;
+  passes.no_memory_reuse = o->no_memory_reuse;
+  passes.every_step_can_fail = o->check_finite;
+  l->target = ir_target_host(o->vector_width);
+  l->kernels.target = &l->target;
+  l->stats = (plan_stats){o->backend, o->threads, .nodes = l->recorded->nodes.count};
+  l->description.arena = &l->arena;
+
+  l->optimized = passes_optimize(l->recorded, &passes);
+  l->schedule = passes_schedule(l->optimized, &passes);
+  codegen_generate(l->schedule, &l->kernels);
+  passes_place_memory(l->schedule, &passes);
+  describe_schedule(&l->description, l->schedule, &l->stats);
+}
+
+static const char *text_of_stage(lowering *l, plan_stage stage) {
+  text out = {&l->arena};
+  if (stage == PLAN_STAGE_GRAPH || stage == PLAN_STAGE_PASSES)
+    ir_print_graph(&out, stage == PLAN_STAGE_GRAPH ? l->recorded : l->optimized);
+  else if (stage == PLAN_STAGE_PLAN)
+    text_printf(&out, "%s\n", text_string(&l->description));
+  else
+    codegen_print(&out, &l->kernels, stage);
+  return text_string(&out);
+}
+
+// GRADPLAN_DUMP=DIR: the process's plan number N goes to DIR/N.graph, DIR/N.passes and so on.
+static void dump_stages(lowering *l, const char *folder) {
+  static const char *const endings[] = {"graph", "passes", "plan", "kernel", "ll", "s"};
+  static _Atomic int plans;
+  int number = atomic_fetch_add(&plans, 1);
+  mkdir(folder, 0777);
+  for (int stage = 0; stage < COUNT_OF(endings); stage++) {
+    const char *path = arena_printf(&l->arena, "%s/%d.%s", folder, number, endings[stage]);
+    const char *content = text_of_stage(l, (plan_stage)stage);
+    FILE *file = fopen(path, "we");
+    bool written = file && fputs(content, file) >= 0;
+    if ((file && fclose(file) != 0) || !written)
+      arena_fail(&l->arena, PLAN_IO_ERROR, "GRADPLAN_DUMP: cannot write %s: %s", path,
+                 strerror(errno));
+  }
+}
+
+static void fill_plan(void *context) {
+  lowering *l = context;
+  plan_t *plan = l->plan;
+  plan->stats = l->stats;
+  plan->description = arena_strdup(&plan->arena, text_string(&l->description));
+  assemble_plan(plan, l->schedule, &l->entry->graph->ir, &l->options);
+  if (l->kernels.functions.count)
+    plan->kernels = codegen_compile(&l->arena, &l->kernels, l->options.threads, &plan->arena);
+}
+
+static void lower(void *context) {
+  lowering *l = context;
+  l->recorded = entry_extract(&l->arena, l->entry);
+  if (l->last_stage != PLAN_STAGE_GRAPH) {
+    settle_options(l);
+    compile_to_kernel_ir(l);
+  }
+  if (!l->plan) {
+    l->stage_text = mem_strdup(text_of_stage(l, l->last_stage));
+    if (!l->stage_text) arena_fail(&l->arena, PLAN_OUT_OF_MEMORY, "out of memory for the text");
+    return;
+  }
+  const char *dump = getenv("GRADPLAN_DUMP");
+  if (dump && *dump) dump_stages(l, dump);
+  load_blas_if_wanted(l);
+  if (!arena_guard(&l->plan->arena, fill_plan, l))
+    arena_fail_with(&l->arena, &l->plan->arena.error);
+}
+
+static bool run_lowering(lowering *l, const plan_options *options, plan_error *err) {
+  l->options = options ? *options : plan_options_default();
+  float_mode host_mode = float_mode_enter();
+  bool done = arena_guard(&l->arena, lower, l);
+  error_copy(err, &l->arena.error);
+  arena_free(&l->arena);
+  float_mode_leave(host_mode);
+  return done;
+}
+
+plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_error *err) {
+  lowering l = {
+      .entry = entry, .plan = mem_alloc_zero(sizeof(plan_t)), .last_stage = PLAN_STAGE_ASM};
+  if (!l.plan) error_out_of_memory(err, sizeof(plan_t));
+  if (l.plan && run_lowering(&l, options, err)) return l.plan;
+  plan_free(l.plan);
+  return NULL;
+}
+
+char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan_stage stage,
+                      plan_error *err) {
+  lowering l = {.entry = entry, .last_stage = stage};
+  if ((unsigned)stage > PLAN_STAGE_ASM)
+    error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a stage", (int)stage);
+  else
+    run_lowering(&l, options, err);
+  return l.stage_text;
+}
+
+void plan_text_free(char *text) { mem_free(text); }

@@ -1,0 +1,213 @@
+#include "passes/describe.h"
+
+#include <string.h>
+
+// A description lists no more steps than this, and a step no more nodes.
+#define MAX_LISTED_STEPS 10000
+#define MAX_LISTED_NODES 48
+#define MAX_PATTERN_PARTS 6
+
+// ---- Naming a group's pattern ----
+
+static bool is_over_batch(const ir_node *norm) {
+  return axes_has(norm->attrs->axes, 0) && !axes_has(norm->attrs->axes, 1) && ir_rank(norm) > 1;
+}
+
+static const char *composite_name(const ir_node *origin, const ir_node *node) {
+  bool is_statistic =
+      ir_class_of(node) == CLASS_REDUCE || ir_count(node) < ir_count(origin->inputs[0]);
+  switch (origin->op) {
+  case OP_NORMALIZE:
+    if (!is_over_batch(origin)) return "layer-norm";
+    return is_statistic ? "batch statistics" : "batch-norm";
+  case OP_NORMALIZE_GRAD:
+    return is_over_batch(origin) ? "batch-norm backward" : "layer-norm backward";
+  case OP_MEAN:
+  case OP_VARIANCE: return is_over_batch(origin) ? "batch statistics" : ir_ops[origin->op].name;
+  case OP_POOL_WINNER: return "max_pool";
+  case OP_UNPOOL: return "max_pool backward";
+  default: return ir_ops[origin->op].name;
+  }
+}
+
+// What one node adds to the name of its step, or NULL.
+static const char *part_name(const sched_step *step, const ir_node *node) {
+  if (node == step->anchor && !node->origin) return ir_ops[node->op].name;
+  if (node->origin)
+    return ir_class_of(node) == CLASS_VIEW ? NULL : composite_name(node->origin, node);
+  if (ir_class_of(node) == CLASS_REDUCE || node->op == OP_CHECK || node->op == OP_GATHER)
+    return ir_ops[node->op].name;
+  if (node->op != OP_ADD || !step->anchor) return NULL;
+  for (int i = 0; i < 2; i++) {
+    const ir_node *x =
+        node->inputs[i]->op == OP_RESHAPE ? node->inputs[i]->inputs[0] : node->inputs[i];
+    if (node->inputs[1 - i]->op == OP_EXPAND) {
+      if (x == step->anchor) return "bias";
+    } else if (x == step->anchor || x->op == OP_ADD || x->op == OP_FMA) {
+      return node->inputs[1 - i]->op == OP_FILL ? NULL : "residual";
+    }
+  }
+  return NULL;
+}
+
+static const char *pattern_name(arena *a, const sched_block *block, const sched_step *step) {
+  const ir_node *first = step->members.items[0];
+  if (step->kind == STEP_COPY) return "copy";
+  if (step->kind == STEP_BLAS) return "matmul (OpenBLAS)";
+  if (step->kind == STEP_HOST) return first->attrs->name;
+  if (step->kind != STEP_KERNEL) return ir_ops[first->op].name;
+
+  const char *parts[MAX_PATTERN_PARTS];
+  int count = 0;
+  bool computes = false, updates = false;
+  VEC_EACH (node, step->covered) {
+    const char *part = part_name(step, *node);
+    for (int i = 0; part && i < count; i++)
+      if (strcmp(parts[i], part) == 0) part = NULL;
+    if (part && count < MAX_PATTERN_PARTS) parts[count++] = part;
+    computes |= ir_class_of(*node) == CLASS_ELEMENTWISE;
+  }
+  VEC_EACH (read, step->reads)
+    updates |= read->node->attrs->trained && read->aligned &&
+               !sched_value_of(block, read->node)->invariant;
+
+  text name = {a};
+  for (int i = 0; i < count; i++) text_printf(&name, "%s%s", i ? " + " : "", parts[i]);
+  if (count == 0) text_printf(&name, "%s", computes ? "elementwise" : ir_ops[first->op].name);
+  if (updates) text_printf(&name, " + update");
+  return name.data;
+}
+
+// ---- Figures ----
+
+static int64_t saturating_product(int64_t a, int64_t b) {
+  int64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+static int64_t saturating_sum(int64_t a, int64_t b) {
+  return a > INT64_MAX - b ? INT64_MAX : a + b;
+}
+
+// A multiply-add counts as 2, and any other arithmetic op as 1.
+static int64_t flops_of(const ir_node *node) {
+  if (node->op == OP_MATMUL)
+    return saturating_product(2 * ir_count(node), ir_dim(node->inputs[0], -1));
+  if (ir_class_of(node) == CLASS_CONTRACT) {
+    const ir_node *y = node->op == OP_CONV ? node : node->inputs[node->op == OP_CONV_WEIGHT];
+    const ir_node *w = node->op == OP_CONV_WEIGHT ? node : node->inputs[1];
+    return saturating_product(2 * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
+  }
+  if (ir_class_of(node) == CLASS_REDUCE) return ir_count(node->inputs[0]);
+  if (ir_class_of(node) != CLASS_ELEMENTWISE || node->op == OP_CAST) return 0;
+  return ir_count(node) * (node->op == OP_FMA ? 2 : 1);
+}
+
+step_summary summarize_step(arena *a, const sched_block *block, const sched_step *step) {
+  step_summary summary = {pattern_name(a, block, step), step->members.items[0]->type};
+  VEC_EACH (node, step->covered) summary.flops = saturating_sum(summary.flops, flops_of(*node));
+  VEC_EACH (read, step->reads) summary.bytes += ir_bytes(read->node);
+  VEC_EACH (node, step->members)
+    if (sched_value_of(block, *node)->buffer >= 0) summary.bytes += ir_bytes(*node);
+  return summary;
+}
+
+bool step_is_reported(const sched_step *step) {
+  return step->kind != STEP_ALIAS && step->kind != STEP_CONTROL;
+}
+
+// A composite that takes several kernels is still one match, and so one group.
+static bool continues_group(const sched_step *previous, const sched_step *step) {
+  if (!previous) return false;
+  const ir_node *origin = NULL;
+  VEC_EACH (node, step->covered)
+    if (!origin) origin = (*node)->origin;
+  if (!origin || ((previous->anchor || step->anchor) && origin->op != OP_ATTENTION)) return false;
+  VEC_EACH (node, previous->members)
+    if ((*node)->origin == origin) return true;
+  return false;
+}
+
+// ---- The text ----
+
+typedef struct describing {
+  text *out;
+  const schedule *schedule;
+  plan_stats *stats;
+  int *first_line; // by block
+  int64_t fused_nodes;
+} describing;
+
+static void list_step(const describing *d, const sched_step *step, step_summary summary, int line,
+                      int indent) {
+  text *out = d->out;
+  text_printf(out, "%*s#%-3d %s%s: %s, ", indent, "", line, step->prepare ? "(prepare) " : "",
+              summary.pattern, ir_type_text(summary.type).text);
+  text_quantity(out, summary.flops, "flop, ");
+  text_quantity(out, summary.bytes, "B\n");
+  if (step->kind != STEP_KERNEL) return;
+  text_printf(out, "%*s    ", indent, "");
+  for (int i = 0; i < step->covered.count && i < MAX_LISTED_NODES; i++)
+    text_printf(out, " %%%d %s%s", step->covered.items[i]->id,
+                ir_ops[step->covered.items[i]->op].name, i + 1 < step->covered.count ? "," : "");
+  text_printf(out, "%s\n", step->covered.count > MAX_LISTED_NODES ? " ..." : "");
+  if (step->not_fused) text_printf(out, "%*s     %s\n", indent, "", step->not_fused);
+}
+
+// `turns` is how many times a run goes through the block. A while loop counts as one turn.
+static void describe_block(describing *d, const sched_block *block, int64_t turns, int indent) {
+  int line = d->first_line[block->index];
+  const sched_step *previous = NULL;
+  VEC_EACH (each, block->steps) {
+    const sched_step *step = *each;
+    const ir_node *first = step->members.items[0];
+    for (int i = 0; i < 2 && step->bodies[i]; i++) {
+      text_printf(d->out, "%*s%s %%%d", indent, "", ir_ops[first->op].name, first->id);
+      if (first->op == OP_SCAN) text_printf(d->out, ", %lld turns", (long long)first->attrs->count);
+      text_printf(d->out, "%s:\n",
+                  i == 0                 ? ""
+                  : first->op == OP_COND ? ", otherwise"
+                                         : ", its test");
+      describe_block(d, step->bodies[i],
+                     first->op == OP_SCAN ? saturating_product(turns, first->attrs->count) : turns,
+                     indent + 2);
+    }
+    if (!step_is_reported(step)) continue;
+    step_summary summary = summarize_step(d->out->arena, block, step);
+    if (line < MAX_LISTED_STEPS) list_step(d, step, summary, line, indent);
+    if (line++ == MAX_LISTED_STEPS) text_printf(d->out, "%*s...\n", indent, "");
+    if (step->prepare) continue;
+    d->stats->kernels += step->kind != STEP_COPY;
+    d->stats->flops = saturating_sum(d->stats->flops, saturating_product(turns, summary.flops));
+    if (step->kind != STEP_KERNEL) continue;
+    d->stats->groups += !continues_group(previous, step);
+    d->fused_nodes += step->covered.count;
+    previous = step;
+  }
+}
+
+void describe_schedule(text *out, const schedule *s, plan_stats *stats) {
+  describing d = {out, s, stats, ARENA_NEW(out->arena, int, s->blocks.count + 1)};
+  for (int i = 0; i < s->blocks.count; i++) {
+    d.first_line[i + 1] = d.first_line[i];
+    VEC_EACH (step, s->blocks.items[i]->steps) d.first_line[i + 1] += step_is_reported(*step);
+  }
+  VEC_EACH (buffer, s->buffers)
+    if (buffer->place.space >= SPACE_FEED && buffer->place.space <= SPACE_VARIABLE)
+      stats->io_bytes += buffer->place.bytes * (buffer->assigned ? 2 : 1);
+  stats->arena_bytes = s->arena_bytes;
+  stats->prepared_bytes = s->prepared_bytes;
+
+  text_printf(out, "plan for %s, %d thread%s\n",
+              stats->backend == PLAN_INTERP ? "the interpreter" : "the CPU", stats->threads,
+              stats->threads == 1 ? "" : "s");
+  describe_block(&d, s->blocks.items[0], 1, 2);
+  text_printf(out, "fused %lld groups, replacing %lld nodes (%lld recorded); %lld kernels, ",
+              (long long)stats->groups, (long long)d.fused_nodes, (long long)stats->nodes,
+              (long long)stats->kernels);
+  text_quantity(out, stats->flops, "flop; peak memory ");
+  text_quantity(out, s->arena_bytes, "B");
+  if (s->prepared_bytes == 0) return;
+  text_printf(out, ", and ");
+  text_quantity(out, s->prepared_bytes, "B of prepared weights");
+}

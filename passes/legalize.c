@@ -1,0 +1,75 @@
+// The last graph passes: they leave only forms that the kernel generators take, and do well.
+#include "ir/build.h"
+#include "passes/rules.h"
+
+static bool is_weight(const ir_node *x) {
+  while (x->op == OP_PERMUTE || x->op == OP_RESHAPE || x->op == OP_CAST || x->op == OP_SLICE)
+    x = x->inputs[0];
+  return x->op == OP_VARIABLE || x->op == OP_CONSTANT;
+}
+
+// A product with a side of 1 uses each element of its matrix once, so packing that costs as much as
+// the product. As a multiply and a sum it reads the matrix in place. Weights are packed ahead of
+// time.
+static ir_node *legalize_matmul(ir_node *node) {
+  ir_node *a = node->inputs[0], *b = node->inputs[1];
+  int64_t m = ir_dim(a, -2), k = ir_dim(a, -1), n = ir_dim(b, -1);
+  bool is_thin = k == 1 || (m == 1 && (n == 1 || !is_weight(b))) || (n == 1 && !is_weight(a));
+  if (!is_thin) return node;
+  if (k == 1) return ir_mul(a, b);
+  int last = ir_rank(node) - 1;
+  ir_node *sums = n == 1 ? ir_over(OP_SUM, ir_mul(a, ir_transpose(b)), axes_one(last))
+                         : ir_over(OP_SUM, ir_mul(ir_transpose(a), b), axes_one(last - 1));
+  return ir_reshape(sums, ir_shape(node));
+}
+
+// The generator runs a stride backwards, or a dilation, but not both along one axis: there, the
+// dilation becomes zeros between the weights.
+static ir_node *legalize_conv_input(ir_node *node) {
+  ir_node *weight = node->inputs[1];
+  ir_attrs attrs = *node->attrs, spread = {0};
+  ir_window *window = &attrs.window;
+  plan_shape shape = *ir_shape(weight);
+  for (int i = 0; i < shape.rank; i++) spread.step[i] = 1;
+  for (int i = 0; i < window->rank; i++) {
+    if (window->stride[i] == 1) continue;
+    spread.step[2 + i] = window->dilation[i];
+    shape.dims[2 + i] = window->size[i] = (window->size[i] - 1) * window->dilation[i] + 1;
+    window->dilation[i] = 1;
+  }
+  if (!shape_equal(&shape, ir_shape(weight)))
+    weight = ir_apply(OP_PAD, weight, NULL, &spread, &shape);
+  return ir_apply(OP_CONV_INPUT, node->inputs[0], weight, &attrs, ir_shape(node));
+}
+
+// A running f32 sum stalls once it is 2^24 times its terms.
+static ir_node *legalize_cumsum(ir_node *node) {
+  if (ir_dtype(node) != PLAN_F32) return node;
+  return ir_cast(ir_apply(OP_CUMSUM, ir_cast(node->inputs[0], PLAN_F64), NULL, node->attrs, NULL),
+                 PLAN_F32);
+}
+
+ir_node *rule_legalize(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  (void)r, (void)old;
+  switch (node->op) {
+  case OP_MATMUL: return legalize_matmul(node);
+  case OP_CONV_INPUT: return legalize_conv_input(node);
+  case OP_CUMSUM: return legalize_cumsum(node);
+  default: return node;
+  }
+}
+
+// Contracting here, and never in a back end, gives each node one value: a kernel that recomputes it
+// gets the very bits that another stored, so comparing the two is safe.
+ir_node *rule_contract_fma(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  if ((node->op != OP_ADD && node->op != OP_SUB) || !dtype_is_float(ir_dtype(node))) return node;
+  for (int i = 0; i < 2; i++) {
+    ir_node *product = node->inputs[i], *other = node->inputs[1 - i];
+    if (product->op != OP_MUL || r->uses[old->inputs[i]->id] > 1) continue;
+    ir_node *factor = product->inputs[1];
+    if (node->op == OP_SUB && i == 0) other = ir_neg(other);
+    if (node->op == OP_SUB && i == 1) factor = ir_neg(factor);
+    return ir_record(r->to, &(ir_node){OP_FMA, IR_INPUTS(product->inputs[0], factor, other)});
+  }
+  return node;
+}

@@ -1,0 +1,61 @@
+// The passes that every backend needs: they replace ops by what they mean.
+#include "ir/build.h"
+#include "ir/decompose.h"
+#include "passes/patterns/patterns.h"
+#include "passes/rules.h"
+
+ir_node *rule_inline(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  (void)old;
+  if (node->op == OP_STOP_GRADIENT) return node->inputs[0];
+  if (node->op != OP_RESULT || node->inputs[0]->op != OP_CALL) return node;
+  // Each result inlines the body again; the copies are equal, so they are made once.
+  const ir_node *call = node->inputs[0];
+  return ir_inline(r->to->arena, r->to, call->attrs->body[0], call->inputs)
+      .items[node->attrs->count];
+}
+
+static bool does_arithmetic(const ir_node *node) {
+  switch (ir_class_of(node)) {
+  case CLASS_ELEMENTWISE: return node->op != OP_CAST && node->op != OP_SELECT;
+  case CLASS_SERIAL: return node->op == OP_CUMSUM || node->op == OP_SCATTER_ADD;
+  case CLASS_REDUCE:
+  case CLASS_CONTRACT:
+  case CLASS_COMPOSITE: return true;
+  default: return node->op == OP_IOTA;
+  }
+}
+
+ir_node *rule_widen(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  (void)old;
+  const ir_node *main = node->input_count ? node->inputs[0] : node;
+  if (!does_arithmetic(node) || !dtype_is_half(ir_dtype(main))) return node;
+  ir_node wide = *node;
+  wide.type = &(ir_type){PLAN_F32, *ir_shape(node)};
+  wide.inputs = arena_copy(r->to->arena, node->inputs, node->input_count * sizeof(ir_node *));
+  for (int i = 0; i < node->input_count; i++)
+    if (dtype_is_half(ir_dtype(node->inputs[i])))
+      wide.inputs[i] = ir_cast(node->inputs[i], PLAN_F32);
+  return ir_cast(ir_record(r->to, &wide), ir_dtype(node));
+}
+
+bool needs_decomposing(const ir_node *node, const pass_options *options) {
+  return ir_class_of(node) == CLASS_COMPOSITE &&
+         (options->goal == GOAL_FAST || !options->evaluator.supports(node->op));
+}
+
+static ir_node *decompose(ir_rewriter *r, ir_node *node) {
+  const pass_options *options = r->context;
+  r->to->origin = node->origin ? node->origin : node;
+  ir_node *faster = options->goal == GOAL_FAST ? pattern_one_pass_statistic(node) : NULL;
+  return faster ? faster : ir_decompose(node);
+}
+
+ir_node *rule_decompose(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  (void)old;
+  return needs_decomposing(node, r->context) ? decompose(r, node) : node;
+}
+
+ir_node *rule_decompose_norms(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  (void)old;
+  return node->op == OP_NORMALIZE || node->op == OP_NORMALIZE_GRAD ? decompose(r, node) : node;
+}

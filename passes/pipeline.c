@@ -1,0 +1,65 @@
+#include "passes/pipeline.h"
+
+#include "ir/verify.h"
+#include "passes/rules.h"
+
+typedef bool node_test(const ir_node *node, const pass_options *options);
+
+static bool is_call_or_mark(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return node->op == OP_CALL || node->op == OP_STOP_GRADIENT;
+}
+
+static bool is_half(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return dtype_is_half(ir_dtype(node));
+}
+
+#define FOR(goal) (1U << GOAL_##goal)
+#define ALWAYS (~0U)
+
+static const struct pass {
+  const char *name;
+  ir_rule *rule;
+  unsigned goals;
+  node_test *wanted; // if set, the pass runs only on a graph with such a node
+  bool repeats;      // until there is none
+} pipeline[] = {
+    {"inline", rule_inline, ALWAYS, is_call_or_mark},
+    {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
+    {"widen", rule_widen, ALWAYS, is_half},
+    {"simplify", rule_simplify, FOR(FAST)},
+    {"fuse patterns", rule_fuse, FOR(FAST)},
+    {"decompose norms", rule_decompose_norms, FOR(FAST)},
+    {"fuse patterns", rule_fuse, FOR(FAST)},
+    {"decompose", rule_decompose, ~FOR(EXPORT), needs_decomposing, true},
+    {"simplify", rule_simplify, FOR(FAST)},
+    {"legalize", rule_legalize, FOR(FAST)},
+    {"simplify", rule_simplify, FOR(FAST)},
+    {"contract fma", rule_contract_fma, FOR(FAST)},
+    {"drop dead code", NULL, ALWAYS},
+};
+
+static bool any_node(const ir_graph *g, node_test *test, const pass_options *options) {
+  bool *live = ir_find_live(g->arena, g);
+  VEC_EACH (each, g->nodes) {
+    const ir_node *node = *each;
+    if (!live[node->id]) continue;
+    if (test(node, options)) return true;
+    for (int i = 0; i < 2; i++)
+      if (node->attrs->body[i] && any_node(node->attrs->body[i], test, options)) return true;
+  }
+  return false;
+}
+
+ir_graph *passes_optimize(const ir_graph *g, const pass_options *options) {
+  if (GRADPLAN_VERIFY) ir_verify(g, "recording");
+  for (const struct pass *pass = pipeline; pass < pipeline + COUNT_OF(pipeline); pass++) {
+    bool due = pass->goals & (1U << options->goal);
+    for (; due && (!pass->wanted || any_node(g, pass->wanted, options)); due = pass->repeats) {
+      g = ir_rewrite(g, pass->rule, (void *)options);
+      if (GRADPLAN_VERIFY) ir_verify(g, pass->name);
+    }
+  }
+  return (ir_graph *)g;
+}

@@ -1,0 +1,222 @@
+// Gives each stored value a buffer. Outputs are computed straight into the caller's memory, and
+// assignments straight into the state, wherever that is safe; the rest are copied at the end.
+#include "passes/schedule/steps.h"
+
+#include <limits.h>
+
+typedef struct binding {
+  const scheduling *s;
+  int *last_reader; // by node id: the index of the last step that reads its memory, or -1
+  bool *aliased;    // by node id: another node is the same memory
+  bool *donated;    // by node id: a later value has taken its buffer
+  int last_failing; // the last step that can fail
+} binding;
+
+static sched_value *value_of(const binding *b, const ir_node *node) {
+  return sched_value_of(b->s->block, node);
+}
+
+static bool is_alias(const binding *b, const ir_node *node) {
+  const sched_step *step = value_of(b, node)->step;
+  return step && step->kind == STEP_ALIAS;
+}
+
+static const ir_node *holder_of(const binding *b, const ir_node *node) {
+  while (is_alias(b, node)) node = node->inputs[0];
+  return node;
+}
+
+static void note_read(binding *b, const ir_node *node, int step_index) {
+  const ir_node *holder = holder_of(b, node);
+  b->aliased[holder->id] |= holder != node;
+  b->last_reader[holder->id] = (int)max_i64(b->last_reader[holder->id], step_index);
+}
+
+static const ir_node *sink_value(const ir_node *sink) {
+  return sink->inputs[sink->op == OP_ASSIGN];
+}
+
+static void find_last_readers(binding *b) {
+  const sched_block *block = b->s->block;
+  for (int id = 0; id < block->graph->nodes.count; id++) b->last_reader[id] = -1;
+  VEC_EACH (each, block->steps) {
+    const sched_step *step = *each;
+    if (step->can_fail) b->last_failing = step->index;
+    if (step->kind == STEP_ALIAS) continue;
+    VEC_EACH (read, step->reads) note_read(b, read->node, step->index);
+  }
+  VEC_EACH (node, block->graph->nodes)
+    if (ir_class_of(*node) == CLASS_SINK) note_read(b, sink_value(*node), INT_MAX);
+}
+
+// Whether the step that computes `node` may write it over `old`.
+static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *old) {
+  const sched_value *value = value_of(b, node);
+  const sched_step *step = value->step;
+  if (b->last_reader[old->id] != step->index) return b->last_reader[old->id] < step->index;
+  bool is_last_pass = value->level != LEVEL_ELEMENT || value->pass == step->passes - 1;
+  if (step->kind != STEP_KERNEL || b->aliased[old->id] || !is_last_pass) return false;
+  if (ir_class_of(node) == CLASS_SERIAL && node->inputs[0] != old) return false;
+  VEC_EACH (read, step->reads)
+    if (read->node == old) return read->aligned;
+  return false;
+}
+
+// ---- Sources and sinks ----
+
+static int add_buffer(const binding *b, image_space space, const ir_node *node) {
+  return sched_add_buffer(b->s->schedule, space, ir_bytes(node), node);
+}
+
+static void bind_given(const binding *b, const ir_node *node) {
+  image_space space = node->op == OP_INPUT      ? SPACE_FEED
+                      : node->op == OP_VARIABLE ? SPACE_VARIABLE
+                      : node->op == OP_ARG      ? SPACE_PORT
+                                                : SPACE_CONSTANT;
+  int buffer = value_of(b, node)->buffer = add_buffer(b, space, node);
+  if (space == SPACE_PORT) VEC_PUSH(b->s->schedule->arena, b->s->block->args, buffer);
+}
+
+// The sink's own entry in `values` holds its destination.
+static void bind_sink(const binding *b, const ir_node *sink) {
+  sched_block *block = b->s->block;
+  const ir_node *node = holder_of(b, sink_value(sink));
+  sched_value *value = value_of(b, node);
+  bool can_move = value->step && value->buffer < 0 && !value->invariant;
+  int destination;
+  if (sink->op == OP_OUTPUT) {
+    destination = add_buffer(b, block->index == 0 ? SPACE_FETCH : SPACE_PORT, sink);
+    if (block->index > 0) VEC_PUSH(b->s->schedule->arena, block->outputs, destination);
+  } else {
+    destination = value_of(b, sink->inputs[0])->buffer;
+    b->s->schedule->buffers.items[destination].assigned = true;
+    can_move =
+        can_move && value->step->index > b->last_failing && can_overwrite(b, node, sink->inputs[0]);
+  }
+  value_of(b, sink)->buffer = destination;
+  if (can_move) value->buffer = destination;
+}
+
+static void add_copy(const binding *b, const ir_node *sink, int from, int to) {
+  arena *a = b->s->schedule->arena;
+  sched_step *step = ARENA_NEW(a, sched_step, 1);
+  *step = (sched_step){STEP_COPY, b->s->block->steps.count};
+  sched_launch launch = {RUN_COPY};
+  VEC_PUSH(a, launch.buffers, from);
+  VEC_PUSH(a, launch.buffers, to);
+  VEC_PUSH(a, step->launches, launch);
+  VEC_PUSH(a, step->members, (ir_node *)sink);
+  VEC_PUSH(a, b->s->block->steps, step);
+}
+
+// Assignments take effect together, so one that copies a variable's old value goes by way of the
+// arena, and outputs are copied before any.
+static void copy_the_rest(const binding *b) {
+  const ir_graph *g = b->s->block->graph;
+  int *sources = ARENA_NEW(b->s->schedule->arena, int, g->nodes.count);
+  for (int round = 0; round < 2; round++) {
+    VEC_EACH (each, g->nodes) {
+      const ir_node *sink = *each;
+      if (ir_class_of(sink) != CLASS_SINK) continue;
+      const ir_node *node = holder_of(b, sink_value(sink));
+      int from = value_of(b, node)->buffer, to = value_of(b, sink)->buffer;
+      if (from == to) continue;
+      if (round == 1) {
+        if (sink->op == OP_ASSIGN) add_copy(b, sink, sources[sink->id], to);
+      } else if (sink->op == OP_OUTPUT) {
+        add_copy(b, sink, from, to);
+      } else {
+        sources[sink->id] = node->op == OP_VARIABLE ? add_buffer(b, SPACE_ARENA, sink) : from;
+        if (sources[sink->id] != from) add_copy(b, sink, from, sources[sink->id]);
+      }
+    }
+  }
+}
+
+// ---- The other values ----
+
+static bool has_same_layout(const binding *b, const ir_node *x, const ir_node *y) {
+  int minor = value_of(b, x)->minor;
+  return ir_count(x) == ir_count(y) && minor == value_of(b, y)->minor &&
+         (minor < 0 || shape_equal(ir_shape(x), ir_shape(y)));
+}
+
+// The buffer of an operand that this step reads for the last time, or -1. A kernel that reorders
+// memory keeps its operands, since it works best when it may write an element twice.
+static int take_over_operand(const binding *b, const ir_node *node) {
+  const sched_step *step = value_of(b, node)->step;
+  const ir_node *donor = NULL;
+  if (b->s->options->no_memory_reuse || step->prepare || value_of(b, node)->level != LEVEL_ELEMENT)
+    return -1;
+  VEC_EACH (read, step->reads) {
+    const ir_node *old = read->node;
+    if (ir_count(old) < ir_count(node) || (step->anchor && !read->aligned)) continue;
+    if (!read->aligned || !has_same_layout(b, old, node)) return -1;
+    int buffer = value_of(b, old)->buffer;
+    if (buffer >= 0 && b->s->schedule->buffers.items[buffer].place.space == SPACE_ARENA &&
+        !value_of(b, old)->invariant && !is_alias(b, old) && !b->donated[old->id] &&
+        ir_dtype(old) == ir_dtype(node) && can_overwrite(b, node, old))
+      donor = old;
+  }
+  if (!donor) return -1;
+  b->donated[donor->id] = true;
+  return value_of(b, donor)->buffer;
+}
+
+static void bind_member(const binding *b, const sched_step *step, const ir_node *node) {
+  sched_value *value = value_of(b, node);
+  if (step->kind == STEP_ALIAS) value->buffer = value_of(b, node->inputs[0])->buffer;
+  bool is_local = step->kind == STEP_KERNEL && b->last_reader[node->id] < 0 &&
+                  (node != step->anchor || ir_class_of(node) == CLASS_CONTRACT);
+  if (value->buffer >= 0 || is_local || step->kind == STEP_ALIAS ||
+      ir_class_of(node) == CLASS_CONTROL)
+    return;
+  value->buffer = take_over_operand(b, node);
+  if (value->buffer < 0)
+    value->buffer =
+        add_buffer(b, step->prepare ? sched_prepared_space(b->s->block) : SPACE_ARENA, node);
+}
+
+// Any step but a kernel is one launch, on its operands and then its results.
+static void add_launch(const binding *b, sched_step *step) {
+  schedule *whole = b->s->schedule;
+  const ir_node *node = step->members.items[0];
+  sched_launch launch = {.prepare = step->prepare, .tasks = node->attrs->count};
+  launch.kind = node->op == OP_SCAN    ? RUN_SCAN
+                : node->op == OP_WHILE ? RUN_WHILE
+                : node->op == OP_COND  ? RUN_COND
+                                       : RUN_HOST;
+  for (int i = 0; i < node->input_count; i++)
+    VEC_PUSH(whole->arena, launch.buffers, value_of(b, step_operand(b->s, node, i))->buffer);
+  if (node->result_count == 0) VEC_PUSH(whole->arena, launch.buffers, value_of(b, node)->buffer);
+
+  for (int i = 0; i < node->result_count + node->attrs->carried; i++)
+    VEC_PUSH(whole->arena, launch.buffers, -1);
+  int *results = launch.buffers.items + node->input_count;
+  for (int i = 1; i < step->members.count; i++)
+    results[step->members.items[i]->attrs->count] = value_of(b, step->members.items[i])->buffer;
+  for (int i = 0; i < node->result_count + node->attrs->carried; i++) // unused results, and spares
+    if (results[i] < 0)
+      results[i] = sched_add_buffer(whole, SPACE_ARENA,
+                                    ir_type_bytes(&node->type[i % node->result_count]), NULL);
+  VEC_PUSH(whole->arena, step->launches, launch);
+}
+
+void bind_buffers(const scheduling *s) {
+  arena *a = s->schedule->arena;
+  const ir_graph *g = s->block->graph;
+  int count = g->nodes.count;
+  binding b = {s, ARENA_NEW(a, int, count), ARENA_NEW(a, bool, count), ARENA_NEW(a, bool, count),
+               -1};
+  find_last_readers(&b);
+  VEC_EACH (node, g->nodes)
+    if (sched_is_given(*node)) bind_given(&b, *node);
+  VEC_EACH (node, g->nodes)
+    if (ir_class_of(*node) == CLASS_SINK) bind_sink(&b, *node);
+  VEC_EACH (each, s->block->steps) {
+    sched_step *step = *each;
+    VEC_EACH (member, step->members) bind_member(&b, step, *member);
+    if (step->kind != STEP_KERNEL && step->kind != STEP_ALIAS) add_launch(&b, step);
+  }
+  copy_the_rest(&b);
+}

@@ -1,0 +1,230 @@
+// Fusion: gathers roots into steps.
+//
+// Steps run in the order that they are made. A root joins the last step that it reads from, or a
+// recent one after that, so no cycle can form and the work is linear in the graph.
+#include "passes/schedule/access.h"
+
+// A kernel takes no more nodes once it has this many.
+#define MAX_KERNEL_NODES 128
+// How many recent steps a root tries to share a loop with.
+#define RECENT_STEPS 6
+// Up to this many elements, a kernel stays on one thread and in the nearest caches.
+#define SMALL_ELEMENTS 32768
+// One task takes whole rows if there are enough of them to share out. Rows that run across memory
+// are walked many at a time, so it takes more of those, and they must be short to stay in cache.
+#define MIN_ROWS 16
+#define MIN_STRIDED_ROWS 128
+#define MAX_STRIDED_ROW_LENGTH 256
+
+static bool is_reduction(const ir_node *node) { return ir_class_of(node) == CLASS_REDUCE; }
+
+static int innermost_axis(const sched_block *block, const ir_node *x) {
+  int axis = sched_value_of(block, x)->minor;
+  if (axis < 0)
+    for (axis = ir_rank(x) - 1; axis > 0 && ir_dim(x, axis) == 1;) axis--;
+  return axis;
+}
+
+static bool suits_whole_rows(const sched_block *block, const ir_node *reduction) {
+  const ir_node *x = reduction->inputs[0];
+  int64_t rows = ir_count(reduction), length = ir_count(x) / rows;
+  if (ir_count(x) <= SMALL_ELEMENTS) return true;
+  if (axes_has(reduction->attrs->axes, innermost_axis(block, x))) return rows >= MIN_ROWS;
+  return rows >= MIN_STRIDED_ROWS && length <= MAX_STRIDED_ROW_LENGTH;
+}
+
+// Where a root would go in a step, or why it cannot.
+typedef struct fit {
+  const char *refusal;
+  sched_level level;
+  int pass;
+} fit;
+
+static fit refuse(const char *why) { return (fit){why}; }
+
+static fit fit_as_row(const sched_block *block, const sched_step *step, const expression *e) {
+  int pass = 0;
+  VEC_EACH (leaf, e->leaves) {
+    const sched_value *value = sched_value_of(block, leaf->node);
+    if (value->step != step) continue;
+    if (value->level == LEVEL_ELEMENT || leaf->kind != ACCESS_SAME)
+      return refuse("it reads other rows");
+    pass = (int)max_i64(pass, value->pass + (value->level == LEVEL_REDUCE));
+  }
+  return (fit){NULL, LEVEL_ROW, pass};
+}
+
+static fit fit_as_element(const sched_block *block, const sched_step *step, const expression *e) {
+  row_cut cut = row_cut_of(&step->domain, step->reduced);
+  int pass = 0;
+  VEC_EACH (leaf, e->leaves) {
+    const sched_value *value = sched_value_of(block, leaf->node);
+    if (value->step != step) continue;
+    if (value->level == LEVEL_ELEMENT && leaf->kind != ACCESS_SAME)
+      return refuse("it reads elements at other positions");
+    if (value->level != LEVEL_ELEMENT && !step->whole_rows)
+      return refuse("it needs a reduction that spans tasks");
+    if (value->level != LEVEL_ELEMENT &&
+        (leaf->kind != ACCESS_ROW || !row_cut_equal(&leaf->cut, &cut)))
+      return refuse("it reads other rows");
+    pass = (int)max_i64(pass, value->pass + (value->level == LEVEL_REDUCE));
+  }
+  return (fit){NULL, LEVEL_ELEMENT, pass};
+}
+
+// The axes of a contraction's result that its epilogue can sum `reduction` over, or 0. Its blocks
+// keep one partial sum for each column or channel, so nothing else may be left.
+static ir_axes side_sum_axes(const sched_step *step, const ir_node *reduction) {
+  row_cut cut = row_cut_of(ir_shape(reduction->inputs[0]), reduction->attrs->axes);
+  ir_axes axes = row_cut_axes(&cut, &step->domain);
+  int columns = step->anchor->op == OP_MATMUL ? step->domain.rank - 1 : 1;
+  bool fits = reduction->op == OP_SUM && step->anchor->op != OP_CONV_WEIGHT &&
+              shape_count_over(&step->domain, ~(axes | axes_one(columns))) == 1;
+  return fits ? axes : 0;
+}
+
+static fit try_step(const sched_block *block, const sched_step *step, const ir_node *root,
+                    const expression *e) {
+  const ir_node *spanned = is_reduction(root) ? root->inputs[0] : root;
+  if (step->kind != STEP_KERNEL || step->prepare != sched_value_of(block, root)->invariant)
+    return refuse("");
+  if (step->anchor && ir_class_of(step->anchor) != CLASS_CONTRACT)
+    return refuse("that kernel takes no epilogue");
+  if (step->covered.count + e->inlined.count >= MAX_KERNEL_NODES)
+    return refuse("the kernel is full");
+  if (!is_reduction(root) && step->reduced &&
+      ir_count(root) == shape_count_over(&step->domain, ~step->reduced))
+    return fit_as_row(block, step, e);
+  if (ir_count(spanned) != shape_count(&step->domain)) return refuse("it has another size");
+
+  fit found = fit_as_element(block, step, e);
+  if (found.refusal || !is_reduction(root)) return found;
+  row_cut own = row_cut_of(ir_shape(spanned), root->attrs->axes),
+          cut = row_cut_of(&step->domain, step->reduced);
+  if (step->reduced && !row_cut_equal(&own, &cut)) return refuse("it reduces over other axes");
+  if (step->anchor && !side_sum_axes(step, root))
+    return refuse("an epilogue only sums columns or channels");
+  found.level = LEVEL_REDUCE;
+  return found;
+}
+
+static void add_read(arena *a, sched_step *step, sched_read read) {
+  if (step->kind == STEP_KERNEL && step->reads.count < MAX_KERNEL_NODES) {
+    VEC_EACH (known, step->reads) {
+      if (known->node != read.node) continue;
+      known->aligned &= read.aligned;
+      return;
+    }
+  }
+  VEC_PUSH(a, step->reads, read);
+}
+
+static void join(const scheduling *s, sched_step *step, ir_node *root, const expression *e,
+                 fit where) {
+  arena *a = s->schedule->arena;
+  sched_value *value = sched_value_of(s->block, root);
+  value->step = step;
+  value->level = where.level;
+  value->pass = where.pass;
+  if (where.level != LEVEL_ROW) step->passes = (int)max_i64(step->passes, where.pass + 1);
+  step->can_fail |= root->op == OP_CHECK || root->op == OP_HOST || s->options->every_step_can_fail;
+  if (where.level == LEVEL_REDUCE && !step->reduced) {
+    step->reduced = step->anchor ? side_sum_axes(step, root) : root->attrs->axes;
+    step->whole_rows = !step->anchor && suits_whole_rows(s->block, root);
+    step->domain = step->anchor ? step->domain : *ir_shape(root->inputs[0]);
+  }
+  VEC_EACH (leaf, e->leaves)
+    if (sched_value_of(s->block, leaf->node)->step != step)
+      add_read(a, step, (sched_read){leaf->node, leaf->kind == ACCESS_SAME});
+  VEC_EACH (node, e->inlined) VEC_PUSH(a, step->covered, *node);
+  VEC_PUSH(a, step->covered, root);
+  VEC_PUSH(a, step->members, root);
+}
+
+static bool is_anchor(const ir_node *node) {
+  return ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_SERIAL ||
+         node->op == OP_CONCAT;
+}
+
+static sched_step *start_step(const scheduling *s, ir_node *root, const expression *e) {
+  sched_step *step = ARENA_NEW(s->schedule->arena, sched_step, 1);
+  *step = (sched_step){s->kinds[root->id], s->block->steps.count,
+                       sched_value_of(s->block, root)->invariant};
+  step->anchor = is_anchor(root) ? root : NULL;
+  step->domain = *ir_shape(root);
+  VEC_PUSH(s->schedule->arena, s->block->steps, step);
+  bool reduces = step->kind == STEP_KERNEL && is_reduction(root);
+  join(s, step, root, e, (fit){.level = reduces ? LEVEL_REDUCE : LEVEL_ELEMENT});
+  return step;
+}
+
+// Unrelated roots gain from one loop if that reads something once for both, or saves a small
+// kernel.
+static bool gains_from_sharing(const sched_step *step, const expression *e) {
+  if (step->anchor) return false;
+  if (shape_count(&step->domain) <= SMALL_ELEMENTS) return true;
+  VEC_EACH (leaf, e->leaves)
+    VEC_EACH (read, step->reads)
+      if (read->node == leaf->node && 4 * ir_count(leaf->node) >= shape_count(&step->domain))
+        return true;
+  return false;
+}
+
+static void place(const scheduling *s, ir_node *root, const expression *e) {
+  const sched_block *block = s->block;
+  bool invariant = sched_value_of(block, root)->invariant;
+  int last_read = -1;
+  VEC_EACH (leaf, e->leaves) {
+    const sched_step *producer = sched_value_of(block, leaf->node)->step;
+    if (producer && producer->prepare == invariant)
+      last_read = (int)max_i64(last_read, producer->index);
+  }
+  if (root->op == OP_RESULT) {
+    join(s, block->steps.items[last_read], root, e, (fit){0});
+    return;
+  }
+
+  const char *not_fused = NULL;
+  bool can_join = s->kinds[root->id] == STEP_KERNEL && !is_anchor(root);
+  int first_recent = (int)max_i64(last_read + 1, block->steps.count - RECENT_STEPS);
+  for (int at = last_read < 0 ? first_recent : last_read; can_join && at < block->steps.count;
+       at = (int)max_i64(at + 1, first_recent)) {
+    sched_step *step = block->steps.items[at];
+    if (at != last_read && !gains_from_sharing(step, e)) continue;
+    fit where = try_step(block, step, root, e);
+    if (!where.refusal) {
+      join(s, step, root, e, where);
+      return;
+    }
+    if (at == last_read && *where.refusal)
+      not_fused = arena_printf(s->schedule->arena, "not fused with %%%d: %s",
+                               step->members.items[0]->id, where.refusal);
+  }
+  start_step(s, root, e)->not_fused = not_fused;
+}
+
+// Scalars and index checks go first if they can. An optimizer's coefficients are then ready for the
+// kernels that make the gradients, and those can update the weights in place: nothing can fail
+// later.
+static bool can_go_first(const scheduling *s, const ir_node *root, const expression *e) {
+  if (s->kinds[root->id] != STEP_KERNEL) return false;
+  VEC_EACH (leaf, e->leaves) {
+    if (!sched_is_given(leaf->node) && !sched_value_of(s->block, leaf->node)->step) return false;
+    if (root->op != OP_CHECK && ir_count(leaf->node) > 1) return false;
+  }
+  return root->op == OP_CHECK || ir_count(root) == 1;
+}
+
+void form_steps(const scheduling *s) {
+  expression e = {0};
+  for (int sweep = 0; sweep < 2; sweep++) {
+    VEC_EACH (each, s->block->graph->nodes) {
+      ir_node *node = *each;
+      const sched_value *value = sched_value_of(s->block, node);
+      if (!value->root || value->step || sched_is_given(node) || ir_class_of(node) == CLASS_SINK)
+        continue;
+      expression_find(s, node, &e);
+      if (sweep == 1 || can_go_first(s, node, &e)) place(s, node, &e);
+    }
+  }
+}

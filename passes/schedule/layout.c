@@ -1,0 +1,60 @@
+// Chooses each value's layout. A convolution's tiles are vectors of channels, so its result is kept
+// channels last, and so is whatever is computed from that while the channel axis lasts. The graph
+// never changes: a layout is only the strides of a buffer.
+#include "passes/schedule/steps.h"
+
+// With fewer channels than this, vectors along the pixels serve the other kernels better.
+#define MIN_CHANNELS_LAST 4
+
+// The axis of `to` that is axis `axis` of `from`, reshaped; or -1 if that is split or merged.
+static int axis_after_reshape(const plan_shape *from, int axis, const plan_shape *to) {
+  int64_t outer = shape_count_over(from, axes_all(axis));
+  for (int i = 0; i < to->rank; i++)
+    if (to->dims[i] == from->dims[axis] && shape_count_over(to, axes_all(i)) == outer) return i;
+  return -1;
+}
+
+static int inherited_minor(const sched_block *block, const ir_node *node) {
+  if (node->op == OP_CONV || node->op == OP_CONV_INPUT)
+    return ir_dim(node, 1) >= MIN_CHANNELS_LAST ? 1 : -1;
+  if (ir_class_of(node) == CLASS_CONTRACT || node->op == OP_GATHER) return -1;
+  const ir_node *x = NULL;
+  int followed =
+      ir_class_of(node) == CLASS_ELEMENTWISE || node->op == OP_CONCAT ? node->input_count : 1;
+  for (int i = 0; !x && i < followed && i < node->input_count; i++)
+    if (sched_value_of(block, node->inputs[i])->minor >= 0) x = node->inputs[i];
+  if (!x) return -1;
+  int minor = sched_value_of(block, x)->minor;
+  if (node->op == OP_RESHAPE) return axis_after_reshape(ir_shape(x), minor, ir_shape(node));
+  for (int i = 0; node->op == OP_PERMUTE && i < ir_rank(node); i++)
+    if (node->attrs->order[i] == minor) return i;
+  return minor < ir_rank(node) ? minor : -1;
+}
+
+void choose_layouts(const scheduling *s) {
+  const ir_nodes *nodes = &s->block->graph->nodes;
+  VEC_EACH (each, *nodes) {
+    const ir_node *node = *each;
+    sched_value *value = sched_value_of(s->block, node);
+    int minor = value->row_major ? -1 : inherited_minor(s->block, node);
+    bool differs = minor >= 0 && ir_dim(node, minor) > 1 &&
+                   shape_count_over(ir_shape(node), ~axes_all(minor + 1)) > 1;
+    value->minor = differs ? minor : -1;
+  }
+  // What is about to be flattened is cheaper to store in that order than to gather later.
+  VEC_EACH (each, *nodes) {
+    const ir_node *node = *each;
+    if (node->op != OP_RESHAPE || sched_value_of(s->block, node)->root) continue;
+    const ir_node *x = node->inputs[0];
+    sched_value *operand = sched_value_of(s->block, x);
+    if (operand->minor >= 0 && axis_after_reshape(ir_shape(x), operand->minor, ir_shape(node)) < 0)
+      operand->minor = -1;
+  }
+  VEC_EACH (node, *nodes)
+    if ((*node)->op == OP_BARRIER) {
+      sched_value *value = sched_value_of(s->block, *node),
+                  *operand = sched_value_of(s->block, (*node)->inputs[0]);
+      if (value->row_major) operand->minor = -1;
+      value->minor = operand->minor;
+    }
+}

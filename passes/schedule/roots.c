@@ -1,0 +1,131 @@
+// Decides which nodes are roots, computed once, and which are inlined into their users.
+//
+// A node is inlined if each of its elements would then be computed about once, or if computing it
+// again is cheaper than reading it. Views are index arithmetic, and are nearly always inlined.
+#include "passes/schedule/steps.h"
+
+// The most instructions an element that are worth repeating to save a store and a load.
+#define MAX_RECOMPUTED_COST 10
+// Bounds on one root's expression. They keep kernels small, and compile time linear.
+#define MAX_TREE_NODES 96
+#define MAX_VIEW_DEPTH 12
+
+typedef struct placing {
+  // From the operands: what it takes to compute the node from stored values.
+  bool cheap;
+  int cost, view_depth;
+  int64_t bytes;
+
+  // From the users.
+  uint64_t path; // names the root that needs it and the views on the way; 0 if nothing does
+  int owner;     // that root
+  bool shared;   // needed along several paths
+  bool repeated; // each element is read many times, as by an expand or a contraction
+  bool feeds_varying;
+  int tree_nodes; // of a root
+} placing;
+
+static bool is_free_view(const ir_node *node) {
+  return ir_class_of(node) == CLASS_VIEW && node->op != OP_GATHER;
+}
+
+static void mark_forced_roots(const scheduling *s) {
+  sched_value *values = s->block->values;
+  VEC_EACH (each, s->block->graph->nodes) {
+    const ir_node *node = *each;
+    sched_kind kind = s->kinds[node->id];
+    values[node->id].root |= sched_is_given(node) || ir_class_of(node) >= CLASS_REDUCE ||
+                             node->op == OP_CHECK || node->op == OP_CONCAT || kind != STEP_KERNEL;
+    for (int i = 0; kind != STEP_KERNEL && i < node->input_count; i++) {
+      sched_value *operand = &values[step_operand(s, node, i)->id];
+      operand->root = true;
+      operand->row_major |= node->op != OP_BARRIER;
+    }
+    values[node->id].row_major |= kind != STEP_KERNEL && node->op != OP_BARRIER;
+  }
+}
+
+static void measure(const scheduling *s, const ir_node *node, placing *all) {
+  placing *p = &all[node->id];
+  sched_value *value = sched_value_of(s->block, node);
+  if (value->root) return;
+  p->cost = ir_ops[node->op].cost;
+  for (int i = 0; i < node->input_count; i++) {
+    const ir_node *x = node->inputs[i];
+    const placing *from = &all[x->id];
+    if (i > 0 && x == node->inputs[i - 1]) continue;
+    p->cost += from->cheap ? from->cost : 0;
+    p->bytes += from->cheap ? from->bytes : ir_bytes(x);
+    if (from->cheap) p->view_depth = (int)max_i64(p->view_depth, from->view_depth);
+  }
+  p->bytes = is_free_view(node) ? min_i64(p->bytes, ir_bytes(node)) : p->bytes;
+  p->view_depth += ir_class_of(node) == CLASS_VIEW;
+  value->root = p->view_depth > MAX_VIEW_DEPTH && ir_count(node) <= ir_count(node->inputs[0]);
+  bool reads_little = p->bytes <= ir_bytes(node) + ir_bytes(node) / 4;
+  p->cheap =
+      !value->root && (is_free_view(node) || (p->cost <= MAX_RECOMPUTED_COST && reads_little));
+}
+
+static bool repeats_operand(const ir_node *node, int index) {
+  if (ir_class_of(node) == CLASS_CONTRACT || node->op == OP_EXPAND) return true;
+  if (node->op == OP_UNFOLD) return ir_count(node) > ir_count(node->inputs[0]);
+  if (node->op == OP_GATHER) return index == 0;
+  return index == 1 && (node->op == OP_SLICE_AT || node->op == OP_UPDATE_AT);
+}
+
+static bool converts_given(const ir_node *node) {
+  return node->op == OP_CAST && sched_is_given(node->inputs[0]);
+}
+
+static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
+  const placing *p = &all[node->id];
+  if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
+  if (p->repeated) return !converts_given(node);
+  if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
+  return p->shared ? !p->cheap : all[p->owner].tree_nodes >= MAX_TREE_NODES;
+}
+
+static void tell_operands(const scheduling *s, const ir_node *node, placing *all) {
+  const sched_value *value = sched_value_of(s->block, node);
+  placing *p = &all[node->id];
+  if (value->root) {
+    p->path = hash_mix(1, (uint64_t)node->id) | 1;
+    p->owner = node->id;
+    p->shared = p->repeated = false;
+  }
+  all[p->owner].tree_nodes += ir_class_of(node) != CLASS_LITERAL;
+  bool moves = ir_class_of(node) != CLASS_ELEMENTWISE && node->op != OP_RESHAPE;
+  for (int i = 0; i < node->input_count; i++) {
+    placing *operand = &all[step_operand(s, node, i)->id];
+    uint64_t path =
+        moves ? hash_mix(hash_mix(p->path, (uint64_t)node->id), (uint64_t)i) | 1 : p->path;
+    operand->shared |= p->shared || (operand->path && operand->path != path);
+    operand->repeated |= p->repeated || repeats_operand(node, i);
+    operand->feeds_varying |= !value->invariant || (!value->root && p->feeds_varying);
+    operand->path = path;
+    operand->owner = p->owner;
+  }
+}
+
+void choose_roots(const scheduling *s) {
+  const ir_nodes *nodes = &s->block->graph->nodes;
+  mark_forced_roots(s);
+  if (s->options->goal == GOAL_INTERP) return;
+  placing *all = ARENA_NEW(s->schedule->arena, placing, nodes->count);
+  VEC_EACH (node, *nodes) measure(s, *node, all);
+  for (int id = nodes->count - 1; id >= 0; id--) {
+    const ir_node *node = nodes->items[id];
+    sched_value *value = &s->block->values[id];
+    if (!value->root && !all[id].path) continue; // only OpenBLAS read it, and looked through it
+    value->root = value->root || deserves_root(s, node, all);
+    tell_operands(s, node, all);
+  }
+
+  // A reshape of memory that no kernel wrote is that same memory.
+  VEC_EACH (each, *nodes) {
+    const ir_node *node = *each;
+    if (node->op != OP_RESHAPE || !s->block->values[node->id].root) continue;
+    if (sched_is_given(node->inputs[0]) || s->block->values[node->inputs[0]->id].row_major)
+      s->kinds[node->id] = STEP_ALIAS;
+  }
+}

@@ -1,0 +1,97 @@
+// From a graph to a schedule: says what sort of step each node needs, and runs the stages on the
+// entry and on each body.
+#include "passes/schedule/steps.h"
+
+static bool is_correctly_rounded(const ir_node *node) {
+  switch (node->op) {
+  case OP_EXP:
+  case OP_EXPM1:
+  case OP_LOG:
+  case OP_LOG1P:
+  case OP_SIN:
+  case OP_COS:
+  case OP_TANH:
+  case OP_ERF:
+  case OP_POW:
+  case OP_ATAN2: return false;
+  default: return ir_class_of(node) <= CLASS_VIEW;
+  }
+}
+
+static bool touches_empty(const ir_node *node) {
+  for (int i = 0; i < node->input_count; i++)
+    if (ir_count(node->inputs[i]) == 0) return true;
+  return ir_count(node) == 0;
+}
+
+static sched_kind kind_of(const ir_node *node, const pass_options *options) {
+  if (node->op == OP_RESULT) node = node->inputs[0];
+  if (node->op == OP_HOST) return STEP_HOST;
+  if (ir_class_of(node) == CLASS_CONTROL) return STEP_CONTROL;
+  if (ir_class_of(node) == CLASS_SINK) return STEP_COPY;
+  if (node->op == OP_BARRIER) return STEP_ALIAS;
+  if (options->goal == GOAL_INTERP) return node->op == OP_RESHAPE ? STEP_ALIAS : STEP_INTERP;
+  if (touches_empty(node) || (options->goal == GOAL_EXACT && !is_correctly_rounded(node)))
+    return STEP_INTERP;
+  return options->use_blas && node->op == OP_MATMUL && ir_rank(node) == 2 ? STEP_BLAS : STEP_KERNEL;
+}
+
+const ir_node *step_operand(const scheduling *s, const ir_node *node, int index) {
+  return s->kinds[node->id] == STEP_BLAS ? sched_blas_operand(node, index) : node->inputs[index];
+}
+
+// `varying_args` of a body change from turn to turn.
+static void mark_invariants(const scheduling *s, int varying_args) {
+  const ir_graph *g = s->block->graph;
+  sched_value *values = s->block->values;
+  if (s->options->goal != GOAL_FAST) return;
+  VEC_EACH (node, g->nodes) values[(*node)->id].invariant = true;
+  VEC_EACH (node, g->nodes)
+    if ((*node)->op == OP_ASSIGN) values[(*node)->inputs[0]->id].invariant = false;
+  VEC_EACH (each, g->nodes) {
+    const ir_node *node = *each;
+    bool *invariant = &values[node->id].invariant;
+    if (node->op == OP_ARG) *invariant = varying_args-- <= 0;
+    if (node->op == OP_INPUT || node->op == OP_CHECK || ir_class_of(node) >= CLASS_CONTROL)
+      *invariant = false;
+    for (int i = 0; i < node->input_count; i++) *invariant &= values[node->inputs[i]->id].invariant;
+  }
+}
+
+static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varying_args,
+                                   const pass_options *options) {
+  arena *a = whole->arena;
+  sched_block *block = ARENA_NEW(a, sched_block, 1);
+  *block = (sched_block){whole->blocks.count, g, ARENA_NEW(a, sched_value, g->nodes.count)};
+  VEC_PUSH(a, whole->blocks, block);
+  scheduling s = {whole, block, options, ARENA_NEW(a, sched_kind, g->nodes.count)};
+  VEC_EACH (node, g->nodes) {
+    s.kinds[(*node)->id] = kind_of(*node, options);
+    block->values[(*node)->id] = (sched_value){.minor = -1, .buffer = -1};
+  }
+  mark_invariants(&s, varying_args);
+  choose_roots(&s);
+  choose_layouts(&s);
+  form_steps(&s);
+
+  VEC_EACH (each, block->steps) {
+    sched_step *step = *each;
+    const ir_node *node = step->members.items[0];
+    int varying = node->op == OP_COND ? node->input_count
+                                      : (int)(node->attrs->carried + node->attrs->scanned);
+    for (int i = 0; step->kind == STEP_CONTROL && i < 2 && node->attrs->body[i]; i++) {
+      step->bodies[i] = schedule_block(whole, node->attrs->body[i], varying, options);
+      VEC_EACH (inner, step->bodies[i]->steps) step->can_fail |= (*inner)->can_fail;
+    }
+  }
+  bind_buffers(&s);
+  return block;
+}
+
+schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
+  schedule *s = ARENA_NEW(g->arena, schedule, 1);
+  s->arena = g->arena;
+  s->status = sched_add_buffer(s, SPACE_STATUS, 0, NULL);
+  schedule_block(s, g, 0, options);
+  return s;
+}
