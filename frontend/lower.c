@@ -184,4 +184,4 @@ char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan
   return l.stage_text;
 }
 
-void plan_text_free(char *text) { mem_free(text); }
+void plan_text_free(char *stage_text) { mem_free(stage_text); }

@@ -6,7 +6,8 @@ ir_rewriter ir_rewriter_new(arena *a, const ir_graph *from, ir_rule *rule, void 
                        .copies = ARENA_NEW(a, ir_node *, from->nodes.count),
                        .uses = ARENA_NEW(a, int, from->nodes.count),
                        .rule = rule,
-                       .context = context};
+                       .context = context,
+                       .bodies = ARENA_NEW(a, map, 1)};
 }
 
 static ir_graph *rewrite_whole(ir_rewriter *r) {
@@ -22,12 +23,13 @@ static bool rewrites(const void *rewriter, const void *body) {
 static const ir_graph *rewrite_body(ir_rewriter *r, const ir_graph *body) {
   arena *a = r->to->arena;
   uint64_t hash = hash_mix(0, (uintptr_t)body);
-  ir_rewriter *inner = map_find(&r->bodies, hash, rewrites, body);
+  ir_rewriter *inner = map_find(r->bodies, hash, rewrites, body);
   if (inner) return inner->to;
   inner = ARENA_NEW(a, ir_rewriter, 1);
   *inner = ir_rewriter_new(a, body, r->rule, r->context);
   inner->depth = r->depth + 1;
-  map_add(a, &r->bodies, hash, inner);
+  inner->bodies = r->bodies;
+  map_add(a, r->bodies, hash, inner);
   return rewrite_whole(inner);
 }
 

@@ -20,8 +20,8 @@ struct ir_rewriter {
   int *uses;        // by old id: how many operands of live nodes it is
   ir_rule *rule;    // may be NULL
   void *context;
-  int depth; // 0, or more inside bodies
-  map bodies;
+  int depth;   // 0, or more inside bodies
+  map *bodies; // the rewriters of the bodies met so far, at any depth
 };
 
 // All of these need the arena's guard.

@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "passes/rules.h"
+#include "passes/transforms/loops.h"
 
 typedef bool node_test(const ir_node *node, const pass_options *options);
 
@@ -22,10 +23,12 @@ static const struct pass {
   const char *name;
   ir_rule *rule;
   unsigned goals;
-  node_test *wanted; // if set, the pass runs only on a graph with such a node
-  bool repeats;      // until there is none
+  node_test *wanted;               // if set, the pass runs only on a graph with such a node
+  bool repeats;                    // until there is none
+  ir_graph *(*whole)(ir_graph *g); // for a pass that is not a rule
 } pipeline[] = {
     {"inline", rule_inline, ALWAYS, is_call_or_mark},
+    {"simplify loops", NULL, ALWAYS, .whole = loops_simplify},
     {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
     {"widen", rule_widen, ALWAYS, is_half},
     {"simplify", rule_simplify, FOR(FAST)},
@@ -57,7 +60,7 @@ ir_graph *passes_optimize(const ir_graph *g, const pass_options *options) {
   for (const struct pass *pass = pipeline; pass < pipeline + COUNT_OF(pipeline); pass++) {
     bool due = pass->goals & (1U << options->goal);
     for (; due && (!pass->wanted || any_node(g, pass->wanted, options)); due = pass->repeats) {
-      g = ir_rewrite(g, pass->rule, (void *)options);
+      g = pass->whole ? pass->whole((ir_graph *)g) : ir_rewrite(g, pass->rule, (void *)options);
       if (GRADPLAN_VERIFY) ir_verify(g, pass->name);
     }
   }

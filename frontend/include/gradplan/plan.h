@@ -67,7 +67,7 @@ typedef enum plan_stage {
 // Compiles `entry` and returns the text of one stage, to free with plan_text_free; NULL on failure.
 PLAN_API char *plan_stage_text(const plan_entry *entry, const plan_options *options,
                                plan_stage stage, plan_error *err);
-PLAN_API void plan_text_free(char *text);
+PLAN_API void plan_text_free(char *stage_text);
 
 // A named tensor of a plan or a state, which owns the name.
 typedef struct plan_tensor_info {
