@@ -1,0 +1,34 @@
+# gradplan-bench, which sees the library through its public headers alone.
+
+if(PkgConfig_FOUND)
+  pkg_check_modules(BENCH_JANSSON QUIET IMPORTED_TARGET jansson>=2.14)
+endif()
+if(NOT BENCH_JANSSON_FOUND)
+  message(STATUS "Not building gradplan-bench: it needs pkg-config and Jansson 2.14")
+  return()
+endif()
+
+add_custom_target(bench_commit
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
+          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/commit.h -P ${CMAKE_CURRENT_SOURCE_DIR}/commit.cmake
+  BYPRODUCTS commit.h)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_executable(gradplan-bench ${sources})
+add_dependencies(gradplan-bench bench_commit)
+target_include_directories(gradplan-bench PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(gradplan-bench PRIVATE gradplan PkgConfig::BENCH_JANSSON Threads::Threads m)
+
+# The probes measure the machine, so they are compiled alike in every kind of build.
+set_source_files_properties(machine.c PROPERTIES COMPILE_OPTIONS
+                            "-O2;-ffp-contract=fast;-fno-sanitize=all")
+
+# The program finds the peers' scripts from its own place, installed or not.
+set(peers share/gradplan/peers)
+target_compile_definitions(gradplan-bench PRIVATE PEERS_FROM_PROGRAM="../${peers}")
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/gradplan)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/peers ${PROJECT_BINARY_DIR}/${peers} SYMBOLIC)
+
+install(TARGETS gradplan-bench)
+install(DIRECTORY peers/ DESTINATION ${CMAKE_INSTALL_BINDIR}/../${peers}
+        FILES_MATCHING PATTERN *.py PATTERN requirements.txt PATTERN *cache* EXCLUDE)

@@ -1,0 +1,45 @@
+// What a case is, and the list of all of them. A case is a function that records a value, and a row
+// in its suite's table that says what to do with that value.
+#ifndef BENCH_CASES_H
+#define BENCH_CASES_H
+
+#include <gradplan.h>
+
+typedef struct recording recording;
+
+// What one run computes from the case's value y. Gradients are for every float input and param.
+typedef enum case_mode {
+  FORWARD,  // y
+  BACKWARD, // y, and the gradients for a cotangent that is fed
+  GRADIENT, // sum(y) and its gradients
+  STEP      // the loss y, and an Adam update of the params
+} case_mode;
+
+typedef struct bench_case {
+  const char *name; // SUITE/CASE
+  plan_value (*record)(recording *r);
+  const char *peer; // the function of peers/cases.py; NULL runs on Gradplan alone
+  case_mode mode;
+  int64_t n;           // a size, for functions that serve several rows
+  double target;       // the speed-up wanted over the fastest peer; 0 for "no slower"
+  bool minor;          // left out of the headline mean
+  bool one_group;      // a fused plan must be one group
+  bool one_kernel;     // a fused plan must be one kernel
+  bool time_recording; // also report the time to record and to differentiate
+  const char *same_as; // a case that this one should take no longer than
+} bench_case;
+
+// The `record` and `peer` of a row, when the function has the same name in C and in Python.
+#define SHARED(function) function, #function
+
+// Each table ends with an empty row.
+extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
+    model_cases[];
+
+// The cases of all suites in order, then NULL.
+const bench_case *case_at(size_t index);
+size_t case_count(void);
+// NULL if there is none of that name.
+const bench_case *case_find(const char *name);
+
+#endif

@@ -1,0 +1,31 @@
+// One case across all contestants: compile, check, then time in alternating rounds.
+#ifndef BENCH_CONTEST_H
+#define BENCH_CONTEST_H
+
+#include "cases.h"
+#include "process.h"
+
+typedef struct contest_options {
+  int threads;
+  int rounds;
+  bool small;
+  bool untimed;   // only check the results
+  bool unchecked; // only time
+  bool profile;
+} contest_options;
+
+// What stays the same from case to case.
+typedef struct field {
+  contest_options options;
+  const json_t *system;
+  const char *scratch; // a folder for the tensor files
+  // The interpreter is first. It gives the reference even when it was not asked for.
+  process processes[BACKEND_COUNT];
+  size_t count;
+  bool interpreter_competes;
+} field;
+
+// Returns a list with one result for each contestant.
+json_t *contest_hold(field *f, const bench_case *row);
+
+#endif

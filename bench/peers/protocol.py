@@ -1,0 +1,149 @@
+"""What the worker, the cases and the frameworks share. ../worker.h describes the requests."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a tensor of whichever framework runs the case
+Tensors = dict[str, Array]
+Json = dict[str, Any]
+
+LEARNING_RATE = 1e-4  # as in ../recording.c
+EPSILON = 1e-5  # of both norms
+MOMENTUM = 0.1  # of batch norm's running statistics
+DTYPES = {"f32": "float32", "f64": "float64", "i64": "int64"}
+
+
+class UnsupportedError(Exception):
+    """The framework cannot run this case, which is then skipped."""
+
+
+class Ops(ABC):
+    """The ops that the frameworks spell differently. Layers find their weights in `t` by name.
+
+    Images and weights are in the framework's best layout, so cases don't index their axes.
+    """
+
+    xp: Any  # the module with NumPy's elementwise functions
+    nn: Any  # the module with relu and sigmoid
+
+    @abstractmethod
+    def erf(self, x: Array) -> Array: ...
+    @abstractmethod
+    def gelu(self, x: Array, *, tanh: bool = False) -> Array: ...
+    @abstractmethod
+    def softmax(self, x: Array) -> Array: ...
+    @abstractmethod
+    def norm(self, x: Array, axis: int) -> Array: ...
+    @abstractmethod
+    def permute(self, x: Array, *order: int) -> Array: ...
+    @abstractmethod
+    def grad(self, function: Callable[[Array], Array], x: Array) -> Array: ...
+    @abstractmethod
+    def linear(self, x: Array, weight: Array, bias: Array) -> Array: ...
+    @abstractmethod
+    def embedding(self, index: Array, table: Array) -> Array: ...
+    @abstractmethod
+    def layer_norm(self, t: Tensors, name: str, x: Array) -> Array: ...
+    @abstractmethod
+    def cross_entropy(self, logits: Array, labels: Array) -> Array: ...
+    @abstractmethod
+    def max_pool(self, x: Array, size: int, stride: int, padding: int) -> Array: ...
+    @abstractmethod
+    def mean_of_pixels(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def flatten_images(self, x: Array) -> Array:
+        """To [n, channels * height * width], in that order."""
+
+    @abstractmethod
+    def conv(self, t: Tensors, name: str, x: Array, stride: int = 1) -> Array:
+        """Padded by half the kernel's size, with a bias if there is one."""
+
+    @abstractmethod
+    def batch_norm(self, t: Tensors, name: str, x: Array) -> Array:
+        """With the batch's statistics. Updates the running ones if there are any."""
+
+    @abstractmethod
+    def attention(self, q: Array, k: Array, v: Array, *, causal: bool) -> Array:
+        """Each is [batch, heads, time, d]."""
+
+    @abstractmethod
+    def cache_last(self, t: Tensors, name: str, x: Array) -> Array:
+        """Writes x[batch, heads, 1, d] to the last place of a cache, and gives the cache."""
+
+    @abstractmethod
+    def exchange(self, t: Tensors, name: str, x: Array) -> Array:
+        """Copies x into a buffer, and gives what the buffer held."""
+
+
+@dataclass
+class Problem:
+    """A case with its data, which has PyTorch's layouts."""
+
+    function: Callable[[Ops, Tensors], Array]
+    mode: str  # forward, backward, gradient or step: see ../cases.h
+    inputs: Tensors
+    params: Tensors
+    buffers: Tensors
+    cotangent: Array | None
+    images: bool  # its tensors of rank 4 are images and convolution weights
+    threads: int
+
+    def differentiated(self) -> list[str]:
+        """The names of the tensors whose gradients are taken."""
+        if self.mode == "forward":
+            return []
+        inputs = [] if self.mode == "step" else list(self.inputs)
+        return inputs + list(self.params)
+
+    def output_names(self) -> list[str]:
+        gradients = [] if self.mode == "step" else self.differentiated()
+        return ["y", *(f"grad.{name}" for name in gradients)]
+
+
+class Job(ABC):
+    """A problem on one framework, compiled and ready to run."""
+
+    run: Callable[[], Any]  # one run, finished when it returns
+    compile_ms: float | None = None
+
+    @abstractmethod
+    def outputs(self) -> list[Array]:
+        """Runs once, and gives the outputs as NumPy arrays in PyTorch's layouts."""
+
+    def moments(self) -> Tensors:
+        """Adam's first moment of each param, likewise."""
+        return {}
+
+    def memory(self) -> Json:
+        """The fields peak_bytes and allocations, as far as the framework tells them."""
+        return {}
+
+
+def read_tensors(file: Mapping[str, Any], role: str) -> Tensors:
+    return {
+        entry["name"]: np.fromfile(
+            file["path"],
+            DTYPES[entry["dtype"]],
+            count=int(np.prod(entry["shape"])),
+            offset=entry["offset"],
+        ).reshape(entry["shape"])
+        for entry in file["index"]
+        if entry["role"] == role
+    }
+
+
+def write_tensors(path: str, tensors: Iterable[tuple[str, str, Array]]) -> Json:
+    """Writes each (role, name, array), and returns the file's description."""
+    dtype_names = {long: short for short, long in DTYPES.items()}
+    index = []
+    with open(path, "wb") as file:
+        for role, name, array in tensors:
+            entry = {"role": role, "name": name, "shape": array.shape, "offset": file.tell()}
+            index.append(entry | {"dtype": dtype_names[array.dtype.name]})
+            file.write(np.ascontiguousarray(array).data)
+    return {"path": path, "index": index}
