@@ -124,5 +124,5 @@ ir_graph *entry_extract(arena *a, const plan_entry *entry) {
     x.current[assignment->variable->id] = r.copies[assignment->value->id];
   for (int id = 0; id < from->nodes.count; id++)
     if (x.current[id]) ir_apply(OP_ASSIGN, r.copies[id], x.current[id], NULL, NULL);
-  return r.to;
+  return ir_rewrite(r.to, NULL, NULL); // drops the copies of the nodes that were resolved
 }
