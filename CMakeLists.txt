@@ -59,6 +59,8 @@ if(GRADPLAN_LLVM AND EXISTS ${PROJECT_SOURCE_DIR}/codegen/llvm/llvm.cmake)
   include(codegen/llvm/llvm.cmake)
 endif()
 
+include(frontend/formats/formats.cmake)
+
 add_library(gradplan SHARED)
 add_library(gradplan::gradplan ALIAS gradplan)
 target_link_libraries(gradplan PRIVATE gradplan_objects)

@@ -43,6 +43,13 @@ bool arena_guard(arena *a, void (*work)(void *context), void *context) {
   return true;
 }
 
+plan_status arena_run(arena *a, void (*work)(void *context), void *context, plan_error *err) {
+  arena_guard(a, work, context);
+  plan_status status = error_copy(err, &a->error);
+  arena_free(a);
+  return status;
+}
+
 void arena_fail_with(arena *a, const plan_error *err) {
   if (a->error.code == PLAN_OK) a->error = *err;
   longjmp(*a->trap, 1);

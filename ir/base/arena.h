@@ -24,6 +24,8 @@ void arena_free(arena *a);
 
 // Runs `work(context)`. Returns false if it failed, with the reason in a->error.
 bool arena_guard(arena *a, void (*work)(void *context), void *context);
+// The same for work that leaves nothing behind: frees the arena, and returns how the work ended.
+plan_status arena_run(arena *a, void (*work)(void *context), void *context, plan_error *err);
 
 // Zeroed memory, or NULL with the failure recorded. This is the only call that needs no guard.
 void *arena_try_alloc(arena *a, size_t bytes);

@@ -22,7 +22,8 @@ PLAN_API plan_file *plan_file_open(const char *path, plan_error *err);
 PLAN_API void plan_file_close(plan_file *file);
 
 // The tensors in the file's order, or by name. Where there is none, the name is NULL. An integer
-// type that Gradplan lacks is reported as the next wider one.
+// type that Gradplan lacks is reported as the next wider one, and any other as an f32 that cannot
+// be read.
 PLAN_API size_t plan_file_count(const plan_file *file);
 PLAN_API plan_tensor_info plan_file_info(const plan_file *file, size_t index);
 PLAN_API plan_tensor_info plan_file_find(const plan_file *file, const char *name);
@@ -47,7 +48,7 @@ typedef struct plan_save_options {
 PLAN_API plan_save_options plan_save_options_default(void);
 
 // Writes `count` tensors with distinct names. A path that ends in .npz or .npy (one tensor) gets
-// that format, which has no bf16, and any other path safetensors.
+// that format, and any other path safetensors.
 PLAN_API plan_status plan_file_write(const char *path, const plan_feed *tensors, size_t count,
                                      const plan_save_options *options, plan_error *err);
 
@@ -61,7 +62,7 @@ PLAN_API plan_status plan_state_save(const plan_state *state, const char *path,
 typedef enum plan_load_action {
   PLAN_LOAD_SKIP = 0,             // is neither read from the file nor needed by the state
   PLAN_LOAD_RENAME = 1,           // the file's tensor takes the name `replacement`
-  PLAN_LOAD_TRANSPOSE = 2,        // the file's tensor has its last two axes swapped
+  PLAN_LOAD_TRANSPOSE = 2,        // the file's tensor has its last two axes swapped, if it has two
   PLAN_LOAD_ALLOW_MISSING = 3,    // the state's tensor stays as it is if the file lacks it
   PLAN_LOAD_ALLOW_UNEXPECTED = 4, // the file's tensor is ignored if the state lacks it
 } plan_load_action;
@@ -79,7 +80,8 @@ PLAN_API plan_load_rule plan_load_rule_of(plan_load_action action, const char *p
                                           const char *replacement);
 
 typedef struct plan_load_options {
-  // Every rule is tried on every name, in order; those after a rename see the new name.
+  // Every rule is tried on every name, in order; those after a rename see the new name. A
+  // transpose that matches no name is an error.
   const plan_load_rule *rules;
   size_t rule_count;
   uint64_t reserved[8];
@@ -102,6 +104,12 @@ PLAN_API plan_status plan_entry_save(const plan_entry *entry, const char *path, 
 // Records the text in `path` into `g` and returns its entry, which `g` owns. Variables are found or
 // made by name, as by a layer. On failure, NULL with the line and column, and `g` has failed too.
 PLAN_API plan_entry *plan_entry_load(plan_graph *g, const char *path, plan_error *err);
+
+// Writes the entry as a StableHLO module. Its `main` takes the inputs and then the variables, and
+// returns the outputs and then the assigned variables' new values. With a `state`, the variables
+// that the entry only reads become constants instead. Host functions give PLAN_UNSUPPORTED.
+PLAN_API plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state *state,
+                                               const char *path, plan_error *err);
 
 PLAN_END_DECLS
 

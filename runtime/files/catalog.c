@@ -1,0 +1,130 @@
+#include "runtime/files/catalog.h"
+
+#include "runtime/interp/interp.h"
+
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are written as they lie");
+
+// NumPy has no bf16. JAX saves it as two raw bytes, and loads two raw bytes as bf16.
+const element_type element_types[] = {
+    [PLAN_F32] = {"F32", "f4", PLAN_F32, 4, true},
+    [PLAN_F64] = {"F64", "f8", PLAN_F64, 8, true},
+    [PLAN_I32] = {"I32", "i4", PLAN_I32, 4, true},
+    [PLAN_I64] = {"I64", "i8", PLAN_I64, 8, true},
+    [PLAN_U8] = {"U8", "u1", PLAN_U8, 1, false},
+    [PLAN_BOOL] = {"BOOL", "b1", PLAN_BOOL, 1, false},
+    [PLAN_F16] = {"F16", "f2", PLAN_F16, 2, true},
+    [PLAN_BF16] = {"BF16", "V2", PLAN_BF16, 2, true},
+    {"I8", "i1", PLAN_I32, 1, true},
+    {"I16", "i2", PLAN_I32, 2, true},
+    {"U16", "u2", PLAN_I32, 2, false},
+    {"U32", "u4", PLAN_I64, 4, false},
+    {"U64", "u8", PLAN_I64, 8, false},
+};
+const int element_type_count = COUNT_OF(element_types);
+
+int64_t stored_check_shape(const file_view *file, const stored_tensor *tensor) {
+  if (tensor->shape.rank > PLAN_MAX_RANK)
+    file_fail(file, PLAN_UNSUPPORTED, "tensor \"%s\" has %d axes; the limit is %d", tensor->name,
+              tensor->shape.rank, PLAN_MAX_RANK);
+  int64_t count = plan_shape_count(tensor->shape);
+  if (count < 0)
+    file_fail(file, PLAN_BAD_FORMAT,
+              "tensor \"%s\" has shape %s, which is negative or past the limit of 2^48 elements",
+              tensor->name, shape_text(&tensor->shape).text);
+  return tensor->element ? count * tensor->element->size : -1;
+}
+
+void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor) {
+  if (map_get_name(&c->by_name, tensor->name))
+    file_fail(file, PLAN_BAD_FORMAT, "two tensors are named \"%s\"", tensor->name);
+  stored_tensor *copy = arena_copy(file->arena, tensor, sizeof *tensor);
+  map_put_name(file->arena, &c->by_name, copy->name, copy);
+  VEC_PUSH(file->arena, c->tensors, copy);
+}
+
+// ---- Copying out ----
+
+// The element at `index` in the file's order, in the low bytes of a word.
+static uint64_t load_bits(const stored_tensor *tensor, int64_t index) {
+  int size = tensor->element->size;
+  const unsigned char *bytes = tensor->bytes + index * size;
+  uint64_t bits = 0;
+  for (int i = 0; i < size; i++) bits = bits << 8 | bytes[tensor->big_endian ? i : size - 1 - i];
+  return bits;
+}
+
+static ir_scalar load_value(const stored_tensor *tensor, int64_t index) {
+  const element_type *element = tensor->element;
+  uint64_t bits = load_bits(tensor, index), sign = (uint64_t)1 << (8 * element->size - 1);
+  if (element->dtype == PLAN_BOOL) return (ir_scalar){.integer = bits != 0};
+  if (!dtype_is_float(element->dtype))
+    return (ir_scalar){.integer = (int64_t)(element->is_signed ? (bits ^ sign) - sign : bits)};
+  union {
+    uint64_t bits;
+    double f64;
+    float f32;
+    uint16_t half;
+  } aligned = {bits};
+  return interp_load(element->dtype, &aligned, 0);
+}
+
+static plan_status check_range(const stored_tensor *tensor, plan_dtype dtype, plan_error *err) {
+  if (dtype_is_float(dtype) || tensor->element == &element_types[dtype]) return PLAN_OK;
+  // A u64 past the range of i64 loads as a negative number.
+  int64_t least = tensor->element->is_signed ? dtype_min(dtype) : 0, most = dtype_max(dtype);
+  for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++) {
+    int64_t value = load_value(tensor, i).integer;
+    if (value < least || value > most)
+      return error_set(err, PLAN_BAD_DTYPE, "\"%s\" is %s, with a value that doesn't fit %s",
+                       tensor->name, tensor->element_name, plan_dtype_name(dtype));
+  }
+  return PLAN_OK;
+}
+
+plan_status stored_check(const stored_tensor *tensor, const ir_type *type, plan_error *err) {
+  if (!tensor->element)
+    return error_set(err, PLAN_UNSUPPORTED, "\"%s\" has the unsupported dtype %s", tensor->name,
+                     tensor->element_name);
+  ir_type stored = {tensor->element->dtype, tensor->shape};
+  bool converts =
+      plan_dtype_size(type->dtype) && dtype_is_float(stored.dtype) == dtype_is_float(type->dtype);
+  if (converts && shape_equal(&stored.shape, &type->shape))
+    return check_range(tensor, type->dtype, err);
+  return error_set(err, converts ? PLAN_BAD_SHAPE : PLAN_BAD_DTYPE, "\"%s\" is %s, expected %s",
+                   tensor->name, ir_type_text(&stored).text, ir_type_text(type).text);
+}
+
+// Copies `count` elements that lie `stride` apart from `first`. Without a conversion, NaNs keep
+// their bits.
+static void copy_run(const stored_tensor *tensor, int64_t first, int64_t stride, int64_t count,
+                     plan_dtype dtype, unsigned char *out) {
+  int64_t size = element_types[dtype].size;
+  bool same_type = tensor->element == &element_types[dtype] && dtype != PLAN_BOOL;
+  if (same_type && stride == 1 && !tensor->big_endian) {
+    memcpy(out, tensor->bytes + first * size, (size_t)(count * size));
+  } else if (same_type) {
+    for (int64_t i = 0; i < count; i++)
+      memcpy(out + i * size, &(uint64_t){load_bits(tensor, first + i * stride)}, (size_t)size);
+  } else {
+    for (int64_t i = 0; i < count; i++)
+      interp_store(dtype, out, i, load_value(tensor, first + i * stride));
+  }
+}
+
+void stored_copy(const stored_tensor *tensor, plan_dtype dtype, void *out) {
+  const plan_shape *shape = &tensor->shape;
+  // The last axes make one run for as long as their elements are evenly spaced.
+  int outer = shape->rank;
+  int64_t count = shape_count(shape), stride = outer ? tensor->strides[outer - 1] : 1, run = 1;
+  while (outer > 0 && tensor->strides[outer - 1] == run * stride) run *= shape->dims[--outer];
+
+  for (int64_t done = 0; done < count; done += run) {
+    int64_t first = 0, rest = done / run;
+    for (int axis = outer - 1; axis >= 0; rest /= shape->dims[axis--])
+      first += rest % shape->dims[axis] * tensor->strides[axis];
+    copy_run(tensor, first, stride, run, dtype,
+             (unsigned char *)out + done * element_types[dtype].size);
+  }
+}

@@ -1,0 +1,57 @@
+// A catalog lists the tensors of a file where they lie, whatever the format, and copies them out.
+#ifndef RUNTIME_FILES_CATALOG_H
+#define RUNTIME_FILES_CATALOG_H
+
+#include "ir/base/map.h"
+#include "ir/type.h"
+#include "runtime/files/file_io.h"
+
+#include <gradplan/files.h>
+
+// A type of element that files hold, with its name in each format.
+typedef struct element_type {
+  const char *safetensors, *numpy;
+  plan_dtype dtype; // what holds its values
+  int size;
+  bool is_signed;
+} element_type;
+
+// Gradplan's own dtypes come first, so a plan_dtype is an index.
+extern const element_type element_types[];
+extern const int element_type_count;
+
+typedef struct stored_tensor {
+  const char *name;
+  const element_type *element; // NULL if Gradplan has nothing to hold it
+  const char *element_name;    // as the file spells it
+  bool big_endian;
+  plan_shape shape;
+  int64_t strides[PLAN_MAX_RANK]; // in elements
+  const unsigned char *bytes;     // of any alignment
+} stored_tensor;
+
+// A zeroed catalog is empty.
+typedef struct catalog {
+  VEC(stored_tensor *) tensors;
+  map by_name, metadata;
+} catalog;
+
+// Fails unless the shape is one that Gradplan takes. Returns the tensor's size in the file, or -1
+// if its element type is unknown.
+int64_t stored_check_shape(const file_view *file, const stored_tensor *tensor);
+// Appends a copy of `tensor`, which keeps its pointers. Fails if the name is taken.
+void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor);
+
+// Whether stored_copy can give the tensor as this type. The message starts with its name.
+plan_status stored_check(const stored_tensor *tensor, const ir_type *type, plan_error *err);
+// Converts the tensor into the row-major `out`.
+void stored_copy(const stored_tensor *tensor, plan_dtype dtype, void *out);
+
+// What a format's writer takes: valid tensors with distinct names.
+typedef VEC(plan_feed) tensor_list;
+
+static inline size_t tensor_bytes(const plan_feed *tensor) {
+  return (size_t)ir_type_bytes(&(ir_type){tensor->dtype, tensor->shape});
+}
+
+#endif

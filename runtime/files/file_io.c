@@ -1,0 +1,151 @@
+#include "runtime/files/file_io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// A longer path loses its start in a message, so that the cause still fits.
+#define MAX_SHOWN_PATH 120
+
+void file_fail(const file_view *file, plan_status code, const char *format, ...) {
+  plan_error cause;
+  va_list args;
+  va_start(args, format);
+  error_set_list(&cause, code, format, args);
+  va_end(args);
+  size_t cut = (size_t)max_i64((int64_t)strlen(file->path) - MAX_SHOWN_PATH, 0);
+  arena_fail(file->arena, code, "%s%s: %s", cut ? "..." : "", file->path + cut, cause.message);
+}
+
+static file_view name_file(arena *a, const char *path) {
+  if (!path || !*path) arena_fail(a, PLAN_INVALID_ARGUMENT, "the path is NULL or empty");
+  return (file_view){a, arena_strdup(a, path), (const unsigned char *)"", 0};
+}
+
+// ---- Reading ----
+
+static void unmap(void *mapping) {
+  const file_view *file = mapping;
+  if (file->size) munmap((void *)file->bytes, file->size);
+}
+
+file_view file_map(arena *a, const char *path) {
+  file_view named = name_file(a, path), *file = arena_copy(a, &named, sizeof named);
+  arena_defer(a, unmap, file);
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) file_fail(file, PLAN_IO_ERROR, "cannot open it: %m");
+  struct stat status;
+  bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  size_t size = regular ? (size_t)status.st_size : 0;
+  const void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : file->bytes;
+  int cause = errno;
+  close(descriptor);
+  errno = cause;
+  if (!regular) file_fail(file, PLAN_IO_ERROR, "got a folder, pipe or device, expected a file");
+  if (bytes == MAP_FAILED) file_fail(file, PLAN_IO_ERROR, "cannot map it: %m");
+  file->bytes = bytes;
+  file->size = size;
+  if (file_starts_with(file, "version https://git-lfs"))
+    file_fail(file, PLAN_BAD_FORMAT, "it is a Git LFS pointer, not the data (run `git lfs pull`)");
+  return *file;
+}
+
+bool file_starts_with(const file_view *file, const char *magic) {
+  return file->size >= strlen(magic) && memcmp(file->bytes, magic, strlen(magic)) == 0;
+}
+
+uint64_t file_number(const file_view *file, uint64_t at, int size) {
+  if (at > file->size || (size_t)size > file->size - at)
+    file_fail(file, PLAN_BAD_FORMAT, "truncated: it has %zu bytes, but a header goes on at %llu",
+              file->size, (unsigned long long)at);
+  uint64_t number = 0;
+  for (int i = size - 1; i >= 0; i--) number = number << 8 | file->bytes[at + i];
+  return number;
+}
+
+// ---- Paths ----
+
+bool path_has_suffix(const char *path, const char *suffix) {
+  size_t length = strlen(path), tail = strlen(suffix);
+  return length >= tail && strcmp(path + length - tail, suffix) == 0;
+}
+
+// The length of a path's folder, with its last slash.
+static int folder_length(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? (int)(slash - path) + 1 : 0;
+}
+
+const char *path_beside(const file_view *file, const char *name) {
+  if (!*name || *name == '/' || strstr(arena_printf(file->arena, "/%s/", name), "/../"))
+    file_fail(file, PLAN_BAD_FORMAT, "it names \"%s\", which is not inside its folder", name);
+  return arena_printf(file->arena, "%.*s%s", folder_length(file->path), file->path, name);
+}
+
+// ---- Writing ----
+
+static void discard(void *writer) {
+  file_writer *out = writer;
+  if (out->descriptor >= 0) close(out->descriptor);
+  if (out->temporary) unlink(out->temporary);
+}
+
+// It lies in the target's folder, because only a rename within one file system is atomic.
+static void open_temporary(file_writer *out) {
+  static _Atomic unsigned serial;
+  const char *name;
+  do {
+    name = arena_printf(out->file.arena, "%.*s.gradplan-%ld-%u.tmp", folder_length(out->target),
+                        out->target, (long)getpid(), serial++);
+    out->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  } while (out->descriptor < 0 && errno == EEXIST);
+  if (out->descriptor >= 0) out->temporary = name;
+}
+
+file_writer *file_create(arena *a, const char *path) {
+  file_writer *out = ARENA_NEW(a, file_writer, 1);
+  *out = (file_writer){.file = name_file(a, path), .descriptor = -1};
+  arena_defer(a, discard, out);
+  char *resolved = arena_alloc(a, PATH_MAX);
+  out->target = realpath(path, resolved) ? resolved : out->file.path; // a link stays a link
+
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  if (exists && !S_ISREG(old.st_mode))
+    out->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+  else
+    open_temporary(out);
+  if (out->descriptor < 0) file_fail(&out->file, PLAN_IO_ERROR, "cannot create it: %m");
+  if (exists && out->temporary) fchmod(out->descriptor, old.st_mode & 0777);
+  return out;
+}
+
+void file_write(file_writer *out, const void *data, size_t size) {
+  for (size_t done = 0; done < size;) {
+    ssize_t written = write(out->descriptor, (const char *)data + done, size - done);
+    if (written < 0 && errno != EINTR) file_fail(&out->file, PLAN_IO_ERROR, "cannot write it: %m");
+    if (written > 0) done += (size_t)written;
+  }
+  out->file.size += size;
+}
+
+void file_commit(file_writer *out) {
+  if (!out->temporary) return;
+  const char *folder =
+      arena_printf(out->file.arena, "%.*s.", folder_length(out->target), out->target);
+  if (fsync(out->descriptor) != 0 || rename(out->temporary, out->target) != 0)
+    file_fail(&out->file, PLAN_IO_ERROR, "cannot write it: %m");
+  out->temporary = NULL;
+  // This makes the rename last through a power cut. If it fails, either file is still whole.
+  int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
