@@ -30,6 +30,11 @@ bool plan_backend_available(plan_backend backend, plan_error *err) {
   return false;
 }
 
+pass_goal lower_goal(const plan_options *options) {
+  if (options->backend == PLAN_INTERP) return GOAL_INTERP;
+  return options->numerics == PLAN_EXACT ? GOAL_EXACT : GOAL_FAST;
+}
+
 pass_options lower_pass_options(pass_goal goal) {
   return (pass_options){goal, {interp_supports, interp_eval, interp_load}};
 }
@@ -80,9 +85,7 @@ static void load_blas_if_wanted(const lowering *l) {
 
 static void compile_to_kernel_ir(lowering *l) {
   const plan_options *o = &l->options;
-  pass_options passes = lower_pass_options(o->backend == PLAN_INTERP   ? GOAL_INTERP
-                                           : o->numerics == PLAN_EXACT ? GOAL_EXACT
-                                                                       : GOAL_FAST);
+  pass_options passes = lower_pass_options(lower_goal(o));
   passes.use_blas = o->use_blas;
   passes.no_memory_reuse = o->no_memory_reuse;
   passes.every_step_can_fail = o->check_finite;

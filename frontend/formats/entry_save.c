@@ -1,0 +1,49 @@
+// Writing an entry to a file, as Gradplan's text or as StableHLO.
+#include "codegen/stablehlo/stablehlo.h"
+#include "frontend/entry.h"
+#include "frontend/lower.h"
+#include "ir/print.h"
+#include "runtime/files/file_io.h"
+#include "runtime/state.h"
+
+#include <gradplan/files.h>
+
+typedef struct saving {
+  const plan_entry *entry;
+  const char *path;
+  bool as_stablehlo;
+  const plan_state *state;
+  arena arena;
+} saving;
+
+static void write_piece(void *file, const void *bytes, size_t size) {
+  file_write(file, bytes, size);
+}
+
+static void save(void *context) {
+  saving *job = context;
+  const ir_graph *g = entry_extract(&job->arena, job->entry);
+  file_writer *file = file_create(&job->arena, job->path);
+  stream out = {{.arena = &job->arena}, write_piece, file};
+  pass_options passes = lower_pass_options(GOAL_EXPORT);
+  if (job->as_stablehlo)
+    stablehlo_print(&out, stablehlo_prepare(passes_optimize(g, &passes)), job->state);
+  else
+    ir_write_graph(&out, g);
+  file_commit(file);
+}
+
+plan_status plan_entry_save(const plan_entry *entry, const char *path, plan_error *err) {
+  saving job = {entry, path};
+  return arena_run(&job.arena, save, &job, err);
+}
+
+plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state *state,
+                                      const char *path, plan_error *err) {
+  plan_status status = state_lock(state, false, err);
+  if (status != PLAN_OK) return status;
+  saving job = {entry, path, true, state};
+  status = arena_run(&job.arena, save, &job, err);
+  state_unlock(state, false);
+  return status;
+}
