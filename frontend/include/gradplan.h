@@ -3,8 +3,9 @@
 #ifndef GRADPLAN_H
 #define GRADPLAN_H
 
-#include <gradplan/files.h>
+#include <gradplan/check.h>
 #include <gradplan/control.h>
+#include <gradplan/files.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
 #include <gradplan/loss.h>
@@ -16,6 +17,7 @@
 #include <gradplan/plan.h>
 #include <gradplan/random.h>
 #include <gradplan/state.h>
+#include <gradplan/trace.h>
 #include <gradplan/types.h>
 #include <gradplan/window.h>
 

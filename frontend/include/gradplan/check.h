@@ -1,0 +1,57 @@
+// Checking results: a gradient against finite differences, and a compiled plan against the
+// interpreter.
+//
+// Both calls record in the graph, compile, and run on `feeds` and on copies of `state`, which they
+// leave as it is. A NULL state stands for a new one with seed 0. They return PLAN_OK if the check
+// could be made, whatever it found.
+#ifndef GRADPLAN_CHECK_H
+#define GRADPLAN_CHECK_H
+
+#include <gradplan/plan.h>
+
+PLAN_BEGIN_DECLS
+
+// Zero stands for the default in every field, and NULL for all of them.
+typedef struct plan_check_options {
+  plan_options plan; // for the plan under test
+  // Floats match if they differ by at most this times the largest finite magnitude in the expected
+  // tensor, or times 1 if that is more. The default follows the dtype: for plan_compare, 1e-9 for
+  // f64, 1e-4 for f32 and 2e-2 for narrower floats; for plan_check_grad, 1e-6 and 1e-2.
+  double tolerance;
+  // These two are for plan_check_grad. An element x moves by step * max(1, |x|) each way: 1e-6 for
+  // f64 and 3e-3 for f32. Of each tensor, up to max_elements (256) evenly spread ones are checked.
+  double step;
+  int64_t max_elements;
+  uint64_t reserved[8];
+} plan_check_options;
+
+PLAN_API plan_check_options plan_check_options_default(void);
+
+// The first element that didn't match.
+typedef struct plan_mismatch {
+  bool found;    // if not, the rest is zero
+  int64_t index; // row-major
+  double expected, actual;
+  char message[480]; // names the value and the element, and gives both numbers
+  uint64_t reserved[4];
+} plan_mismatch;
+
+// Compares the gradient of the float `y` with central differences, for each of `wrt`: inputs and
+// variables, f64 or (much less sharply) f32. A `y` of several elements is summed with fixed, uneven
+// weights. Differences are wrong within a step of a kink, such as relu's at 0.
+PLAN_API plan_status plan_check_grad(plan_value y, const plan_value *wrt, size_t count,
+                                     const plan_check_options *options, const plan_state *state,
+                                     const plan_feed *feeds, size_t feed_count,
+                                     plan_mismatch *out_mismatch, plan_error *err);
+
+// Runs `entry` interpreted and as `options` says, and compares its outputs and the variables that
+// it leaves. If one differs, it runs both again with every value in sight, and names the first that
+// differs by its number in PLAN_STAGE_GRAPH. Keeping values changes how they fuse: if none differs
+// then, it names the output or variable.
+PLAN_API plan_status plan_compare(const plan_entry *entry, const plan_check_options *options,
+                                  const plan_state *state, const plan_feed *feeds,
+                                  size_t feed_count, plan_mismatch *out_mismatch, plan_error *err);
+
+PLAN_END_DECLS
+
+#endif

@@ -1,0 +1,137 @@
+// Running an entry interpreted and compiled, and finding where they part.
+#include "frontend/entry.h"
+#include "frontend/transforms/checker.h"
+
+#include <gradplan/state.h>
+
+// Well above the rounding of a reordered sum, and well below a wrong term.
+static double default_tolerance(plan_dtype dtype) {
+  return dtype == PLAN_F64 ? 1e-9 : dtype == PLAN_F32 ? 1e-4 : 2e-2;
+}
+
+typedef struct comparison {
+  checker checker;
+  const plan_entry *entry;
+} comparison;
+
+typedef struct outcome {
+  const plan_fetch *outputs;
+  plan_state *state;
+} outcome;
+
+static outcome run_entry(checker *c, const plan_entry *entry, bool interpreted) {
+  plan_options options = c->options.plan;
+  if (interpreted) options.backend = PLAN_INTERP;
+  const plan_t *plan = checker_lower(c, entry, &options);
+  outcome result = {checker_fetches(c, plan)};
+  result.state = checker_keep(c, checker_state(c, plan));
+  plan_error err;
+  checker_require(c,
+                  plan_run(plan, result.state, c->feeds, c->feed_count, result.outputs,
+                           plan_output_count(plan), &err),
+                  &err);
+  return result;
+}
+
+// Integers must be equal, and are compared as such: an i64 may not fit a double.
+static bool element_matches(const plan_fetch *actual, const plan_fetch *expected, int64_t index,
+                            double allowance) {
+  if (actual->dtype == PLAN_I64)
+    return ((const int64_t *)actual->data)[index] == ((const int64_t *)expected->data)[index];
+  return checker_matches(checker_load(actual, index), checker_load(expected, index),
+                         dtype_is_float(actual->dtype) ? allowance : 0);
+}
+
+static bool differs(checker *c, const char *what, const plan_fetch *actual,
+                    const plan_fetch *expected) {
+  double tolerance = c->options.tolerance ? c->options.tolerance : default_tolerance(actual->dtype);
+  double allowance = checker_allowance(expected, tolerance);
+  for (int64_t i = 0, count = shape_count(&actual->shape); i < count; i++) {
+    if (element_matches(actual, expected, i, allowance)) continue;
+    plan_mismatch pair = {
+        .index = i, .expected = checker_load(expected, i), .actual = checker_load(actual, i)};
+    checker_report(c, what, &actual->shape, pair, "compiled", "interpreted");
+    return true;
+  }
+  return false;
+}
+
+static plan_fetch read_variable(checker *c, const plan_state *state, const ir_node *variable) {
+  plan_fetch tensor = checker_buffer(
+      c, (plan_tensor_info){variable->attrs->name, ir_dtype(variable), *ir_shape(variable)});
+  plan_error err;
+  checker_require(
+      c, plan_state_read(state, tensor.name, tensor.dtype, tensor.shape, tensor.data, &err), &err);
+  return tensor;
+}
+
+static bool results_differ(checker *c, const plan_entry *entry) {
+  outcome expected = run_entry(c, entry, true), actual = run_entry(c, entry, false);
+  for (int i = 0; i < entry->outputs.count; i++) {
+    const char *what = arena_printf(&c->arena, "output \"%s\"", actual.outputs[i].name);
+    if (differs(c, what, &actual.outputs[i], &expected.outputs[i])) return true;
+  }
+  ir_nodes assignments = ir_find_all(&c->arena, entry_extract(&c->arena, entry), OP_ASSIGN);
+  VEC_EACH (assignment, assignments) {
+    const ir_node *variable = (*assignment)->inputs[0];
+    plan_fetch left = read_variable(c, actual.state, variable);
+    plan_fetch right = read_variable(c, expected.state, variable);
+    if (differs(c, arena_printf(&c->arena, "variable \"%s\"", left.name), &left, &right))
+      return true;
+  }
+  return false;
+}
+
+// An entry with the same nodes, whose outputs are all that they compute, in order. Repeats and
+// reshapes are left out: they cannot be the first to differ, and could be large.
+static const plan_entry *probe_of(checker *c, const plan_entry *entry) {
+  const ir_graph *g = &c->graph->ir;
+  bool *live = ARENA_NEW(&c->arena, bool, g->nodes.count);
+  VEC_EACH (output, entry->outputs) live[output->value->id] = true;
+  VEC_EACH (assignment, entry->assignments) live[assignment->value->id] = true;
+  ir_mark_operands(g, live);
+  plan_entry *probe = plan_entry_new(c->graph);
+  VEC_EACH (node, g->nodes) {
+    ir_class class = ir_class_of(*node);
+    bool is_given = class == CLASS_SOURCE || class == CLASS_LITERAL || class == CLASS_CONTROL;
+    if (live[(*node)->id] && !is_given && (*node)->op != OP_EXPAND && (*node)->op != OP_RESHAPE)
+      plan_output(probe, arena_printf(&c->arena, "value %d", (*node)->id), value_of(*node));
+  }
+  VEC_EACH (output, entry->outputs)
+    plan_output(probe, arena_printf(&c->arena, "output %s", output->name), value_of(output->value));
+  VEC_EACH (assignment, entry->assignments)
+    plan_assign(probe, value_of(assignment->variable), value_of(assignment->value));
+  return probe;
+}
+
+static const char *describe_value(arena *a, const ir_node *x) {
+  const ir_node *maker = x->op == OP_RESULT ? x->inputs[0] : x;
+  const char *name = maker->attrs->name ? arena_printf(a, " \"%s\"", maker->attrs->name) : "";
+  return arena_printf(a, "%%%d (%s%s, %s)", x->id, ir_ops[maker->op].name, name,
+                      ir_type_text(x->type).text);
+}
+
+static void compare(void *context) {
+  comparison *job = context;
+  checker *c = &job->checker;
+  if (!results_differ(c, job->entry)) return;
+  const plan_entry *probe = probe_of(c, job->entry);
+  outcome expected = run_entry(c, probe, true), actual = run_entry(c, probe, false);
+  ir_nodes outputs = ir_find_all(&c->arena, entry_extract(&c->arena, probe), OP_OUTPUT);
+  for (int i = 0; i < outputs.count; i++) {
+    const char *what = describe_value(&c->arena, outputs.items[i]->inputs[0]);
+    if (differs(c, what, &actual.outputs[i], &expected.outputs[i])) return;
+  }
+}
+
+plan_status plan_compare(const plan_entry *entry, const plan_check_options *options,
+                         const plan_state *state, const plan_feed *feeds, size_t feed_count,
+                         plan_mismatch *out_mismatch, plan_error *err) {
+  checker c = {.graph = entry ? entry->graph : NULL,
+               options ? *options : plan_check_options_default(),
+               state,
+               feeds,
+               feed_count};
+  comparison job = {c, entry};
+  return checker_finish(&job.checker, "compare", compare, &job, out_mismatch, err);
+}
