@@ -150,3 +150,9 @@ ir_nodes vjp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_
   VEC_EACH (x, wrt) VEC_PUSH(a, dxs, slot_of(&s, *x)->cotangent);
   return dxs;
 }
+
+ir_nodes vjp_flagged(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes xs,
+                     const bool *wanted) {
+  ir_nodes dxs = vjp_record(a, g, ys, cotangents, nodes_pick(a, xs, wanted));
+  return nodes_spread(a, dxs, wanted, xs.count);
+}

@@ -6,6 +6,9 @@
 
 // Records the cotangent of each of `wrt`, given those of `ys`. `g` must not be in a pass.
 ir_nodes vjp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes wrt);
+// The same for the flagged ones of `xs`; the others get NULL.
+ir_nodes vjp_flagged(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes xs,
+ const bool *wanted);
 
 // ---- The rules behind it ----
 
@@ -15,6 +18,7 @@ ir_node *vjp_rule(ir_node *y, ir_node *dy, int i);
 ir_node *vjp_expansion(ir_node *y);
 // The cotangents of a control node's flagged operands, given those of its results.
 ir_nodes vjp_control(arena *a, ir_node *control, ir_nodes cotangents, const bool *wanted);
+ir_nodes vjp_scan(arena *a, ir_node *scan, ir_nodes dys, const bool *wanted);
 
 // Another node with x's value, so that a derivative can tell this use of x from the others.
 static inline ir_node *vjp_alias(ir_node *x) { return ir_apply(OP_KEEP, x, NULL, NULL, NULL); }
