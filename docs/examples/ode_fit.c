@@ -1,7 +1,7 @@
 // Fits the four rates of a predator and prey model to observed populations, in f64.
 //
-// The solver is a scan, so it compiles once however many steps it takes. The gradient and the Hessian
-// of the misfit go through it, and drive Newton's method to the rates that made the data.
+// The solver is a scan, so it compiles once however many steps it takes. The gradient and the
+// Hessian of the misfit go through it, and drive Newton's method to the rates that made the data.
 #include <gradplan.h>
 #include <math.h>
 #include <stdio.h>

@@ -8,7 +8,7 @@
 ir_nodes vjp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes wrt);
 // The same for the flagged ones of `xs`; the others get NULL.
 ir_nodes vjp_flagged(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes xs,
- const bool *wanted);
+                     const bool *wanted);
 
 // ---- The rules behind it ----
 

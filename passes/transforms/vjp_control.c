@@ -33,8 +33,8 @@ static bool is_fixed(const ir_node *x) {
 }
 
 // The operands of a copy of the body. For remat they pass a barrier, which keeps the copy from
-// being merged with the original, or computed before the cotangents are. Weights and numbers stay in sight, to
-// be packed and folded, unless they are all that there is.
+// being merged with the original, or computed before the cotangents are. Weights and numbers stay
+// in sight, to be packed and folded, unless they are all that there is.
 static ir_nodes operands_again(arena *a, const ir_node *call, ir_nodes dys) {
   ir_nodes operands = nodes_operands(call), fresh = {0};
   ir_nodes held = nodes_join(a, nodes_new(a, 1), nodes_pick(a, dys, nodes_present(a, dys)));

@@ -54,7 +54,8 @@ static void want_stack(backward_scan *b, int64_t carried, ir_node *value) {
 
 static ir_node *stack_of(const backward_scan *b, const ir_attrs *attrs, const ir_node *value) {
   int at = index_of(nodes_part(b->args, 0, attrs->carried + attrs->scanned), attrs->carried, value);
-  return at >= 0 ? b->operands.items[at] : b->results.items[index_of(b->outputs, attrs->carried, value)];
+  return at >= 0 ? b->operands.items[at]
+                 : b->results.items[index_of(b->outputs, attrs->carried, value)];
 }
 
 // A weight's cotangent is usually the sum over the turns of x' dz, or its transpose. That is one
@@ -73,14 +74,16 @@ static bool as_outer_product(const backward_scan *b, ir_node *dx, ir_node **out_
 
 static ir_node *product_of_stacks(ir_node *left, ir_node *right) {
   int64_t rows = ir_dim(left, 0) * ir_dim(left, 1);
-  plan_shape left_shape = PLAN_SHAPE(rows, ir_dim(left, 2)), right_shape = PLAN_SHAPE(rows, ir_dim(right, 2));
+  plan_shape left_shape = PLAN_SHAPE(rows, ir_dim(left, 2)),
+             right_shape = PLAN_SHAPE(rows, ir_dim(right, 2));
   left = ir_transpose(ir_reshape(left, &left_shape));
   return ir_matmul(left, ir_reshape(right, &right_shape));
 }
 
 // Args for the cotangents of the step's outputs. A carried value has one if it depends on a wanted
 // operand, and a result with a cotangent depends on it.
-static ir_nodes step_cotangents(const backward_scan *b, ir_nodes outputs, ir_nodes dys, const bool *active) {
+static ir_nodes step_cotangents(const backward_scan *b, ir_nodes outputs, ir_nodes dys,
+                                const bool *active) {
   arena *a = b->scratch;
   bool *needed = nodes_present(a, dys);
   flow_back_through_control(a, b->scan, needed);
@@ -100,7 +103,8 @@ static route route_of(backward_scan *b, int i, ir_node *dx, ir_node *final_dy, i
   const ir_node *operand = b->scan->inputs[i];
   route way = {-1};
   if (step_dy) {
-    way.carried_as = carry(b, final_dy ? final_dy : ir_like(operand, 0), step_dy, dx ? dx : ir_like(step_dy, 0));
+    way.carried_as =
+        carry(b, final_dy ? final_dy : ir_like(operand, 0), step_dy, dx ? dx : ir_like(step_dy, 0));
   } else if (i >= attrs->carried && i < attrs->carried + attrs->scanned) {
     way.stacked[0] = dx;
   } else if (dx && i >= attrs->carried && !as_outer_product(b, dx, way.stacked)) {
@@ -132,16 +136,19 @@ ir_nodes vjp_scan(arena *a, ir_node *scan, ir_nodes dys, const bool *wanted) {
   attrs.reverse = !attrs.reverse;
   route *routes = ARENA_NEW(a, route, operands.count);
   for (int i = 0; i < operands.count; i++)
-    routes[i] = route_of(&b, i, dxs.items[i], i < carried ? dys.items[i] : NULL, i < carried ? step_dys.items[i] : NULL);
+    routes[i] = route_of(&b, i, dxs.items[i], i < carried ? dys.items[i] : NULL,
+                         i < carried ? step_dys.items[i] : NULL);
   attrs.carried = b.args.count;
 
   const bool *given = nodes_present(a, dys) + carried;
-  take(&b, nodes_pick(a, nodes_from(dys, carried), given), nodes_pick(a, nodes_from(step_dys, carried), given));
+  take(&b, nodes_pick(a, nodes_from(dys, carried), given),
+       nodes_pick(a, nodes_from(step_dys, carried), given));
   take(&b, nodes_from(body_results(a, forward), dys.count), nodes_from(outputs, dys.count));
   take(&b, nodes_part(operands, carried, scanned), nodes_part(args, carried, scanned));
   attrs.scanned = b.args.count - attrs.carried;
   for (int i = 0; i < operands.count; i++)
-    for (int k = 0; k < 2 && routes[i].stacked[k]; k++) want_stack(&b, attrs.carried, routes[i].stacked[k]);
+    for (int k = 0; k < 2 && routes[i].stacked[k]; k++)
+      want_stack(&b, attrs.carried, routes[i].stacked[k]);
   take(&b, nodes_from(operands, carried + scanned), nodes_from(args, carried + scanned));
 
   attrs.body[0] = body_cut(a, b.draft, b.args, b.outputs);

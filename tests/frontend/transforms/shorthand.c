@@ -12,7 +12,8 @@ void assert_gradients(test_place place, plan_value y, const plan_value *wrt, siz
   const plan_feed *feeds = test_feeds(&feed_count);
   plan_mismatch mismatch;
   plan_error err;
-  plan_status status = plan_check_grad(y, wrt, count, &options, NULL, feeds, feed_count, &mismatch, &err);
+  plan_status status =
+      plan_check_grad(y, wrt, count, &options, NULL, feeds, feed_count, &mismatch, &err);
   ck_assert_msg(status == PLAN_OK && !mismatch.found, "%s:%d: %s", place.file, place.line,
                 status == PLAN_OK ? mismatch.message : err.message);
 }

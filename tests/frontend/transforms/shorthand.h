@@ -13,7 +13,9 @@
 #define VALUES(...) ((plan_value[]){__VA_ARGS__})
 
 static inline plan_value number(double value) { return plan_scalar(test_graph(), value); }
-static inline plan_value random_f64(plan_shape shape) { return test_random(PLAN_F64, shape, -1, 1); }
+static inline plan_value random_f64(plan_shape shape) {
+  return test_random(PLAN_F64, shape, -1, 1);
+}
 static inline plan_value random_like(plan_value x) { return random_f64(plan_value_shape(x)); }
 static inline plan_value dot(plan_value a, plan_value b) { return plan_sum(plan_mul(a, b)); }
 
@@ -40,7 +42,8 @@ void assert_pairs(test_place place, const plan_value *values, size_t count);
 
 // plan_check_grad finds nothing wrong with y, on the test's backend.
 #define ASSERT_GRADIENTS(y, ...)                                                                   \
-  assert_gradients(TEST_HERE, y, VALUES(__VA_ARGS__), sizeof VALUES(__VA_ARGS__) / sizeof(plan_value))
+  assert_gradients(TEST_HERE, y, VALUES(__VA_ARGS__),                                              \
+                   sizeof VALUES(__VA_ARGS__) / sizeof(plan_value))
 void assert_gradients(test_place place, plan_value y, const plan_value *wrt, size_t count);
 
 // A plan with one output, for the test's backend.

@@ -1,5 +1,5 @@
-// Every transform over every other, on functions that between them use each kind of op and of control
-// node. The references are finite differences, and plain loops over slices.
+// Every transform over every other, on functions that between them use each kind of op and of
+// control node. The references are finite differences, and plain loops over slices.
 #include "ir/base/memory.h"
 #include "tests/frontend/transforms/shorthand.h"
 
@@ -8,8 +8,10 @@
 RECORDER(elementwise) {
   plan_value positive = plan_add(plan_square(in[0]), number(0.5));
   plan_value angle = plan_atan2(in[1], plan_sqrt(positive));
-  plan_value smooth = plan_add(plan_pow(positive, in[1]), plan_div(plan_erf(in[0]), plan_exp(angle)));
-  out[0] = plan_where(plan_lt(in[0], in[1]), smooth, plan_maximum(plan_log1p(positive), plan_gelu(in[1])));
+  plan_value smooth =
+      plan_add(plan_pow(positive, in[1]), plan_div(plan_erf(in[0]), plan_exp(angle)));
+  out[0] = plan_where(plan_lt(in[0], in[1]), smooth,
+                      plan_maximum(plan_log1p(positive), plan_gelu(in[1])));
 }
 
 RECORDER(views) {
@@ -20,8 +22,10 @@ RECORDER(views) {
 
 RECORDER(reductions) {
   plan_value x = plan_mul(in[0], in[1]);
-  plan_value spread = plan_add(plan_variance_over(x, PLAN_AXES(1), true, 0), plan_norm_over(x, PLAN_AXES(0), true));
-  plan_value peaks = plan_mul(plan_max_over(x, PLAN_AXES(1), true), plan_logsumexp_over(x, PLAN_ALL_AXES, true));
+  plan_value spread =
+      plan_add(plan_variance_over(x, PLAN_AXES(1), true, 0), plan_norm_over(x, PLAN_AXES(0), true));
+  plan_value peaks =
+      plan_mul(plan_max_over(x, PLAN_AXES(1), true), plan_logsumexp_over(x, PLAN_ALL_AXES, true));
   out[0] = plan_add(plan_mul(spread, peaks), plan_product_over(x, PLAN_AXES(0), false));
 }
 
@@ -29,7 +33,8 @@ RECORDER(reductions) {
 RECORDER(indexing) {
   plan_value index = plan_cast(plan_mul(plan_abs(in[1]), number(3.99)), PLAN_I64);
   plan_value picked = plan_mul(plan_gather(in[0], 1, index), in[1]);
-  out[0] = plan_mul(plan_scatter(in[0], 1, index, picked), plan_scatter_add(in[0], 1, index, picked));
+  out[0] =
+      plan_mul(plan_scatter(in[0], 1, index, picked), plan_scatter_add(in[0], 1, index, picked));
 }
 
 RECORDER(runs) {
@@ -46,8 +51,10 @@ RECORDER(attention) {
 }
 
 RECORDER(convolution) {
-  plan_conv_options options = {.stride = PLAN_SHAPE(2, 1), .padding = PLAN_SHAPE(1, 1),
-                               .dilation = PLAN_SHAPE(1, 2), .groups = 2};
+  plan_conv_options options = {.stride = PLAN_SHAPE(2, 1),
+                               .padding = PLAN_SHAPE(1, 1),
+                               .dilation = PLAN_SHAPE(1, 2),
+                               .groups = 2};
   plan_value y = plan_tanh(plan_conv_with(in[0], in[1], PLAN_NONE, &options));
   out[0] = plan_conv_transpose_with(y, in[1], PLAN_NONE, &options);
 }
@@ -57,7 +64,8 @@ RECORDER(pools) {
   plan_value x = plan_sin(plan_mul(in[0], in[1]));
   plan_value columns = plan_square(plan_unfold(x, PLAN_SHAPE(2, 2), NULL));
   x = plan_add(x, plan_fold(columns, PLAN_SHAPE(4, 3), PLAN_SHAPE(2, 2), NULL));
-  out[0] = plan_mul(plan_max_pool(x, PLAN_SHAPE(2, 2), &options), plan_avg_pool(x, PLAN_SHAPE(2, 2), &options));
+  out[0] = plan_mul(plan_max_pool(x, PLAN_SHAPE(2, 2), &options),
+                    plan_avg_pool(x, PLAN_SHAPE(2, 2), &options));
 }
 
 RECORDER(norms) {
@@ -120,7 +128,10 @@ RECORDER(custom_derivative) {
   plan_custom_vjp(function(multiply, 2, 1), function(multiply_backward, 4, 2), in, out);
 }
 
-#define SHAPE(...) {sizeof((int[]){__VA_ARGS__}) / sizeof(int), {__VA_ARGS__}}
+#define SHAPE(...)                                                                                 \
+  {                                                                                                \
+    sizeof((int[]){__VA_ARGS__}) / sizeof(int), { __VA_ARGS__ }                                    \
+  }
 
 static const struct {
   plan_recorder *record;
@@ -183,8 +194,8 @@ TEST_ROWS_BACKENDS(forward_mode_is_the_transpose_of_reverse_mode, COUNT_OF(cases
   plan_jvp(ys, 2, x, t, 2, forward);
   plan_vjp(ys, u, 2, x, 2, reverse);
   plan_hvp(plan_sum(plan_sin(y)), x, t, 2, products);
-  ASSERT_PAIRS(dot(flatten_both(u), flatten_both(forward)), dot(flatten_both(reverse), flatten_both(t)),
-               flatten_both(products), forward[1]);
+  ASSERT_PAIRS(dot(flatten_both(u), flatten_both(forward)),
+               dot(flatten_both(reverse), flatten_both(t)), flatten_both(products), forward[1]);
 }
 
 // ---- vmap ----
@@ -219,7 +230,8 @@ static void check_mapping(int row, int shared) {
   plan_vmap(plan_function_of(value_and_gradients, &m, 2, 2), stacks, mapped);
   for (int i = 0; i < SLICES; i++) {
     plan_value results[2];
-    value_and_gradients(&m, VALUES(plan_select(stacks[0], 0, i), plan_select(stacks[1], 0, i)), results);
+    value_and_gradients(&m, VALUES(plan_select(stacks[0], 0, i), plan_select(stacks[1], 0, i)),
+                        results);
     values[i] = results[0];
     grads[i] = results[1];
   }
@@ -254,5 +266,6 @@ TEST_ROWS_BACKENDS(hessians_match_their_products, COUNT_OF(cases)) {
   plan_hvp(loss, &b, &v, 1, &expected);
   int64_t count = plan_shape_count(cases[row].shapes[1]);
   plan_value hessian = plan_reshape(plan_hessian(loss, b), PLAN_SHAPE(count, count));
-  ASSERT_PAIRS(plan_matmul(hessian, plan_reshape(v, PLAN_SHAPE(count))), plan_reshape(expected, PLAN_SHAPE(count)));
+  ASSERT_PAIRS(plan_matmul(hessian, plan_reshape(v, PLAN_SHAPE(count))),
+               plan_reshape(expected, PLAN_SHAPE(count)));
 }

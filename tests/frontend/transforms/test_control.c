@@ -14,9 +14,11 @@ static plan_value repeat(plan_recorder *step, void *context, plan_value start, i
 RECORDER(running_sum) { out[0] = out[1] = plan_add(in[0], in[1]); }
 
 TEST_BACKENDS(scan_runs_either_way) {
-  plan_value args[] = {INPUT(PLAN_I32, PLAN_SCALAR, 10), INPUT(PLAN_I32, PLAN_SHAPE(3), 1, 2, 4)}, results[4];
+  plan_value args[] = {INPUT(PLAN_I32, PLAN_SCALAR, 10), INPUT(PLAN_I32, PLAN_SHAPE(3), 1, 2, 4)},
+             results[4];
   plan_scan(test_graph(), function(running_sum, 2, 2), args, 1, 3, NULL, results);
-  plan_scan(test_graph(), function(running_sum, 2, 2), args, 1, 3, &(plan_scan_options){.reverse = true}, results + 2);
+  plan_scan(test_graph(), function(running_sum, 2, 2), args, 1, 3,
+            &(plan_scan_options){.reverse = true}, results + 2);
   test_tensor tensors[4];
   test_eval_all(results, 4, tensors);
   ASSERT_VALUES(tensors[0], 17);
@@ -25,7 +27,8 @@ TEST_BACKENDS(scan_runs_either_way) {
 }
 
 RECORDER(bad_lookup) {
-  out[0] = plan_add(in[0], plan_gather(random_f64(PLAN_SHAPE(2)), 0, INPUT(PLAN_I64, PLAN_SHAPE(1), 5)));
+  out[0] =
+      plan_add(in[0], plan_gather(random_f64(PLAN_SHAPE(2)), 0, INPUT(PLAN_I64, PLAN_SHAPE(1), 5)));
 }
 
 TEST_BACKENDS(a_scan_of_no_turns_runs_nothing) {
@@ -34,12 +37,15 @@ TEST_BACKENDS(a_scan_of_no_turns_runs_nothing) {
   ASSERT_FAILS(repeat(bad_lookup, NULL, x, 1), PLAN_OUT_OF_RANGE, "5");
 }
 
-RECORDER(cell) { out[0] = out[1] = plan_tanh(plan_add(plan_linear(in[0], "cell", 3, NULL), in[1])); }
+RECORDER(cell) {
+  out[0] = out[1] = plan_tanh(plan_add(plan_linear(in[0], "cell", 3, NULL), in[1]));
+}
 
 TEST_ROWS_BACKENDS(a_scan_and_its_gradient_match_the_unrolled_loop, 2) {
   plan_value start = random_f64(PLAN_SHAPE(2, 3)), xs = random_f64(PLAN_SHAPE(5, 2, 3));
   plan_value scanned[2], step[2] = {start}, states[5], grads[2][3];
-  plan_scan(test_graph(), function(cell, 2, 2), VALUES(start, xs), 1, 5, &(plan_scan_options){.remat = row}, scanned);
+  plan_scan(test_graph(), function(cell, 2, 2), VALUES(start, xs), 1, 5,
+            &(plan_scan_options){.remat = row}, scanned);
   for (int i = 0; i < 5; i++) {
     cell(NULL, VALUES(step[0], plan_select(xs, 0, i)), step);
     states[i] = step[1];
@@ -48,7 +54,8 @@ TEST_ROWS_BACKENDS(a_scan_and_its_gradient_match_the_unrolled_loop, 2) {
   plan_value wrt[] = {start, xs, plan_find_variable(test_graph(), "cell.weight")};
   plan_grad(plan_add(plan_sum(scanned[1]), dot(scanned[0], start)), wrt, 3, grads[0]);
   plan_grad(plan_add(plan_sum(unrolled), dot(step[0], start)), wrt, 3, grads[1]);
-  ASSERT_PAIRS(scanned[1], unrolled, grads[0][0], grads[1][0], grads[0][1], grads[1][1], grads[0][2], grads[1][2]);
+  ASSERT_PAIRS(scanned[1], unrolled, grads[0][0], grads[1][0], grads[0][1], grads[1][1],
+               grads[0][2], grads[1][2]);
 }
 
 // Only the last of three carried values is used, and it takes two turns to hear from the first.
@@ -63,7 +70,8 @@ TEST_BACKENDS(a_gradient_follows_what_later_turns_need_and_no_more) {
   plan_value x = INPUT(PLAN_F64, PLAN_SCALAR, 3), zero = zeros(PLAN_SCALAR), results[4];
   plan_scan(test_graph(), function(shift, 4, 4), VALUES(x, zero, zero, zero), 4, 4, NULL, results);
   test_tensor tensors[3];
-  test_eval_all(VALUES(results[2], grad_of(results[2], x), jvp_of(results[2], x, number(1))), 3, tensors);
+  test_eval_all(VALUES(results[2], grad_of(results[2], x), jvp_of(results[2], x, number(1))), 3,
+                tensors);
   ASSERT_VALUES(tensors[0], 27);
   ASSERT_VALUES(tensors[1], 18);
   ASSERT_VALUES(tensors[2], 18);
@@ -74,7 +82,8 @@ RECORDER(compound) { out[0] = plan_mul(in[0], *(const plan_value *)context); }
 TEST_BACKENDS(a_long_scan_compiles_to_the_kernels_of_a_short_one) {
   plan_value rate = INPUT(PLAN_F64, PLAN_SCALAR, 1.0001), one = INPUT(PLAN_F64, PLAN_SCALAR, 1);
   plan_value slope = grad_of(repeat(compound, &rate, one, 10000), rate);
-  plan_t *longer = lower_value(slope), *shorter = lower_value(grad_of(repeat(compound, &rate, one, 10), rate));
+  plan_t *longer = lower_value(slope),
+         *shorter = lower_value(grad_of(repeat(compound, &rate, one, 10), rate));
   ck_assert_int_eq(plan_get_stats(longer).kernels, plan_get_stats(shorter).kernels);
   ck_assert_int_eq(plan_get_stats(longer).nodes, plan_get_stats(shorter).nodes);
   plan_free(longer);
@@ -101,7 +110,8 @@ RECORDER(minus_one) { out[0] = number(-1); }
 
 RECORDER(safe_root) {
   plan_value x = in[0];
-  plan_cond(plan_gt(x, number(0)), plan_function_of(root, &x, 0, 1), function(minus_one, 0, 1), NULL, out);
+  plan_cond(plan_gt(x, number(0)), plan_function_of(root, &x, 0, 1), function(minus_one, 0, 1),
+            NULL, out);
 }
 
 TEST_BACKENDS(the_branch_not_taken_gives_no_nan) {
@@ -109,14 +119,18 @@ TEST_BACKENDS(the_branch_not_taken_gives_no_nan) {
   plan_vmap(function(safe_root, 1, 1), &xs, &mapped);
   plan_scan(test_graph(), function(safe_root, 1, 1), &xs, 0, 3, NULL, &scanned);
   test_tensor results[4];
-  test_eval_all(VALUES(mapped, scanned, grad_of(plan_sum(mapped), xs), grad_of(plan_sum(scanned), xs)), 4, results);
+  test_eval_all(
+      VALUES(mapped, scanned, grad_of(plan_sum(mapped), xs), grad_of(plan_sum(scanned), xs)), 4,
+      results);
   for (int i = 0; i < 2; i++) {
     ASSERT_VALUES(results[i], 2, -1, -1);
     ASSERT_VALUES(results[2 + i], 0.25, 0, 0);
   }
 }
 
-RECORDER(lookup_if) { plan_cond(in[0], function(bad_lookup, 1, 1), function(same, 1, 1), in + 1, out); }
+RECORDER(lookup_if) {
+  plan_cond(in[0], function(bad_lookup, 1, 1), function(same, 1, 1), in + 1, out);
+}
 
 TEST_BACKENDS(the_branch_not_taken_cannot_fail) {
   plan_value x = random_f64(PLAN_SHAPE(2, 1)), mapped;
@@ -130,7 +144,8 @@ TEST_BACKENDS(the_branch_not_taken_cannot_fail) {
 
 // Heron's method, with a count of its turns. The square is the context.
 RECORDER(is_rough) {
-  out[0] = plan_gt(plan_abs(plan_sub(plan_square(in[0]), *(const plan_value *)context)), number(1e-12));
+  out[0] =
+      plan_gt(plan_abs(plan_sub(plan_square(in[0]), *(const plan_value *)context)), number(1e-12));
 }
 
 RECORDER(refine) {
@@ -149,7 +164,8 @@ TEST_BACKENDS(while_has_forward_derivatives_and_maps) {
   plan_vmap(function(heron, 1, 2), &squares, results);
   plan_value slope = jvp_of(results[0], squares, number(1));
   test_tensor tensors[4];
-  test_eval_all(VALUES(results[0], results[1], slope, jvp_of(slope, squares, number(1))), 4, tensors);
+  test_eval_all(VALUES(results[0], results[1], slope, jvp_of(slope, squares, number(1))), 4,
+                tensors);
   ASSERT_NEAR(tensors[0], 1e-9, 1, 2, 10);
   ASSERT_VALUES(tensors[1], 0, 5, 8);
   ASSERT_NEAR(tensors[2], 1e-9, 0, 0.25, 0.05); // the first took no turn
@@ -162,7 +178,8 @@ RECORDER(square_and_count) {
   out[1] = plan_add(in[1], number(1));
 }
 RECORDER(eighth_power) {
-  plan_while(function(below_three, 2, 1), function(square_and_count, 2, 2), VALUES(in[0], zeros(PLAN_SCALAR)), out);
+  plan_while(function(below_three, 2, 1), function(square_and_count, 2, 2),
+             VALUES(in[0], zeros(PLAN_SCALAR)), out);
 }
 
 TEST_BACKENDS(vmap_of_a_while_with_one_count_of_turns) {
@@ -182,7 +199,8 @@ TEST(while_has_no_reverse_derivative_where_one_is_needed) {
 
 // Adds how often it has run before to x.
 RECORDER(counting_layer) {
-  plan_value count = plan_latest(plan_buffer(test_graph(), "count", PLAN_F64, PLAN_SCALAR, (plan_init){0}));
+  plan_value count =
+      plan_latest(plan_buffer(test_graph(), "count", PLAN_F64, PLAN_SCALAR, (plan_init){0}));
   out[0] = plan_effect(plan_add(in[0], count), count, plan_add(count, number(1)));
 }
 
@@ -212,11 +230,14 @@ TEST_BACKENDS(effects_chain_before_inside_and_after_nested_loops) {
   check_counting(y, 28, 92, 16); // 0 + ... + 7, then 8 + ... + 15
 }
 
-RECORDER(count_if) { plan_cond(in[1], function(counting_layer, 1, 1), function(same, 1, 1), in, out); }
+RECORDER(count_if) {
+  plan_cond(in[1], function(counting_layer, 1, 1), function(same, 1, 1), in, out);
+}
 
 TEST_BACKENDS(effects_happen_only_in_the_branch_taken) {
   plan_value y, taken = INPUT(PLAN_BOOL, PLAN_SHAPE(4), 1, 0, 0, 1);
-  plan_scan(test_graph(), function(count_if, 2, 1), VALUES(zeros(PLAN_SCALAR), taken), 1, 4, NULL, &y);
+  plan_scan(test_graph(), function(count_if, 2, 1), VALUES(zeros(PLAN_SCALAR), taken), 1, 4, NULL,
+            &y);
   check_counting(y, 1, 5, 4);
 }
 
@@ -224,7 +245,8 @@ RECORDER(below_five) { out[0] = plan_lt(in[0], number(5)); }
 
 TEST_BACKENDS(effects_chain_through_while_and_vmap) {
   plan_value y;
-  plan_while(function(below_five, 1, 1), function(counting_layer, 1, 1), VALUES(zeros(PLAN_SCALAR)), &y);
+  plan_while(function(below_five, 1, 1), function(counting_layer, 1, 1), VALUES(zeros(PLAN_SCALAR)),
+             &y);
   check_counting(y, 6, 9, 6);
   plan_vmap(function(counting_layer, 1, 1), VALUES(zeros(PLAN_SHAPE(3))), &y);
   check_counting(plan_sum(y), 3, 12, 6);
@@ -276,7 +298,8 @@ TEST(scan_checks_its_step) {
   ASSERT_FAILS(repeat(lengthen, NULL, zeros(PLAN_SHAPE(2)), 3), PLAN_BAD_SHAPE,
                "scan: step's results[0] is f64[3], expected f64[2]");
   test_reset();
-  ASSERT_FAILS(repeat(forget, NULL, number(1), 3), PLAN_INVALID_ARGUMENT, "`step` did not set result 0");
+  ASSERT_FAILS(repeat(forget, NULL, number(1), 3), PLAN_INVALID_ARGUMENT,
+               "`step` did not set result 0");
   test_reset();
   ASSERT_FAILS(repeat(NULL, NULL, number(1), 3), PLAN_INVALID_ARGUMENT, "no function");
   test_reset();
@@ -285,8 +308,10 @@ TEST(scan_checks_its_step) {
 
 TEST(stacks_must_have_one_length) {
   plan_value results[2];
-  plan_vmap(function(running_sum, 2, 2), VALUES(zeros(PLAN_SHAPE(2)), zeros(PLAN_SHAPE(3))), results);
-  ASSERT_FAILS(results[1], PLAN_BAD_SHAPE, "vmap: args[1] is f64[3], expected a first axis of size 2");
+  plan_vmap(function(running_sum, 2, 2), VALUES(zeros(PLAN_SHAPE(2)), zeros(PLAN_SHAPE(3))),
+            results);
+  ASSERT_FAILS(results[1], PLAN_BAD_SHAPE,
+               "vmap: args[1] is f64[3], expected a first axis of size 2");
 }
 
 TEST(a_value_cannot_leave_its_function_by_the_side) {
@@ -306,7 +331,8 @@ TEST(cond_checks_its_condition_and_branches) {
   plan_cond(number(1), function(same, 1, 1), function(same, 1, 1), VALUES(number(1)), &y);
   ASSERT_FAILS(y, PLAN_BAD_DTYPE, "cond: the condition is f64[], expected a bool");
   test_reset();
-  plan_cond(INPUT(PLAN_BOOL, PLAN_SCALAR, 1), function(same, 1, 1), function(lengthen, 1, 1), VALUES(zeros(PLAN_SHAPE(1))), &y);
+  plan_cond(INPUT(PLAN_BOOL, PLAN_SCALAR, 1), function(same, 1, 1), function(lengthen, 1, 1),
+            VALUES(zeros(PLAN_SHAPE(1))), &y);
   ASSERT_FAILS(y, PLAN_BAD_SHAPE, "if_false's results[0] is f64[2], expected f64[1]");
 }
 

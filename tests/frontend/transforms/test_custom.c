@@ -8,7 +8,8 @@ typedef struct scalar_function {
   double offset, drift; // the offset grows by `drift` with every call
 } scalar_function;
 
-static bool map_elements(void *context, const plan_feed *args, const plan_fetch *results, plan_error *err) {
+static bool map_elements(void *context, const plan_feed *args, const plan_fetch *results,
+                         plan_error *err) {
   scalar_function *f = context;
   const double *x = args[0].data;
   double *y = results[0].data;
@@ -22,7 +23,8 @@ static bool map_elements(void *context, const plan_feed *args, const plan_fetch 
   return true;
 }
 
-static plan_value custom(const char *name, scalar_function *f, plan_recorder *backward, plan_value x) {
+static plan_value custom(const char *name, scalar_function *f, plan_recorder *backward,
+                         plan_value x) {
   plan_tensor_info result = {.dtype = PLAN_F64, .shape = plan_value_shape(x)};
   plan_custom_op op = {name, map_elements, f, 1, 1, &result, function(backward, 3, 1)};
   plan_value y;
@@ -43,12 +45,13 @@ TEST_BACKENDS(a_custom_op_takes_every_transform) {
   plan_vmap(function(custom_cube_root, 1, 1), &x, &mapped);
   plan_scan(test_graph(), function(custom_cube_root, 1, 1), &x, 1, 2, NULL, &twice);
   plan_value third = plan_pow(x, number(1.0 / 3)), ninth = plan_pow(x, number(1.0 / 9));
-  ASSERT_PAIRS(y, third, jvp_of(mapped, x, x), jvp_of(third, x, x),
-               plan_hessian(plan_sum(y), x), plan_hessian(plan_sum(third), x),
-               grad_of(plan_sum(twice), x), grad_of(plan_sum(ninth), x));
+  ASSERT_PAIRS(y, third, jvp_of(mapped, x, x), jvp_of(third, x, x), plan_hessian(plan_sum(y), x),
+               plan_hessian(plan_sum(third), x), grad_of(plan_sum(twice), x),
+               grad_of(plan_sum(ninth), x));
 }
 
-static bool split_sign(void *context, const plan_feed *args, const plan_fetch *results, plan_error *err) {
+static bool split_sign(void *context, const plan_feed *args, const plan_fetch *results,
+                       plan_error *err) {
   (void)context, (void)err;
   float product = *(const float *)args[0].data * (float)*(const int32_t *)args[1].data;
   *(bool *)results[0].data = product < 0;
@@ -58,8 +61,10 @@ static bool split_sign(void *context, const plan_feed *args, const plan_fetch *r
 
 TEST_BACKENDS(a_custom_op_has_several_args_and_results) {
   plan_tensor_info types[] = {{.dtype = PLAN_BOOL}, {.dtype = PLAN_F32}};
-  plan_value args[] = {INPUT(PLAN_F32, PLAN_SCALAR, 1.5), INPUT(PLAN_I32, PLAN_SCALAR, -2)}, results[2];
-  plan_custom(test_graph(), &(plan_custom_op){"split_sign", split_sign, NULL, 2, 2, types}, args, results);
+  plan_value args[] = {INPUT(PLAN_F32, PLAN_SCALAR, 1.5), INPUT(PLAN_I32, PLAN_SCALAR, -2)},
+             results[2];
+  plan_custom(test_graph(), &(plan_custom_op){"split_sign", split_sign, NULL, 2, 2, types}, args,
+              results);
   test_tensor tensors[2];
   test_eval_all(results, 2, tensors);
   ASSERT_VALUES(tensors[0], 1);
@@ -73,7 +78,8 @@ TEST_BACKENDS(a_custom_op_can_fail_the_run) {
 
 TEST(a_custom_op_is_checked) {
   plan_value x = random_f64(PLAN_SCALAR);
-  ASSERT_FAILS(grad_of(custom("log", &logarithm, NULL, x), x), PLAN_UNSUPPORTED, "\"log\" has no `backward`");
+  ASSERT_FAILS(grad_of(custom("log", &logarithm, NULL, x), x), PLAN_UNSUPPORTED,
+               "\"log\" has no `backward`");
   test_reset();
   ASSERT_FAILS(custom("", &logarithm, cube_root_backward, number(1)), PLAN_BAD_NAME, "name");
   test_reset();
@@ -84,14 +90,17 @@ TEST(a_custom_op_is_checked) {
 
 // ---- plan_check_grad ----
 
-static plan_status check_grad(plan_value y, plan_value x, plan_mismatch *out_mismatch, plan_error *err) {
+static plan_status check_grad(plan_value y, plan_value x, plan_mismatch *out_mismatch,
+                              plan_error *err) {
   size_t count;
   const plan_feed *feeds = test_feeds(&count);
-  return plan_check_grad(y, &x, 1, &(plan_check_options){test_options()}, NULL, feeds, count, out_mismatch, err);
+  return plan_check_grad(y, &x, 1, &(plan_check_options){test_options()}, NULL, feeds, count,
+                         out_mismatch, err);
 }
 
 TEST_BACKENDS(the_gradient_checker_finds_a_wrong_derivative) {
-  plan_value x = plan_param(test_graph(), "x", PLAN_F64, PLAN_SHAPE(1, 2), plan_init_of(PLAN_INIT_CONSTANT, 8, 0));
+  plan_value x = plan_param(test_graph(), "x", PLAN_F64, PLAN_SHAPE(1, 2),
+                            plan_init_of(PLAN_INIT_CONSTANT, 8, 0));
   ASSERT_GRADIENTS(custom("cbrt", &cube_root, cube_root_backward, x), x);
   plan_mismatch mismatch;
   plan_error err;
@@ -99,7 +108,8 @@ TEST_BACKENDS(the_gradient_checker_finds_a_wrong_derivative) {
   ck_assert(mismatch.found);
   ck_assert_double_eq_tol(mismatch.actual, 0.25, 1e-12);
   ck_assert_double_eq_tol(mismatch.expected, 0.25 / 3, 1e-8);
-  ASSERT_CONTAINS(mismatch.message, "the gradient of \"x\", at [0,0]: 0.25 as recorded, but 0.08333");
+  ASSERT_CONTAINS(mismatch.message,
+                  "the gradient of \"x\", at [0,0]: 0.25 as recorded, but 0.08333");
 }
 
 TEST_BACKENDS(the_gradient_checker_takes_f32_and_dropout) {
@@ -116,7 +126,9 @@ TEST(the_gradient_checker_says_what_it_cannot_check) {
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "check_grad: wrt[0] is not an input or a variable");
   check_grad(half, half, &mismatch, &err);
   ASSERT_ERROR(err, PLAN_BAD_DTYPE, "expected f64 or f32");
-  ck_assert_int_eq(plan_check_grad(y, &x, 1, &(plan_check_options){test_options()}, NULL, NULL, 0, &mismatch, &err), PLAN_BAD_NAME);
+  ck_assert_int_eq(plan_check_grad(y, &x, 1, &(plan_check_options){test_options()}, NULL, NULL, 0,
+                                   &mismatch, &err),
+                   PLAN_BAD_NAME);
   ck_assert_int_eq(check_grad(y, x, NULL, &err), PLAN_INVALID_ARGUMENT);
   ck_assert_int_eq(check_grad(PLAN_NONE, x, &mismatch, &err), PLAN_INVALID_ARGUMENT);
 }
@@ -128,13 +140,16 @@ static plan_mismatch compare(const plan_entry *entry, const plan_state *state) {
   const plan_feed *feeds = test_feeds(&count);
   plan_mismatch mismatch;
   plan_error err;
-  ASSERT_OK(plan_compare(entry, &(plan_check_options){test_options()}, state, feeds, count, &mismatch, &err), err);
+  ASSERT_OK(plan_compare(entry, &(plan_check_options){test_options()}, state, feeds, count,
+                         &mismatch, &err),
+            err);
   return mismatch;
 }
 
 TEST_BACKENDS(compare_passes_a_training_step_and_leaves_its_state) {
   plan_value x = test_random(PLAN_F32, PLAN_SHAPE(8, 5), -1, 1);
-  plan_value loss = plan_mean(plan_gelu(plan_batch_norm(plan_linear(x, "fc", 4, NULL), "bn", true, NULL)));
+  plan_value loss =
+      plan_mean(plan_gelu(plan_batch_norm(plan_linear(x, "fc", 4, NULL), "bn", true, NULL)));
   plan_entry *step = plan_entry_new(test_graph());
   plan_output(step, "loss", loss);
   plan_sgd(step, loss, number(0.1), NULL);

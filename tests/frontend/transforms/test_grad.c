@@ -15,7 +15,8 @@ TEST_BACKENDS(derivatives_of_a_power_to_every_order) {
 
 TEST_BACKENDS(the_hessian_of_a_product_is_right_at_zeros) {
   plan_value x = INPUT(PLAN_F64, PLAN_SHAPE(3), 0, 0, 5);
-  ASSERT_VALUES(test_eval(plan_hessian(plan_product_over(x, PLAN_ALL_AXES, false), x)), 0, 5, 0, 5, 0, 0, 0, 0, 0);
+  ASSERT_VALUES(test_eval(plan_hessian(plan_product_over(x, PLAN_ALL_AXES, false), x)), 0, 5, 0, 5,
+                0, 0, 0, 0, 0);
 }
 
 TEST_BACKENDS(wrt_may_be_any_float_value) {
@@ -42,7 +43,8 @@ TEST_BACKENDS(jacobians_of_a_linear_map_in_both_modes) {
   plan_value tall = random_f64(PLAN_SHAPE(5, 2)), x = random_f64(PLAN_SHAPE(2));
   plan_value wide = random_f64(PLAN_SHAPE(2, 6)), z = random_f64(PLAN_SHAPE(2, 3));
   ASSERT_PAIRS(plan_jacobian(plan_matmul(tall, x), x), tall,
-               plan_jacobian(plan_matmul(wide, plan_flatten(z, 0, 1)), z), plan_reshape(wide, PLAN_SHAPE(2, 2, 3)));
+               plan_jacobian(plan_matmul(wide, plan_flatten(z, 0, 1)), z),
+               plan_reshape(wide, PLAN_SHAPE(2, 2, 3)));
 }
 
 TEST_BACKENDS(the_hessian_of_rosenbrocks_function) {
@@ -66,7 +68,9 @@ TEST_BACKENDS(derivatives_cross_dtypes_and_empty_shapes) {
 }
 
 RECORDER(example_gradient) {
-  plan_value y = plan_max_pool(plan_conv(plan_unsqueeze(in[0], 0), "conv", 2, PLAN_SHAPE(2, 2), NULL), PLAN_SHAPE(2, 2), NULL);
+  plan_value y =
+      plan_max_pool(plan_conv(plan_unsqueeze(in[0], 0), "conv", 2, PLAN_SHAPE(2, 2), NULL),
+                    PLAN_SHAPE(2, 2), NULL);
   out[0] = plan_sum(plan_square(y));
   out[1] = grad_of(out[0], plan_find_variable(test_graph(), "conv.weight"));
 }
@@ -88,7 +92,8 @@ RECORDER(straight_through) { out[0] = in[3]; }
 TEST_BACKENDS(a_custom_derivative_replaces_that_of_its_args_alone) {
   plan_value x = INPUT(PLAN_F64, PLAN_SHAPE(2), 0.8, 2.1), other = random_f64(PLAN_SHAPE(1));
   plan_value scale = INPUT(PLAN_F64, PLAN_SCALAR, 10), y, grads[3];
-  plan_custom_vjp(plan_function_of(scaled_round, &scale, 2, 1), function(straight_through, 4, 2), VALUES(x, other), &y);
+  plan_custom_vjp(plan_function_of(scaled_round, &scale, 2, 1), function(straight_through, 4, 2),
+                  VALUES(x, other), &y);
   plan_grad(plan_sum(y), VALUES(x, other, scale), 3, grads);
   test_tensor results[5];
   test_eval_all(VALUES(y, grads[0], grads[1], grads[2], jvp_of(y, x, number(5))), 5, results);
@@ -101,7 +106,8 @@ TEST_BACKENDS(a_custom_derivative_replaces_that_of_its_args_alone) {
 
 RECORDER(block) {
   out[0] = in[0];
-  for (int i = 0; i < 6; i++) out[0] = plan_tanh(plan_linear(out[0], test_printf("%s.%d", (char *)context, i), 16, NULL));
+  for (int i = 0; i < 6; i++)
+    out[0] = plan_tanh(plan_linear(out[0], test_printf("%s.%d", (char *)context, i), 16, NULL));
 }
 
 static plan_value deep_gradient(plan_value x, bool remat) {
@@ -131,7 +137,8 @@ TEST_BACKENDS(remat_lowers_peak_memory) {
 
 TEST(grad_needs_one_float) {
   plan_value x = random_f64(PLAN_SHAPE(2));
-  ASSERT_FAILS(grad_of(x, x), PLAN_BAD_SHAPE, "grad: y is f64[2], expected a float with one element");
+  ASSERT_FAILS(grad_of(x, x), PLAN_BAD_SHAPE,
+               "grad: y is f64[2], expected a float with one element");
   test_reset();
   x = INPUT(PLAN_I32, PLAN_SCALAR, 1);
   ASSERT_FAILS(grad_of(plan_cast(x, PLAN_F32), x), PLAN_BAD_DTYPE, "wrt[0] is i32[]");
@@ -139,17 +146,20 @@ TEST(grad_needs_one_float) {
 
 TEST(seeds_must_have_the_type_of_their_values) {
   plan_value x = random_f64(PLAN_SHAPE(2)), dx;
-  ASSERT_FAILS(jvp_of(x, x, random_f64(PLAN_SHAPE(3))), PLAN_BAD_SHAPE, "jvp: tangents[0] is f64[3], expected f64[2]");
+  ASSERT_FAILS(jvp_of(x, x, random_f64(PLAN_SHAPE(3))), PLAN_BAD_SHAPE,
+               "jvp: tangents[0] is f64[3], expected f64[2]");
   test_reset();
   x = random_f64(PLAN_SHAPE(2));
-  ck_assert_int_eq(plan_vjp(&x, VALUES(INPUT(PLAN_F32, PLAN_SHAPE(2), 1, 2)), 1, &x, 1, &dx), PLAN_BAD_DTYPE);
+  ck_assert_int_eq(plan_vjp(&x, VALUES(INPUT(PLAN_F32, PLAN_SHAPE(2), 1, 2)), 1, &x, 1, &dx),
+                   PLAN_BAD_DTYPE);
   ASSERT_FAILS(dx, PLAN_BAD_DTYPE, "vjp: cotangents[0] is f32[2], expected f64[2]");
 }
 
 TEST(values_must_be_present_and_of_one_graph) {
   plan_graph *other = plan_graph_new();
   plan_value stranger = plan_input(other, "x", PLAN_F64, PLAN_SCALAR), dx;
-  ASSERT_FAILS(grad_of(number(1), stranger), PLAN_INVALID_ARGUMENT, "wrt[0] is a value from another graph");
+  ASSERT_FAILS(grad_of(number(1), stranger), PLAN_INVALID_ARGUMENT,
+               "wrt[0] is a value from another graph");
   ck_assert_int_eq(plan_graph_status(other, NULL), PLAN_OK);
   ck_assert_int_eq(plan_grad(stranger, NULL, 1, &dx), PLAN_INVALID_ARGUMENT);
   plan_graph_free(other);

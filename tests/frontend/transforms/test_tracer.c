@@ -16,7 +16,8 @@ static const float xs[] = {5, 6, 7, 8}, one = 1;
 
 static plan_tracer *new_tracer(int *calls, size_t capacity) {
   plan_error err;
-  plan_tracer *tracer = plan_tracer_new(record_step, calls, names, 2, &(plan_tracer_options){test_options(), capacity}, &err);
+  plan_tracer *tracer = plan_tracer_new(record_step, calls, names, 2,
+                                        &(plan_tracer_options){test_options(), capacity}, &err);
   ck_assert_msg(tracer, "%s", err.message);
   return tracer;
 }
@@ -24,7 +25,8 @@ static plan_tracer *new_tracer(int *calls, size_t capacity) {
 // The last element of z for the first `count` of xs, or NaN. The feeds are not in the names' order.
 static float step(plan_tracer *tracer, plan_state *state, int64_t count, plan_error *err) {
   float z[4];
-  plan_feed feeds[] = {plan_feed_of("y", PLAN_F32, PLAN_SCALAR, &one), plan_feed_of("x", PLAN_F32, PLAN_SHAPE(count), xs)};
+  plan_feed feeds[] = {plan_feed_of("y", PLAN_F32, PLAN_SCALAR, &one),
+                       plan_feed_of("x", PLAN_F32, PLAN_SHAPE(count), xs)};
   plan_fetch fetch = plan_fetch_of("z", PLAN_F32, PLAN_SHAPE(count), z);
   return plan_tracer_run(tracer, state, feeds, 2, &fetch, 1, err) == PLAN_OK ? z[count - 1] : NAN;
 }
@@ -62,7 +64,8 @@ TEST(a_tracer_tells_the_shapes_of_outputs_and_its_errors) {
   plan_error err;
   plan_tensor_info info;
   plan_tracer *tracer = new_tracer(&calls, 0);
-  plan_feed feeds[] = {plan_feed_of("x", PLAN_F32, PLAN_SHAPE(3, 1), NULL), plan_feed_of("y", PLAN_F32, PLAN_SHAPE(2), NULL)};
+  plan_feed feeds[] = {plan_feed_of("x", PLAN_F32, PLAN_SHAPE(3, 1), NULL),
+                       plan_feed_of("y", PLAN_F32, PLAN_SHAPE(2), NULL)};
   ASSERT_OK(plan_tracer_output_info(tracer, feeds, 2, "z", &info, &err), err);
   ASSERT_SHAPE(info.shape, PLAN_SHAPE(3, 2));
   plan_tracer_output_info(tracer, feeds, 2, "w", &info, &err);
@@ -98,7 +101,8 @@ TEST_BACKENDS(threads_share_a_tracer) {
   int calls = 0;
   plan_tracer *tracer = new_tracer(&calls, 1);
   pthread_t threads[4];
-  for (int i = 0; i < 4; i++) ck_assert_int_eq(pthread_create(&threads[i], NULL, train_alone, tracer), 0);
+  for (int i = 0; i < 4; i++)
+    ck_assert_int_eq(pthread_create(&threads[i], NULL, train_alone, tracer), 0);
   for (int i = 0; i < 4; i++) {
     void *wrong;
     pthread_join(threads[i], &wrong);

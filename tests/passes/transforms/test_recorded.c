@@ -11,7 +11,8 @@ static int count_ops(const ir_graph *g, ir_op op) {
   int count = 0;
   VEC_EACH (node, g->nodes) {
     count += (*node)->op == op;
-    for (int i = 0; i < 2 && (*node)->attrs->body[i]; i++) count += count_ops((*node)->attrs->body[i], op);
+    for (int i = 0; i < 2 && (*node)->attrs->body[i]; i++)
+      count += count_ops((*node)->attrs->body[i], op);
   }
   return count;
 }
