@@ -109,9 +109,10 @@ const bool *flow_through_control(arena *a, flow_kind kind, const ir_node *contro
 
 flow_need *flow_back(arena *a, const ir_graph *g, const bool *outputs) {
   flow_need *needs = ARENA_NEW(a, flow_need, g->nodes.count);
+  int sinks = 0;
   VEC_EACH (node, g->nodes) {
     flow_need *need = &needs[(*node)->id];
-    if (ir_class_of(*node) == CLASS_SINK) need->live = !outputs || *outputs++;
+    if (ir_class_of(*node) == CLASS_SINK) need->live = !outputs || outputs[sinks++];
     if ((*node)->result_count) need->results = ARENA_NEW(a, bool, (*node)->result_count);
   }
   for (int id = g->nodes.count - 1; id >= 0; id--) {

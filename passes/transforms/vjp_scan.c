@@ -41,8 +41,8 @@ static int carry(backward_scan *b, ir_node *initial, ir_node *arg, ir_node *next
 }
 
 static int index_of(ir_nodes list, int64_t first, const ir_node *node) {
-  for (int i = (int)first; i < list.count; i++)
-    if (list.items[i] == node) return i;
+  VEC_EACH (item, list)
+    if (*item == node && item - list.items >= first) return (int)(item - list.items);
   return -1;
 }
 

@@ -179,7 +179,7 @@ static ir_nodes batch_inline(const batch *b, const ir_graph *body, ir_nodes args
     if (old->op == OP_ARG)
       copies[id] = nodes_part(args, next_arg++, 1);
     else if (old->op == OP_OUTPUT)
-      VEC_PUSH(a, outputs, inputs.items[0]);
+      nodes_append(a, &outputs, inputs);
     else if (old->op == OP_RESULT)
       copies[id] = nodes_part(copies[old->inputs[0]->id], old->attrs->count, 1);
     else if (old->result_count && any_batched(old, inputs))
