@@ -65,13 +65,13 @@ static plan_fetch read_variable(checker *c, const plan_state *state, const ir_no
   return tensor;
 }
 
-static bool results_differ(checker *c, const plan_entry *entry) {
+static bool results_differ(checker *c, const plan_entry *entry, const ir_graph *recorded) {
   outcome expected = run_entry(c, entry, true), actual = run_entry(c, entry, false);
   for (int i = 0; i < entry->outputs.count; i++) {
     const char *what = arena_printf(&c->arena, "output \"%s\"", actual.outputs[i].name);
     if (differs(c, what, &actual.outputs[i], &expected.outputs[i])) return true;
   }
-  ir_nodes assignments = ir_find_all(&c->arena, entry_extract(&c->arena, entry), OP_ASSIGN);
+  ir_nodes assignments = ir_find_all(&c->arena, recorded, OP_ASSIGN);
   VEC_EACH (assignment, assignments) {
     const ir_node *variable = (*assignment)->inputs[0];
     plan_fetch left = read_variable(c, actual.state, variable);
@@ -82,25 +82,33 @@ static bool results_differ(checker *c, const plan_entry *entry) {
   return false;
 }
 
-// An entry with the same nodes, whose outputs are all that they compute, in order. Repeats and
-// reshapes are left out: they cannot be the first to differ, and could be large.
-static const plan_entry *probe_of(checker *c, const plan_entry *entry) {
-  const ir_graph *g = &c->graph->ir;
-  bool *live = ARENA_NEW(&c->arena, bool, g->nodes.count);
-  VEC_EACH (output, entry->outputs) live[output->value->id] = true;
-  VEC_EACH (assignment, entry->assignments) live[assignment->value->id] = true;
-  ir_mark_operands(g, live);
-  plan_entry *probe = plan_entry_new(c->graph);
-  VEC_EACH (node, g->nodes) {
-    ir_class class = ir_class_of(*node);
-    bool is_given = class == CLASS_SOURCE || class == CLASS_LITERAL || class == CLASS_CONTROL;
-    if (live[(*node)->id] && !is_given && (*node)->op != OP_EXPAND && (*node)->op != OP_RESHAPE)
-      plan_output(probe, arena_printf(&c->arena, "value %d", (*node)->id), value_of(*node));
+static void free_graph(void *g) { plan_graph_free(g); }
+
+// Repeats and reshapes cannot be the first to differ, and could be large.
+static bool is_worth_probing(const ir_node *node) {
+  ir_class class = ir_class_of(node);
+  return class != CLASS_SOURCE && class != CLASS_LITERAL && class != CLASS_CONTROL &&
+         class != CLASS_SINK && node->op != OP_EXPAND && node->op != OP_RESHAPE;
+}
+
+// An entry whose outputs are the `probed` nodes of `recorded`, in a graph of its own. That also
+// gets every input of the caller's graph, so that the same feeds are ignored.
+static const plan_entry *probe_of(checker *c, const ir_graph *recorded, ir_nodes probed) {
+  arena *a = &c->arena;
+  plan_graph *g = plan_graph_new();
+  arena_defer(a, free_graph, g);
+  plan_entry *probe = plan_entry_new(g);
+  ir_nodes copies = {0}, inputs = {0};
+  VEC_EACH (node, recorded->nodes) {
+    inputs.count = 0;
+    for (int i = 0; i < (*node)->input_count; i++)
+      VEC_PUSH(a, inputs, copies.items[(*node)->inputs[i]->id]);
+    VEC_PUSH(a, copies, ir_clone(graph_of(g), *node, inputs.items));
   }
-  VEC_EACH (output, entry->outputs)
-    plan_output(probe, arena_printf(&c->arena, "output %s", output->name), value_of(output->value));
-  VEC_EACH (assignment, entry->assignments)
-    plan_assign(probe, value_of(assignment->variable), value_of(assignment->value));
+  VEC_EACH (node, probed)
+    plan_output(probe, arena_printf(a, "%d", (*node)->id), value_of(copies.items[(*node)->id]));
+  VEC_EACH (node, c->graph->ir.nodes)
+    if ((*node)->op == OP_INPUT) ir_clone(graph_of(g), *node, NULL);
   return probe;
 }
 
@@ -114,14 +122,17 @@ static const char *describe_value(arena *a, const ir_node *x) {
 static void compare(void *context) {
   comparison *job = context;
   checker *c = &job->checker;
-  if (!results_differ(c, job->entry)) return;
-  const plan_entry *probe = probe_of(c, job->entry);
+  const ir_graph *recorded = entry_extract(&c->arena, job->entry);
+  if (!results_differ(c, job->entry, recorded)) return;
+  ir_nodes probed = {0};
+  VEC_EACH (node, recorded->nodes)
+    if (is_worth_probing(*node)) VEC_PUSH(&c->arena, probed, *node);
+  const plan_entry *probe = probe_of(c, recorded, probed);
   outcome expected = run_entry(c, probe, true), actual = run_entry(c, probe, false);
-  ir_nodes outputs = ir_find_all(&c->arena, entry_extract(&c->arena, probe), OP_OUTPUT);
-  for (int i = 0; i < outputs.count; i++) {
-    const char *what = describe_value(&c->arena, outputs.items[i]->inputs[0]);
-    if (differs(c, what, &actual.outputs[i], &expected.outputs[i])) return;
-  }
+  for (int i = 0; i < probed.count; i++)
+    if (differs(c, describe_value(&c->arena, probed.items[i]), &actual.outputs[i],
+                &expected.outputs[i]))
+      return;
 }
 
 plan_status plan_compare(const plan_entry *entry, const plan_check_options *options,

@@ -27,23 +27,17 @@ static ir_nodes cond_rule(arena *a, ir_node *cond, ir_nodes dys, const bool *wan
 
 // ---- Call ----
 
-static bool is_fixed(const ir_node *x) {
-  double value;
-  return x->op == OP_VARIABLE || ir_is_uniform(x, &value);
-}
-
 // The operands of a copy of the body. For remat they pass a barrier, which keeps the copy from
-// being merged with the original, or computed before the cotangents are. Weights and numbers stay
-// in sight, to be packed and folded, unless they are all that there is.
+// being merged with the original, or computed before the cotangents are. Numbers stay in sight, to
+// be folded.
 static ir_nodes operands_again(arena *a, const ir_node *call, ir_nodes dys) {
   ir_nodes operands = nodes_operands(call), fresh = {0};
   ir_nodes held = nodes_join(a, nodes_new(a, 1), nodes_pick(a, dys, nodes_present(a, dys)));
-  bool only_fixed = true;
-  VEC_EACH (x, operands) only_fixed &= is_fixed(*x);
   VEC_EACH (x, operands) {
+    double number;
     held.items[0] = *x;
     ir_node barrier = {OP_BARRIER, .inputs = held.items, .input_count = held.count};
-    bool hide = call->attrs->remat && (only_fixed || !is_fixed(*x));
+    bool hide = call->attrs->remat && !ir_is_uniform(*x, &number);
     VEC_PUSH(a, fresh, hide ? ir_record(call->graph, &barrier) : vjp_alias(*x));
   }
   return fresh;

@@ -110,18 +110,6 @@ static ir_node *survivors(const ir_node *y) {
   return ir_binary(OP_EQ, read_back(y, write_like(y, OP_SCATTER, blank, position)), position);
 }
 
-// Listing the terms of the numbers 1, 2, 3, ... shows where each came from; 0 marks no term.
-static ir_node *fold_terms_rule(ir_node *y, ir_node *dy) {
-  ir_node *x = y->inputs[0];
-  plan_shape terms = PLAN_SHAPE(ir_count(y)), places = PLAN_SHAPE(ir_count(x) + 1);
-  ir_node *numbers = ir_slice(ir_iota(y->graph, PLAN_I64, &places, 0), 0, 1, ir_count(x), 1);
-  ir_node *from = ir_apply(y->op, ir_reshape(numbers, ir_shape(x)), NULL, y->attrs, ir_shape(y));
-  ir_node *zeros = ir_fill(y->graph, ir_dtype(x), &places, (ir_scalar){0});
-  ir_node sketch = {OP_SCATTER_ADD,
-                    IR_INPUTS(zeros, ir_reshape(from, &terms), ir_reshape(dy, &terms))};
-  return ir_reshape(ir_slice(ir_record(y->graph, &sketch), 0, 1, ir_count(x), 1), ir_shape(x));
-}
-
 static ir_node *flip(ir_node *x, int64_t axis) {
   int64_t count = ir_dim(x, axis);
   return count > 1 ? ir_slice(x, (int)axis, count - 1, count, -1) : x;
@@ -137,7 +125,6 @@ static ir_node *movement_rule(ir_node *y, ir_node *dy, int i) {
   case OP_SLICE: return ir_apply(OP_PAD, dy, NULL, attrs, ir_shape(x));
   case OP_PAD: return ir_apply(OP_SLICE, dy, NULL, attrs, ir_shape(x));
   case OP_UNFOLD: return ir_apply(OP_FOLD, dy, NULL, attrs, ir_shape(x));
-  case OP_FOLD_TERMS: return fold_terms_rule(y, dy);
   case OP_GATHER: return write_like(y, OP_SCATTER_ADD, ir_like(x, 0), dy);
   case OP_SLICE_AT: return write_like(y, OP_UPDATE_AT, ir_like(x, 0), dy);
   case OP_SCATTER_ADD: return i == 0 ? dy : read_back(y, dy);
@@ -259,5 +246,7 @@ ir_node *vjp_expansion(ir_node *y) {
   if (y->op == OP_NORMALIZE_GRAD)
     y = ir_clone(y->graph, y, (ir_node *[]){vjp_alias(y->inputs[0]), y->inputs[1]});
   body_check(y->graph);
-  return ir_decompose(y);
+  if (ir_class_of(y) == CLASS_COMPOSITE) return ir_decompose(y);
+  return ir_fail(y->graph, PLAN_UNSUPPORTED,
+                 "derivative: %s is internal to the compiler, and has none", ir_ops[y->op].name);
 }

@@ -1,7 +1,7 @@
 // Checking results: a gradient against finite differences, and a compiled plan against the
 // interpreter.
 //
-// Both calls record in the graph, compile, and run on `feeds` and on copies of `state`, which they
+// Both calls compile plans, and run them on `feeds` and on copies of `state`, which they
 // leave as it is. A NULL state stands for a new one with seed 0. They return PLAN_OK if the check
 // could be made, whatever it found.
 #ifndef GRADPLAN_CHECK_H
@@ -36,9 +36,9 @@ typedef struct plan_mismatch {
   uint64_t reserved[4];
 } plan_mismatch;
 
-// Compares the gradient of the float `y` with central differences, for each of `wrt`: inputs and
-// variables, f64 or (much less sharply) f32. A `y` of several elements is summed with fixed, uneven
-// weights. Differences are wrong within a step of a kink, such as relu's at 0.
+// Records the gradient of the float `y` and compares it with central differences, for each of
+// `wrt`: inputs and variables, f64 or (much less sharply) f32. A `y` of several elements is summed
+// with fixed, uneven weights. Differences are wrong within a step of a kink, such as relu's at 0.
 PLAN_API plan_status plan_check_grad(plan_value y, const plan_value *wrt, size_t count,
                                      const plan_check_options *options, const plan_state *state,
                                      const plan_feed *feeds, size_t feed_count,

@@ -61,17 +61,6 @@ TEST(a_million_nodes_differentiate_both_ways_on_a_small_stack) {
   ck_assert_int_eq(count_ops(&test_graph()->ir, OP_NEG), 3 * CHAIN_LENGTH);
 }
 
-// Fold terms come only from decompositions, and from graphs in text.
-TEST(fold_terms_have_the_derivative_of_their_fold) {
-  ir_attrs attrs = {.window = {1, {3}, {2}, {1}, {1}, {1}}};
-  plan_value x = matrix(), weights = test_random(PLAN_F64, PLAN_SHAPE(5), -1, 1);
-  plan_shape listed = PLAN_SHAPE(5, 2), folded = PLAN_SHAPE(5);
-  plan_value terms = value_of(ir_apply(OP_FOLD_TERMS, node_of(x), NULL, &attrs, &listed));
-  plan_value fold = value_of(ir_apply(OP_FOLD, node_of(x), NULL, &attrs, &folded));
-  ASSERT_CLOSE(test_eval(grad_of_sum(plan_mul(terms, plan_unsqueeze(weights, 1)), x)),
-               test_eval(grad_of_sum(plan_mul(fold, weights), x)), 0);
-}
-
 // ---- Loops ----
 
 typedef struct simplified {
