@@ -58,6 +58,7 @@ target_compile_definitions(gradplan_objects PUBLIC
 if(GRADPLAN_LLVM AND EXISTS ${PROJECT_SOURCE_DIR}/codegen/llvm/llvm.cmake)
   include(codegen/llvm/llvm.cmake)
 endif()
+include(frontend/onnx/onnx.cmake)
 
 include(frontend/formats/formats.cmake)
 

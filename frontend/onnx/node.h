@@ -1,0 +1,153 @@
+// What a converter sees of an ONNX node: its inputs, its attributes, and the ways to refuse it.
+//
+// A converter records with the builder or the public ops. If one of those fails, the converter
+// goes on with poisoned values, and the importer reports the error afterwards.
+#ifndef FRONTEND_ONNX_NODE_H
+#define FRONTEND_ONNX_NODE_H
+
+#include "frontend/onnx/importer.h"
+
+#include <gradplan.h>
+
+typedef struct onnx_node {
+  onnx_importer *importer;
+  arena *arena; // the importer's
+  ir_graph *graph;
+  const onnx_scope *scope;
+  const struct onnx_op *op;
+  VEC(const Onnx__AttributeProto *) attributes;
+  const onnx_value **inputs, **outputs; // NULL where one is left out
+  int input_count, output_count;
+} onnx_node;
+
+// A row of the op table.
+typedef struct onnx_op {
+  const char *name;
+  // A letter an input: x an operand, w a weight, s a running statistic, k a setting that training
+  // must leave alone. Those after a | are optional, and a * repeats the last letter.
+  const char *signature;
+  // The attributes that it understands, between spaces. "mode=a|b" allows only those values, and
+  // the first is the default.
+  const char *attributes;
+  // Returns the first output, or NULL after setting them all.
+  ir_node *(*convert)(onnx_node *n);
+  // These tell apart the rows that share a converter.
+  int variant;
+  plan_value (*unary)(plan_value x);
+  plan_value (*binary)(plan_value a, plan_value b);
+} onnx_op;
+
+// The table, a family a file in ops/. Each family ends with an empty row, and the list with NULL.
+extern const onnx_op onnx_elementwise_ops[], onnx_shape_ops[], onnx_index_ops[], onnx_reduce_ops[],
+    onnx_matrix_ops[], onnx_window_ops[], onnx_resize_ops[], onnx_sample_ops[], onnx_quantize_ops[],
+    onnx_layer_ops[], onnx_attention_ops[], onnx_recurrent_ops[], onnx_control_ops[],
+    onnx_sequence_ops[];
+extern const onnx_op *const onnx_families[];
+
+// ---- Refusing ----
+
+// The model breaks ONNX's rules.
+#define ONNX_REQUIRE(n, holds, ...)                                                                \
+  ((holds) ? (void)0 : arena_fail((n)->arena, PLAN_BAD_FORMAT, __VA_ARGS__))
+// The model is valid, but Gradplan lacks `what`, which follows the op's name in the message.
+_Noreturn void onnx_unsupported(const onnx_node *n, const char *what);
+
+// ---- Inputs and outputs ----
+
+// Input `index` as a tensor. The first gives NULL if it is left out, and the second fails.
+ir_node *onnx_optional(const onnx_node *n, int index);
+ir_node *onnx_input(const onnx_node *n, int index);
+// The same for an input that must have from `least` to `most` axes.
+ir_node *onnx_ranked(const onnx_node *n, int index, int least, int most);
+// Every input, as tensors.
+ir_nodes onnx_inputs(const onnx_node *n);
+// Does nothing if the node has no such output.
+void onnx_set_output(onnx_node *n, int index, ir_node *x);
+
+// ---- Attributes ----
+
+// NULL if the node lacks it.
+const Onnx__AttributeProto *onnx_attribute(const onnx_node *n, const char *name,
+                                           Onnx__AttributeProto__AttributeType type);
+#define ONNX_ATTRIBUTE(n, name, type)                                                              \
+  onnx_attribute(n, name, ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##type)
+
+int64_t onnx_int(const onnx_node *n, const char *name, int64_t otherwise);
+double onnx_float(const onnx_node *n, const char *name, float otherwise);
+// A copy that ends in a NUL.
+const char *onnx_string(arena *a, ProtobufCBinaryData bytes);
+// Whether a string attribute with a list of values in the op's row has this one.
+bool onnx_is(const onnx_node *n, const char *name, const char *value);
+plan_dtype onnx_dtype_attribute(const onnx_node *n, const char *name, plan_dtype otherwise);
+
+// ---- Settings ----
+//
+// Many settings are an attribute in one opset and an input in a later one. These read the attribute
+// `name` if the node has it, or else the value of input `index`. Either may be absent: NULL or -1.
+
+typedef struct onnx_ints {
+  const int64_t *items; // NULL if the node has neither
+  int64_t count;
+} onnx_ints;
+
+typedef struct onnx_reals {
+  const double *items;
+  int64_t count;
+} onnx_reals;
+
+onnx_ints onnx_int_list(const onnx_node *n, const char *name, int index);
+onnx_reals onnx_real_list(const onnx_node *n, const char *name, int index);
+// The value of an input with one element.
+int64_t onnx_int_input(const onnx_node *n, int index, int64_t otherwise);
+// A setting that may vary from run to run, as a scalar. NULL if the node has neither.
+ir_node *onnx_scalar(const onnx_node *n, const char *name, int index, plan_dtype dtype);
+
+// ---- Shapes ----
+
+// `axis` among `rank` axes, counted from 0.
+int onnx_axis(const onnx_node *n, int64_t axis, int rank);
+// The listed axes in order, counted from 0; all of them if the list is absent.
+plan_shape onnx_axis_list(const onnx_node *n, onnx_ints axes, int rank);
+ir_axes onnx_axis_set(plan_shape axes);
+// The axes from `first` on.
+static inline ir_axes onnx_axes_from(int first, int rank) {
+  return axes_all(rank) & ~axes_all(first);
+}
+plan_shape onnx_shape_of(const onnx_node *n, onnx_ints sizes);
+// The product of two sizes, or one that no tensor can have if it overflows.
+int64_t onnx_product(int64_t a, int64_t b);
+
+static inline ir_node *onnx_reshape(ir_node *x, plan_shape shape) { return ir_reshape(x, &shape); }
+static inline ir_node *onnx_expand(ir_node *x, plan_shape shape) { return ir_expand(x, &shape); }
+static inline ir_node *onnx_permute(ir_node *x, plan_shape order) {
+  return ir_permute(x, order.dims);
+}
+// A vector, shaped to broadcast along `axis` of a tensor with `rank` axes.
+ir_node *onnx_along(ir_node *vector, int axis, int rank);
+ir_node *onnx_int_vector(ir_graph *g, const int64_t *items, int64_t count);
+// Counts negative indices from the end of an axis of `count` elements.
+ir_node *onnx_wrap_index(ir_node *index, int64_t count);
+
+// ---- What one family borrows from another ----
+
+#define ONNX_WINDOW_ATTRIBUTES                                                                     \
+  "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides"
+
+// MatMul and Conv, without a bias, of other operands.
+ir_node *onnx_matmul(ir_node *a, ir_node *b);
+ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight);
+// Cuts x along `axis` into parts of these sizes.
+ir_nodes onnx_split(const onnx_node *n, ir_node *x, int axis, onnx_ints sizes);
+// The sizes of parts of `chunk` elements that fill `length`, of which the last may be shorter.
+onnx_ints onnx_chunks(const onnx_node *n, int64_t length, int64_t chunk, int64_t count);
+// Joins one or more tensors along a new axis.
+ir_node *onnx_stack(const onnx_node *n, ir_nodes parts, int64_t axis);
+
+// ---- Subgraphs (walk.c) ----
+
+// Converts a subgraph with `args` for its inputs, and returns its `result_count` outputs.
+const onnx_value **onnx_convert_subgraph(const onnx_node *n, const Onnx__GraphProto *graph,
+                                         const onnx_value *const *args, int arg_count,
+                                         int result_count);
+
+#endif

@@ -1,0 +1,137 @@
+// Attention and rotary embeddings. Both take [batch, heads, time, features], or
+// [batch, time, heads * features] with an attribute that counts the heads.
+#include "frontend/onnx/node.h"
+
+#include <math.h>
+
+static ir_node *split_heads(const onnx_node *n, int index, const char *attribute) {
+  ir_node *x = onnx_ranked(n, index, 3, 4);
+  if (ir_rank(x) == 4) return x;
+  int64_t heads = onnx_int(n, attribute, 0);
+  ONNX_REQUIRE(n, heads > 0, "an input of 3 axes needs a positive %s", attribute);
+  x = onnx_reshape(x, PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1), heads, ir_dim(x, 2) / heads));
+  return ir_swap_axes(x, 1, 2);
+}
+
+// Back to the layout of the first input.
+static ir_node *join_heads(const onnx_node *n, ir_node *y) {
+  if (ir_rank(onnx_input(n, 0)) == 4) return y;
+  plan_shape joined = PLAN_SHAPE(ir_dim(y, 0), ir_dim(y, 2), ir_dim(y, 1) * ir_dim(y, 3));
+  return ir_reshape(ir_swap_axes(y, 1, 2), &joined);
+}
+
+// ---- Attention ----
+
+enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
+
+static ir_node *with_past(const onnx_node *n, int index, int past_index) {
+  ir_node *parts[] = {onnx_optional(n, past_index), split_heads(n, index, "kv_num_heads")};
+  return parts[0] ? ir_concat(parts, 2, 2) : parts[1];
+}
+
+// Adds -inf to `bias`, which may be NULL, where `visible` is false.
+static ir_node *hide(ir_node *bias, ir_node *visible, plan_dtype dtype) {
+  ir_node *zero = ir_fill(visible->graph, dtype, &(plan_shape){0}, (ir_scalar){0});
+  return ir_select(visible, bias ? bias : zero, ir_like(zero, -INFINITY));
+}
+
+// What the masks add to the scores, or NULL.
+static ir_node *score_bias(const onnx_node *n, const ir_node *q, const ir_node *k, bool causal) {
+  plan_shape scores = PLAN_SHAPE(ir_dim(q, 2), ir_dim(k, 2));
+  plan_dtype dtype = ir_dtype(q);
+  ir_node *bias = onnx_optional(n, MASK), *counts = onnx_optional(n, KEY_COUNTS);
+  if (bias) bias = ir_dtype(bias) == PLAN_BOOL ? hide(NULL, bias, dtype) : ir_cast(bias, dtype);
+  // From opset 24 on, a short mask hides the keys that it doesn't reach.
+  if (bias && n->scope->opset >= 24 && ir_rank(bias) > 0 && ir_dim(bias, -1) < scores.dims[1])
+    bias = ir_pad(bias, ir_rank(bias) - 1, 0, scores.dims[1] - ir_dim(bias, -1), -INFINITY);
+  ir_node *key = ir_iota(n->graph, PLAN_I64, &scores, 1), *past = onnx_optional(n, PAST_KEY);
+  if (causal) {
+    ir_node *query = ir_iota(n->graph, PLAN_I64, &scores, 0);
+    bias = hide(bias,
+                ir_binary(OP_LE, key, ir_with(OP_ADD, query, past ? (double)ir_dim(past, 2) : 0)),
+                dtype);
+  }
+  return counts ? hide(bias, ir_binary(OP_LT, key, onnx_along(counts, 0, 4)), dtype) : bias;
+}
+
+// Gives each head of the queries its group's keys or values.
+static ir_node *for_each_head(const onnx_node *n, ir_node *x, int64_t heads) {
+  int64_t batch = ir_dim(x, 0), groups = ir_dim(x, 1), time = ir_dim(x, 2), width = ir_dim(x, 3);
+  ONNX_REQUIRE(n, groups > 0 && heads % groups == 0, "got %lld heads of queries for %lld of keys",
+               (long long)heads, (long long)groups);
+  x = onnx_expand(ir_unsqueeze(x, 2), PLAN_SHAPE(batch, groups, heads / groups, time, width));
+  return onnx_reshape(x, PLAN_SHAPE(batch, heads, time, width));
+}
+
+// The steps one by one, for a node that caps its scores or gives them as an output.
+static ir_node *spelled_out(onnx_node *n, ir_node *q, ir_node *k, ir_node *v, double scale) {
+  enum { PRODUCT, BIASED, CAPPED, WEIGHTS, STAGE_COUNT };
+  ir_node *stage[STAGE_COUNT], *bias = score_bias(n, q, k, onnx_int(n, "is_causal", 0));
+  double cap = onnx_float(n, "softcap", 0);
+  // The specification caps after masking, which undoes the mask; runtimes cap first.
+  if (cap > 0 && bias) onnx_unsupported(n, "with both a softcap and a mask");
+  stage[PRODUCT] = ir_scale(ir_matmul(q, ir_transpose(for_each_head(n, k, ir_dim(q, 1)))), scale);
+  stage[CAPPED] = stage[BIASED] = bias ? ir_add(stage[PRODUCT], bias) : stage[PRODUCT];
+  if (cap > 0)
+    stage[CAPPED] = ir_scale(ir_unary(OP_TANH, ir_with(OP_DIV, stage[BIASED], cap)), cap);
+  ir_attrs rows = {.axes = axes_one(3), .masked_zero = true};
+  stage[WEIGHTS] = ir_apply(OP_SOFTMAX, stage[CAPPED], NULL, &rows, NULL);
+  onnx_set_output(n, 3, stage[onnx_int(n, "qk_matmul_output_mode", 0)]);
+  return ir_matmul(stage[WEIGHTS], for_each_head(n, v, ir_dim(q, 1)));
+}
+
+static ir_node *attention(onnx_node *n) {
+  ir_node *q = split_heads(n, QUERY, "q_num_heads");
+  ir_node *k = with_past(n, KEY, PAST_KEY), *v = with_past(n, VALUE, PAST_VALUE);
+  onnx_set_output(n, 1, k);
+  onnx_set_output(n, 2, v);
+  v = ir_cast(v, ir_dtype(q));
+  double scale = ONNX_ATTRIBUTE(n, "scale", FLOAT) ? onnx_float(n, "scale", 0)
+                                                   : 1 / sqrt((double)ir_dim(q, 3));
+  if (n->output_count > 3 || onnx_float(n, "softcap", 0) > 0 || scale == 0)
+    return join_heads(n, spelled_out(n, q, k, v, scale));
+  // Past keys shift the diagonal, which only a mask can say.
+  bool causal = onnx_int(n, "is_causal", 0), shifted = onnx_optional(n, PAST_KEY);
+  plan_attention_options options = {.mask = value_of(score_bias(n, q, k, causal && shifted)),
+                                    .causal = causal && !shifted,
+                                    .scale = scale};
+  return join_heads(n, node_of(plan_attention(value_of(q), value_of(k), value_of(v), &options)));
+}
+
+// ---- Rotary embeddings ----
+
+// The cosines or sines, as [batch, 1, time, pairs].
+static ir_node *angles(const onnx_node *n, int index) {
+  ir_node *positions = onnx_optional(n, 3);
+  ir_node *table = onnx_ranked(n, index, positions ? 2 : 3, positions ? 2 : 3);
+  if (positions) table = node_of(plan_index_select(value_of(table), 0, value_of(positions)));
+  return ir_unsqueeze(table, 1);
+}
+
+// Turns each pair of features, neighbours or half a vector apart, by its position's angle.
+static ir_node *rotary_embedding(onnx_node *n) {
+  ir_node *x = split_heads(n, 0, "num_heads"), *cosine = angles(n, 1), *sine = angles(n, 2);
+  int64_t width = ir_dim(x, 3), turned = onnx_int(n, "rotary_embedding_dim", 0);
+  if (turned == 0) turned = width;
+  ONNX_REQUIRE(n, turned > 0 && turned <= width && turned % 2 == 0,
+               "cannot turn %lld of %lld features", (long long)turned, (long long)width);
+  bool interleaved = onnx_int(n, "interleaved", 0);
+  int64_t pairs = turned / 2, step = interleaved ? 2 : 1;
+  ir_node *a = ir_slice(x, 3, 0, pairs, step),
+          *b = ir_slice(x, 3, interleaved ? 1 : pairs, pairs, step);
+  ir_node *halves[] = {ir_sub(ir_mul(a, cosine), ir_mul(b, sine)),
+                       ir_add(ir_mul(a, sine), ir_mul(b, cosine))};
+  ir_node *y = onnx_stack(n, (ir_nodes){halves, 2}, interleaved ? -1 : -2);
+  y = onnx_reshape(y, PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1), ir_dim(x, 2), turned));
+  if (turned < width)
+    y = ir_concat((ir_node *[]){y, ir_slice(x, 3, turned, width - turned, 1)}, 2, 3);
+  return join_heads(n, y);
+}
+
+const onnx_op onnx_attention_ops[] = {
+    {"Attention", "xxx|kxxk",
+     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap "
+     "softmax_precision",
+     attention},
+    {"RotaryEmbedding", "xkk|k", "interleaved num_heads rotary_embedding_dim", rotary_embedding},
+    {0}};

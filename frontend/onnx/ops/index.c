@@ -1,0 +1,164 @@
+// Ops that index by tensors. In ONNX a negative index counts from the end.
+#include "frontend/onnx/node.h"
+
+static ir_node *wrapped(const onnx_node *n, const ir_node *x, int axis) {
+  return onnx_wrap_index(onnx_input(n, 1), ir_dim(x, axis));
+}
+
+static ir_node *take(ir_node *x, int axis, ir_node *index) {
+  return node_of(plan_index_select(value_of(x), axis, value_of(index)));
+}
+
+static ir_node *gather(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0), *index = onnx_input(n, 1);
+  int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
+  // x[:, 0] is exported like this, and is only a view.
+  if (index->op == OP_FILL && ir_rank(index) == 0 && dtype_is_integer(ir_dtype(index)) &&
+      index->value.integer >= -ir_dim(x, axis) && index->value.integer < ir_dim(x, axis))
+    return node_of(plan_select(value_of(x), axis, index->value.integer));
+  if (ir_rank(x) - 1 + ir_rank(index) > PLAN_MAX_RANK) onnx_unsupported(n, "to more than 8 axes");
+  return take(x, axis, wrapped(n, x, axis));
+}
+
+static ir_node *gather_elements(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0);
+  int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
+  return node_of(plan_gather(value_of(x), axis, value_of(wrapped(n, x, axis))));
+}
+
+static ir_node *put(ir_node *x, int axis, ir_node *index, ir_node *source, bool adds) {
+  return node_of((adds ? plan_scatter_add : plan_scatter)(value_of(x), axis, value_of(index),
+                                                          value_of(source)));
+}
+
+static ir_node *scatter_elements(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0);
+  int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
+  return put(x, axis, wrapped(n, x, axis), onnx_input(n, 2), onnx_is(n, "reduction", "add"));
+}
+
+// ---- Indexing several axes at once ----
+
+// x seen as [batch, rows, columns], where each tuple in the last axis of the indices names a row.
+typedef struct row_indexing {
+  ir_node *table;
+  ir_node *rows;     // [batch, tuples, columns]
+  plan_shape result; // the shape of the rows that are named, in ONNX's terms
+} row_indexing;
+
+static row_indexing index_rows(const onnx_node *n, int64_t batch_axes) {
+  ir_node *x = onnx_input(n, 0), *tuples = ir_cast(onnx_ranked(n, 1, 1, PLAN_MAX_RANK), PLAN_I64);
+  int last = ir_rank(tuples) - 1;
+  int64_t width = ir_dim(tuples, last);
+  ONNX_REQUIRE(
+      n, batch_axes >= 0 && batch_axes <= last && width >= 1 && batch_axes + width <= ir_rank(x),
+      "indices of shape %s don't fit shape %s", shape_text(ir_shape(tuples)).text,
+      shape_text(ir_shape(x)).text);
+  int first = (int)batch_axes, end = first + (int)width;
+  ir_node *row = NULL;
+  for (int axis = first; axis < end; axis++) {
+    ir_node *index = onnx_wrap_index(ir_slice(tuples, last, axis - first, 1, 1), ir_dim(x, axis));
+    index = ir_check(index, ir_dim(x, axis), arena_printf(n->arena, "%s: index", n->op->name));
+    row = row ? ir_add(ir_scale(row, (double)ir_dim(x, axis)), index) : index;
+  }
+  plan_shape result = plan_shape_of(last, ir_shape(tuples)->dims);
+  for (int axis = end; axis < ir_rank(x); axis++) shape_append(&result, ir_dim(x, axis));
+  int64_t batch = shape_count_over(ir_shape(x), axes_all(first));
+  int64_t rows = shape_count_over(ir_shape(x), onnx_axes_from(first, end));
+  int64_t columns = shape_count_over(ir_shape(x), ~axes_all(end));
+  int64_t count = shape_count_over(ir_shape(tuples), onnx_axes_from(first, last));
+  row = onnx_expand(onnx_reshape(row, PLAN_SHAPE(batch, count, 1)),
+                    PLAN_SHAPE(batch, count, columns));
+  return (row_indexing){onnx_reshape(x, PLAN_SHAPE(batch, rows, columns)), row, result};
+}
+
+static ir_node *gather_nd(onnx_node *n) {
+  row_indexing at = index_rows(n, onnx_int(n, "batch_dims", 0));
+  return ir_reshape(ir_apply(OP_GATHER, at.table, at.rows, &(ir_attrs){.axis = 1}, NULL),
+                    &at.result);
+}
+
+static ir_node *scatter_nd(onnx_node *n) {
+  row_indexing at = index_rows(n, 0);
+  ir_node *source = ir_reshape(onnx_input(n, 2), ir_shape(at.rows));
+  return ir_reshape(put(at.table, 1, at.rows, source, onnx_is(n, "reduction", "add")),
+                    ir_shape(onnx_input(n, 0)));
+}
+
+// ---- Others ----
+
+static ir_node *one_hot(onnx_node *n) {
+  ir_node *index = ir_cast(onnx_input(n, 0), PLAN_I64);
+  ir_node *values = onnx_reshape(onnx_input(n, 2), PLAN_SHAPE(2)); // off, on
+  int axis = onnx_axis(n, onnx_int(n, "axis", -1), ir_rank(index) + 1);
+  plan_shape shape = *ir_shape(index);
+  shape_insert(&shape, axis, onnx_int_input(n, 1, 0));
+  if (n->scope->opset >= 11) index = onnx_wrap_index(index, shape.dims[axis]);
+  ir_node *classes = ir_iota(n->graph, PLAN_I64, &shape, axis);
+  ir_node *hit = ir_binary(OP_EQ, ir_unsqueeze(index, axis), classes);
+  ir_node *off = ir_slice(values, 0, 0, 1, 1);
+  return ir_select(hit, ir_slice(values, 0, 1, 1, 1), off);
+}
+
+static ir_node *reverse_sequence(onnx_node *n) {
+  ir_node *x = onnx_ranked(n, 0, 2, PLAN_MAX_RANK);
+  int time = onnx_axis(n, onnx_int(n, "time_axis", 0), 2);
+  int batch = onnx_axis(n, onnx_int(n, "batch_axis", 1), 2);
+  ir_node *step = ir_iota(n->graph, PLAN_I64, ir_shape(x), time);
+  ir_node *length = onnx_along(onnx_input(n, 1), batch, ir_rank(x));
+  ir_node *mirrored = ir_sub(ir_with(OP_SUB, length, 1), step);
+  ir_node *index = ir_select(ir_binary(OP_LT, step, length), mirrored, step);
+  return node_of(plan_gather(value_of(x), time, value_of(index)));
+}
+
+// Writes a run of steps into each sample's cache, from that sample's own position.
+static ir_node *tensor_scatter(onnx_node *n) {
+  ir_node *cache = onnx_input(n, 0), *update = onnx_ranked(n, 1, ir_rank(cache), ir_rank(cache));
+  int axis = onnx_axis(n, onnx_int(n, "axis", -2), ir_rank(cache));
+  ir_node *index = ir_iota(n->graph, PLAN_I64, ir_shape(update), axis),
+          *start = onnx_optional(n, 2);
+  if (start) index = ir_add(index, onnx_along(start, 0, ir_rank(cache)));
+  if (onnx_is(n, "mode", "circular")) index = ir_with(OP_FMOD, index, (double)ir_dim(cache, axis));
+  return put(cache, axis, index, update, false);
+}
+
+// ---- Ops whose result has a shape that depends on values, which must be known at import ----
+
+// The row-major positions of the elements that are not zero.
+static ir_node *true_positions(const onnx_node *n, ir_node *x) {
+  const bool *flags = onnx_evaluate(n->importer, ir_cast(x, PLAN_BOOL));
+  VEC(int64_t) positions = {0};
+  for (int64_t i = 0, count = ir_count(x); i < count; i++)
+    if (flags[i]) VEC_PUSH(n->arena, positions, i);
+  return onnx_int_vector(n->graph, positions.items, positions.count);
+}
+
+static ir_node *non_zero(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0), *positions = true_positions(n, x);
+  int64_t strides[PLAN_MAX_RANK];
+  shape_strides(ir_shape(x), strides);
+  ir_node *stride = onnx_along(onnx_int_vector(n->graph, strides, ir_rank(x)), 0, 2);
+  ir_node *size = onnx_along(onnx_int_vector(n->graph, ir_shape(x)->dims, ir_rank(x)), 0, 2);
+  return ir_binary(OP_FMOD, ir_div(positions, stride), size);
+}
+
+static ir_node *compress(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0);
+  if (!ONNX_ATTRIBUTE(n, "axis", INT)) x = onnx_reshape(x, PLAN_SHAPE(ir_count(x)));
+  int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
+  return take(x, axis, true_positions(n, onnx_input(n, 1)));
+}
+
+const onnx_op onnx_index_ops[] = {
+    {"Compress", "xk", "axis", compress},
+    {"Gather", "xx", "axis", gather},
+    {"GatherElements", "xx", "axis", gather_elements},
+    {"GatherND", "xx", "batch_dims", gather_nd},
+    {"NonZero", "k", "", non_zero},
+    {"OneHot", "kkk", "axis", one_hot},
+    {"ReverseSequence", "xx", "batch_axis time_axis", reverse_sequence},
+    {"Scatter", "xxx", "axis reduction=none", scatter_elements},
+    {"ScatterElements", "xxx", "axis reduction=none|add", scatter_elements},
+    {"ScatterND", "xxx", "reduction=none|add", scatter_nd},
+    {"TensorScatter", "xx|x", "axis mode=linear|circular", tensor_scatter},
+    {0}};

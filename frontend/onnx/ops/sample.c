@@ -1,0 +1,132 @@
+// Sampling an image at positions that are computed during the run.
+#include "frontend/onnx/node.h"
+
+#define MAX_SAMPLED_AXES 3
+#define MAX_TAPS 4
+#define CUBIC_A (-0.75)
+
+// The elements along one axis that a position draws on.
+typedef struct taps {
+  int count;
+  ir_node *index[MAX_TAPS], *weight[MAX_TAPS];
+} taps;
+
+static ir_node *clamped(ir_node *x, double low, double high) {
+  return node_of(plan_clamp(value_of(x), value_of(ir_like(x, low)), value_of(ir_like(x, high))));
+}
+
+// Brings positions inside an axis of `length` elements, unless the outside is to read as zeros.
+static ir_node *padded(const onnx_node *n, ir_node *at, double length) {
+  if (onnx_is(n, "padding_mode", "zeros")) return at;
+  double low = onnx_int(n, "align_corners", 0) ? 0 : -0.5, extent = length - 1 - 2 * low;
+  if (onnx_is(n, "padding_mode", "reflection") && extent > 0) {
+    ir_node *folded = ir_with(OP_FMOD, ir_unary(OP_ABS, ir_with(OP_SUB, at, low)), 2 * extent);
+    ir_node *from_end = ir_unary(OP_ABS, ir_with(OP_SUB, folded, extent));
+    at = ir_sub(ir_like(at, low + extent), from_end);
+  }
+  return clamped(at, 0, length - 1);
+}
+
+static ir_node *cubic_weight(ir_node *d, bool is_near) {
+  if (is_near)
+    return ir_with(OP_ADD,
+                   ir_mul(ir_with(OP_SUB, ir_scale(d, CUBIC_A + 2), CUBIC_A + 3), ir_square(d)), 1);
+  ir_node *quadratic = ir_with(OP_ADD, ir_mul(ir_with(OP_SUB, d, 5), d), 8);
+  return ir_scale(ir_with(OP_SUB, ir_mul(quadratic, d), 4), CUBIC_A);
+}
+
+// `unit` runs from -1 to 1 across the axis.
+static taps taps_of(const onnx_node *n, ir_node *unit, double length) {
+  double extent = onnx_int(n, "align_corners", 0) ? length - 1 : length;
+  ir_node *at = ir_scale(
+      ir_with(OP_ADD, ir_scale(ir_with(OP_ADD, unit, 1), extent), length - 1 - extent), 0.5);
+  bool cubic = onnx_is(n, "mode", "cubic") || onnx_is(n, "mode", "bicubic");
+  taps t = {.count = cubic ? 4 : onnx_is(n, "mode", "nearest") ? 1 : 2};
+  if (!cubic) at = padded(n, at, length);
+  ir_node *base = ir_unary(t.count == 1 ? OP_ROUND : OP_FLOOR, at), *past = ir_sub(at, base);
+  for (int k = 0; k < t.count; k++) {
+    int offset = cubic ? k - 1 : k;
+    ir_node *distance =
+        offset > 0 ? ir_sub(ir_like(at, offset), past) : ir_with(OP_SUB, past, offset);
+    ir_node *weight = cubic          ? cubic_weight(distance, offset == 0 || offset == 1)
+                      : t.count == 2 ? ir_sub(ir_like(at, 1), distance)
+                                     : ir_like(at, 1);
+    ir_node *tap = ir_with(OP_ADD, base, offset);
+    if (cubic) tap = padded(n, tap, length);
+    ir_node *inside = clamped(tap, 0, length - 1);
+    t.index[k] = ir_cast(inside, PLAN_I64);
+    t.weight[k] = ir_mask(ir_binary(OP_EQ, tap, inside), weight);
+  }
+  return t;
+}
+
+// x[n, c, length...] at grid[n, positions..., axes], whose coordinates list the last axis first.
+static ir_node *grid_sample(onnx_node *n) {
+  ir_node *x = onnx_ranked(n, 0, 3, PLAN_MAX_RANK),
+          *grid = onnx_ranked(n, 1, ir_rank(x), ir_rank(x));
+  int rank = ir_rank(x) - 2;
+  if (rank > MAX_SAMPLED_AXES) onnx_unsupported(n, "over more than 3 axes");
+  if (!dtype_is_float(ir_dtype(x))) onnx_unsupported(n, "of integers");
+  ONNX_REQUIRE(n, ir_dim(grid, -1) == rank && ir_dim(grid, 0) == ir_dim(x, 0),
+               "grid %s doesn't fit input %s", shape_text(ir_shape(grid)).text,
+               shape_text(ir_shape(x)).text);
+  plan_shape result = PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1)), table = result, flat = result;
+  for (int i = 0; i < rank; i++) shape_append(&result, ir_dim(grid, 1 + i));
+  shape_append(&table, shape_count_over(ir_shape(x), ~axes_all(2)));
+  shape_append(&flat, shape_count_over(ir_shape(grid), onnx_axes_from(1, rank + 1)));
+  if (dtype_is_half(ir_dtype(grid))) grid = ir_cast(grid, PLAN_F32);
+
+  taps along[MAX_SAMPLED_AXES];
+  int terms = 1;
+  for (int i = 0; i < rank; i++) {
+    ir_node *unit = ir_slice(grid, rank + 1, rank - 1 - i, 1, 1);
+    unit = onnx_reshape(unit, PLAN_SHAPE(flat.dims[0], 1, flat.dims[2]));
+    along[i] = taps_of(n, unit, (double)ir_dim(x, 2 + i));
+    terms *= along[i].count;
+  }
+  ir_node *sum = NULL, *elements = ir_reshape(x, &table);
+  for (int term = 0; term < terms; term++) {
+    ir_node *index = NULL, *weight = NULL;
+    for (int i = 0, rest = term; i < rank; rest /= along[i++].count) {
+      int k = rest % along[i].count;
+      index = i ? ir_add(ir_scale(index, (double)ir_dim(x, 2 + i)), along[i].index[k])
+                : along[i].index[k];
+      weight = i ? ir_mul(weight, along[i].weight[k]) : along[i].weight[k];
+    }
+    ir_node *read =
+        ir_apply(OP_GATHER, elements, ir_expand(index, &flat), &(ir_attrs){.axis = 2}, NULL);
+    read = ir_mul(read, ir_cast(weight, ir_dtype(x)));
+    sum = sum ? ir_add(sum, read) : read;
+  }
+  return ir_reshape(sum, &result);
+}
+
+// The grid that theta[n, axes, axes + 1] makes of the centres of an image's elements.
+static ir_node *affine_grid(onnx_node *n) {
+  ir_node *theta = onnx_ranked(n, 0, 3, 3), *coordinates[MAX_SAMPLED_AXES + 1];
+  plan_shape image = onnx_shape_of(n, onnx_int_list(n, NULL, 1));
+  int rank = image.rank - 2;
+  ONNX_REQUIRE(n, (rank == 2 || rank == 3) && plan_shape_count(image) >= 0,
+               "got size %s, expected 4 or 5 sizes", shape_text(&image).text);
+  plan_shape points = plan_shape_of(rank, image.dims + 2),
+             column = PLAN_SHAPE(shape_count(&points), 1);
+  for (int i = 0; i < rank; i++) {
+    double last = (double)points.dims[i] - 1,
+           extent = onnx_int(n, "align_corners", 0) ? last : last + 1;
+    ir_node *at = ir_reshape(ir_iota(n->graph, ir_dtype(theta), &points, i), &column);
+    coordinates[rank - 1 - i] =
+        ir_scale(ir_with(OP_SUB, at, last / 2), extent > 0 ? 2 / extent : 0);
+  }
+  coordinates[rank] = ir_like(coordinates[0], 1);
+  shape_insert(&points, 0, image.dims[0]);
+  shape_append(&points, rank);
+  ir_node *homogeneous = ir_concat(coordinates, rank + 1, 1);
+  return ir_reshape(ir_matmul(homogeneous, ir_transpose(theta)), &points);
+}
+
+const onnx_op onnx_sample_ops[] = {{"AffineGrid", "xk", "align_corners", affine_grid},
+                                   {"GridSample", "xx",
+                                    "align_corners mode=linear|bilinear|nearest|cubic|bicubic "
+                                    "padding_mode=zeros|border|reflection",
+                                    grid_sample},
+                                   {0}};

@@ -1,0 +1,152 @@
+// What ONNX's node tests leave out: control flow during a run, functions, sequences and edge cases.
+#include "tests/frontend/onnx/models.h"
+
+static plan_feed scalar_feed(const char *name, plan_dtype dtype, const void *data) {
+  return plan_feed_of(name, dtype, PLAN_SCALAR, data);
+}
+
+static graph_proto *one_node(const char *op, const char *inputs, const char *output) {
+  graph_proto *g = new_graph(output);
+  add_node(g, op, inputs, output);
+  return g;
+}
+
+TEST_BACKENDS(a_branch_is_chosen_in_each_run) {
+  graph_proto *g = new_graph("y");
+  add_input(g, "flag", ONNX_BOOL, "");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(2), 3, 4);
+  node_proto *node = add_node(g, "If", "flag", "y");
+  set_graph(node, "then_branch", one_node("Mul", "x x", "square"));
+  set_graph(node, "else_branch", one_node("Neg", "x", "negative"));
+  plan_value y = import_y(new_model(g, 17), NULL);
+  bool flag = true;
+  plan_feed feed = scalar_feed("flag", PLAN_BOOL, &flag);
+  ASSERT_VALUES(run_with(y, &feed, 1), 9, 16);
+  flag = false;
+  ASSERT_VALUES(run_with(y, &feed, 1), -3, -4);
+}
+
+TEST(a_fault_inside_a_branch_is_named) {
+  graph_proto *g = new_graph("y");
+  add_input(g, "flag", ONNX_BOOL, "");
+  node_proto *node = add_node(g, "If", "flag", "y");
+  set_graph(node, "then_branch", one_node("Neg", "ghost", "a"));
+  set_graph(node, "else_branch", one_node("Not", "flag", "b"));
+  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_BAD_FORMAT, "Neg node \"a\": \"ghost\"");
+}
+
+// Adds each turn's number to the sum, and goes on while that is below `bound`.
+static Onnx__ModelProto *summing_loop(graph_proto *g) {
+  graph_proto *body = new_graph("more next");
+  add_input(body, "turn", ONNX_I64, "");
+  add_input(body, "going", ONNX_BOOL, "");
+  add_input(body, "sum", ONNX_I64, "");
+  add_node(body, "Add", "sum turn", "next");
+  add_node(body, "Less", "next bound", "more");
+  ADD_TENSOR(g, "limit", ONNX_I64, PLAN_SCALAR, 1000);
+  ADD_TENSOR(g, "start", ONNX_BOOL, PLAN_SCALAR, 1);
+  ADD_TENSOR(g, "zero", ONNX_I64, PLAN_SCALAR, 0);
+  set_graph(add_node(g, "Loop", "limit start zero", "y"), "body", body);
+  return new_model(g, 17);
+}
+
+TEST_BACKENDS(a_loop_ends_at_its_condition_or_its_limit) {
+  graph_proto *g = new_graph("y");
+  add_input(g, "bound", ONNX_I64, "");
+  plan_value y = import_y(summing_loop(g), NULL);
+  int64_t bound = 12;
+  plan_feed feed = scalar_feed("bound", PLAN_I64, &bound);
+  ASSERT_VALUES(run_with(y, &feed, 1), 15);
+  bound = INT64_MAX;
+  ASSERT_VALUES(run_with(y, &feed, 1), 499500);
+}
+
+TEST_BACKENDS(a_long_loop_goes_on_where_unrolling_stops) {
+  graph_proto *g = new_graph("y");
+  ADD_TENSOR(g, "bound", ONNX_I64, PLAN_SCALAR, 1e9);
+  ASSERT_VALUES(run_with(import_y(summing_loop(g), NULL), NULL, 0), 499500);
+}
+
+TEST_BACKENDS(a_function_takes_its_callers_attributes) {
+  graph_proto *g = new_graph("y"), *body = one_node("LeakyRelu", "in", "out");
+  set_float(body->node[0], "alpha", 0)->ref_attr_name = "slope";
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(2), -400, 3);
+  node_proto *first = add_node(g, "Leak", "x", "once"), *second = add_node(g, "Leak", "once", "y");
+  first->domain = second->domain = "local";
+  set_float(first, "slope", 0.5F);
+  Onnx__ModelProto *model = new_model(g, 17);
+  Onnx__FunctionProto *function = add_function(model, "Leak", "in", "out", body);
+  function->attribute = (char *[]){"slope"};
+  function->n_attribute = 1;
+  ASSERT_VALUES(run_with(import_y(model, NULL), NULL, 0), -2, 3);
+}
+
+TEST(a_function_that_calls_itself_is_an_error) {
+  graph_proto *g = one_node("Again", "x", "y");
+  g->node[0]->domain = "local";
+  add_input(g, "x", ONNX_F32, "2");
+  Onnx__ModelProto *model = new_model(g, 17);
+  add_function(model, "Again", "x", "y", g);
+  ASSERT_REFUSED(model, NULL, PLAN_BAD_FORMAT, "nest more than 32 deep");
+}
+
+TEST_BACKENDS(sequences_are_taken_apart) {
+  graph_proto *g = new_graph("y");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(5), 1, 2, 3, 4, 5);
+  ADD_TENSOR(g, "two", ONNX_I64, PLAN_SCALAR, 2);
+  ADD_TENSOR(g, "first", ONNX_I64, PLAN_SCALAR, -3);
+  add_node(g, "SplitToSequence", "x two", "parts");
+  add_node(g, "SequenceAt", "parts first", "head");
+  add_node(g, "SequenceErase", "parts first", "tail");
+  add_node(g, "SequenceInsert", "tail head", "turned");
+  add_node(g, "ConcatFromSequence", "turned", "y");
+  ASSERT_VALUES(run_with(import_y(new_model(g, 17), NULL), NULL, 0), 3, 4, 5, 1, 2);
+}
+
+// Before opset 13 it covers every axis from `axis` on.
+TEST_ROWS(softmax_follows_the_opset, 2) {
+  graph_proto *g = one_node("Softmax", "x", "y");
+  set_int(g->node[0], "axis", 1);
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(1, 2, 2), 0, 0, 0, 0);
+  double each = row ? 0.5 : 0.25;
+  ASSERT_VALUES(run_with(import_y(new_model(g, 12 + row), NULL), NULL, 0), each, each, each, each);
+}
+
+TEST_BACKENDS(integer_powers_are_exact) {
+  graph_proto *g = new_graph("y");
+  ADD_TENSOR(g, "base", ONNX_I64, PLAN_SHAPE(5), 3, -1, -1, 2, 0);
+  ADD_TENSOR(g, "exponent", ONNX_I64, PLAN_SHAPE(5), 39, 1001, -3, -1, 64);
+  add_node(g, "Pow", "base exponent", "y");
+  test_tensor y = run_with(import_y(new_model(g, 17), NULL), NULL, 0);
+  const int64_t expected[] = {4052555153018976267, -1, -1, 0, 0};
+  ck_assert_mem_eq(y.data, expected, sizeof expected);
+}
+
+TEST_BACKENDS(a_reflection_may_be_longer_than_its_axis) {
+  graph_proto *g = one_node("Pad", "x pads", "y");
+  set_string(g->node[0], "mode", "reflect");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(3), 1, 2, 3);
+  ADD_TENSOR(g, "pads", ONNX_I64, PLAN_SHAPE(2), 4, 1);
+  ASSERT_VALUES(run_with(import_y(new_model(g, 17), NULL), NULL, 0), 1, 2, 3, 2, 1, 2, 3, 2);
+}
+
+// With weights of 1 and relu, the state is a running sum, here from each sample's own end.
+TEST_BACKENDS(a_reversed_rnn_starts_at_each_samples_length) {
+  graph_proto *g = one_node("RNN", "x w w - lengths", "y");
+  set_string(g->node[0], "direction", "reverse");
+  Onnx__AttributeProto *relu = set_int(g->node[0], "activations", 0);
+  relu->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
+  relu->strings = &(ProtobufCBinaryData){4, (uint8_t *)"Relu"};
+  relu->n_strings = 1;
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(3, 2, 1), 1, 10, 2, 20, 3, 30);
+  ADD_TENSOR(g, "w", ONNX_F32, PLAN_SHAPE(1, 1, 1), 1);
+  ADD_TENSOR(g, "lengths", ONNX_I64, PLAN_SHAPE(2), 3, 2);
+  ASSERT_VALUES(run_with(import_y(new_model(g, 17), NULL), NULL, 0), 6, 30, 5, 20, 3, 0);
+}
+
+TEST_BACKENDS(an_index_out_of_range_fails_the_run) {
+  graph_proto *g = one_node("Gather", "x index", "y");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(3), 1, 2, 3);
+  ADD_TENSOR(g, "index", ONNX_I64, PLAN_SHAPE(2), -3, 3);
+  ASSERT_FAILS(import_y(new_model(g, 17), NULL), PLAN_OUT_OF_RANGE, "3 is out of range");
+}
