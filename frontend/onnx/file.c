@@ -38,18 +38,16 @@ static void parser_free(void *context, void *pointer) { (void)context, (void)poi
 const Onnx__ModelProto *onnx_read_model(arena *a, const char *path) {
   file_view file = file_map(a, path);
   if (file.size > MAX_MODEL_BYTES)
-    file_fail(&file, PLAN_BAD_FORMAT, "has %zu bytes, but an ONNX file ends at 2 GiB", file.size);
-  if (file_starts_with(&file, "version https://git-lfs"))
-    file_fail(&file, PLAN_BAD_FORMAT, "is a Git LFS pointer, not the model itself");
+    file_fail(&file, PLAN_BAD_FORMAT, "it has %zu bytes, but an ONNX file ends at 2 GiB", file.size);
   parser_memory memory = {a, (uintptr_t)__builtin_frame_address(0),
                           PARSER_SPARE_BYTES + PARSER_BYTES_PER_FILE_BYTE * file.size};
   ProtobufCAllocator allocator = {parser_alloc, parser_free, &memory};
   const Onnx__ModelProto *model = onnx__model_proto__unpack(&allocator, file.size, file.bytes);
   if (a->error.code != PLAN_OK) arena_fail_with(a, &a->error);
   if (!model)
-    file_fail(&file, PLAN_BAD_FORMAT, "is not an ONNX model: %s",
+    file_fail(&file, PLAN_BAD_FORMAT, "not an ONNX model: %s",
               memory.refusal ? memory.refusal : "its protocol buffer is truncated or damaged");
-  if (!model->graph) file_fail(&file, PLAN_BAD_FORMAT, "is not an ONNX model: it has no graph");
+  if (!model->graph) file_fail(&file, PLAN_BAD_FORMAT, "not an ONNX model: it has no graph");
   return model;
 }
 
@@ -92,7 +90,7 @@ const void *onnx_read_external(onnx_importer *im, const char *location, int64_t 
     map_put_name(a, &im->external_files, location, file);
   }
   if ((uint64_t)offset > file->size || (uint64_t)size > file->size - (uint64_t)offset)
-    file_fail(file, PLAN_BAD_FORMAT, "has %zu bytes, but a tensor takes %lld from offset %lld",
+    file_fail(file, PLAN_BAD_FORMAT, "it has %zu bytes, but a tensor takes %lld from offset %lld",
               file->size, (long long)size, (long long)offset);
   if (size == 0) return "";
   const unsigned char *bytes = file->bytes + offset;

@@ -249,7 +249,7 @@ plan_entry *onnx_import(plan_graph *g, const char *path, const plan_onnx_options
   // What is unsupported comes first: no other fault is worth mending until that is.
   if (im.unsupported.count && failure->code != PLAN_OUT_OF_MEMORY)
     list_unsupported(&im, short_path(path), &g->arena.error);
-  else if (!done && strncmp(failure->message, path, strlen(path)) == 0)
+  else if (!done && strstr(failure->message, short_path(path)))
     g->arena.error = *failure;
   else if (!done)
     error_set(&g->arena.error, failure->code, "%s: %s", short_path(path), failure->message);
