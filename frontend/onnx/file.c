@@ -38,7 +38,8 @@ static void parser_free(void *context, void *pointer) { (void)context, (void)poi
 const Onnx__ModelProto *onnx_read_model(arena *a, const char *path) {
   file_view file = file_map(a, path);
   if (file.size > MAX_MODEL_BYTES)
-    file_fail(&file, PLAN_BAD_FORMAT, "it has %zu bytes, but an ONNX file ends at 2 GiB", file.size);
+    file_fail(&file, PLAN_BAD_FORMAT, "it has %zu bytes, but an ONNX file ends at 2 GiB",
+              file.size);
   parser_memory memory = {a, (uintptr_t)__builtin_frame_address(0),
                           PARSER_SPARE_BYTES + PARSER_BYTES_PER_FILE_BYTE * file.size};
   ProtobufCAllocator allocator = {parser_alloc, parser_free, &memory};

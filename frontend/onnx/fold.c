@@ -54,6 +54,7 @@ static void hold_input(onnx_importer *im, ir_node *input) {
   onnx_check_graph(im);
   input->op = OP_CONSTANT;
   input->attrs = constant->attrs;
+  fact_of(im, input)->time = KNOWN_NOW;
 }
 
 // The elements of a node whose operands have been computed.

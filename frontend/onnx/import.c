@@ -119,7 +119,8 @@ static void match_input(onnx_importer *im, const plan_feed *given, map *sizes) {
       if (strcmp(im->options->dims[k].name, name) == 0) fits &= im->options->dims[k].size == *size;
     if (*name && !map_get_name(sizes, name)) map_put_name(&im->arena, sizes, name, (void *)size);
   }
-  if (!fits)
+  const int *uses = map_get_name(&im->uses, given->name);
+  if (!fits && uses && *uses) // the shape of an input that nothing reads cannot matter
     arena_fail(&im->arena, PLAN_BAD_SHAPE, "input \"%.100s\": got shape %s, expected %s%s",
                given->name, shape_text(&given->shape).text, declared_text(&im->arena, shape),
                im->options->dim_count ? " with the dimensions given" : "");

@@ -33,7 +33,12 @@ typedef struct onnx_scope {
 } onnx_scope;
 
 // The ways that a model uses a name, which decide what kind of node an initializer becomes.
-typedef enum onnx_use { USE_OPERAND = 1, USE_WEIGHT = 2, USE_STATISTIC = 4 } onnx_use;
+typedef enum onnx_use {
+  USE_OPERAND = 1,
+  USE_WEIGHT = 2,
+  USE_STATISTIC = 4,
+  USE_SETTING = 8
+} onnx_use;
 
 // When a tensor's value can be had.
 typedef enum onnx_time {

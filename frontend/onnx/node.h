@@ -24,7 +24,8 @@ typedef struct onnx_node {
 typedef struct onnx_op {
   const char *name;
   // A letter an input: x an operand, w a weight, s a running statistic, k a setting that training
-  // must leave alone. Those after a | are optional, and a * repeats the last letter.
+  // must leave alone, t a tensor of which only the dtype counts. Those after a | are optional, and
+  // a * repeats the last letter.
   const char *signature;
   // The attributes that it understands, between spaces. "mode=a|b" allows only those values, and
   // the first is the default.

@@ -123,8 +123,13 @@ static int use_of_input(onnx_importer *im, const Onnx__NodeProto *node, const on
   // Exporters store equal tensors once, and pass them on through Identity.
   if (node->n_output && (strcmp(op->name, "Identity") == 0 || strcmp(op->name, "Cast") == 0))
     return *uses_of(im, node->output[0]);
-  char role = onnx_role(op, index);
-  return role == 'w' ? USE_WEIGHT : role == 's' ? USE_STATISTIC : role == 'x' ? USE_OPERAND : 0;
+  switch (onnx_role(op, index)) {
+  case 'w': return USE_WEIGHT;
+  case 's': return USE_STATISTIC;
+  case 'k': return USE_SETTING;
+  case 'x': return USE_OPERAND;
+  default: return 0;
+  }
 }
 
 static void survey_graph(onnx_importer *im, const Onnx__GraphProto *graph);

@@ -134,4 +134,5 @@ const onnx_op onnx_attention_ops[] = {
      "softmax_precision",
      attention},
     {"RotaryEmbedding", "xkk|k", "interleaved num_heads rotary_embedding_dim", rotary_embedding},
-    {0}};
+    {0},
+};

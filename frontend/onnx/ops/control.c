@@ -53,28 +53,56 @@ static void record_body(void *context, const plan_value *args, plan_value *out_r
     ir_fail(b->node->graph, err->code, "%s", err->message);
 }
 
-static plan_function function_of(body *b) {
-  return plan_function_of(record_body, b, (size_t)b->arg_count, (size_t)b->result_count);
-}
-
 // ---- If ----
 
-static ir_node *branch(onnx_node *n) {
-  ir_node *given = onnx_input(n, 0), *condition = onnx_scalar(n, NULL, 0, PLAN_BOOL);
-  body taken = {n, subgraph(n, "then_branch"), 0, n->output_count};
-  body other = {n, subgraph(n, "else_branch"), 0, n->output_count};
-  // An input that chooses a branch, like a decoder's use_cache_branch, often chooses shapes too.
-  const plan_feed *flag =
-      given->op == OP_INPUT ? onnx_given_input(n->importer, given->attrs->name) : NULL;
-  if ((flag && flag->data) || given->op == OP_CONSTANT ||
-      onnx_time_of(n->importer, condition) == KNOWN_NOW) {
-    const Onnx__GraphProto *chosen = is_true(n, condition) ? taken.graph : other.graph;
-    n->outputs = onnx_convert_subgraph(n, chosen, NULL, 0, n->output_count);
-    return NULL;
+typedef struct branches {
+  body taken, other;
+  ir_nodes first_results;
+  bool differ; // in the shapes of their results
+} branches;
+
+static void record_taken(void *context, const plan_value *args, plan_value *out_results) {
+  branches *both = context;
+  record_body(&both->taken, args, out_results);
+  for (int i = 0; i < both->first_results.count; i++)
+    both->first_results.items[i] = node_of(out_results[i]);
+}
+
+// A result of another shape gives way to a stand-in, so that the graph does not fail.
+static void record_other(void *context, const plan_value *args, plan_value *out_results) {
+  branches *both = context;
+  record_body(&both->other, args, out_results);
+  for (int i = 0; i < both->first_results.count; i++) {
+    if (shape_equal(ir_shape(node_of(out_results[i])), ir_shape(both->first_results.items[i])))
+      continue;
+    both->differ = true;
+    out_results[i] = value_of(ir_like(both->first_results.items[i], 0));
   }
-  plan_value *results = ARENA_NEW(n->arena, plan_value, n->output_count);
-  plan_cond(value_of(condition), function_of(&taken), function_of(&other), NULL, results);
-  for (int i = 0; i < n->output_count; i++) onnx_set_output(n, i, node_of(results[i]));
+}
+
+// An input that is itself the condition, like a decoder's use_cache_branch, often comes with shapes
+// that suit only one branch.
+static bool is_settled(const onnx_node *n, const ir_node *condition) {
+  if (condition->op != OP_INPUT) return onnx_time_of(n->importer, condition) == KNOWN_NOW;
+  const plan_feed *given = onnx_given_input(n->importer, condition->attrs->name);
+  return given && given->data;
+}
+
+static ir_node *branch(onnx_node *n) {
+  int count = n->output_count;
+  ir_node *condition = onnx_scalar(n, NULL, 0, PLAN_BOOL);
+  branches both = {{n, subgraph(n, "then_branch"), 0, count},
+                   {n, subgraph(n, "else_branch"), 0, count},
+                   {ARENA_NEW(n->arena, ir_node *, count), count}};
+  if (!is_settled(n, onnx_input(n, 0))) {
+    plan_value *results = ARENA_NEW(n->arena, plan_value, count);
+    plan_cond(value_of(condition), plan_function_of(record_taken, &both, 0, (size_t)count),
+              plan_function_of(record_other, &both, 0, (size_t)count), NULL, results);
+    for (int i = 0; i < count; i++) onnx_set_output(n, i, node_of(results[i]));
+    if (!both.differ) return NULL;
+  }
+  const body *chosen = is_true(n, condition) ? &both.taken : &both.other;
+  n->outputs = onnx_convert_subgraph(n, chosen->graph, NULL, 0, count);
   return NULL;
 }
 
@@ -190,8 +218,9 @@ static ir_node *scan(onnx_node *n) {
     args[i] = value_of(x);
   }
   body step = {n, subgraph(n, "body"), n->input_count, n->output_count};
-  plan_scan(n->importer->graph, function_of(&step), args, (size_t)carried,
-            ir_dim(node_of(args[carried]), 0), NULL, results);
+  plan_scan(n->importer->graph,
+            plan_function_of(record_body, &step, (size_t)n->input_count, (size_t)n->output_count),
+            args, (size_t)carried, ir_dim(node_of(args[carried]), 0), NULL, results);
   onnx_check_graph(n->importer);
   for (int i = 0; i < n->output_count; i++) {
     ir_node *y = node_of(results[i]);
@@ -211,4 +240,5 @@ const onnx_op onnx_control_ops[] = {
      "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions",
      scan},
-    {0}};
+    {0},
+};

@@ -205,7 +205,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"BitwiseOr", "xx", "", binary, .binary = plan_or},
     {"BitwiseXor", "xx", "", binary, .binary = plan_xor},
     {"Cast", "x", "to saturate round_mode", cast}, // the last two matter only for 8-bit floats
-    {"CastLike", "xk", "saturate round_mode", cast_like},
+    {"CastLike", "xt", "saturate round_mode", cast_like},
     {"Ceil", "x", "", unary, .unary = plan_ceil},
     {"Celu", "x", "alpha", celu},
     {"Clip", "x|kk", "min max", clip},
@@ -259,4 +259,5 @@ const onnx_op onnx_elementwise_ops[] = {
     {"ThresholdedRelu", "x", "alpha", thresholded_relu},
     {"Where", "xxx", "", where},
     {"Xor", "xx", "", binary, .binary = plan_xor},
-    {0}};
+    {0},
+};

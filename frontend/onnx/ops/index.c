@@ -161,4 +161,5 @@ const onnx_op onnx_index_ops[] = {
     {"ScatterElements", "xxx", "axis reduction=none|add", scatter_elements},
     {"ScatterND", "xxx", "reduction=none|add", scatter_nd},
     {"TensorScatter", "xx|x", "axis mode=linear|circular", tensor_scatter},
-    {0}};
+    {0},
+};

@@ -155,4 +155,5 @@ const onnx_op onnx_layer_ops[] = {
     {"NegativeLogLikelihoodLoss", "xx|k", "ignore_index reduction=mean|sum|none", nll_loss},
     {"RMSNormalization", "xw", "axis epsilon stash_type", rms_norm},
     {"SoftmaxCrossEntropyLoss", "xx|k", "ignore_index reduction=mean|sum|none", cross_entropy},
-    {0}};
+    {0},
+};

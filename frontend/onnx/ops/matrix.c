@@ -46,7 +46,9 @@ static ir_node *einsum(onnx_node *n) {
   return node_of(plan_einsum(onnx_string(n->arena, equation->s), operands, (size_t)n->input_count));
 }
 
-const onnx_op onnx_matrix_ops[] = {{"Einsum", "x*", "equation", einsum},
-                                   {"Gemm", "xw|w", "alpha beta transA transB", gemm},
-                                   {"MatMul", "xw", "", matmul},
-                                   {0}};
+const onnx_op onnx_matrix_ops[] = {
+    {"Einsum", "x*", "equation", einsum},
+    {"Gemm", "xw|w", "alpha beta transA transB", gemm},
+    {"MatMul", "xw", "", matmul},
+    {0},
+};

@@ -92,4 +92,5 @@ const onnx_op onnx_quantize_ops[] = {
     {"QLinearMatMul", "xkkxkkkk", "", qlinear_matmul},
     {"QuantizeLinear", "xk|k", "axis block_size=0 output_dtype precision=0 saturate",
      quantize_linear},
-    {0}};
+    {0},
+};

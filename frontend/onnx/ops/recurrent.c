@@ -168,4 +168,5 @@ const onnx_op onnx_recurrent_ops[] = {
     {"GRU", "xww|wkx", RECURRENT_ATTRIBUTES " linear_before_reset", recurrent, GRU},
     {"LSTM", "xww|wkxxw", RECURRENT_ATTRIBUTES " input_forget=0", recurrent, LSTM},
     {"RNN", "xww|wkx", RECURRENT_ATTRIBUTES, recurrent, PLAIN},
-    {0}};
+    {0},
+};

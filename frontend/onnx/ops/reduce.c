@@ -111,4 +111,5 @@ const onnx_op onnx_reduce_ops[] = {
     {"ReduceSumSquare", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_square},
     {"Softmax", "x", "axis", softmax, OP_SOFTMAX},
     {"TopK", "x|k", "axis k largest sorted", top_k},
-    {0}};
+    {0},
+};

@@ -207,6 +207,8 @@ static ir_node *resize(onnx_node *n) {
   "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"             \
   "align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize"
 
-const onnx_op onnx_resize_ops[] = {{"Resize", "x|kkk", RESIZE_ATTRIBUTES, resize},
-                                   {"Upsample", "x|k", RESIZE_ATTRIBUTES, resize},
-                                   {0}};
+const onnx_op onnx_resize_ops[] = {
+    {"Resize", "x|kkk", RESIZE_ATTRIBUTES, resize},
+    {"Upsample", "x|k", RESIZE_ATTRIBUTES, resize},
+    {0},
+};

@@ -124,9 +124,11 @@ static ir_node *affine_grid(onnx_node *n) {
   return ir_reshape(ir_matmul(homogeneous, ir_transpose(theta)), &points);
 }
 
-const onnx_op onnx_sample_ops[] = {{"AffineGrid", "xk", "align_corners", affine_grid},
-                                   {"GridSample", "xx",
-                                    "align_corners mode=linear|bilinear|nearest|cubic|bicubic "
-                                    "padding_mode=zeros|border|reflection",
-                                    grid_sample},
-                                   {0}};
+const onnx_op onnx_sample_ops[] = {
+    {"AffineGrid", "xk", "align_corners", affine_grid},
+    {"GridSample", "xx",
+     "align_corners mode=linear|bilinear|nearest|cubic|bicubic "
+     "padding_mode=zeros|border|reflection",
+     grid_sample},
+    {0},
+};

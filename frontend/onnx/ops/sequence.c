@@ -99,4 +99,5 @@ const onnx_op onnx_sequence_ops[] = {
     {"SequenceInsert", "xx|k", "", insert},
     {"SequenceLength", "x", "", length},
     {"SplitToSequence", "x|k", "axis keepdims", split_to_sequence},
-    {0}};
+    {0},
+};

@@ -322,4 +322,5 @@ const onnx_op onnx_shape_ops[] = {
     {"Transpose", "x", "perm", transpose},
     {"Trilu", "x|k", "upper", trilu},
     {"Unsqueeze", "x|k", "axes", unsqueeze},
-    {0}};
+    {0},
+};

@@ -259,4 +259,5 @@ const onnx_op onnx_window_ops[] = {
     {"LpPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode p", lp_pool},
     {"MaxPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode storage_order", max_pool},
     {"MaxUnpool", "xx|k", "kernel_shape pads strides", max_unpool},
-    {0}};
+    {0},
+};

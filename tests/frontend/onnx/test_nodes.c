@@ -55,10 +55,11 @@ static void read_case(void *context) {
 
 // ONNX's runner allows 1e-3 of each element. Its bfloat16 cases truncate where Gradplan rounds.
 static bool matches(node_case *c, const plan_feed *expected, void *data) {
-  test_tensor actual = {expected->dtype, .data = data}, wanted = actual;
+  test_tensor actual = {expected->dtype, expected->shape, plan_shape_count(expected->shape), data};
+  test_tensor wanted = actual;
   wanted.data = (void *)expected->data;
   double relative = actual.dtype == PLAN_BF16 ? 1e-2 : dtype_is_float(actual.dtype) ? 1e-3 : 0;
-  for (int64_t i = 0; i < plan_shape_count(expected->shape); i++) {
+  for (int64_t i = 0; i < actual.count; i++) {
     double got = test_at(actual, i), want = test_at(wanted, i);
     if (got == want || (isnan(got) && isnan(want))) continue;
     if (isfinite(want) && fabs(got - want) <= 1e-6 + relative * fabs(want)) continue;

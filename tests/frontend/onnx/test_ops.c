@@ -26,6 +26,20 @@ TEST_BACKENDS(a_branch_is_chosen_in_each_run) {
   ASSERT_VALUES(run_with(y, &feed, 1), -3, -4);
 }
 
+TEST(a_choice_between_shapes_is_made_at_import) {
+  graph_proto *g = new_graph("y");
+  add_input(g, "off", ONNX_BOOL, "");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(2), 3, 4);
+  add_node(g, "Not", "off", "on");
+  node_proto *node = add_node(g, "If", "on", "y");
+  set_graph(node, "then_branch", one_node("Neg", "x", "negative"));
+  set_graph(node, "else_branch", one_node("ReduceSum", "x", "sum"));
+  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_INVALID_ARGUMENT, "input \"off\" decides a shape");
+  plan_feed off = scalar_feed("off", PLAN_BOOL, &(bool){true});
+  plan_onnx_options options = {.inputs = &off, .input_count = 1};
+  ASSERT_VALUES(run_with(import_y(new_model(g, 17), &options), NULL, 0), 7);
+}
+
 TEST(a_fault_inside_a_branch_is_named) {
   graph_proto *g = new_graph("y");
   add_input(g, "flag", ONNX_BOOL, "");
