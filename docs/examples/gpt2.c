@@ -3,7 +3,7 @@
 //
 // The model is recorded twice, for the whole prompt and for one token. Each continuation runs on a
 // thread with a child state, which holds its KV cache and reads the weights from the one parent.
-#include "tokenizer.h"
+#include "gpt2/tokenizer.h"
 
 #include <getopt.h>
 #include <gradplan.h>

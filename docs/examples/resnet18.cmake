@@ -1,0 +1,1 @@
+set(tested OFF) # it needs pretrained weights: see tests/crosscheck/hub_examples.py
