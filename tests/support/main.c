@@ -18,9 +18,6 @@ static char temp_folder[4096];
 
 // ---- Backends ----
 
-#pragma weak plan_backend_available
-#pragma weak plan_options_default
-
 static const plan_backend backends[] = {PLAN_INTERP, PLAN_CPU, PLAN_CUDA};
 
 plan_options test_options(void) {
