@@ -103,7 +103,7 @@ static void check(const contest *c, entrant *e) {
   json_t *actual = ask_for_file(c, e, "check", "actual");
   if (!actual) return;
   double error;
-  json_t *problem = tensor_files_compare(c->expected, actual, &error);
+  json_t *problem = tensor_files_compare(c->expected, actual, c->row->least_scale, &error);
   set_number(e->result, "max_rel_error", error);
   if (problem) rule_out(e, "failed", problem);
   discard_file(actual);

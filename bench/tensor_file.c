@@ -49,6 +49,12 @@ json_t *tensor_file_close(tensor_file *file) {
 
 // ---- Comparing ----
 
+typedef struct comparison {
+  FILE *expected, *actual;
+  double least_scale;
+  double worst; // the largest error of an output so far
+} comparison;
+
 typedef struct difference {
   double largest, largest_expected; // magnitudes
   double squares, squares_expected;
@@ -62,13 +68,15 @@ static bool read_chunk(FILE *stream, bool is_f64, size_t count, double *out_valu
   return true;
 }
 
-// The relative error of the tensor that both streams are at. NaN if it is cut short or not finite.
-static double relative_error(FILE *expected, FILE *actual, size_t count, bool is_f64, bool in_l2) {
-  difference d = {0};
+// Of the tensor that both streams are at. `squares` is not finite if either is cut short or not
+// finite.
+static difference measure(const comparison *c, size_t count, bool is_f64) {
+  difference d = {.largest_expected = c->least_scale};
   double want[CHUNK], got[CHUNK];
   for (size_t done = 0; done < count; done += CHUNK) {
     size_t n = count - done < CHUNK ? count - done : CHUNK;
-    if (!read_chunk(expected, is_f64, n, want) || !read_chunk(actual, is_f64, n, got)) return NAN;
+    if (!read_chunk(c->expected, is_f64, n, want) || !read_chunk(c->actual, is_f64, n, got))
+      return (difference){.squares = NAN};
     for (size_t i = 0; i < n; i++) {
       double error = fabs(got[i] - want[i]);
       if (error > d.largest) d.largest = error;
@@ -77,6 +85,10 @@ static double relative_error(FILE *expected, FILE *actual, size_t count, bool is
       d.squares_expected += want[i] * want[i];
     }
   }
+  return d;
+}
+
+static double relative_error(difference d, bool in_l2) {
   if (!isfinite(d.squares)) return NAN;
   if (d.largest == 0) return 0;
   return in_l2 ? sqrt(d.squares / d.squares_expected) : d.largest / d.largest_expected;
@@ -104,39 +116,45 @@ static size_t element_count(const json_t *tensor) {
   return count;
 }
 
-static json_t *compare_tensor(FILE *expected, const json_t *want, FILE *actual, const json_t *got,
-                              double *worst) {
+static json_t *compare_tensor(comparison *c, const json_t *want, const json_t *got) {
   const char *name = text_at(want, "name"), *role = text_at(want, "role");
   if (!got) return text_of("the %s '%s' is missing", role, name);
   if (!same_field(want, got, "dtype") || !same_field(want, got, "shape"))
     return text_of("the %s '%s' differs from the interpreter's in dtype or shape", role, name);
 
   bool is_f64 = strcmp(text_at(want, "dtype"), "f64") == 0, is_moment = strcmp(role, "moment") == 0;
-  fseeko(expected, (off_t)number_at(want, "offset"), SEEK_SET);
-  fseeko(actual, (off_t)number_at(got, "offset"), SEEK_SET);
-  double error = relative_error(expected, actual, element_count(want), is_f64, is_moment);
+  fseeko(c->expected, (off_t)number_at(want, "offset"), SEEK_SET);
+  fseeko(c->actual, (off_t)number_at(got, "offset"), SEEK_SET);
+  double error = relative_error(measure(c, element_count(want), is_f64), is_moment);
   double tolerance = is_f64 ? F64_TOLERANCE : F32_TOLERANCE;
   if (is_moment)
     tolerance = MOMENT_TOLERANCE;
   else
-    *worst = fmax(*worst, error);
+    c->worst = fmax(c->worst, error);
   if (error <= tolerance) return NULL;
   return text_of("wrong result: the %s '%s' is off the interpreter's by %.2g, and %.0e is allowed",
                  role, name, error, tolerance);
 }
 
-json_t *tensor_files_compare(const json_t *expected, const json_t *actual, double *out_error) {
-  FILE *wanted = fopen(text_at(expected, "path"), "rb"),
-       *got = fopen(text_at(actual, "path"), "rb");
-  json_t *problem = wanted && got ? NULL : text_of("cannot read the results"), *tensor;
-  *out_error = 0;
+static json_t *compare_all(comparison *c, const json_t *wanted, const json_t *index) {
   size_t i;
-  json_array_foreach(json_object_get(expected, "index"), i, tensor) {
-    if (problem || !wanted || !got) break;
-    const json_t *other = find_counterpart(json_object_get(actual, "index"), tensor);
-    problem = compare_tensor(wanted, tensor, got, other, out_error);
+  json_t *want;
+  json_array_foreach(wanted, i, want) {
+    json_t *problem = compare_tensor(c, want, find_counterpart(index, want));
+    if (problem) return problem;
   }
-  if (wanted) fclose(wanted);
-  if (got) fclose(got);
+  return NULL;
+}
+
+json_t *tensor_files_compare(const json_t *expected, const json_t *actual, double least_scale,
+                             double *out_error) {
+  comparison c = {fopen(text_at(expected, "path"), "rb"), fopen(text_at(actual, "path"), "rb"),
+                  least_scale};
+  json_t *problem = c.expected && c.actual ? compare_all(&c, json_object_get(expected, "index"),
+                                                         json_object_get(actual, "index"))
+                                           : text_of("cannot read the results");
+  if (c.expected) fclose(c.expected);
+  if (c.actual) fclose(c.actual);
+  *out_error = c.worst;
   return problem;
 }

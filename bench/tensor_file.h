@@ -22,7 +22,8 @@ json_t *tensor_file_close(tensor_file *file);
 
 // Compares every tensor of `expected` with the one of the same role and name in `actual`; each is
 // {"path", "index"}. Returns NULL if they agree, or else a string that says how they differ.
-// *out_error is the largest error of an output, over that output's largest magnitude.
-json_t *tensor_files_compare(const json_t *expected, const json_t *actual, double *out_error);
+// *out_error is the largest error of an output, over its largest magnitude or `least_scale`.
+json_t *tensor_files_compare(const json_t *expected, const json_t *actual, double least_scale,
+                             double *out_error);
 
 #endif

@@ -53,45 +53,47 @@ static plan_value cube_slope(recording *r) {
   return slope;
 }
 
-#define ROW(name, function, peer, mode, size)                                                      \
-  {"sweep/" name, function, peer, mode, .n = (size), .minor = true}
-#define BOTH_WAYS(name, function, peer, size)                                                      \
-  ROW(name "-" #size, function, peer, FORWARD, size),                                              \
-      ROW(name "-" #size "-grad", function, peer, GRADIENT, size)
+// The arguments after the size start with the function and the peers' function.
+#define ROW(name, how, size, ...)                                                                  \
+  {"sweep/" name, __VA_ARGS__, .mode = how, .n = size, .minor = true}
+#define BOTH_WAYS(name, size, ...)                                                                 \
+  ROW(name "-" #size, FORWARD, size, __VA_ARGS__),                                                 \
+      ROW(name "-" #size "-grad", GRADIENT, size, __VA_ARGS__)
 // Six rows: an op at three sizes, forward and with its gradient.
-#define OP(name, function, peer)                                                                   \
-  BOTH_WAYS(name, function, peer, 50), BOTH_WAYS(name, function, peer, 100),                       \
-      BOTH_WAYS(name, function, peer, 200)
+#define OP(name, ...)                                                                              \
+  BOTH_WAYS(name, 50, __VA_ARGS__), BOTH_WAYS(name, 100, __VA_ARGS__),                             \
+      BOTH_WAYS(name, 200, __VA_ARGS__)
 // Three rows: a gradient at three sizes.
 #define DERIVATIVE(name, function)                                                                 \
-  ROW(name "-100", function, #function, GRADIENT, 100),                                            \
-      ROW(name "-500", function, #function, GRADIENT, 500),                                        \
-      ROW(name "-1000", function, #function, GRADIENT, 1000)
+  ROW(name "-100", GRADIENT, 100, SHARED(function)),                                               \
+      ROW(name "-500", GRADIENT, 500, SHARED(function)),                                           \
+      ROW(name "-1000", GRADIENT, 1000, SHARED(function))
 
-const bench_case sweep_cases[] = {OP("add", add, "add"),
-                                  OP("mul", mul, "mul"),
-                                  OP("square", square, "square"),
-                                  OP("sqrt", sqrt_abs, "sqrt_abs"),
-                                  OP("exp", exponential, "exp"),
-                                  OP("log", log_abs, "log_abs"),
-                                  OP("sin", sine, "sin"),
-                                  OP("cos", cosine, "cos"),
-                                  OP("sum", total, "total"),
-                                  OP("mean", mean, "mean"),
-                                  OP("max", largest, "largest"),
-                                  OP("matmul", matmul, "matmul"),
-                                  OP("batched-matmul", batched_matmul, "matmul"),
-                                  OP("flatten", flatten, "flatten"),
-                                  OP("transpose", transpose, "transpose"),
-                                  OP("slice", quarter, "quarter"),
-                                  OP("broadcast-add", broadcast_add, "add"),
-                                  OP("relu", relu, "relu"),
-                                  OP("sigmoid", sigmoid, "sigmoid"),
-                                  OP("tanh", hyperbolic_tangent, "tanh"),
-                                  OP("softmax", softmax, "softmax"),
-                                  ROW("grad-scalar-square", scalar_square, "square", GRADIENT, 1),
-                                  DERIVATIVE("grad-square", square),
-                                  DERIVATIVE("grad-matmul", matmul),
-                                  DERIVATIVE("grad-chain", chain),
-                                  DERIVATIVE("second-derivative", cube_slope),
-                                  {0}};
+const bench_case sweep_cases[] = {
+    OP("add", add, "add"),
+    OP("mul", mul, "mul"),
+    OP("square", square, "square"),
+    OP("sqrt", sqrt_abs, "sqrt_abs"),
+    OP("exp", exponential, "exp"),
+    OP("log", log_abs, "log_abs"),
+    OP("sin", sine, "sin"),
+    OP("cos", cosine, "cos"),
+    OP("sum", total, "total"),
+    OP("mean", mean, "mean"),
+    OP("max", largest, "largest"),
+    OP("matmul", matmul, "matmul"),
+    OP("batched-matmul", batched_matmul, "matmul"),
+    OP("flatten", flatten, "flatten"),
+    OP("transpose", transpose, "transpose"),
+    OP("slice", quarter, "quarter"),
+    OP("broadcast-add", broadcast_add, "add"),
+    OP("relu", relu, "relu"),
+    OP("sigmoid", sigmoid, "sigmoid"),
+    OP("tanh", hyperbolic_tangent, "tanh"),
+    OP("softmax", softmax, "softmax", .least_scale = 0.01), // rows sum to 1: the gradient is 0
+    ROW("grad-scalar-square", GRADIENT, 1, scalar_square, "square"),
+    DERIVATIVE("grad-square", square),
+    DERIVATIVE("grad-matmul", matmul),
+    DERIVATIVE("grad-chain", chain),
+    DERIVATIVE("second-derivative", cube_slope),
+    {0}};
