@@ -98,6 +98,7 @@ install(FILES ${PROJECT_BINARY_DIR}/gradplan.pc DESTINATION ${CMAKE_INSTALL_LIBD
 # ---- Programs ----
 
 enable_testing()
+include(frontend/cli/cli.cmake)
 if(GRADPLAN_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/docs/examples/CMakeLists.txt)
   add_subdirectory(docs/examples)
 endif()

@@ -1,0 +1,37 @@
+// What the parts of the gradplan command share. A command runs under the guard of one arena, which
+// owns all that it makes, so any failure is a jump back to main.
+#ifndef FRONTEND_CLI_CLI_H
+#define FRONTEND_CLI_CLI_H
+
+#include "ir/base/arena.h"
+
+#include <gradplan.h>
+
+typedef struct named_file {
+  const char *name; // NULL for every tensor in the file
+  const char *path;
+} named_file;
+
+// The command line. What was not given is zero.
+typedef struct request {
+  arena arena;
+  const char *model;
+  VEC(named_file) inputs;
+  VEC(plan_onnx_dim) dims;
+  const char *backend, *stage, *to, *out, *state, *save_state, *only;
+  int64_t threads, seed;
+  bool grad, dot, json, exact;
+} request;
+
+void command_run(request *r);
+void command_describe(request *r);
+void command_compare(request *r);
+void command_export(request *r);
+void command_check(request *r);
+
+// Fails the command with `err`, unless `succeeded`.
+static inline void require(request *r, bool succeeded, const plan_error *err) {
+  if (!succeeded) arena_fail_with(&r->arena, err);
+}
+
+#endif

@@ -1,0 +1,213 @@
+// The gradplan command: reads the command line, runs a command, and reports how it ended.
+#include "frontend/cli/cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_UNSUPPORTED = 3 };
+
+// One bit for each row of `commands`.
+enum { RUN = 1, DESCRIBE = 2, COMPARE = 4, EXPORT = 8, CHECK = 16 };
+enum { MODELS = RUN | DESCRIBE | COMPARE | EXPORT, LOWERS = RUN | DESCRIBE | COMPARE | CHECK };
+
+static const struct {
+  const char *name;
+  void (*run)(request *r);
+  const char *usage, *summary;
+} commands[] = {
+    {"run", command_run, "MODEL [--input NAME=FILE]... --out FILE",
+     "Runs a model, and writes its outputs by name."},
+    {"describe", command_describe, "MODEL [--stage STAGE] [--dot]",
+     "Shows a stage of compiling a model."},
+    {"compare", command_compare, "MODEL [--input NAME=FILE]... [--json]",
+     "Runs a model interpreted and fused: error, time, memory and each kernel's time."},
+    {"export", command_export, "MODEL --to FORMAT --out PATH", "Writes a model for use elsewhere."},
+    {"check", command_check, "[--backend BACKEND]",
+     "Runs every op and pattern, with gradients, against the interpreter."},
+};
+
+typedef enum option_kind { FLAG, TEXT, CHOICE, COUNT, INPUT, DIM } option_kind;
+
+typedef struct option {
+  const char *name;
+  option_kind kind;
+  size_t offset;       // in the request
+  int allowed, needed; // by which commands
+  const char *value;   // for a choice, the words to choose from
+  const char *help;
+} option;
+
+#define AT(member) offsetof(request, member)
+static const option options[] = {
+    {"--input", INPUT, 0, MODELS, 0, "NAME=FILE",
+     "an input from a .npy, .npz or .safetensors file; without NAME=, all of the file's"},
+    {"--dim", DIM, 0, MODELS, 0, "NAME=N", "the size of a symbolic dimension of an ONNX model"},
+    {"--grad", FLAG, AT(grad), MODELS, 0, "",
+     "adds grad.NAME, the gradient of the first output's sum, for each float input and weight"},
+    {"--out", TEXT, AT(out), RUN | EXPORT, RUN | EXPORT, "FILE",
+     "where to write; for run, a .npz, a .safetensors or, for one output, a .npy"},
+    {"--to", CHOICE, AT(to), EXPORT, EXPORT, "object|stablehlo|text", "the format to export"},
+    {"--stage", CHOICE, AT(stage), DESCRIBE, 0, "graph|passes|plan|kernel|llvm|asm|cuda|ptx",
+     "the stage to show (default: plan)"},
+    {"--dot", FLAG, AT(dot), DESCRIBE, 0, "",
+     "draws the stage graph (default), passes or plan for Graphviz"},
+    {"--json", FLAG, AT(json), COMPARE, 0, "", "prints JSON"},
+    {"--backend", CHOICE, AT(backend), LOWERS, 0, "interp|cpu|cuda",
+     "what runs the model (default: cpu, if this build has it)"},
+    {"--threads", COUNT, AT(threads), LOWERS, 0, "N",
+     "how many threads (default: GRADPLAN_THREADS, or every core)"},
+    {"--exact", FLAG, AT(exact), LOWERS, 0, "", "asks for the interpreter's bits"},
+    {"--state", TEXT, AT(state), RUN | COMPARE | EXPORT, 0, "FILE",
+     "loads the model's variables from a checkpoint"},
+    {"--save-state", TEXT, AT(save_state), RUN | EXPORT, 0, "FILE",
+     "writes the variables to a checkpoint, after the run if there is one"},
+    {"--seed", COUNT, AT(seed), RUN | COMPARE | EXPORT | CHECK, 0, "N",
+     "the seed of random initial values and random inputs (default: 0)"},
+    {"--only", TEXT, AT(only), CHECK, 0, "TEXT", "checks only the cases whose names contain TEXT"},
+    {"--save-cases", TEXT, AT(out), CHECK, 0, "FOLDER",
+     "also writes each case there as a model, to describe or to report"},
+};
+
+// ---- Help ----
+
+// For one command, or with -1 for all of them.
+static void print_help(FILE *out, int command) {
+  fprintf(out, "usage:\n");
+  for (int i = 0; i < COUNT_OF(commands); i++)
+    if (command < 0 || command == i)
+      fprintf(out, "  gradplan %s %s\n      %s\n", commands[i].name, commands[i].usage,
+              commands[i].summary);
+  fprintf(out, "  gradplan [COMMAND] --help\n  gradplan --version\n\noptions:\n");
+  for (const option *o = options; o < options + COUNT_OF(options); o++)
+    if (command < 0 || o->allowed & 1 << command)
+      fprintf(out, "  %s%s%s\n      %s\n", o->name, *o->value ? " " : "", o->value, o->help);
+  fprintf(out, "\nMODEL is an .onnx file, or a graph in Gradplan's text form.\n"
+               "Exit status: 0 done, 1 failed, 2 wrong usage, 3 unsupported.\n");
+}
+
+// ---- The command line ----
+
+typedef struct invocation {
+  char **words; // those still to read, ending in NULL
+  int command;  // or -1
+  bool understood;
+  request request;
+} invocation;
+
+#define MISUSE(r, ...) arena_fail(&(r)->arena, PLAN_INVALID_ARGUMENT, __VA_ARGS__)
+
+static int64_t parse_count(request *r, const option *o, const char *text) {
+  char *end;
+  errno = 0;
+  long long count = strtoll(text, &end, 10);
+  if (*text < '0' || *text > '9' || *end || errno)
+    MISUSE(r, "%s: got \"%s\", expected a whole number", o->name, text);
+  return count;
+}
+
+static void set_option(request *r, const option *o, const char *value) {
+  arena *a = &r->arena;
+  void *field = (char *)r + o->offset;
+  const char *equals = strchr(value, '=');
+  const char *name = equals ? arena_printf(a, "%.*s", (int)(equals - value), value) : NULL;
+  bool fits = *value && (o->kind != DIM || name) && (o->kind < INPUT || equals != value);
+  if (o->kind == CHOICE)
+    fits = !strchr(value, '|') &&
+           strstr(arena_printf(a, "|%s|", o->value), arena_printf(a, "|%s|", value));
+  if (o->kind == INPUT) fits &= name ? equals[1] != '\0' : !strstr(value, ".npy");
+  if (!fits) MISUSE(r, "%s: got \"%s\", expected %s", o->name, value, o->value);
+  switch (o->kind) {
+  case COUNT: *(int64_t *)field = parse_count(r, o, value); break;
+  case INPUT: VEC_PUSH(a, r->inputs, (named_file){name, name ? equals + 1 : value}); break;
+  case DIM: VEC_PUSH(a, r->dims, plan_onnx_dim_of(name, parse_count(r, o, equals + 1))); break;
+  default: *(const char **)field = value; break;
+  }
+}
+
+// Takes `--name`, `--name value` or `--name=value`.
+static void parse_option(invocation *call, const char *word) {
+  request *r = &call->request;
+  size_t length = strcspn(word, "=");
+  const option *o = options, *end = options + COUNT_OF(options);
+  while (o < end && (strncmp(o->name, word, length) != 0 || o->name[length])) o++;
+  if (o == end || !(o->allowed & 1 << call->command))
+    MISUSE(r, "%s has no option %.*s", commands[call->command].name, (int)length, word);
+  if (o->kind == FLAG && word[length]) MISUSE(r, "%s takes no value", o->name);
+  if (o->kind == FLAG)
+    *(bool *)((char *)r + o->offset) = true;
+  else if (word[length])
+    set_option(r, o, word + length + 1);
+  else if (*call->words && strncmp(*call->words, "--", 2) != 0)
+    set_option(r, o, *call->words++);
+  else
+    MISUSE(r, "%s needs %s", o->name, o->value);
+}
+
+static bool is_one_of(const char *word, const char *a, const char *b, const char *c) {
+  return strcmp(word, a) == 0 || strcmp(word, b) == 0 || strcmp(word, c) == 0;
+}
+
+static void check_complete(invocation *call) {
+  request *r = &call->request;
+  const char *name = commands[call->command].name;
+  if (MODELS & 1 << call->command && !r->model) MISUSE(r, "%s needs a MODEL", name);
+  for (const option *o = options; o < options + COUNT_OF(options); o++)
+    if (o->needed & 1 << call->command && !*(const char **)((char *)r + o->offset))
+      MISUSE(r, "%s needs %s %s", name, o->name, o->value);
+  if (r->dot && r->stage && !is_one_of(r->stage, "graph", "passes", "plan"))
+    MISUSE(r, "--dot draws the stages graph, passes and plan");
+  if (r->state && r->to && strcmp(r->to, "text") == 0)
+    MISUSE(r, "--state: the text form holds a model's initial values, not a state");
+  const char *suffix = r->out ? strrchr(r->out, '.') : NULL;
+  if (1 << call->command == RUN && (!suffix || !is_one_of(suffix, ".npz", ".safetensors", ".npy")))
+    MISUSE(r, "--out: got \"%s\", expected a .npz, .safetensors or .npy file", r->out);
+  if (r->threads > INT32_MAX) MISUSE(r, "--threads: %lld is too many", (long long)r->threads);
+}
+
+static void invoke(void *context) {
+  invocation *call = context;
+  request *r = &call->request;
+  const char *name = *call->words++;
+  if (call->command < 0) MISUSE(r, "there is no command \"%s\"", name);
+  while (*call->words) {
+    const char *word = *call->words++;
+    if (*word == '-')
+      parse_option(call, word);
+    else if (MODELS & 1 << call->command && !r->model)
+      r->model = word;
+    else
+      MISUSE(r, "unexpected argument \"%s\"", word);
+  }
+  check_complete(call);
+  call->understood = true;
+  commands[call->command].run(r);
+  if (fflush(stdout) != 0 || ferror(stdout))
+    arena_fail(&r->arena, PLAN_IO_ERROR, "cannot write to standard output");
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2) {
+    print_help(stderr, -1);
+    return EXIT_USAGE;
+  }
+  invocation call = {argv + 1, COUNT_OF(commands) - 1};
+  while (call.command >= 0 && strcmp(commands[call.command].name, argv[1]) != 0) call.command--;
+  if (strcmp(argv[1], "--version") == 0) {
+    printf("gradplan %s\n", plan_version());
+    return EXIT_DONE;
+  }
+  for (int i = 1; i < argc; i++) {
+    if (!is_one_of(argv[i], "--help", "-h", i == 1 ? "help" : "-h")) continue;
+    print_help(stdout, call.command);
+    return EXIT_DONE;
+  }
+
+  plan_error err;
+  plan_status status = arena_run(&call.request.arena, invoke, &call, &err);
+  if (status == PLAN_OK) return EXIT_DONE;
+  fprintf(stderr, "gradplan: %s\n%s", err.message, call.understood ? "" : "See gradplan --help.\n");
+  if (!call.understood) return EXIT_USAGE;
+  return status == PLAN_UNSUPPORTED || status == PLAN_UNAVAILABLE ? EXIT_UNSUPPORTED : EXIT_FAILED;
+}

@@ -1,0 +1,216 @@
+#include "frontend/cli/model.h"
+
+#include "frontend/record.h"
+#include "runtime/files/file_io.h"
+#include "runtime/interp/interp.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+static void release_graph(void *graph) { plan_graph_free(graph); }
+static void release_file(void *file) { plan_file_close(file); }
+static void release_plan(void *plan) { plan_free(plan); }
+static void release_state(void *state) { plan_state_free(state); }
+static void release_runner(void *runner) { plan_runner_free(runner); }
+
+// Gives a new object to the request, or fails with `err` if there is none.
+static void *keep(request *r, void *object, void (*release)(void *), const plan_error *err) {
+  require(r, object, err);
+  arena_defer(&r->arena, release, object);
+  return object;
+}
+
+static void *new_buffer(request *r, plan_tensor_info info) {
+  return arena_alloc(&r->arena, (size_t)ir_type_bytes(&(ir_type){info.dtype, info.shape}));
+}
+
+static const plan_feed *find_feed(feed_list feeds, const char *name) {
+  VEC_EACH (feed, feeds)
+    if (strcmp(feed->name, name) == 0) return feed;
+  return NULL;
+}
+
+// ---- Loading ----
+
+static void add_input(request *r, model *m, const char *name, const plan_file *file,
+                      plan_tensor_info info) {
+  if (find_feed(m->given, name))
+    arena_fail(&r->arena, PLAN_BAD_NAME, "input \"%s\" is given twice", name);
+  void *data = new_buffer(r, info);
+  plan_error err;
+  require(r, plan_file_read(file, info.name, info.dtype, info.shape, data, &err) == PLAN_OK, &err);
+  VEC_PUSH(&r->arena, m->given, plan_feed_of(name, info.dtype, info.shape, data));
+}
+
+static void read_inputs(request *r, model *m, const named_file *source) {
+  plan_error err;
+  const plan_file *file = keep(r, plan_file_open(source->path, &err), release_file, &err);
+  size_t count = plan_file_count(file);
+  for (size_t i = 0; !source->name && i < count; i++)
+    add_input(r, m, plan_file_info(file, i).name, file, plan_file_info(file, i));
+  if (!source->name) return;
+  plan_tensor_info info = count == 1 ? plan_file_info(file, 0) : plan_file_find(file, source->name);
+  if (!info.name)
+    arena_fail(&r->arena, PLAN_BAD_NAME, "%s: it has %zu tensors, and none is named \"%s\"",
+               source->path, count, source->name);
+  add_input(r, m, source->name, file, info);
+}
+
+// An ONNX file starts with the field that holds its version, whose tag no text starts with.
+static bool is_onnx(request *r) {
+  file_view file = file_map(&r->arena, r->model);
+  return path_has_suffix(r->model, ".onnx") || file_starts_with(&file, "\x08");
+}
+
+static plan_entry *import_onnx(request *r, const model *m, plan_error *err) {
+  plan_onnx_options options = plan_onnx_options_default();
+  options.dims = r->dims.items;
+  options.dim_count = (size_t)r->dims.count;
+  options.inputs = m->given.items;
+  options.input_count = (size_t)m->given.count;
+  return plan_onnx_import(m->graph, r->model, &options, err);
+}
+
+// The ONNX importer makes these checks for itself.
+static void check_names(request *r, const model *m) {
+  if (r->dims.count)
+    arena_fail(&r->arena, PLAN_BAD_NAME, "%s: it has no symbolic dimension \"%s\"", r->model,
+               r->dims.items[0].name);
+  ir_nodes inputs = ir_find_all(&r->arena, &m->graph->ir, OP_INPUT);
+  VEC_EACH (feed, m->given) {
+    const ir_node *found = NULL;
+    VEC_EACH (input, inputs)
+      if (strcmp((*input)->attrs->name, feed->name) == 0) found = *input;
+    ir_type given = {feed->dtype, feed->shape};
+    if (!found)
+      arena_fail(&r->arena, PLAN_BAD_NAME, "%s: it has no input \"%s\"", r->model, feed->name);
+    if (!ir_type_equal(found->type, &given))
+      arena_fail(&r->arena, PLAN_BAD_SHAPE, "input \"%s\": got %s, expected %s", feed->name,
+                 ir_type_text(&given).text, ir_type_text(found->type).text);
+  }
+}
+
+static void add_gradients(request *r, const model *m) {
+  arena *a = &r->arena;
+  const char *first = plan_output_name(m->entry, 0);
+  plan_value y = plan_find_output(m->entry, first);
+  if (!first) arena_fail(a, PLAN_BAD_NAME, "--grad: the model has no output");
+  if (!dtype_is_float(plan_value_dtype(y)))
+    arena_fail(a, PLAN_BAD_DTYPE, "--grad: the first output, \"%s\", is %s, expected a float",
+               first, plan_dtype_name(plan_value_dtype(y)));
+  VEC(plan_value) wrt = {0};
+  VEC_EACH (node, m->graph->ir.nodes)
+    if ((*node)->attrs->trained || ((*node)->op == OP_INPUT && dtype_is_float(ir_dtype(*node))))
+      VEC_PUSH(a, wrt, value_of(*node));
+  plan_value *grads = ARENA_NEW(a, plan_value, wrt.count);
+  plan_grad(plan_sum(y), wrt.items, (size_t)wrt.count, grads);
+  for (int i = 0; i < wrt.count; i++)
+    plan_output(m->entry, arena_printf(a, "grad.%s", node_of(wrt.items[i])->attrs->name), grads[i]);
+}
+
+model model_new(request *r) {
+  model m = {plan_graph_new()};
+  arena_defer(&r->arena, release_graph, m.graph);
+  return m;
+}
+
+model model_load(request *r) {
+  model m = model_new(r);
+  bool from_onnx = is_onnx(r);
+  VEC_EACH (source, r->inputs) read_inputs(r, &m, source);
+  plan_error err;
+  m.entry = from_onnx ? import_onnx(r, &m, &err) : plan_entry_load(m.graph, r->model, &err);
+  require(r, m.entry, &err);
+  if (!from_onnx) check_names(r, &m);
+  m.first_gradient = (size_t)m.entry->outputs.count;
+  if (r->grad) add_gradients(r, &m);
+  require(r, plan_graph_status(m.graph, &err) == PLAN_OK, &err);
+  return m;
+}
+
+plan_options model_options(request *r) {
+  plan_options options = plan_options_default();
+  options.threads = (int32_t)r->threads;
+  options.numerics = r->exact ? PLAN_EXACT : PLAN_FAST;
+  if (r->backend ? strcmp(r->backend, "interp") == 0 : !plan_backend_available(PLAN_CPU, NULL))
+    options.backend = PLAN_INTERP;
+  if (r->backend && strcmp(r->backend, "cuda") == 0) options.backend = PLAN_CUDA;
+  plan_error err;
+  if (!plan_backend_available(options.backend, &err))
+    arena_fail(&r->arena, PLAN_UNSUPPORTED, "--backend %s is not supported here: %s", r->backend,
+               err.message);
+  return options;
+}
+
+plan_state *model_state(request *r, const model *m) {
+  plan_error err;
+  plan_state *state =
+      keep(r, plan_state_new(m->graph, (uint64_t)r->seed, &err), release_state, &err);
+  if (r->state) require(r, plan_state_load(state, r->state, NULL, &err) == PLAN_OK, &err);
+  return state;
+}
+
+// ---- Running ----
+
+double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static plan_feed random_feed(request *r, plan_tensor_info info) {
+  void *data = new_buffer(r, info);
+  uint64_t key = hash_mix(hash_string(info.name), (uint64_t)r->seed);
+  for (int64_t i = 0, count = shape_count(&info.shape); i < count; i++) {
+    double unit = (double)(hash_mix(hash_mix(key, (uint64_t)i), key) >> 11) * 0x1p-53;
+    double value = dtype_is_float(info.dtype) ? 2 * unit - 1 : unit < 0.5;
+    interp_store(info.dtype, data, i, ir_scalar_of(info.dtype, value));
+  }
+  return plan_feed_of(info.name, info.dtype, info.shape, data);
+}
+
+session session_new(request *r, const model *m, plan_options options, bool invent) {
+  plan_error err;
+  double start = seconds_now();
+  session s = {keep(r, plan_lower(m->entry, &options, &err), release_plan, &err)};
+  s.compile_seconds = seconds_now() - start;
+  for (size_t i = 0; i < plan_input_count(s.plan); i++) {
+    plan_tensor_info info = plan_input_info(s.plan, i);
+    const plan_feed *given = find_feed(m->given, info.name);
+    if (!given && !invent)
+      arena_fail(&r->arena, PLAN_BAD_NAME, "input \"%s\", %s, is missing: add --input %s=FILE.npy",
+                 info.name, ir_type_text(&(ir_type){info.dtype, info.shape}).text, info.name);
+    VEC_PUSH(&r->arena, s.feeds, given ? *given : random_feed(r, info));
+  }
+  for (size_t i = 0; i < plan_output_count(s.plan); i++) {
+    plan_tensor_info info = plan_output_info(s.plan, i);
+    VEC_PUSH(&r->arena, s.fetches,
+             plan_fetch_of(info.name, info.dtype, info.shape, new_buffer(r, info)));
+  }
+  s.state = model_state(r, m);
+  s.runner = keep(r, plan_runner_new(s.plan, s.state, &err), release_runner, &err);
+  return s;
+}
+
+void session_run(request *r, const session *s) {
+  plan_error err;
+  plan_status status = plan_runner_run(s->runner, s->feeds.items, (size_t)s->feeds.count,
+                                       s->fetches.items, (size_t)s->fetches.count, &err);
+  require(r, status == PLAN_OK, &err);
+}
+
+difference session_difference(const session *s, const session *reference, int output) {
+  const plan_fetch *got = &s->fetches.items[output], *wanted = &reference->fetches.items[output];
+  bool is_float = dtype_is_float(got->dtype);
+  difference d = {0};
+  for (int64_t i = 0, count = shape_count(&got->shape); i < count; i++) {
+    ir_scalar a = interp_load(got->dtype, got->data, i),
+              b = interp_load(got->dtype, wanted->data, i);
+    double x = is_float ? a.real : (double)a.integer, y = is_float ? b.real : (double)b.integer;
+    if (isfinite(y)) d.largest = fmax(d.largest, fabs(y));
+    if (is_float ? x == y || (isnan(x) && isnan(y)) : a.integer == b.integer) continue;
+    d.error = fmax(d.error, isnan(x - y) ? INFINITY : fmax(fabs(x - y), !is_float));
+  }
+  return d;
+}

@@ -1,0 +1,50 @@
+// A model named on the command line, and running it. The request's arena owns all of it.
+#ifndef FRONTEND_CLI_MODEL_H
+#define FRONTEND_CLI_MODEL_H
+
+#include "frontend/cli/cli.h"
+
+typedef VEC(plan_feed) feed_list;
+
+typedef struct model {
+  plan_graph *graph;
+  plan_entry *entry;
+  feed_list given;       // by --input
+  size_t first_gradient; // the outputs from here on came from --grad
+} model;
+
+// With a new graph, and nothing in it.
+model model_new(request *r);
+// With its inputs read, and its gradients added if they were asked for.
+model model_load(request *r);
+plan_options model_options(request *r);
+// From --seed and --state.
+plan_state *model_state(request *r, const model *m);
+
+// A model compiled and bound to a state of its own, with a buffer for each input and output.
+typedef struct session {
+  plan_t *plan;
+  plan_state *state;
+  plan_runner *runner;
+  double compile_seconds;
+  feed_list feeds;
+  VEC(plan_fetch) fetches;
+} session;
+
+// An input that was not given is an error, or with `invent` is seeded random data: floats in
+// [-1, 1), and integers that are 0 or 1, which nearly any table has rows for.
+session session_new(request *r, const model *m, plan_options options, bool invent);
+void session_run(request *r, const session *s);
+
+// How far an output is from the reference's. A NaN or an infinity on one side only is infinitely
+// far.
+typedef struct difference {
+  double error;   // the largest, over the elements
+  double largest; // the reference's largest finite magnitude
+} difference;
+
+difference session_difference(const session *s, const session *reference, int output);
+
+double seconds_now(void);
+
+#endif

@@ -1,0 +1,125 @@
+// The gradplan command, run as a user runs it.
+#include "tests/support/files.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+static plan_error err;
+
+// Runs the command in the test's folder. Returns all that it printed.
+static const char *gradplan(int expected_status, const char *arguments) {
+  const char *command =
+      test_printf("cd '%s' && '" GRADPLAN_COMMAND "' %s >log 2>&1", test_temp_path("."), arguments);
+  int status = system(command); // NOLINT(cert-env33-c): the shell is part of what is tested
+  const char *log = test_read_file(test_temp_path("log"), NULL);
+  ck_assert_msg(WIFEXITED(status) && WEXITSTATUS(status) == expected_status,
+                "gradplan %s ended with %d:\n%.2000s", arguments, WEXITSTATUS(status), log);
+  return log;
+}
+
+// y = relu(x * w), and each run doubles w.
+static void write_model(void) {
+  test_write_text("model", "gradplan graph 1\n"
+                           "%x = input \"x\" : f32[3]\n"
+                           "%w = variable \"w\" trained init=6 data=[2,3,-4] : f32[3]\n"
+                           "%product = mul %x %w : f32[3]\n"
+                           "%y = relu %product : f32[3]\n"
+                           "%0 = output \"y\" %y : f32[3]\n"
+                           "%twice = add %w %w : f32[3]\n"
+                           "%1 = assign %w %twice : f32[3]\n"
+                           "end\n");
+  plan_feed x = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(3), (float[]){1, 10, 100});
+  ASSERT_OK(plan_file_write(test_temp_path("x.npy"), &x, 1, NULL, &err), err);
+  x.shape = PLAN_SHAPE(2);
+  ASSERT_OK(plan_file_write(test_temp_path("short.npy"), &x, 1, NULL, &err), err);
+}
+
+static test_tensor result(const char *file_name, const char *name) {
+  plan_file *file = plan_file_open(test_temp_path(file_name), &err);
+  test_tensor tensor = {PLAN_F32, PLAN_SHAPE(3), 3, test_alloc(12)};
+  ASSERT_OK(plan_file_read(file, name, PLAN_F32, tensor.shape, tensor.data, &err), err);
+  plan_file_close(file);
+  return tensor;
+}
+
+static const char *backend(void) { return test_options().backend == PLAN_CPU ? "cpu" : "interp"; }
+
+TEST_BACKENDS(run_writes_outputs_gradients_and_state) {
+  write_model();
+  gradplan(0, test_printf("run model --input x=x.npy --backend %s --out y.npy --save-state w.npz",
+                          backend()));
+  ASSERT_VALUES(result("y.npy", "arr_0"), 2, 30, 0);
+  gradplan(0, test_printf("run --grad --backend=%s --state w.npz model --input x=x.npy "
+                          "--out y.safetensors",
+                          backend()));
+  ASSERT_VALUES(result("y.safetensors", "y"), 4, 60, 0);
+  ASSERT_VALUES(result("y.safetensors", "grad.x"), 4, 6, 0);
+  ASSERT_VALUES(result("y.safetensors", "grad.w"), 1, 10, 0);
+}
+
+TEST(an_exported_model_runs) {
+  write_model();
+  gradplan(0, "export model --grad --to text --out copy");
+  gradplan(0, "run copy --input x=x.npy --out y.npz");
+  ASSERT_VALUES(result("y.npz", "grad.x"), 2, 3, 0);
+  gradplan(0, "export model --to stablehlo --out m.mlir");
+  ASSERT_CONTAINS(test_read_file(test_temp_path("m.mlir"), NULL), "stablehlo.multiply");
+}
+
+static const struct {
+  const char *arguments;
+  int status;
+  const char *part;
+  bool needs_cpu;
+} calls[] = {
+    {"--version", 0, "gradplan " GRADPLAN_VERSION},
+    {"--help", 0, "gradplan compare MODEL"},
+    {"export --help", 0, "--to object|stablehlo|text"},
+    {"describe model --backend interp", 0, "fused 0 groups"},
+    {"describe model --stage graph", 0, "= relu %2 : f32[3]"},
+    {"describe model --dot", 0, "n0_2 -> n0_3;"},
+    {"describe model", 0, "peak memory", true},
+    {"describe model --stage plan --dot", 0, "subgraph cluster_", true},
+    {"describe model --stage llvm", 0, "define ", true},
+    {"compare model --grad", 0, "largest relative error 0.00e+00", true},
+    {"compare model --input x=x.npy --json", 0, "\"max_rel_error\": 0,", true},
+
+    {"run absent --out y.npz", 1, "absent: cannot open it"},
+    {"run x.npy --out y.npz", 1, "x.npy:1:1: got the byte 0x93"},
+    {"run model --out y.npz", 1, "add --input x=FILE.npy"},
+    {"run model --input x=short.npy --out y.npz", 1, "got f32[2], expected f32[3]"},
+    {"run model --input z=x.npy --out y.npz", 1, "no input \"z\""},
+    {"run model --input x=x.npy --input x=x.npy --out y.npz", 1, "given twice"},
+    {"describe model --dim n=3", 1, "no symbolic dimension \"n\""},
+    {"check --only nothing", 1, "no case"},
+
+    {"", 2, "usage:"},
+    {"walk", 2, "no command \"walk\""},
+    {"run --out y.npz", 2, "needs a MODEL"},
+    {"run model", 2, "needs --out"},
+    {"run model --out", 2, "--out needs FILE"},
+    {"run model --out y.txt", 2, "expected a .npz"},
+    {"run model --json", 2, "run has no option --json"},
+    {"run model --input x.npy", 2, "expected NAME=FILE"},
+    {"describe model other", 2, "unexpected argument"},
+    {"describe model --dim n=-1", 2, "whole number"},
+    {"describe model --stage ir", 2, "expected graph|"},
+    {"describe model --stage asm --dot", 2, "--dot draws"},
+
+    {"run model --backend cuda --out y.npz", 3, "cuda is not supported"},
+    {"describe model --stage ptx", 3, "ptx is not supported"},
+    {"export model --to object --out m.o", 3, "object is not supported"},
+};
+
+TEST_ROWS(each_call_ends_as_it_should, sizeof calls / sizeof *calls) {
+  write_model();
+  if (calls[row].needs_cpu && !plan_backend_available(PLAN_CPU, NULL)) return;
+  ASSERT_CONTAINS(gradplan(calls[row].status, calls[row].arguments), calls[row].part);
+}
+
+TEST_BACKENDS(check_passes) {
+  const char *log = gradplan(0, test_printf("check --backend %s --only .f32", backend()));
+  ASSERT_CONTAINS(log, "ok      conv_blocks.f32");
+  ck_assert_ptr_null(strstr(log, "FAILED"));
+}
