@@ -108,8 +108,10 @@ static route route_of(backward_scan *b, int i, ir_node *dx, ir_node *final_dy, i
   } else if (i >= attrs->carried && i < attrs->carried + attrs->scanned) {
     way.stacked[0] = dx;
   } else if (dx && i >= attrs->carried && !as_outer_product(b, dx, way.stacked)) {
-    ir_node *sum = body_arg(b->draft, dx->type);
-    way.carried_as = carry(b, ir_like(operand, 0), sum, ir_add(sum, dx));
+    plan_dtype wide = dtype_is_half(ir_dtype(dx)) ? PLAN_F32 : ir_dtype(dx);
+    ir_node *zeros = ir_fill(operand->graph, wide, ir_shape(dx), (ir_scalar){0});
+    ir_node *sum = body_arg(b->draft, zeros->type);
+    way.carried_as = carry(b, zeros, sum, ir_add(sum, ir_cast(dx, wide)));
   }
   return way;
 }
@@ -153,6 +155,9 @@ ir_nodes vjp_scan(arena *a, ir_node *scan, ir_nodes dys, const bool *wanted) {
 
   attrs.body[0] = body_cut(a, b.draft, b.args, b.outputs);
   b.results = body_record(a, scan->graph, OP_SCAN, &attrs, b.operands);
-  for (int i = 0; i < operands.count; i++) dxs.items[i] = follow(&b, &attrs, &routes[i]);
+  for (int i = 0; i < operands.count; i++) {
+    ir_node *dx = follow(&b, &attrs, &routes[i]);
+    dxs.items[i] = dx ? ir_cast(dx, ir_dtype(operands.items[i])) : NULL;
+  }
   return dxs;
 }

@@ -29,6 +29,8 @@ PLAN_API plan_function plan_function_of(plan_recorder *record, void *context, si
 
 // ---- Control flow ----
 //
+// A call that is given neither a graph nor a condition needs at least one arg.
+//
 // Layers' effects chain through all of these: dropout in a loop draws a new mask each turn, and a
 // batch norm in a branch updates its statistics only when the branch is taken.
 

@@ -41,15 +41,15 @@ PLAN_API plan_status plan_hvp(plan_value y, const plan_value *wrt, const plan_va
 // `x`, as a constant to every derivative.
 PLAN_API plan_value plan_stop_gradient(plan_value x);
 
-// The results of `f` on `args`, with a derivative of the caller's. `backward` takes f's args, its
-// results and their cotangents (arg_count + 2 * result_count values), and gives a cotangent for
-// each of f's args, or PLAN_NONE for zero. It may have no effects. Forward mode uses its transpose,
-// and so needs it to be linear in the cotangents. Values that `f` reaches through its context get
-// their ordinary derivatives.
+// The results of `f` on one or more `args`, with a derivative of the caller's. `backward` takes f's
+// args, its results and their cotangents (arg_count + 2 * result_count values), and gives a
+// cotangent for each of f's args, or PLAN_NONE for zero. It may have no effects. Forward mode uses
+// its transpose, and so needs it to be linear in the cotangents. Values that `f` reaches through
+// its context get their ordinary derivatives.
 PLAN_API plan_status plan_custom_vjp(plan_function f, plan_function backward,
                                      const plan_value *args, plan_value *out_results);
 
-// The results of `f` on `args`, of which there is at least one. A gradient computes f's inner
+// The results of `f` on one or more `args`. A gradient computes f's inner
 // values again when it needs them, so that they take no memory in between.
 PLAN_API plan_status plan_remat(plan_function f, const plan_value *args, plan_value *out_results);
 

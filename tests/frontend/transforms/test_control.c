@@ -91,6 +91,14 @@ TEST_BACKENDS(a_long_scan_compiles_to_the_kernels_of_a_short_one) {
   ASSERT_NEAR(test_eval(slope), 1e-10, 10000 * pow(1.0001, 9999));
 }
 
+RECORDER(add_context) { out[0] = plan_add(in[0], *(const plan_value *)context); }
+
+// In bf16, 256 + 1 is 256.
+TEST_BACKENDS(a_narrow_gradient_is_summed_over_the_turns_in_f32) {
+  plan_value x = INPUT(PLAN_BF16, PLAN_SCALAR, 0), bias = INPUT(PLAN_BF16, PLAN_SCALAR, 1);
+  ASSERT_VALUES(test_eval(grad_of(repeat(add_context, &bias, x, 1024), bias)), 1024);
+}
+
 RECORDER(descend) {
   plan_value loss = plan_square(plan_sub(in[0], *(const plan_value *)context));
   out[0] = plan_sub(in[0], plan_mul(number(0.25), grad_of(loss, in[0])));
