@@ -177,7 +177,7 @@ static void take_step(generator *gen) {
 }
 
 // Every value that nothing reads is an output, and so are some that are read. Each of the first
-// kind adds to a loss, whose gradient by every leaf is an output too.
+// kind adds to a loss, whose gradient by every leaf is an output too, or updates it.
 static void choose_outputs(generator *gen) {
   plan_value loss = plan_full(test_graph(), gen->dtype, PLAN_SCALAR, 0);
   for (int i = 0; i < gen->made.count; i++) {
@@ -193,7 +193,13 @@ static void choose_outputs(generator *gen) {
   for (int i = 0; i < gen->leaves.count; i++) leaves[i] = gen->leaves.items[i].value;
   if (one_in(5)) return; // an inference plan, which packs and folds its params ahead of time
   plan_grad(loss, leaves, (size_t)gen->leaves.count, gradients);
-  for (int i = 0; i < gen->leaves.count; i++) append(&gen->outputs, gradients[i], false);
+  bool trains = one_in(2);
+  for (int i = 0; i < gen->leaves.count; i++) {
+    known_value *output = append(&gen->outputs, gradients[i], false);
+    if (!trains || !plan_variable_name(leaves[i])) continue;
+    output->value = plan_sub(leaves[i], gradients[i]);
+    output->variable = leaves[i];
+  }
 }
 
 int generate(generator *gen, uint64_t seed, int most_steps) {

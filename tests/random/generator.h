@@ -16,6 +16,7 @@ typedef struct known_value {
   plan_value value;
   bool exact;
   bool used;
+  plan_value variable; // for an output that is assigned to this, and read from the state
 } known_value;
 
 typedef struct value_list {
@@ -28,7 +29,7 @@ typedef struct generator {
   bool large;       // enough work to be split over threads
   value_list made;
   value_list leaves;  // the float inputs and params
-  value_list outputs; // forward values, then gradients
+  value_list outputs; // forward values, then gradients and updated params
   int forward_count;
   // A kink is so near to an inexact value that backends may take different sides of it.
   bool gradients_may_jump;

@@ -64,18 +64,50 @@ static const struct {
     [EXACT] = {"exact", {PLAN_CPU, PLAN_EXACT, .threads = 2}, PLAIN},
 };
 
+static plan_entry *entry_of(const known_value *outputs, int count) {
+  plan_entry *entry = plan_entry_new(test_graph());
+  for (int i = 0; i < count; i++)
+    if (outputs[i].variable.handle)
+      plan_assign(entry, outputs[i].variable, outputs[i].value);
+    else
+      plan_output(entry, test_printf("out%d", i), outputs[i].value);
+  return entry;
+}
+
+static test_tensor read_variable(const plan_state *state, plan_value variable) {
+  test_tensor t = {plan_value_dtype(variable), plan_value_shape(variable), count_of(variable)};
+  t.data = test_alloc((size_t)t.count * plan_dtype_size(t.dtype));
+  plan_error err;
+  ASSERT_OK(plan_state_read(state, plan_variable_name(variable), t.dtype, t.shape, t.data, &err),
+            err);
+  return t;
+}
+
+// The outputs' tensors after one run, or NULL.
+static test_tensor *evaluate(const known_value *outputs, int count, const plan_options *options,
+                             plan_error *err) {
+  test_tensor *tensors = test_alloc(2 * (size_t)count * sizeof *tensors),
+              *fetched = tensors + count;
+  plan_t *plan = plan_lower(entry_of(outputs, count), options, err);
+  plan_state *state = plan ? plan_state_for_plan(plan, 1, err) : NULL;
+  bool ran = state && test_run(plan, state, fetched, err) == PLAN_OK;
+  for (int i = 0; ran && i < count; i++)
+    tensors[i] =
+        outputs[i].variable.handle ? read_variable(state, outputs[i].variable) : *fetched++;
+  plan_state_free(state);
+  plan_free(plan);
+  return ran ? tensors : NULL;
+}
+
 static const char *try_outputs(const generator *gen, int first, int count, int vector_width) {
-  plan_value values[MAX_VALUES];
-  for (int i = 0; i < count; i++) values[i] = gen->outputs.items[first + i].value;
   test_tensor *results[RUNS];
   for (run_id run = 0; run < RUNS; run++) {
     plan_options options = runs[run].options;
     options.vector_width = vector_width;
     if (!plan_backend_available(options.backend, NULL)) continue;
     plan_error err;
-    results[run] = test_alloc((size_t)count * sizeof(test_tensor));
-    if (test_try_eval(values, (size_t)count, &options, results[run], &err) != PLAN_OK)
-      return test_printf("%s: %s", runs[run].name, err.message);
+    results[run] = evaluate(gen->outputs.items + first, count, &options, &err);
+    if (!results[run]) return test_printf("%s: %s", runs[run].name, err.message);
 
     for (int i = 0; runs[run].reference != run && i < count; i++) {
       test_tensor actual = results[run][i], expected = results[runs[run].reference][i];
@@ -88,11 +120,9 @@ static const char *try_outputs(const generator *gen, int first, int count, int v
 }
 
 static void print_outputs(const generator *gen, int first, int count) {
-  plan_entry *entry = plan_entry_new(test_graph());
-  for (int i = 0; i < count; i++)
-    plan_output(entry, test_printf("out%d", i), gen->outputs.items[first + i].value);
   plan_options options = test_options();
-  char *text = plan_stage_text(entry, &options, PLAN_STAGE_GRAPH, NULL);
+  char *text = plan_stage_text(entry_of(gen->outputs.items + first, count), &options,
+                               PLAN_STAGE_GRAPH, NULL);
   fprintf(stderr, "%s\n", text ? text : "(the graph has failed)");
   plan_text_free(text);
 }
