@@ -3,9 +3,7 @@
 // FOLDER holds the model.safetensors of timm/resnet18.a1_in1k, or any checkpoint with torchvision's
 // names. DATA is an .npz or safetensors file of `images`, u8 [count, height, width, 3], and their
 // `labels`, counted from 0, in random order. The last batch is kept back to test with.
-#include <gradplan.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "example.h"
 
 static const char usage[] = "usage: resnet18 FOLDER DATA HEAD [LOGITS]\n"
                             "Saves the new head to the file HEAD, and the old and the new head's "
@@ -17,17 +15,14 @@ static const char usage[] = "usage: resnet18 FOLDER DATA HEAD [LOGITS]\n"
 #define LEARNING_RATE 0.05
 #define IMAGENET_CLASSES 1000
 
-static plan_error err;
-
-static void require(bool holds, const char *message) {
-  if (holds) return;
-  fprintf(stderr, "resnet18: %s\n", message);
-  exit(1);
+static void check_that(bool holds, const char *complaint) {
+  if (!holds) snprintf(err.message, sizeof err.message, "%s", complaint);
+  check(holds);
 }
 
 static void *allocate(plan_shape shape, plan_dtype dtype) {
   void *memory = calloc((size_t)plan_shape_count(shape), plan_dtype_size(dtype));
-  require(memory, "out of memory");
+  check_that(memory, "out of memory");
   return memory;
 }
 
@@ -73,14 +68,6 @@ static plan_value features_of(plan_value images) {
   return plan_mean_over(x, PLAN_AXES(2, 3), false);
 }
 
-static plan_t *compile(const plan_entry *entry) {
-  plan_options options = plan_options_default();
-  options.backend = PLAN_AUTO;
-  plan_t *plan = plan_lower(entry, &options, &err);
-  require(plan, err.message);
-  return plan;
-}
-
 // Everything but the new head and its optimizer must be in the file.
 static plan_state *load_pretrained(const plan_graph *g, const char *folder) {
   char path[4096];
@@ -89,7 +76,7 @@ static plan_state *load_pretrained(const plan_graph *g, const char *folder) {
                                   {PLAN_LOAD_ALLOW_MISSING, "optimizer.*"}};
   plan_load_options options = {rules, sizeof rules / sizeof *rules};
   plan_state *state = plan_state_new(g, 0, &err);
-  require(state && plan_state_load(state, path, &options, &err) == PLAN_OK, err.message);
+  check(state && plan_state_load(state, path, &options, &err) == PLAN_OK);
   return state;
 }
 
@@ -103,14 +90,13 @@ typedef struct data {
 
 static data read_data(const char *path) {
   plan_file *file = plan_file_open(path, &err);
-  require(file, err.message);
+  check(file);
   plan_shape shape = plan_file_find(file, "images").shape, list = PLAN_SHAPE(shape.dims[0]);
-  require(shape.rank == 4 && shape.dims[3] == 3 && shape.dims[0] / BATCH >= 2,
-          "the data needs `images` of shape [count, height, width, 3], and two batches of 16");
+  check_that(shape.rank == 4 && shape.dims[3] == 3 && shape.dims[0] / BATCH >= 2,
+             "the data needs `images` of shape [count, height, width, 3], and two batches of 16");
   data d = {allocate(shape, PLAN_U8), allocate(list, PLAN_I64), shape.dims[0] / BATCH, 0, shape};
-  require(plan_file_read(file, "images", PLAN_U8, shape, d.images, &err) == PLAN_OK &&
-              plan_file_read(file, "labels", PLAN_I64, list, d.labels, &err) == PLAN_OK,
-          err.message);
+  check(plan_file_read(file, "images", PLAN_U8, shape, d.images, &err) == PLAN_OK &&
+        plan_file_read(file, "labels", PLAN_I64, list, d.labels, &err) == PLAN_OK);
   plan_file_close(file);
   for (int64_t i = 0; i < list.dims[0]; i++)
     if (d.labels[i] >= d.classes) d.classes = d.labels[i] + 1;
@@ -124,7 +110,7 @@ static void run(const plan_t *plan, plan_state *state, const data *d, int64_t ba
   plan_feed feeds[] = {
       plan_feed_of("images", PLAN_U8, d->batch_shape, images),
       plan_feed_of("labels", PLAN_I64, PLAN_SHAPE(BATCH), d->labels + batch * BATCH)};
-  require(plan_run(plan, state, feeds, 2, fetches, fetch_count, &err) == PLAN_OK, err.message);
+  check(plan_run(plan, state, feeds, 2, fetches, fetch_count, &err) == PLAN_OK);
 }
 
 // ---- Training and testing ----
@@ -153,8 +139,7 @@ static void test(const plan_t *plan, plan_state *state, const data *d, const cha
   }
   run(plan, state, d, d->batches - 1, fetches, HEADS + 1);
   printf("right on %lld of %d unseen images\n", (long long)right, BATCH);
-  require(!logits_path || plan_file_write(logits_path, logits, HEADS, NULL, &err) == PLAN_OK,
-          err.message);
+  check(!logits_path || plan_file_write(logits_path, logits, HEADS, NULL, &err) == PLAN_OK);
   for (size_t i = 0; i < HEADS; i++) free(fetches[i].data);
 }
 
@@ -186,13 +171,12 @@ int main(int argc, char **argv) {
   plan_output(testing, "right",
               plan_sum(plan_eq(plan_argmax_over(logits, PLAN_AXES(1), false), labels)));
 
-  plan_t *step = compile(training), *evaluation = compile(testing);
+  plan_t *step = compile(training, PLAN_AUTO), *evaluation = compile(testing, PLAN_AUTO);
   plan_state *state = load_pretrained(g, argv[1]);
   plan_graph_free(g);
   train(step, state, &d);
   test(evaluation, state, &d, argc == 5 ? argv[4] : NULL);
-  require(plan_state_save(state, argv[3], &(plan_save_options){.prefix = "head."}, &err) == PLAN_OK,
-          err.message);
+  check(plan_state_save(state, argv[3], &(plan_save_options){.prefix = "head."}, &err) == PLAN_OK);
 
   plan_state_free(state);
   plan_free(step);

@@ -1,0 +1,84 @@
+// The GPT-2 example, on a tiny model with random weights.
+#include "docs/examples/gpt2/tokenizer.h"
+#include "tests/support/support.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// The first tokens are the visible ASCII characters, so this model writes nothing else.
+#define VOCABULARY 94
+#define WIDTH 64
+
+static const char *write_merges(const char *lines) {
+  const char *path = test_temp_path("merges.txt");
+  FILE *file = fopen(path, "w");
+  ck_assert(file && fprintf(file, "#version: 0.2\n%s", lines) > 0 && fclose(file) == 0);
+  return path;
+}
+
+TEST(merges_apply_in_order_and_within_words) {
+  // Ġ is a space. The merges make tokens 256 to 260.
+  tokenizer *t = tokenizer_load(write_merges("b c\na b\nĠ a\nĠa bc\nc '\n"));
+  const char *text = "abc  abc's";
+  int64_t tokens[10];
+  const int64_t expected[] = {'a' - '!', 256, 220, 259, '\'' - '!', 's' - '!'};
+  ck_assert_int_eq(tokenizer_encode(t, text, tokens), 6);
+  ck_assert_mem_eq(tokens, expected, sizeof expected);
+
+  char *printed = test_alloc(20);
+  FILE *file = fmemopen(printed, 20, "w");
+  for (int i = 0; i < 6; i++) tokenizer_print(t, tokens[i], file);
+  fclose(file);
+  ck_assert_str_eq(printed, text);
+  tokenizer_free(t);
+}
+
+static void add_weight(const char *name, plan_shape shape) {
+  plan_param(test_graph(), name, PLAN_F32, shape, plan_init_of(PLAN_INIT_NORMAL, 0, 0.5));
+}
+
+// A norm has no `inputs`.
+static void add_layer(const char *name, int64_t inputs, int64_t outputs) {
+  add_weight(test_printf("%s.weight", name),
+             inputs ? PLAN_SHAPE(inputs, outputs) : PLAN_SHAPE(outputs));
+  add_weight(test_printf("%s.bias", name), PLAN_SHAPE(outputs));
+}
+
+static void write_model(void) {
+  const int64_t width = WIDTH;
+  add_weight("wte.weight", PLAN_SHAPE(VOCABULARY, width));
+  add_weight("wpe.weight", PLAN_SHAPE(16, width));
+  add_layer("h.0.ln_1", 0, width);
+  add_layer("h.0.attn.c_attn", width, 3 * width);
+  add_layer("h.0.attn.c_proj", width, width);
+  add_layer("h.0.ln_2", 0, width);
+  add_layer("h.0.mlp.c_fc", width, 4 * width);
+  add_layer("h.0.mlp.c_proj", 4 * width, width);
+  add_layer("ln_f", 0, width);
+  plan_error err;
+  plan_state *state = plan_state_new(test_graph(), 1, &err);
+  ASSERT_OK(plan_state_save(state, test_temp_path("model.safetensors"), NULL, &err), err);
+  plan_state_free(state);
+  write_merges("");
+}
+
+// The prompt goes through the environment, since the model's own text holds quotes.
+static char *generate(const char *prompt, const char *options) {
+  setenv("PROMPT", prompt, 1);
+  FILE *program = popen(test_printf("'%s/bin/gpt2' %s -- '%s' \"$PROMPT\"", TEST_BINARY_DIR,
+                                    options, test_temp_path(".")),
+                        "r");
+  char *output = test_alloc(256);
+  ck_assert(program && fread(output, 1, 255, program) > 0 && pclose(program) == 0);
+  return output;
+}
+
+TEST(decoding_from_the_cache_matches_reading_the_whole_text) {
+  write_model();
+  char *whole = generate("Hi", "--tokens 10");
+  ck_assert_uint_eq(strlen(whole), 13);
+  // With one candidate, every decode that samples must be the greedy one.
+  ck_assert_str_eq(
+      generate(test_printf("%.9s", whole), "--tokens 3 --temperature 5 --top-k 1 --decodes 2"),
+      test_printf("%s---\n%s", whole, whole));
+}
