@@ -9,9 +9,10 @@
 // An output's largest error, over its largest magnitude. Sums are ordered differently everywhere.
 #define F32_TOLERANCE 2e-4
 #define F64_TOLERANCE 1e-10
-// A training step's gradients are compared in the L2 norm, and loosely: when rounding puts one of a
-// million activations on the other side of a ReLU or a max, its whole term comes or goes.
-#define MOMENT_TOLERANCE 1e-2
+// A training step's gradients are compared in the L2 norm, and loosely: when rounding puts one
+// activation on the other side of a ReLU or a max, its whole term comes or goes. In mlp-step, one
+// such term is over 1% of a gradient.
+#define MOMENT_TOLERANCE 3e-2
 
 enum { CHUNK = 4096 }; // elements compared at a time
 

@@ -18,11 +18,11 @@ const char *standing_subject(const json_t *run) {
   return text_at(json_array_get(results, 0), "backend");
 }
 
-static const json_t *fastest_peer(const json_t *run, const char *name, const json_t *except) {
+static const json_t *fastest_peer(const json_t *run, const char *name) {
   const json_t *fastest = NULL;
   for (const bench_backend *b = backends; b < backends + BACKEND_COUNT; b++) {
     const json_t *result = b->is_peer ? results_find(run, name, b->name) : NULL;
-    if (result == except || isnan(result_median(result))) continue;
+    if (isnan(result_median(result))) continue;
     if (!fastest || result_median(result) < result_median(fastest)) fastest = result;
   }
   return fastest;
@@ -30,7 +30,11 @@ static const json_t *fastest_peer(const json_t *run, const char *name, const jso
 
 speedup standing_speedup(const json_t *run, const char *name, const char *rival) {
   speedup s = {.own = results_find(run, name, standing_subject(run))};
-  s.rival = rival ? results_find(run, name, rival) : fastest_peer(run, name, s.own);
+  const bench_backend *subject = backend_find(text_at(s.own, "backend"));
+  if (rival)
+    s.rival = results_find(run, name, rival);
+  else if (subject && !subject->is_peer)
+    s.rival = fastest_peer(run, name);
   s.ratio = result_median(s.rival) / result_median(s.own);
   s.low = result_quantile(s.rival, 0.25) / result_quantile(s.own, 0.75);
   s.high = result_quantile(s.rival, 0.75) / result_quantile(s.own, 0.25);
