@@ -76,10 +76,10 @@ static void continue_line(const plan_t *plan, plan_state *state, char line[CONTE
 }
 
 int main(int argc, char **argv) {
-  int steps = is_quick(argc, argv) ? 300 : 2000;
+  int steps = is_quick(argc, argv) ? 600 : 2000;
   plan_graph *g = plan_graph_new();
   plan_t *train = compile(record_training(g, steps), PLAN_AUTO);
-  plan_t *sample = compile(record_sampling(g, 0.3), PLAN_AUTO);
+  plan_t *sample = compile(record_sampling(g, 0.2), PLAN_AUTO);
   plan_state *state = plan_state_new(g, /*seed*/ 1, &err);
   check(state);
   plan_graph_free(g);

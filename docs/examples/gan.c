@@ -30,10 +30,13 @@ static plan_value real_points(plan_graph *g) {
   return plan_mul(unit, plan_scalar(g, RADIUS));
 }
 
-// How far the critic is from calling the points real (1) or fake (0).
+// How far the critic is from calling the points real (1) or fake (0). It sees them blurred, so that
+// it gives a useful gradient even where the generator draws nothing near the circle.
 static plan_value verdict_loss(plan_value points, double verdict) {
-  plan_value wanted = plan_scalar(plan_value_graph(points), verdict);
-  return plan_binary_cross_entropy_with_logits(three_layers(points, "critic", 1), wanted, NULL);
+  plan_graph *g = plan_value_graph(points);
+  plan_value blurred = plan_add(points, plan_mul(noise(g, BATCH, 2), plan_scalar(g, 0.3)));
+  plan_value logits = three_layers(blurred, "critic", 1);
+  return plan_binary_cross_entropy_with_logits(logits, plan_scalar(g, verdict), NULL);
 }
 
 // Trains only the params under `prefix`, although the loss depends on both networks.
@@ -69,12 +72,12 @@ static bool looks_like_the_circle(const plan_t *sample, plan_state *state) {
 }
 
 int main(int argc, char **argv) {
-  int steps = is_quick(argc, argv) ? 1500 : 10000;
+  int steps = is_quick(argc, argv) ? 1000 : 10000;
   plan_graph *g = plan_graph_new();
   plan_value fakes = fake_points(g, BATCH), missed_reals = verdict_loss(real_points(g), 1);
   plan_value critic_loss = plan_add(missed_reals, verdict_loss(fakes, 0));
-  plan_t *critic = compile_step(critic_loss, "critic_adam", "critic.", 1e-2, steps);
-  plan_t *generator = compile_step(verdict_loss(fakes, 1), "generator_adam", "generator.", 2e-3, steps);
+  plan_t *critic = compile_step(critic_loss, "critic_adam", "critic.", 3e-3, steps);
+  plan_t *generator = compile_step(verdict_loss(fakes, 1), "generator_adam", "generator.", 3e-3, steps);
   plan_entry *sampling = plan_entry_new(g);
   plan_output(sampling, "points", fake_points(g, SAMPLES));
   plan_t *sample = compile(sampling, PLAN_AUTO);
