@@ -43,30 +43,36 @@ static void set_environment(const field *f, const char *peer_cache) {
   setenv("TORCHINDUCTOR_CACHE_DIR", peer_cache ? peer_cache : f->scratch, 1);
 }
 
-// Starts each backend's process. Those that are absent are listed in `system` with the reason.
+// Starts a backend's process. If the backend is absent, lists it in `system` with the reason.
+static bool greet(process *p, const run_options *options, json_t *system) {
+  json_t *reply =
+      process_ask(p, json_pack("{ss sb}", "do", "hello", "cached", options->peer_cache != NULL));
+  json_t *error = json_object_get(reply, "error");
+  bool present = !error;
+  if (present) {
+    json_object_update(json_object_get(system, "versions"), json_object_get(reply, "versions"));
+  } else {
+    json_object_set(json_object_get(system, "absent"), p->backend->name, error);
+    process_end(p);
+  }
+  json_decref(reply);
+  return present;
+}
+
 static void gather_field(field *f, const run_options *options, json_t *system) {
+  json_object_set_new(system, "absent", json_object());
   f->processes[f->count++] = (process){REFERENCE_BACKEND, options->verbose};
-  json_t *absent = json_object(), *unused;
+  greet(&f->processes[0], options, system);
   const char *name;
+  json_t *unused;
   json_object_foreach(options->backends, name, unused) {
     process p = {backend_find(name), options->verbose};
-    if (p.backend == REFERENCE_BACKEND) {
+    if (p.backend->is_peer) fprintf(stderr, "starting %s\n", name);
+    if (p.backend == REFERENCE_BACKEND)
       f->interpreter_competes = true;
-      continue;
-    }
-    fprintf(stderr, "starting %s\n", name);
-    json_t *reply =
-        process_ask(&p, json_pack("{ss sb}", "do", "hello", "cached", options->peer_cache != NULL));
-    if (json_object_get(reply, "error")) {
-      json_object_set(absent, name, json_object_get(reply, "error"));
-      process_end(&p);
-    } else {
-      json_object_update(json_object_get(system, "versions"), json_object_get(reply, "versions"));
+    else if (!interrupt_signal() && greet(&p, options, system))
       f->processes[f->count++] = p;
-    }
-    json_decref(reply);
   }
-  json_object_set_new(system, "absent", absent);
 }
 
 static bool dismiss_field(field *f) {

@@ -82,7 +82,7 @@ int results_load(const char *path, json_t **out_run) {
   FILE *file = fopen(path, "r");
   if (file) {
     skip_byte_order_mark(file);
-    *out_run = json_loadf(file, JSON_REJECT_DUPLICATES, &error);
+    *out_run = json_loadf(file, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
   }
   if (!file || ferror(file))
     complain("cannot read %s: %s", path, strerror(errno));
@@ -191,6 +191,11 @@ double result_quantile(const json_t *result, double fraction) {
   double below = sorted[(size_t)floor(place)], above = sorted[(size_t)ceil(place)];
   free(sorted);
   return below + (above - below) * (place - floor(place));
+}
+
+double result_spread(const json_t *result) {
+  return (result_quantile(result, 0.75) - result_quantile(result, 0.25)) / 2 /
+         result_median(result);
 }
 
 void result_summarize(json_t *result) {

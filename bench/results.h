@@ -26,6 +26,8 @@ bool result_skipped(const json_t *result);
 double result_median(const json_t *result);
 // The time that `fraction` of the samples are under; the median if there are none.
 double result_quantile(const json_t *result, double fraction);
+// Half the interquartile range, over the median.
+double result_spread(const json_t *result);
 // Adds the statistics of "samples_us", and the throughput.
 void result_summarize(json_t *result);
 

@@ -22,11 +22,32 @@ typedef struct worker {
 static json_t *failure(json_t *why) { return json_pack("{so}", "error", why); }
 static json_t *job_failure(const job *j) { return failure(text_of("%s", j->error.message)); }
 
+static plan_options options_of(const worker *w) {
+  plan_options options = plan_options_default();
+  options.backend = w->backend->backend;
+  options.use_blas = w->backend->use_blas;
+  return options;
+}
+
+// Compiling anything loads the back end's libraries, which no case should pay for.
+static bool start_backend(const worker *w, plan_error *err) {
+  plan_graph *g = plan_graph_new();
+  plan_entry *entry = plan_entry_new(g);
+  plan_value x = plan_input(g, "x", PLAN_F32, PLAN_SHAPE(7, 7));
+  plan_output(entry, "y", plan_matmul(x, x));
+  plan_options options = options_of(w);
+  plan_t *plan = plan_lower(entry, &options, err);
+  bool is_absent =
+      !plan && err->code == PLAN_UNAVAILABLE; // any other error is for the cases to show
+  plan_free(plan);
+  plan_graph_free(g);
+  return !is_absent;
+}
+
 static json_t *hello(worker *w, const json_t *request) {
   (void)request;
   plan_error err;
-  if (!plan_backend_available(w->backend->backend, &err))
-    return failure(text_of("%s", err.message));
+  if (!start_backend(w, &err)) return failure(text_of("%s", err.message));
   return json_pack("{s{ss}}", "versions", "gradplan", plan_version());
 }
 
@@ -76,9 +97,7 @@ static json_t *describe_job(const job *j) {
 static json_t *prepare(worker *w, const json_t *request) {
   const bench_case *row = case_find(text_at(request, "case"));
   if (!row) return failure(text_of("unknown case '%s'", text_at(request, "case")));
-  plan_options options = plan_options_default();
-  options.backend = w->backend->backend;
-  options.use_blas = w->backend->use_blas;
+  plan_options options = options_of(w);
   options.threads = (int32_t)json_integer_value(json_object_get(request, "threads"));
 
   job_clear(&w->job);

@@ -166,7 +166,8 @@ json_t *table_row(json_t *rows, const char *label) {
 void cell_text(json_t *row, const char *text) { json_array_append_new(row, json_string(text)); }
 
 figure_text figure(double value) {
-  figure_text f;
+  figure_text f = {"?"};
+  if (isnan(value)) return f;
   double size = fabs(value);
   if (size >= 1e12 || (size > 0 && size < 1e-3)) {
     snprintf(f.text, sizeof f.text, "%.2g", value);

@@ -8,6 +8,8 @@
 #include <math.h>
 #include <string.h>
 
+#define NOISY_SPREAD 0.15
+
 const char *standing_subject(const json_t *run) {
   static const char *const preferred[] = {"cpu", "cuda", "cpu-blas", "interp"};
   const json_t *results = json_object_get(run, "results");
@@ -110,6 +112,21 @@ static void note_headline(const json_t *run, json_t *notes) {
                      standing_subject(run), figure(exp(logs / count)).text, count, wins));
 }
 
+// Other work on the machine hurts most those whose threads spin, so it bends the ratios too.
+static void note_noise(const json_t *run, json_t *notes) {
+  size_t i, timed = 0, noisy = 0;
+  json_t *result;
+  json_array_foreach(json_object_get(run, "results"), i, result) {
+    timed += !isnan(result_median(result));
+    noisy += result_spread(result) > NOISY_SPREAD;
+  }
+  if (noisy)
+    json_array_append_new(
+        notes,
+        text_of("%zu of %zu times vary by more than ±%.0f%%: the machine may have been busy.",
+                noisy, timed, 100 * NOISY_SPREAD));
+}
+
 static void note_twins(const json_t *run, json_t *notes) {
   const char *subject = standing_subject(run);
   size_t i;
@@ -166,6 +183,7 @@ json_t *standing_notes(const json_t *run, bool explain_failures) {
     cell_text(notes, "The results were not checked against the interpreter.");
   if (json_is_true(json_object_get(run, "interrupted")))
     cell_text(notes, "The run was interrupted: these are the cases that it finished.");
+  note_noise(run, notes);
   note_twins(run, notes);
   note_skips(run, notes);
   note_failures(run, explain_failures, notes);

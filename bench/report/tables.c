@@ -51,7 +51,7 @@ static void add_result_row(json_t *rows, const json_t *run, const json_t *result
   time_cell(row, result);
   if (result_failed(result) || result_skipped(result)) return;
 
-  double spread = (result_quantile(result, 0.75) - result_quantile(result, 0.25)) / 2 / median;
+  double spread = result_spread(result);
   json_array_append_new(row, isnan(spread) ? json_string("") : text_of("%.0f%%", 100 * spread));
   cell_figure(row, median / result_median(s.own), "×");
   standing_cells(row, result == s.own ? s : (speedup){.ratio = NAN});

@@ -48,6 +48,11 @@ TEST(markdown_shows_wins_and_losses) {
   ASSERT_CONTAINS(out, "speed-up of 2.00× on the 3 headline cases, and is ahead on 2.");
 }
 
+TEST(noisy_times_are_pointed_out) {
+  RUN("a.json", "Zen", timed("s/a", "cpu", 10, 0.1, ""), timed("s/a", "jax", 10, 0.2, ""));
+  ASSERT_CONTAINS(shell_expect(0, "gradplan-bench report a.json").out, "1 of 2 times vary by more");
+}
+
 TEST(html_has_a_bar_for_each_speedup_and_needs_nothing_else) {
   write_wins_and_losses();
   shell_expect(0, "gradplan-bench report a.json -o a.html");
@@ -105,6 +110,12 @@ TEST(compare_shows_what_is_beyond_the_noise) {
   ASSERT_CONTAINS(out, "6 changed, 3 within the noise.");
   ck_assert_str_eq(shell_expect(0, "gradplan-bench compare a.json a.json").out,
                    "0 changed, 8 within the noise.\n");
+}
+
+TEST(a_whole_number_may_be_written_with_a_point) {
+  RUN("a.json", "Zen", timed("s/a", "cpu", 1, 0, ", \"shapes\": {\"x\": [2]}"));
+  RUN("b.json", "Zen", timed("s/a", "cpu", 1, 0, ", \"shapes\": {\"x\": [2.0]}"));
+  ASSERT_CONTAINS(shell_expect(0, "gradplan-bench compare a.json b.json").out, "0 changed");
 }
 
 #define WITH_RESULTS(list) "{\"system\": {}, \"results\": [" list "]}"
