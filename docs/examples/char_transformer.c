@@ -19,7 +19,7 @@ static plan_value model(plan_value tokens, plan_value position) {
   block.activation = plan_gelu;
   block.attention.causal = true;
   plan_value places = plan_iota(g, PLAN_I64, plan_dim(tokens, 1));
-  if (position.handle) {
+  if (plan_value_graph(position)) { // not PLAN_NONE
     places = plan_add(places, position);
     block.attention.cache_position = position;
     block.attention.cache_capacity = CONTEXT;
