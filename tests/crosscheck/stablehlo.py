@@ -1,9 +1,10 @@
 """Runs exported StableHLO through XLA, and compares it with Gradplan's interpreter.
 
-    python tests/crosscheck/stablehlo.py build/bin/gradplan [MODEL [OPTION...]]
+    python tests/crosscheck/stablehlo.py build/bin/gradplan [MODEL|FOLDER [OPTION...]]
 
-Without a model, it takes every case of `gradplan check`. OPTIONs, such as --grad or --dim, go to
-the command. It needs jax and numpy.
+It takes one model, the .plan files of a folder, or else every case of `gradplan check`. Inputs come
+from an .npz with the model's name, or are random. OPTIONs, such as --grad or --dim, go to the
+command. It needs jax and numpy.
 """
 
 import pathlib
@@ -75,12 +76,14 @@ def check(command, model, options, folder):
     arguments, results = ports(module)
 
     random = np.random.default_rng(0)
+    recorded = model.with_suffix(".npz")
+    recorded = np.load(recorded) if recorded.exists() else {}
     feeds = {}
     for role, name, dtype, shape in arguments:
         if role == "input":
             is_float = np.dtype(dtype).name in TOLERANCES
             values = random.uniform(-1, 1, shape) if is_float else random.integers(0, 2, shape)
-            feeds[name] = np.asarray(values).astype(dtype)
+            feeds[name] = recorded.get(name, np.asarray(values).astype(dtype))
     np.savez(inputs, **feeds)
     gradplan("run", "--backend=interp", "--input", inputs, "--out", outputs, "--save-state", after)
 
@@ -104,11 +107,11 @@ def main():
     command, options = sys.argv[1], sys.argv[3:]
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
-        models = [pathlib.Path(path) for path in sys.argv[2:3]]
-        if not models:
+        source = pathlib.Path(sys.argv[2]) if len(sys.argv) > 2 else folder
+        if source == folder:
             save = [command, "check", "--backend=interp", "--save-cases", folder]
             subprocess.run(save, check=True, stdout=subprocess.DEVNULL)
-            models = sorted(folder.glob("*.plan"))
+        models = sorted(source.glob("*.plan")) if source.is_dir() else [source]
         passed = sum(check(command, model, options, folder) for model in models)
     print(f"{passed} of {len(models)} models match in XLA (jax {jax.__version__})")
     sys.exit(passed != len(models))

@@ -182,18 +182,8 @@ TEST_BACKENDS(more_than_two_billion_elements) {
 
 // ---- Constants ----
 
-// Builds a locale with a decimal comma, since few machines have one installed.
-static void use_decimal_comma(void) {
-  const char *command =
-      test_printf("localedef -i de_DE -f ISO-8859-1 '%s'", test_temp_path("comma"));
-  ck_assert_msg(system(command) == 0, "cannot run: %s", command); // NOLINT(cert-env33-c)
-  setenv("LOCPATH", test_temp_path(""), 1);
-  ck_assert_ptr_nonnull(setlocale(LC_NUMERIC, "comma"));
-  ck_assert_str_eq(test_printf("%.1f", 0.5), "0,5");
-}
-
 TEST_BACKENDS(constants_keep_their_bits_under_a_decimal_comma) {
-  use_decimal_comma();
+  test_use_decimal_comma();
   plan_value wide = plan_mul(INPUT(PLAN_F64, PLAN_SHAPE(1), 1), number(1.0 / 3));
   ASSERT_NEAR(test_eval(wide), 0, 1.0 / 3);
   ASSERT_NEAR(test_eval(plan_mul(F32(1), number(1.0 / 3))), 0, 1.0F / 3);

@@ -38,6 +38,8 @@ void *test_alloc(size_t bytes) __attribute__((returns_nonnull));
 char *test_printf(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // A path in the test's own temporary folder, which is removed with all that it holds.
 const char *test_temp_path(const char *name);
+// Sets LC_NUMERIC to a locale that writes a half as 0,5.
+void test_use_decimal_comma(void);
 
 // ---- Seeded numbers: each test starts from seed 0 ----
 

@@ -1,6 +1,7 @@
 // The graph's text form. tests/frontend/cli saves and loads a model of every op.
 #include "tests/support/files.h"
 
+#include <locale.h>
 #include <string.h>
 
 static plan_error err;
@@ -61,7 +62,8 @@ TEST(spaces_line_ends_and_comments_do_not_matter) {
   ck_assert_str_eq(saved(load(messy)), model);
 }
 
-TEST(constants_keep_their_bits) {
+TEST(constants_keep_their_bits_under_a_decimal_comma) {
+  test_use_decimal_comma();
   plan_graph *g = plan_graph_new();
   plan_entry *entry = plan_entry_new(g);
   unsigned char *data[16];
@@ -82,6 +84,7 @@ TEST(constants_keep_their_bits) {
     const void *expected = i < 16 ? (void *)data[i] : &awkward[i - 16];
     ck_assert_msg(!memcmp(back.data, expected, back.count * plan_dtype_size(back.dtype)), "%d", i);
   }
+  setlocale(LC_NUMERIC, "C");
 }
 
 #define START "gradplan graph 1\n%x = input \"x\" : f32[2]\n"

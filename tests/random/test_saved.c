@@ -1,0 +1,44 @@
+// Random graphs come back from their text with the same results, and export as StableHLO.
+//
+// GRADPLAN_SEEDS says how many. With GRADPLAN_KEEP=FOLDER, each is left there with its inputs, for
+// tests/crosscheck/stablehlo.py.
+#include "tests/random/generator.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+static plan_error err;
+
+static void run(const plan_entry *entry, test_tensor *out_results) {
+  plan_options options = test_options();
+  plan_t *plan = plan_lower(entry, &options, &err);
+  ck_assert_msg(plan, "%s", err.message);
+  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  ASSERT_OK(test_run(plan, state, out_results, &err), err);
+  plan_state_free(state);
+  plan_free(plan);
+}
+
+TEST_ROWS(a_saved_graph_gives_the_same_results, test_setting("GRADPLAN_SEEDS", 30)) {
+  static generator gen;
+  generate(&gen, (uint64_t)row, INT_MAX);
+  plan_entry *entry = plan_entry_new(test_graph());
+  for (int i = 0; i < gen.outputs.count; i++)
+    plan_output(entry, test_printf("out%d", i), gen.outputs.items[i].value);
+
+  const char *kept = getenv("GRADPLAN_KEEP");
+  const char *stem = kept ? test_printf("%s/%d", kept, row) : test_temp_path("graph");
+  const char *path = test_printf("%s.plan", stem);
+  ASSERT_OK(plan_entry_save(entry, path, &err), err);
+  ASSERT_OK(plan_entry_save_stablehlo(entry, NULL, test_temp_path("module"), &err), err);
+  size_t count;
+  const plan_feed *feeds = test_feeds(&count);
+  if (kept) ASSERT_OK(plan_file_write(test_printf("%s.npz", stem), feeds, count, NULL, &err), err);
+
+  static test_tensor before[MAX_VALUES], after[MAX_VALUES];
+  plan_entry *loaded = plan_entry_load(test_graph(), path, &err);
+  ck_assert_msg(loaded, "%s", err.message);
+  run(entry, before);
+  run(loaded, after);
+  for (int i = 0; i < gen.outputs.count; i++) ASSERT_CLOSE(after[i], before[i], 0);
+}
