@@ -55,7 +55,7 @@ target_compile_definitions(gradplan_objects PUBLIC
   GRADPLAN_HAS_LLVM=$<BOOL:${GRADPLAN_LLVM}>
   GRADPLAN_HAS_OPENBLAS=$<BOOL:${GRADPLAN_OPENBLAS}>
   GRADPLAN_VERIFY=$<OR:$<BOOL:${GRADPLAN_VERIFY}>,$<CONFIG:Debug>>)
-if(GRADPLAN_LLVM AND EXISTS ${PROJECT_SOURCE_DIR}/codegen/llvm/llvm.cmake)
+if(GRADPLAN_LLVM)
   include(codegen/llvm/llvm.cmake)
 endif()
 include(frontend/onnx/onnx.cmake)

@@ -176,6 +176,10 @@ typedef struct ir_op_info {
 extern const ir_op_info ir_ops[OP_COUNT];
 
 static inline bool op_is_comparison(ir_op op) { return op >= OP_EQ && op <= OP_LE; }
+// The elementwise ops that are not correctly rounded.
+static inline bool op_is_transcendental(ir_op op) {
+  return (op >= OP_EXP && op <= OP_ERF) || op == OP_POW || op == OP_ATAN2;
+}
 // The elementwise op that a reduction repeats.
 ir_op op_combiner(ir_op reduction);
 

@@ -3,19 +3,7 @@
 #include "passes/schedule/steps.h"
 
 static bool is_correctly_rounded(const ir_node *node) {
-  switch (node->op) {
-  case OP_EXP:
-  case OP_EXPM1:
-  case OP_LOG:
-  case OP_LOG1P:
-  case OP_SIN:
-  case OP_COS:
-  case OP_TANH:
-  case OP_ERF:
-  case OP_POW:
-  case OP_ATAN2: return false;
-  default: return ir_class_of(node) <= CLASS_VIEW;
-  }
+  return ir_class_of(node) <= CLASS_VIEW && !op_is_transcendental(node->op);
 }
 
 static bool touches_empty(const ir_node *node) {

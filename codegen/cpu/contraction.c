@@ -1,0 +1,249 @@
+// Emits a contraction:
+//
+//   pack `right` into panels                      a launch of its own; for weights, ahead of time
+//   for each task's block of results:
+//     for each block of the sum:
+//       stage the block of `left`
+//       for each panel, for each tile of rows:    in registers, into the task's scratch
+//         for each term of the block: tile += left * right
+//     the epilogue, over the block in scratch
+#include "codegen/cpu/contraction.h"
+
+#define MAX_TILE_REGISTERS 32
+
+typedef struct tiles {
+  kir_function *k;
+  const contraction *c;
+  span spans[TILING_MAX_AXES]; // the current block
+  con_place places[SIDES];
+  kir_value
+      *continues; // whether an earlier block of the sum has left results; NULL if none can have
+  kir_index at[TILING_MAX_AXES];
+} tiles;
+
+// ---- One register tile ----
+
+// Vector `v` of row `r` of the tile at t->at, whose second row axis has `inner` positions.
+static kir_index tile_address(const tiles *t, con_side side, int64_t inner, int r, int v) {
+  const contraction *c = t->c;
+  const con_place *place = &t->places[side];
+  kir_index address = contraction_address(t->k, c, place, t->at);
+  if (c->rows[0] >= 0) address.constant += r / inner * place->strides[c->rows[0]];
+  if (c->rows[1] >= 0) address.constant += r % inner * place->strides[c->rows[1]];
+  if (!con_moves(&c->axes[c->vector], side)) return address;
+  return kir_add_scaled(t->k, kir_plus(address, (int64_t)v * c->lanes), kir_lanes(t->k, c->lanes),
+                        1);
+}
+
+// A phase of a strided convolution has fewer taps where they would run past the weights' end.
+static kir_index terms_along(const tiles *t, int i) {
+  const contraction *c = t->c;
+  const struct con_move *move = &c->axes[i].moves[RIGHT];
+  if (!contraction_overhangs(c, RIGHT, move->dim)) return t->spans[i].count;
+  kir_index room = kir_fixed(ir_dim(c->sides[RIGHT].node, move->dim) + move->step - 1);
+  for (int j = 0; j < c->count; j++)
+    if (c->axes[j].moves[RIGHT].dim == move->dim)
+      room = kir_add_scaled(t->k, room, j == i ? t->spans[j].origin : t->at[j],
+                            -c->axes[j].moves[RIGHT].step);
+  return kir_min(t->k, t->spans[i].count, kir_div(t->k, room, move->step));
+}
+
+static void emit_tile(tiles *t, int64_t inner) {
+  kir_function *k = t->k;
+  const contraction *c = t->c;
+  int rows = (int)((c->rows[0] < 0 ? 1 : c->axes[c->rows[0]].tile) * inner);
+  int vectors = (int)(c->axes[c->vector].tile / c->lanes), loops = 0;
+  kir_value *sums[MAX_TILE_REGISTERS], *right[MAX_TILE_REGISTERS], *left = NULL;
+
+  for (int i = 0; i < rows * vectors; i++)
+    sums[i] = kir_var(k, kir_splat(k, kir_real(k, c->dtype, 0), c->lanes));
+  for (int i = 0; i < c->count; i++) {
+    if (!con_is_summed(&c->axes[i])) continue;
+    t->at[i] = kir_add_scaled(k, t->spans[i].origin, kir_loop(k, terms_along(t, i)), 1);
+    loops++;
+  }
+  for (int v = 0; v < vectors; v++)
+    right[v] = kir_load(k, t->places[RIGHT].memory, tile_address(t, RIGHT, inner, 0, v), NULL);
+  for (int r = 0; r < rows; r++) {
+    for (int v = 0; v < vectors; v++) {
+      if (v == 0 || con_moves(&c->axes[c->vector], LEFT))
+        left = kir_load(k, t->places[LEFT].memory, tile_address(t, LEFT, inner, r, v), NULL);
+      kir_value *sum = sums[r * vectors + v];
+      kir_set(k, sum, kir_apply(k, OP_FMA, left, right[v], kir_get(k, sum)));
+    }
+  }
+  while (loops--) kir_end(k);
+
+  if (t->continues) {
+    kir_if(k, t->continues);
+    for (int i = 0; i < rows * vectors; i++) {
+      kir_value *earlier = kir_load(k, t->places[OUT].memory,
+                                    tile_address(t, OUT, inner, i / vectors, i % vectors), NULL);
+      kir_set(k, sums[i], kir_binary(k, OP_ADD, earlier, kir_get(k, sums[i])));
+    }
+    kir_end(k);
+  }
+  for (int i = 0; i < rows * vectors; i++)
+    kir_store(k, t->places[OUT].memory, tile_address(t, OUT, inner, i / vectors, i % vectors),
+              kir_get(k, sums[i]));
+}
+
+// ---- The tiles of one block ----
+
+// Opens a loop over the tiles along an axis: the whole ones, or with `round_up`, a ragged last one
+// too.
+static void loop_over_tiles(tiles *t, int i, bool round_up) {
+  int64_t tile = t->c->axes[i].tile;
+  kir_index count = kir_div(t->k, kir_plus(t->spans[i].count, round_up ? tile - 1 : 0), tile);
+  t->at[i] = kir_add_scaled(t->k, t->spans[i].origin, kir_loop(t->k, count), tile);
+}
+
+static void emit_line_of_tiles(tiles *t) {
+  kir_function *k = t->k;
+  int i = t->c->rows[1];
+  if (i < 0) {
+    emit_tile(t, 1);
+    return;
+  }
+  const span *s = &t->spans[i];
+  int64_t tile = t->c->axes[i].tile, leftover = t->c->axes[i].extent % tile;
+  loop_over_tiles(t, i, false);
+  emit_tile(t, tile);
+  kir_end(k);
+  if (leftover == 0) return;
+  kir_value *is_last = kir_within(k, kir_mod(k, s->count, tile), 1, tile);
+  if (is_last) kir_if(k, is_last);
+  t->at[i] = kir_add_scaled(k, s->origin, kir_plus(s->count, -leftover), 1);
+  emit_tile(t, leftover);
+  if (is_last) kir_end(k);
+}
+
+// The axes that pick a panel of `right` go outside, so that it stays in the nearest cache.
+static void emit_tiles(tiles *t) {
+  const contraction *c = t->c;
+  int loops = 0;
+  for (int picks_panel = 1; picks_panel >= 0; picks_panel--) {
+    for (int i = 0; i < c->count; i++) {
+      if (con_is_summed(&c->axes[i]) || con_moves(&c->axes[i], RIGHT) != picks_panel ||
+          i == c->rows[1])
+        continue;
+      loop_over_tiles(t, i, true);
+      loops++;
+    }
+  }
+  emit_line_of_tiles(t);
+  while (loops--) kir_end(t->k);
+}
+
+// Sums one task's share of the blocks of the sum.
+static void emit_sum(generator *g, tiles *t, kir_index part) {
+  kir_function *k = t->k;
+  tiling sums = contraction_sum_tiling(t->c);
+  int64_t blocks = tiling_blocks(&sums), share = ceil_div(blocks, t->c->parts);
+  kir_index first = kir_add_scaled(k, kir_fixed(0), part, share);
+  kir_index turn =
+      kir_loop(k, kir_min(k, kir_fixed(share), kir_add_scaled(k, kir_fixed(blocks), first, -1)));
+  t->continues = share > 1 ? kir_within(k, turn, 1, share) : NULL;
+  tiling_locate(k, &sums, kir_add_scaled(k, first, turn, 1), t->spans, NULL);
+  t->places[LEFT] = contraction_find_left(g, k, t->c, t->spans);
+  emit_tiles(t);
+  kir_end(k);
+}
+
+// ---- The epilogue ----
+
+typedef struct epilogue {
+  generator *generator;
+  const con_box *results;
+  member_plan plan;
+  int shares; // if tasks share the sum: the buffer of their results, [parts, the anchor's layout]
+} epilogue;
+
+static kir_index share_offset(evaluation *e, const ir_node *anchor, kir_index part,
+                              const kir_index *at) {
+  return kir_add_scaled(e->body->k, evaluate_offset(e, anchor, at), part, ir_count(anchor));
+}
+
+static void describe_epilogue(body *b, const kir_index *at, void *context) {
+  epilogue *job = context;
+  evaluation e = launch_evaluation(job->generator, b);
+  const ir_node *anchor = e.step->anchor;
+  kir_index offset = contraction_box_offset(b->k, job->results, at, ir_rank(anchor));
+  job->plan.anchor = kir_load(b->k, job->results->place.memory, offset, NULL);
+  if (job->shares < 0)
+    evaluate_members(&e, &job->plan, at);
+  else
+    body_store(b, 0, kir_buffer(b->k, job->shares, ir_dtype(anchor), true),
+               share_offset(&e, anchor, job->plan.part, at), job->plan.anchor);
+}
+
+// The nest's last axis runs over the parts.
+static void describe_shared_epilogue(body *b, const kir_index *at, void *context) {
+  epilogue *job = context;
+  evaluation e = launch_evaluation(job->generator, b);
+  const ir_node *anchor = e.step->anchor;
+  const kir_memory *shares = kir_buffer(b->k, job->shares, ir_dtype(anchor), false);
+  kir_value *share =
+      kir_load(b->k, shares, share_offset(&e, anchor, at[ir_rank(anchor)], at), NULL);
+  evaluate_members(
+      &e, &(member_plan){ir_shape(anchor), body_reduce(b, 0, OP_ADD, share), .after_row = true},
+      at);
+}
+
+static void finish_shared_sum(generator *g, epilogue *job, int64_t parts) {
+  const ir_node *anchor = g->step->anchor;
+  int rank = ir_rank(anchor);
+  int64_t tasks =
+      launch_tasks_for(g, (rows_cost(g) + 3.0 * (double)parts) * (double)ir_count(anchor));
+  tiling t =
+      rows_tile(ir_shape(anchor), sched_value_of(g->block, anchor)->minor, axes_all(rank), tasks);
+  nest_spec spec = {rank + 1, .reduced = axes_one(rank), .describe = describe_shared_epilogue,
+                    .context = job};
+  spec.box[rank] = span_of(parts);
+  rows_launch(g, &t, &spec);
+}
+
+// Side sums have a partial result for each block along the axes that they reduce.
+static int64_t number_side_part(kir_function *k, const generator *g, const contraction *c,
+                                const kir_index *numbers, kir_index *out_part) {
+  int64_t parts = 1;
+  *out_part = kir_fixed(0);
+  for (int i = 0; i < c->count; i++) {
+    const con_axis *axis = &c->axes[i];
+    if (con_is_summed(axis) || !axes_has(g->step->reduced, axis->moves[OUT].dim)) continue;
+    *out_part = kir_add_scaled(k, *out_part, numbers[i], parts);
+    parts *= ceil_div(axis->extent, axis->block);
+  }
+  return parts;
+}
+
+void generate_contraction(generator *g) {
+  const ir_node *anchor = g->step->anchor;
+  contraction c = contraction_plan(g);
+  int packed = contraction_pack_right(g, &c);
+
+  tiling blocks = contraction_task_tiling(&c);
+  kir_index task, numbers[TILING_MAX_AXES];
+  kir_function *k = launch_begin(g, c.parts * tiling_blocks(&blocks), c.parallel, &task);
+  tiles *t = ARENA_NEW(k->arena, tiles, 1);
+  *t = (tiles){k, &c};
+  kir_index part = kir_div(k, task, tiling_blocks(&blocks));
+  tiling_locate(k, &blocks, task, t->spans, numbers);
+
+  epilogue job = {g, contraction_box(k, &c, OUT, t->spans), {ir_shape(anchor), .part = part}, -1};
+  t->places[OUT] = job.results->place;
+  t->places[RIGHT] = contraction_find_right(g, k, &c, packed);
+  emit_sum(g, t, part);
+
+  int64_t side_parts = g->step->reduced ? number_side_part(k, g, &c, numbers, &job.plan.part) : 0;
+  if (side_parts) job.plan.partials = rows_partials(g, side_parts);
+  if (c.parts > 1) job.shares = launch_workspace(g, c.dtype, c.parts * ir_count(anchor), false);
+  nest_spec spec = {ir_rank(anchor), .reduced = g->step->reduced, .describe = describe_epilogue,
+                    .context = &job};
+  for (int dim = 0; dim < spec.rank; dim++) spec.box[dim] = job.results->inside[dim];
+  nest_emit(k, &spec);
+  launch_end(g, k, false);
+
+  if (side_parts) rows_finish(g, job.plan.partials, side_parts);
+  if (c.parts > 1) finish_shared_sum(g, &job, c.parts);
+}

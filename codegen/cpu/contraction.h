@@ -1,0 +1,109 @@
+// One generator serves matmul and the three directions of convolution. It sees each as loops over a
+// few axes, summing products of two operands whose coordinates are linear in the axes:
+//
+//   out[...] = sum of left[...] * right[...]
+//
+// A tile of `out` is kept in registers: a few rows, each of a few vectors. Each step loads vectors
+// of `right` and broadcasts elements of `left`, so only `right` has to be laid out for the tile.
+#ifndef CODEGEN_CPU_CONTRACTION_H
+#define CODEGEN_CPU_CONTRACTION_H
+
+#include "codegen/cpu/generator.h"
+
+typedef enum con_side { LEFT, RIGHT, OUT, SIDES } con_side;
+
+typedef struct con_axis {
+  int64_t extent;
+  // A step along the axis moves coordinate `dim` of a side by `step`, which is 0 if the side
+  // doesn't depend on it. An axis that `out` doesn't depend on is summed over.
+  struct con_move {
+    int dim;
+    int64_t step;
+  } moves[SIDES];
+  bool is_tap; // of a window: cut into blocks only as a last resort
+
+  int64_t tile;  // positions in a register tile
+  int64_t block; // positions in a block, which a task keeps in its caches
+} con_axis;
+
+typedef struct con_operand {
+  const ir_node *node;
+  int64_t
+      offset[PLAN_MAX_RANK]; // the coordinates at the axes' origin; those out of range read as 0
+
+  bool is_strided; // stored, at fixed `strides`, rather than computed or found by division
+  int64_t strides[PLAN_MAX_RANK];
+  bool in_place; // the tiles read it where it is; otherwise `left` is staged and `right` is packed
+} con_operand;
+
+typedef struct contraction {
+  con_axis axes[TILING_MAX_AXES]; // outermost first, and the summed ones last
+  int count;
+  con_operand sides[SIDES];
+  plan_dtype dtype;
+
+  int vector;    // the axis along the lanes
+  int rows[2];   // the tile's other axes, or -1; only the second may end in a shorter tile
+  int lanes;     // of one vector
+  int64_t parts; // tasks that share the sum of each result
+  bool parallel;
+  double cycles; // an estimate
+} contraction;
+
+static inline bool con_moves(const con_axis *axis, con_side side) {
+  return axis->moves[side].step != 0;
+}
+static inline bool con_is_summed(const con_axis *axis) { return !con_moves(axis, OUT); }
+
+// ---- contraction_forms.c: an op's axes ----
+
+// Gives the ways in which the node can be laid on tiles, one or two, and returns how many.
+int contraction_forms(const ir_node *node, contraction out_forms[2]);
+
+// ---- contraction_plan.c: tiles and blocks ----
+
+contraction contraction_plan(generator *g);
+
+// The tasks' blocks, and the blocks of the sum that each goes through.
+tiling contraction_task_tiling(const contraction *c);
+tiling contraction_sum_tiling(const contraction *c);
+// How many coordinates along `dim` of a side one block touches.
+int64_t contraction_box_size(const contraction *c, con_side side, int dim);
+// Whether any position has coordinate `dim` of a side out of range.
+bool contraction_overhangs(const contraction *c, con_side side, int dim);
+
+// ---- contraction_operands.c: where the tiles find their operands ----
+
+// An array in memory, indexed by the contraction's axes.
+typedef struct con_place {
+  const kir_memory *memory;
+  kir_index base;
+  int64_t strides[TILING_MAX_AXES];
+  int64_t panel_stride; // if set, the vector axis moves this far from one tile to the next
+} con_place;
+
+kir_index contraction_address(kir_function *k, const contraction *c, const con_place *place,
+                              const kir_index *at);
+
+// Fills in a side's is_strided and strides.
+void contraction_probe(generator *g, con_operand *operand);
+// Adds the launch that packs `right` into panels, if it needs that, and returns their buffer.
+int contraction_pack_right(generator *g, const contraction *c);
+con_place contraction_find_right(generator *g, kir_function *k, const contraction *c, int packed);
+// Emits the staging of the block of `left` that `spans` touch, if it needs that.
+con_place contraction_find_left(generator *g, kir_function *k, const contraction *c,
+                                const span *spans);
+
+// The scratch array of a side's block, and the coordinates of the side that it covers.
+typedef struct con_box {
+  con_place place;
+  kir_index corner[PLAN_MAX_RANK];
+  int64_t strides[PLAN_MAX_RANK], size;
+  span inside[PLAN_MAX_RANK]; // the part that is in range
+} con_box;
+
+con_box *contraction_box(kir_function *k, const contraction *c, con_side side, const span *spans);
+kir_index contraction_box_offset(kir_function *k, const con_box *box, const kir_index *at,
+                                 int rank);
+
+#endif

@@ -1,0 +1,273 @@
+// Chooses a contraction's register tile, its blocks and its tasks, from the target description.
+#include "codegen/cpu/contraction.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
+#define FMAS_A_CYCLE 2.0
+#define LOADS_A_CYCLE 2.0
+#define FMA_LATENCY 4.0
+#define MAX_TILE_VECTORS 8
+// Cycles to copy an element: in order, and through a transposing tile.
+#define COPY_CYCLES 0.15
+#define TRANSPOSE_CYCLES 0.5
+// Addresses this far apart share a few sets of the cache, and evict each other.
+#define CONFLICT_BYTES 2048
+// Multiply-adds count as this much of the work of launch_tasks_for.
+#define FMA_WORK 0.5
+
+static int64_t element_bytes(const contraction *c) { return (int64_t)plan_dtype_size(c->dtype); }
+
+static bool is_row(const contraction *c, int i) {
+  return i != c->vector && con_moves(&c->axes[i], OUT) && !con_moves(&c->axes[i], RIGHT);
+}
+
+static int64_t stride_of(const contraction *c, con_side side, int i) {
+  const struct con_move *move = &c->axes[i].moves[side];
+  return move->step * c->sides[side].strides[move->dim];
+}
+
+// The product of the extents, or the blocks, of the axes for which `test` holds.
+static double volume(const contraction *c, bool (*test)(const contraction *c, int i),
+                     bool of_block) {
+  double product = 1;
+  for (int i = 0; i < c->count; i++)
+    if (test(c, i)) product *= (double)(of_block ? c->axes[i].block : c->axes[i].extent);
+  return product;
+}
+
+static bool is_summed(const contraction *c, int i) { return con_is_summed(&c->axes[i]); }
+static bool is_kept(const contraction *c, int i) { return !is_summed(c, i); }
+static bool moves_right(const contraction *c, int i) { return con_moves(&c->axes[i], RIGHT); }
+
+bool contraction_overhangs(const contraction *c, con_side side, int dim) {
+  int64_t least = c->sides[side].offset[dim], most = least;
+  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++) {
+    int64_t reach = axis->moves[side].dim == dim ? axis->moves[side].step * (axis->extent - 1) : 0;
+    *(reach < 0 ? &least : &most) += reach;
+  }
+  return least < 0 || most >= ir_dim(c->sides[side].node, dim);
+}
+
+int64_t contraction_box_size(const contraction *c, con_side side, int dim) {
+  int64_t size = 1;
+  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++)
+    if (axis->moves[side].dim == dim) size += llabs(axis->moves[side].step) * (axis->block - 1);
+  return size;
+}
+
+static double box_bytes(const contraction *c, con_side side) {
+  double bytes = (double)element_bytes(c);
+  for (int dim = 0; dim < ir_rank(c->sides[side].node); dim++)
+    bytes *= (double)contraction_box_size(c, side, dim);
+  return bytes;
+}
+
+// ---- The register tile ----
+
+// One tile's whole sum, with the stores at its end.
+static double tile_cycles(const contraction *c, int64_t rows, int64_t vectors) {
+  if (rows == 0) return 0;
+  double fmas = (double)(rows * vectors);
+  double loads = (double)vectors + (con_moves(&c->axes[c->vector], LEFT) ? fmas : (double)rows);
+  double step = fmax(fmax(fmas / FMAS_A_CYCLE, loads / LOADS_A_CYCLE), FMA_LATENCY);
+  // A little for each instruction, so that of two tiles at the peak the one with slack wins.
+  return (step + 0.02 * (fmas + loads + 2)) * volume(c, is_summed, false) + fmas + FMA_LATENCY;
+}
+
+typedef struct tile {
+  int axes[2];
+  int64_t sizes[2], vectors;
+  double cycles;
+} tile;
+
+static void consider(const contraction *c, tile t, tile *best) {
+  int64_t outer = t.axes[0] < 0 ? 1 : c->axes[t.axes[0]].extent,
+          inner = t.axes[1] < 0 ? 1 : c->axes[t.axes[1]].extent;
+  int64_t columns = c->axes[c->vector].extent;
+  if (outer % t.sizes[0] || t.sizes[1] > inner) return;
+  double line = (double)(inner / t.sizes[1]) * tile_cycles(c, t.sizes[0] * t.sizes[1], t.vectors) +
+                tile_cycles(c, t.sizes[0] * (inner % t.sizes[1]), t.vectors);
+  t.cycles = line * (double)ceil_div(columns, t.vectors * c->lanes) * volume(c, is_kept, false) /
+             (double)(inner * columns * t.sizes[0]);
+  if (inner % t.sizes[1]) t.cycles *= 1.002; // a second tile to compile
+  if (best->vectors == 0 || t.cycles < best->cycles) *best = t;
+}
+
+static void choose_tile(contraction *c, const ir_target *target) {
+  int rows[2] = {-1, -1}; // the innermost two
+  for (int i = 0; i < c->count; i++) {
+    if (!is_row(c, i) || c->axes[i].extent == 1) continue;
+    rows[0] = rows[1];
+    rows[1] = i;
+  }
+  c->lanes = (int)(target->vector_bytes / element_bytes(c));
+  tile best = {.vectors = 0};
+  for (int64_t vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+    int64_t most_rows = max_i64((target->registers - vectors - 1) / vectors, 1);
+    for (int swap = 0; swap < 2; swap++)
+      for (int64_t outer = 1; outer <= most_rows; outer++)
+        for (int64_t inner = most_rows / outer; inner >= 1; inner--)
+          consider(c, (tile){{rows[swap], rows[!swap]}, {outer, inner}, vectors}, &best);
+  }
+  for (int i = 0; i < 2; i++) {
+    c->rows[i] = best.axes[i];
+    if (c->rows[i] >= 0) c->axes[c->rows[i]].tile = best.sizes[i];
+  }
+  con_axis *vector = &c->axes[c->vector];
+  vector->tile = best.vectors * c->lanes;
+  vector->block = round_up(vector->extent, vector->tile);
+  c->cycles = best.cycles;
+}
+
+// ---- Reading operands where they are ----
+
+static bool can_read_in_place(const contraction *c, con_side side) {
+  const con_axis *vector = &c->axes[c->vector];
+  for (int dim = 0; dim < ir_rank(c->sides[side].node); dim++)
+    if (contraction_overhangs(c, side, dim)) return false;
+  return c->sides[side].is_strided &&
+         (!con_moves(vector, side) ||
+          (stride_of(c, side, c->vector) == 1 && vector->extent % vector->tile == 0));
+}
+
+static bool conflicts(const contraction *c, con_side side, int i) {
+  int64_t bytes = i < 0 ? 0 : llabs(stride_of(c, side, i)) * element_bytes(c);
+  return bytes > 0 && bytes % CONFLICT_BYTES == 0 && c->axes[i].extent > 1;
+}
+
+// A copy pays if it is used often, and the original would not stay in the cache or stream well.
+static void choose_places(contraction *c, const generator *g) {
+  const con_axis *vector = &c->axes[c->vector];
+  int innermost = c->count - 1;
+  bool left_is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
+  c->sides[LEFT].in_place =
+      can_read_in_place(c, LEFT) && !(left_is_reused && conflicts(c, LEFT, innermost));
+
+  const ir_node *right = c->sides[RIGHT].node;
+  bool packs_once = sched_value_of(g->block, right)->invariant;
+  bool is_dense = llabs(stride_of(c, RIGHT, innermost)) <= 4 * vector->tile;
+  bool right_is_reused = volume(c, is_row, false) > 24;
+  c->sides[RIGHT].in_place =
+      can_read_in_place(c, RIGHT) && (is_dense || !(packs_once || right_is_reused));
+
+  if (!c->sides[LEFT].in_place) c->cycles += COPY_CYCLES * (double)ir_count(c->sides[LEFT].node);
+  if (!c->sides[RIGHT].in_place && !packs_once)
+    c->cycles +=
+        (double)ir_count(right) *
+        (stride_of(c, RIGHT, c->vector) == 1 ? 2 * COPY_CYCLES : COPY_CYCLES + TRANSPOSE_CYCLES);
+  const ir_node *out = c->sides[OUT].node;
+  if (out->op == OP_MATMUL && vector->moves[OUT].dim != ir_rank(out) - 1 && ir_dim(out, -1) > 1)
+    c->cycles += TRANSPOSE_CYCLES * (double)(ir_count(out) * g->step->members.count);
+}
+
+// ---- Blocks ----
+
+static bool can_shrink(const con_axis *axis) { return axis->block > axis->tile; }
+
+// Cuts each block of the axis into about `times` as many.
+static void shrink(con_axis *axis, double times) {
+  double wanted =
+      fmin(ceil((double)ceil_div(axis->extent, axis->block) * times), (double)axis->extent);
+  axis->block = min_i64(tiling_even_block(axis->extent, (int64_t)wanted, axis->tile),
+                        axis->block - axis->tile);
+}
+
+// The outermost axis that passes `test` and can be cut further, taps last; or NULL.
+static con_axis *next_to_cut(contraction *c, bool (*test)(const contraction *c, int i)) {
+  for (int taps = 0; taps < 2; taps++)
+    for (int i = 0; i < c->count; i++)
+      if (test(c, i) && c->axes[i].is_tap == taps && can_shrink(&c->axes[i])) return &c->axes[i];
+  return NULL;
+}
+
+// Halves the rows or the columns of a task's block, whichever keeps its operands smaller.
+static bool halve_task(contraction *c) {
+  con_axis *row = next_to_cut(c, is_row), *vector = &c->axes[c->vector];
+  bool by_rows = !can_shrink(vector) ||
+                 box_bytes(c, LEFT) > volume(c, moves_right, true) * (double)element_bytes(c);
+  con_axis *cut = row && by_rows ? row : vector;
+  if (!can_shrink(cut)) return false;
+  shrink(cut, 2);
+  return true;
+}
+
+tiling contraction_task_tiling(const contraction *c) {
+  // Neighbouring tasks go to one thread, so they should share the larger operand.
+  bool columns_first = ir_count(c->sides[RIGHT].node) >= ir_count(c->sides[LEFT].node);
+  tiling t = {.count = 0};
+  for (int round = 0; round < 2; round++)
+    for (int i = 0; i < c->count; i++)
+      if (is_kept(c, i) && round == (columns_first ? is_row(c, i) : i == c->vector))
+        tiling_add(&t, i, c->axes[i].extent, c->axes[i].block);
+  return t;
+}
+
+tiling contraction_sum_tiling(const contraction *c) {
+  tiling t = {.count = 0};
+  for (int i = 0; i < c->count; i++)
+    if (is_summed(c, i)) tiling_add(&t, i, c->axes[i].extent, c->axes[i].block);
+  return t;
+}
+
+static int64_t count_tasks(const contraction *c) {
+  tiling t = contraction_task_tiling(c);
+  return tiling_blocks(&t) * c->parts;
+}
+
+// A panel of `right` stays in L1 while the tiles go down the rows. Those read a block of `left`
+// from L2, which also holds the block of results.
+static void fit_caches(contraction *c, const ir_target *target) {
+  double panel_limit = 0.8 * (double)target->l1_bytes,
+         block_limit = 0.25 * (double)target->l2_bytes;
+  for (con_axis *axis; (axis = next_to_cut(c, is_summed));) {
+    double panel =
+        volume(c, is_summed, true) * (double)(c->axes[c->vector].tile * element_bytes(c));
+    if (panel <= panel_limit) break;
+    shrink(axis, panel / panel_limit);
+  }
+  for (con_axis *axis; box_bytes(c, LEFT) > block_limit;) {
+    axis = next_to_cut(c, is_row);
+    if (!axis && con_moves(&c->axes[c->vector], LEFT) && can_shrink(&c->axes[c->vector]))
+      axis = &c->axes[c->vector];
+    if (!axis) axis = next_to_cut(c, is_summed);
+    if (!axis) break;
+    shrink(axis, 2);
+  }
+  while (box_bytes(c, OUT) > block_limit && halve_task(c)) continue;
+}
+
+static void choose_blocks(contraction *c, const generator *g) {
+  for (int i = 0; i < c->count; i++) // a task takes one of a batch, or one group
+    if (i != c->vector && is_kept(c, i) && con_moves(&c->axes[i], LEFT) && moves_right(c, i))
+      c->axes[i].block = 1;
+  fit_caches(c, g->kernels->target);
+
+  int64_t wanted =
+      launch_tasks_for(g, FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false));
+  tiling sums = contraction_sum_tiling(c);
+  c->parallel = wanted > 1;
+  c->parts = 1;
+  // A small result of a long sum, such as a convolution's weight gradient, is shared out by its
+  // terms.
+  int64_t parts = min_i64(ceil_div(wanted, count_tasks(c)), tiling_blocks(&sums));
+  int64_t operands = ir_count(c->sides[LEFT].node) + ir_count(c->sides[RIGHT].node);
+  if (!g->step->reduced && 8 * parts * ir_count(c->sides[OUT].node) <= operands)
+    c->parts = ceil_div(tiling_blocks(&sums), ceil_div(tiling_blocks(&sums), parts));
+  while (2 * count_tasks(c) <= wanted && halve_task(c)) continue;
+}
+
+contraction contraction_plan(generator *g) {
+  contraction forms[2], *best = forms;
+  int count = contraction_forms(g->step->anchor, forms);
+  for (contraction *c = forms; c < forms + count; c++) {
+    contraction_probe(g, &c->sides[LEFT]);
+    contraction_probe(g, &c->sides[RIGHT]);
+    choose_tile(c, g->kernels->target);
+    choose_places(c, g);
+    if (c->cycles < best->cycles) best = c;
+  }
+  choose_blocks(best, g);
+  return *best;
+}

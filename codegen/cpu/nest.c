@@ -1,0 +1,317 @@
+// Emits a planned nest:
+//
+//   for each row:                      the loops before row_start
+//     for each pass:
+//       for each position in the row:  the other loops
+//         the pass's effects
+//     the effects that come after the row
+//
+// A nest without reductions has rows of one position.
+#include "codegen/cpu/nest.h"
+
+#include "codegen/elementwise.h"
+
+// An f32 sum of more terms than this in one lane is accumulated in f64.
+#define MAX_F32_TERMS 2048
+// A loop whose leftover can have more lengths than this does it one position at a time.
+#define MAX_TAIL_VERSIONS 2
+
+typedef struct emitter {
+  const nest *nest;
+  kir_function *k;
+  kir_index at[BODY_MAX_AXES]; // by the body's axis
+  int lanes;                   // of the position being emitted
+  int pass;
+  // By effect.
+  kir_value **totals;  // a reduction's variable; in an unrolled row, its value so far
+  kir_value **results; // a reduction's result
+  kir_memory **kept;
+} emitter;
+
+typedef void action(emitter *e);
+
+// ---- Walking loops ----
+
+static void walk(emitter *e, int loop, int end, action *inside);
+
+static void walk_from(emitter *e, int loop, kir_index position, int lanes, int end,
+                      action *inside) {
+  int outer_lanes = e->lanes;
+  e->at[e->nest->loops[loop].axis] = kir_add_scaled(e->k, position, kir_lanes(e->k, lanes), 1);
+  if (loop == e->nest->vector) e->lanes = lanes;
+  walk(e, loop + 1, end, inside);
+  e->lanes = outer_lanes;
+}
+
+// Bit r: count % lanes can be r, which is not 0.
+static uint64_t leftovers(const span *s, int lanes) {
+  uint64_t set = 0;
+  for (int r = 0; r < KIR_MAX_LANES; r++) set |= (s->remainders >> r & 1) << (r % lanes);
+  return set & ~(uint64_t)1;
+}
+
+// Opens a loop in steps of `lanes`, whose last step moves back to fit and so repeats some
+// positions.
+static kir_index loop_with_overlap(kir_function *k, const span *s, int lanes) {
+  kir_index turn = kir_loop(k, kir_div(k, kir_plus(s->count, lanes - 1), lanes));
+  kir_index position = kir_add_scaled(k, kir_fixed(0), turn, lanes);
+  return leftovers(s, lanes) ? kir_min(k, position, kir_plus(s->count, -lanes)) : position;
+}
+
+static void walk_leftover(emitter *e, int loop, int end, action *inside) {
+  kir_function *k = e->k;
+  const span *s = &e->nest->loops[loop].span;
+  uint64_t lengths = leftovers(s, e->nest->lanes);
+  kir_index left = kir_mod(k, s->count, e->nest->lanes),
+            start = kir_add_scaled(k, s->count, left, -1);
+  if (__builtin_popcountll(lengths) > MAX_TAIL_VERSIONS) {
+    walk_from(e, loop, kir_add_scaled(k, start, kir_loop(k, left), 1), 1, end, inside);
+    kir_end(k);
+    return;
+  }
+  for (int length = 1; length < e->nest->lanes; length++) {
+    if (!(lengths >> length & 1)) continue;
+    kir_value *applies = kir_within(k, left, length, length + 1);
+    if (applies) kir_if(k, applies);
+    walk_from(e, loop, start, length, end, inside);
+    if (applies) kir_end(k);
+  }
+}
+
+static void walk_vectors(emitter *e, int loop, int end, action *inside) {
+  kir_function *k = e->k;
+  const nest_loop *l = &e->nest->loops[loop];
+  int lanes = e->nest->lanes;
+  if (e->nest->repeatable && !l->reduced && l->span.least >= lanes) {
+    walk_from(e, loop, loop_with_overlap(k, &l->span, lanes), lanes, end, inside);
+    kir_end(k);
+    return;
+  }
+  if (l->span.most >= lanes) {
+    kir_index turn = kir_loop(k, kir_div(k, l->span.count, lanes));
+    walk_from(e, loop, kir_add_scaled(k, kir_fixed(0), turn, lanes), lanes, end, inside);
+    kir_end(k);
+  }
+  walk_leftover(e, loop, end, inside);
+}
+
+// Runs `inside` within loops `loop` to `end - 1`.
+static void walk(emitter *e, int loop, int end, action *inside) {
+  const nest_loop *l = &e->nest->loops[loop];
+  if (loop == end) {
+    inside(e);
+  } else if (loop == e->nest->vector) {
+    walk_vectors(e, loop, end, inside);
+  } else if (l->reduced && e->nest->unroll_rows) {
+    for (int64_t i = 0; i < l->span.most; i++) walk_from(e, loop, kir_fixed(i), 1, end, inside);
+  } else {
+    walk_from(e, loop, kir_loop(e->k, l->span.count), 1, end, inside);
+    kir_end(e->k);
+  }
+}
+
+// ---- One position ----
+
+static bool vector_is_in_row(const nest *n) { return n->vector >= n->row_start; }
+
+// Where the current position's kept value is in its row of scratch, and how long that row is.
+static kir_index place_in_row(const emitter *e, int64_t *out_length) {
+  const nest *n = e->nest;
+  bool across_rows = n->vector >= 0 && !vector_is_in_row(n);
+  kir_index place = kir_lanes(e->k, across_rows ? e->lanes : 1);
+  *out_length = across_rows ? n->lanes : 1;
+  for (int i = n->count - 1; i >= n->row_start; i--) {
+    place = kir_add_scaled(e->k, place, e->at[n->loops[i].axis], *out_length);
+    *out_length *= n->loops[i].span.most;
+  }
+  return place;
+}
+
+static kir_value *result_of(instance *in, int number) {
+  const emitter *e = in->context;
+  const effect *source = &in->body->effects.items[number];
+  int64_t length;
+  if (source->kind == EFFECT_REDUCE) return e->results[number];
+  if (source->pass == e->pass || e->nest->unroll_rows) return instance_value(in, source->value);
+  return kir_load(e->k, e->kept[number], place_in_row(e, &length), NULL);
+}
+
+static instance instance_here(emitter *e) {
+  instance in = instance_new(&e->nest->body, arena_copy(e->k->arena, e->at, sizeof e->at));
+  in.result = result_of;
+  in.context = e;
+  return in;
+}
+
+static void keep(emitter *e, int number, kir_value *x) {
+  int64_t length;
+  kir_index place = place_in_row(e, &length);
+  if (!e->kept[number]) e->kept[number] = kir_scratch(e->k, x->dtype, length);
+  kir_store(e->k, e->kept[number], place, x);
+}
+
+static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
+  kir_function *k = e->k;
+  kir_value **total = &e->totals[number];
+  if (e->nest->unroll_rows) {
+    *total = *total ? elementwise_emit(k, combiner, x->dtype, (kir_value *[]){*total, x, NULL}) : x;
+    return;
+  }
+  plan_dtype dtype = (*total)->dtype;
+  x = kir_convert(k, kir_splat(k, x, e->lanes), dtype);
+  x = elementwise_pad(k, x, (*total)->lanes, elementwise_identity(k, combiner, dtype));
+  kir_set(k, *total,
+          elementwise_emit(k, combiner, dtype, (kir_value *[]){kir_get(k, *total), x, NULL}));
+}
+
+// All the pass's values and addresses are computed before its first store, which may overwrite an
+// operand.
+static void do_effects(emitter *e) {
+  const body *b = &e->nest->body;
+  instance in = instance_here(e);
+  VEC_EACH (each, b->effects) {
+    if (each->pass != e->pass) continue;
+    instance_value(&in, each->value);
+    instance_index(&in, &each->index);
+  }
+  for (int i = 0; i < b->effects.count; i++) {
+    const effect *each = &b->effects.items[i];
+    if (each->pass != e->pass) continue;
+    kir_value *x = instance_value(&in, each->value);
+    if (each->kind == EFFECT_STORE)
+      kir_store(e->k, each->memory, instance_index(&in, &each->index), x);
+    if (each->kind == EFFECT_REDUCE) accumulate(e, i, each->combiner, x);
+    if (each->kind == EFFECT_KEEP && !e->nest->unroll_rows) keep(e, i, x);
+    if (each->kind == EFFECT_CHECK) instance_check(e->k, each, x);
+  }
+}
+
+// ---- One row ----
+
+static kir_value *start_total(const emitter *e, const effect *reduction) {
+  const nest *n = e->nest;
+  int lanes =
+      vector_is_in_row(n) ? (int)min_i64(n->lanes, n->loops[n->vector].span.most) : e->lanes;
+  int64_t terms = 1;
+  for (int i = n->row_start; i < n->count; i++)
+    terms *= ceil_div(n->loops[i].span.most, i == n->vector ? lanes : 1);
+  plan_dtype dtype = reduction->value->dtype;
+  if (dtype == PLAN_F32 && reduction->combiner == OP_ADD && terms > MAX_F32_TERMS) dtype = PLAN_F64;
+  return kir_var(e->k,
+                 kir_splat(e->k, elementwise_identity(e->k, reduction->combiner, dtype), lanes));
+}
+
+static kir_value *finish_total(const emitter *e, const effect *reduction, kir_value *variable) {
+  kir_value *total = kir_get(e->k, variable);
+  if (vector_is_in_row(e->nest)) total = elementwise_across(e->k, reduction->combiner, total);
+  return kir_convert(e->k, total, reduction->value->dtype);
+}
+
+static void do_row(emitter *e) {
+  const nest *n = e->nest;
+  const effect *effects = n->body.effects.items;
+  int count = n->body.effects.count;
+  for (e->pass = 0; e->pass < n->body.passes; e->pass++) {
+    for (int i = 0; i < count; i++)
+      if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
+        e->totals[i] = n->unroll_rows ? NULL : start_total(e, &effects[i]);
+    walk(e, n->row_start, n->count, do_effects);
+    for (int i = 0; i < count; i++)
+      if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
+        e->results[i] = n->unroll_rows ? e->totals[i] : finish_total(e, &effects[i], e->totals[i]);
+  }
+  for (int i = n->row_start; i < n->count; i++) e->at[n->loops[i].axis] = kir_fixed(0);
+  e->pass = BODY_AFTER_ROW;
+  do_effects(e);
+}
+
+// ---- Transposing: a square tile, where some accesses are contiguous along the other side ----
+
+// Swaps the off-diagonal blocks at each size in turn.
+static void transpose(kir_function *k, kir_value **rows, int size) {
+  for (int block = size / 2; block >= 1; block /= 2) {
+    int upper[KIR_MAX_LANES], lower[KIR_MAX_LANES];
+    for (int i = 0; i < size; i++) {
+      upper[i] = i & block ? size + i - block : i;
+      lower[i] = i & block ? size + i : i + block;
+    }
+    for (int r = 0; r < size; r++) {
+      if (r & block) continue;
+      kir_value *a = rows[r], *b = rows[r + block];
+      rows[r] = kir_shuffle(k, a, b, upper, size);
+      rows[r + block] = kir_shuffle(k, a, b, lower, size);
+    }
+  }
+}
+
+// One instance for each line of the tile, whose lanes run `along` one loop.
+static void instance_lines(emitter *e, int along, int across, const kir_index *corner,
+                           instance *out_lines) {
+  const nest *n = e->nest;
+  for (int i = 0; i < n->lanes; i++) {
+    e->at[n->loops[along].axis] =
+        kir_add_scaled(e->k, corner[along == n->vector], kir_lanes(e->k, n->lanes), 1);
+    e->at[n->loops[across].axis] = kir_plus(corner[across == n->vector], i);
+    out_lines[i] = instance_here(e);
+  }
+}
+
+static void store_tile(emitter *e, const effect *store, instance *rows, instance *columns) {
+  const nest *n = e->nest;
+  kir_value *lines[KIR_MAX_LANES];
+  bool transposes = nest_transposes(n, n->vector, n->transposed, &store->index, NULL);
+  for (int i = 0; i < n->lanes; i++)
+    lines[i] = kir_splat(e->k, instance_value(&rows[i], store->value), n->lanes);
+  if (transposes) transpose(e->k, lines, n->lanes);
+  for (int i = 0; i < n->lanes; i++)
+    kir_store(e->k, store->memory,
+              instance_index(transposes ? &columns[i] : &rows[i], &store->index), lines[i]);
+}
+
+static void do_tiles(emitter *e) {
+  const nest *n = e->nest;
+  kir_function *k = e->k;
+  kir_index corner[2];
+  instance rows[KIR_MAX_LANES], columns[KIR_MAX_LANES];
+  corner[0] = loop_with_overlap(k, &n->loops[n->transposed].span, n->lanes);
+  corner[1] = loop_with_overlap(k, &n->loops[n->vector].span, n->lanes);
+  instance_lines(e, n->vector, n->transposed, corner, rows);
+  instance_lines(e, n->transposed, n->vector, corner, columns);
+
+  VEC_EACH (each, n->body.block->values) {
+    kir_value *load = *each, *lines[KIR_MAX_LANES];
+    if (load->op != KIR_LOAD ||
+        !nest_transposes(n, n->vector, n->transposed, load->index, load->args[0]))
+      continue;
+    for (int i = 0; i < n->lanes; i++) lines[i] = instance_value(&columns[i], load);
+    transpose(k, lines, n->lanes);
+    for (int i = 0; i < n->lanes; i++) instance_set(&rows[i], load, lines[i]);
+  }
+  VEC_EACH (each, n->body.effects) {
+    for (int i = 0; i < n->lanes; i++) {
+      kir_value *x = instance_value(&rows[i], each->value);
+      if (each->kind == EFFECT_CHECK) instance_check(k, each, x);
+    }
+  }
+  VEC_EACH (each, n->body.effects)
+    if (each->kind == EFFECT_STORE) store_tile(e, each, rows, columns);
+  kir_end(k);
+  kir_end(k);
+}
+
+void nest_emit(kir_function *k, const nest_spec *spec) {
+  nest *n = ARENA_NEW(k->arena, nest, 1);
+  emitter *e = ARENA_NEW(k->arena, emitter, 1);
+  nest_plan(k, spec, n);
+  int effects = n->body.effects.count;
+  *e = (emitter){n,
+                 k,
+                 .lanes = 1,
+                 .totals = ARENA_NEW(k->arena, kir_value *, effects),
+                 .results = ARENA_NEW(k->arena, kir_value *, effects),
+                 .kept = ARENA_NEW(k->arena, kir_memory *, effects)};
+  if (n->transposed >= 0)
+    walk(e, 0, n->transposed, do_tiles);
+  else
+    walk(e, 0, n->row_start, do_row);
+}

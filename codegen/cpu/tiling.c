@@ -1,0 +1,46 @@
+#include "codegen/cpu/tiling.h"
+
+void tiling_add(tiling *t, int axis, int64_t extent, int64_t block) {
+  t->extent[axis] = extent;
+  t->block[axis] = block;
+  t->order[t->count++] = axis;
+}
+
+static int64_t blocks_along(const tiling *t, int axis) {
+  return ceil_div(t->extent[axis], t->block[axis]);
+}
+
+int64_t tiling_blocks(const tiling *t) {
+  int64_t blocks = 1;
+  for (int i = 0; i < t->count; i++) blocks *= blocks_along(t, t->order[i]);
+  return blocks;
+}
+
+// A count of blocks that divides the axis needs no code for a shorter last one, so a nearby one
+// wins.
+int64_t tiling_even_block(int64_t extent, int64_t wanted, int64_t granule) {
+  int64_t granules = ceil_div(extent, granule);
+  wanted = min_i64(wanted, granules);
+  for (int64_t blocks = wanted;
+       extent % granule == 0 && blocks <= min_i64(wanted + wanted / 4, wanted + 64); blocks++)
+    if (granules % blocks == 0) return extent / blocks;
+  return ceil_div(granules, wanted) * granule;
+}
+
+void tiling_locate(kir_function *k, const tiling *t, kir_index number, span *out_spans,
+                   kir_index *out_numbers) {
+  for (int i = t->count - 1; i >= 0; i--) {
+    int axis = t->order[i];
+    int64_t extent = t->extent[axis], block = min_i64(t->block[axis], extent),
+            blocks = blocks_along(t, axis);
+    kir_index own = kir_mod(k, number, blocks);
+    number = kir_div(k, number, blocks);
+    if (out_numbers) out_numbers[axis] = own;
+
+    span *s = &out_spans[axis];
+    *s = span_of(block);
+    s->origin = kir_add_scaled(k, kir_fixed(0), own, block);
+    s->count = kir_min(k, s->count, kir_add_scaled(k, kir_fixed(extent), s->origin, -1));
+    span_allow(s, extent - (blocks - 1) * block);
+  }
+}

@@ -1,0 +1,27 @@
+// Cutting axes into blocks, and finding a block from its number.
+#ifndef CODEGEN_CPU_TILING_H
+#define CODEGEN_CPU_TILING_H
+
+#include "codegen/cpu/nest.h"
+
+#define TILING_MAX_AXES 16
+
+// Blocks are numbered row-major over the axes listed in `order`.
+typedef struct tiling {
+  int64_t extent[TILING_MAX_AXES], block[TILING_MAX_AXES]; // by axis
+  int order[TILING_MAX_AXES], count;
+} tiling;
+
+// Lists an axis, innermost so far, in blocks of `block`.
+void tiling_add(tiling *t, int axis, int64_t extent, int64_t block);
+int64_t tiling_blocks(const tiling *t);
+
+// The size that cuts `extent` into about `wanted` equal blocks, as a multiple of `granule`.
+int64_t tiling_even_block(int64_t extent, int64_t wanted, int64_t granule);
+
+// Sets the listed axes' spans to those of block `number`. `out_numbers`, which may be NULL, gets
+// the block's number along each.
+void tiling_locate(kir_function *k, const tiling *t, kir_index number, span *out_spans,
+                   kir_index *out_numbers);
+
+#endif

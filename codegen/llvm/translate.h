@@ -1,0 +1,14 @@
+// Prints the kernel IR as LLVM IR.
+#ifndef CODEGEN_LLVM_TRANSLATE_H
+#define CODEGEN_LLVM_TRANSLATE_H
+
+#include "codegen/kir.h"
+
+#include <llvm-c/Core.h>
+
+// Adds `k` to the module as a function with the kernel ABI of ir/image.h. `values` has room for
+// k->value_count. It touches no arena, so that any thread may call it.
+LLVMValueRef llvm_translate(LLVMModuleRef module, const kir_function *k, const char *name,
+                            LLVMValueRef *values);
+
+#endif
