@@ -30,8 +30,8 @@ kir_value *body_keep(body *b, int pass, kir_value *value) {
   return add_effect_with_result(b, (effect){EFFECT_KEEP, pass, value});
 }
 
-void body_check(body *b, int pass, const kir_memory *status, kir_value *value, int number,
-                int64_t count) {
+void body_check_range(body *b, int pass, const kir_memory *status, kir_value *value, int number,
+                      int64_t count) {
   add_effect(
       b, (effect){EFFECT_CHECK, pass, value, status, .check_number = number, .check_count = count});
 }

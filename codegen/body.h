@@ -42,8 +42,8 @@ kir_value *body_reduce(body *b, int pass, ir_op combiner, kir_value *value);
 // `value`, for later passes to read back instead of computing it again.
 kir_value *body_keep(body *b, int pass, kir_value *value);
 // Reports to `status` as check `number` if `value` is outside [0, count).
-void body_check(body *b, int pass, const kir_memory *status, kir_value *value, int number,
-                int64_t count);
+void body_check_range(body *b, int pass, const kir_memory *status, kir_value *value, int number,
+                      int64_t count);
 
 // ---- Making instances ----
 

@@ -209,8 +209,8 @@ static void deliver(evaluation *e, int number, kir_value *x, const kir_index *at
   ir_node *node = e->step->members.items[number];
   e->members[number] = x;
   if (node->op == OP_CHECK)
-    body_check(e->body, pass, kir_buffer(e->body->k, e->schedule->status, PLAN_I64, true), x,
-               number_of_check(e->schedule, node), node->attrs->count);
+    body_check_range(e->body, pass, kir_buffer(e->body->k, e->schedule->status, PLAN_I64, true), x,
+                     number_of_check(e->schedule, node), node->attrs->count);
   if (sched_value_of(e->block, node)->buffer >= 0)
     body_store(e->body, pass, evaluate_memory(e, node), evaluate_offset(e, node, at), x);
 }

@@ -111,7 +111,8 @@ kir_value *kir_convert(kir_function *k, kir_value *x, plan_dtype dtype) {
   if (dtype == PLAN_BOOL) return kir_binary(k, OP_NE, x, kir_real(k, x->dtype, 0));
   kir_value v = {KIR_ALU, OP_CAST, dtype, x->lanes, {x}};
   if (dtype == PLAN_I64 && !dtype_is_float(x->dtype)) {
-    v.bounded = true, .least = x->least;
+    v.bounded = true;
+    v.least = x->least;
     v.most = x->most;
   }
   return kir_make(k, v);
