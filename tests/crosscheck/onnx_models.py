@@ -129,6 +129,7 @@ def check_exported(args, name):
 def torch_gradients(path, inputs):
     """PyTorch's gradients under the file's names. It renames and transposes the matrices."""
     model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model.embeddings.word_embeddings.padding_idx = None  # ONNX has no row without a gradient
     model(**{k: torch.from_numpy(v) for k, v in inputs.items()}).last_hidden_state.sum().backward()
     trained = [
         (p.detach().numpy(), p.grad.numpy()) for p in model.parameters() if p.grad is not None
@@ -163,7 +164,7 @@ def check_minilm(args):
     return [
         agrees("minilm", plain["last_hidden_state"], expected),
         agrees("minilm --grad", both["last_hidden_state"], expected),
-        agrees(f"minilm, the worst of {len(shares)} gradients", both[worst], gradients[worst]),
+        agrees(f"minilm {worst}, the worst of {len(shares)}", both[worst], gradients[worst]),
     ]
 
 

@@ -130,9 +130,10 @@ static ir_node *rotary_embedding(onnx_node *n) {
 
 const onnx_op onnx_attention_ops[] = {
     {"Attention", "xxx|kxxk",
-     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap "
+     "is_causal=0|1 kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap "
      "softmax_precision",
      attention},
-    {"RotaryEmbedding", "xkk|k", "interleaved num_heads rotary_embedding_dim", rotary_embedding},
+    {"RotaryEmbedding", "xkk|k", "interleaved=0|1 num_heads rotary_embedding_dim",
+     rotary_embedding},
     {0},
 };

@@ -162,7 +162,8 @@ static ir_node *recurrent(onnx_node *n) {
 }
 
 #define RECURRENT_ATTRIBUTES                                                                       \
-  "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size layout"
+  "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size "        \
+  "layout=0|1"
 
 const onnx_op onnx_recurrent_ops[] = {
     {"GRU", "xww|wkx", RECURRENT_ATTRIBUTES " linear_before_reset", recurrent, GRU},

@@ -91,12 +91,12 @@ static ir_node *top_k(onnx_node *n) {
   return node_of(largest ? values : mirror(values));
 }
 
-#define REDUCE_ATTRIBUTES "axes keepdims noop_with_empty_axes"
+#define REDUCE_ATTRIBUTES "axes keepdims=1|0 noop_with_empty_axes=0|1"
 
 const onnx_op onnx_reduce_ops[] = {
-    {"ArgMax", "x", "axis keepdims select_last_index", arg_extreme, OP_ARGMAX},
-    {"ArgMin", "x", "axis keepdims select_last_index", arg_extreme, OP_ARGMIN},
-    {"CumSum", "xk", "exclusive reverse", cumsum},
+    {"ArgMax", "x", "axis keepdims=1|0 select_last_index=0|1", arg_extreme, OP_ARGMAX},
+    {"ArgMin", "x", "axis keepdims=1|0 select_last_index=0|1", arg_extreme, OP_ARGMIN},
+    {"CumSum", "xk", "exclusive=0|1 reverse=0|1", cumsum},
     {"Hardmax", "x", "axis", hardmax},
     {"LogSoftmax", "x", "axis", softmax, OP_LOG_SOFTMAX},
     {"ReduceL1", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_abs},
@@ -110,6 +110,6 @@ const onnx_op onnx_reduce_ops[] = {
     {"ReduceSum", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM},
     {"ReduceSumSquare", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_square},
     {"Softmax", "x", "axis", softmax, OP_SOFTMAX},
-    {"TopK", "x|k", "axis k largest sorted", top_k},
+    {"TopK", "x|k", "axis k largest=1|0 sorted", top_k},
     {0},
 };

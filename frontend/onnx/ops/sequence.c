@@ -98,6 +98,6 @@ const onnx_op onnx_sequence_ops[] = {
     {"SequenceErase", "x|k", "", erase},
     {"SequenceInsert", "xx|k", "", insert},
     {"SequenceLength", "x", "", length},
-    {"SplitToSequence", "x|k", "axis keepdims", split_to_sequence},
+    {"SplitToSequence", "x|k", "axis keepdims=1|0", split_to_sequence},
     {0},
 };

@@ -311,7 +311,7 @@ const onnx_op onnx_shape_ops[] = {
     {"Flatten", "x", "axis", flatten},
     {"Pad", "x|kkk", "mode=constant|reflect|edge|wrap pads value", pad},
     {"Range", "kkk", "", range},
-    {"Reshape", "xk", "allowzero", reshape},
+    {"Reshape", "xk", "allowzero=0|1", reshape},
     {"Shape", "k", "start end", shape},
     {"Size", "k", "", size},
     {"Slice", "x|kkkk", "starts ends axes", slice},

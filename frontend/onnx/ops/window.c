@@ -247,7 +247,7 @@ static ir_node *lrn(onnx_node *n) {
 }
 
 const onnx_op onnx_window_ops[] = {
-    {"AveragePool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode count_include_pad", average_pool},
+    {"AveragePool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode=0|1 count_include_pad", average_pool},
     {"Col2Im", "xkk", "dilations pads strides", col2im},
     {"Conv", "xw|w", ONNX_WINDOW_ATTRIBUTES " group", conv},
     {"ConvTranspose", "xw|w", ONNX_WINDOW_ATTRIBUTES " group output_padding output_shape",
@@ -256,8 +256,8 @@ const onnx_op onnx_window_ops[] = {
     {"GlobalLpPool", "x", "p", global_lp_pool},
     {"GlobalMaxPool", "x", "", global_pool, OP_AMAX},
     {"LRN", "x", "alpha beta bias size", lrn},
-    {"LpPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode p", lp_pool},
-    {"MaxPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode storage_order", max_pool},
+    {"LpPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode=0|1 p", lp_pool},
+    {"MaxPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode=0|1 storage_order=0|1", max_pool},
     {"MaxUnpool", "xx|k", "kernel_shape pads strides", max_unpool},
     {0},
 };
