@@ -178,8 +178,8 @@ static void convert(void *context) {
   }
   ONNX_REQUIRE(n, n->scope->opset > 0, "the model does not say which opset it uses");
   ir_node *first = n->op->convert(n);
-  onnx_check_graph(im);
   if (first) onnx_set_output(n, 0, onnx_fold(im, first));
+  onnx_check_graph(im);
   for (int i = 0; i < n->output_count; i++)
     ONNX_REQUIRE(n, n->outputs[i] || !*proto->output[i], "it has no output %d", i + 1);
 }

@@ -65,6 +65,7 @@ static void write_model(void) {
 // The prompt goes through the environment, since the model's own text holds quotes.
 static char *generate(const char *prompt, const char *options) {
   setenv("PROMPT", prompt, 1);
+  // NOLINTNEXTLINE(cert-env33-c): the command is the test's own
   FILE *program = popen(test_printf("'%s/bin/gpt2' %s -- '%s' \"$PROMPT\"", TEST_BINARY_DIR,
                                     options, test_temp_path(".")),
                         "r");

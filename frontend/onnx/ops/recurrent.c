@@ -75,7 +75,7 @@ static void record_step(void *context, const plan_value *args, plan_value *out_r
   if (c->gates == GRU) state[0] = gru_step(c, x, state[0]);
   if (c->gates == PLAIN) state[0] = activate(c, 0, ir_add(x, recur(c, state[0])));
   ir_node *active = c->lengths ? ir_binary(OP_LT, node_of(args[c->carried + 1]), c->lengths) : NULL;
-  for (int i = 0; i < c->carried; i++)
+  for (int i = 0; i < c->carried && i < COUNT_OF(state); i++)
     out_results[i] = value_of(active ? ir_select(active, state[i], node_of(args[i])) : state[i]);
   out_results[c->carried] = value_of(active ? ir_mask(active, state[0]) : state[0]);
 }
@@ -166,8 +166,8 @@ static ir_node *recurrent(onnx_node *n) {
   "layout=0|1"
 
 const onnx_op onnx_recurrent_ops[] = {
-    {"GRU", "xww|wkx", RECURRENT_ATTRIBUTES " linear_before_reset", recurrent, GRU},
-    {"LSTM", "xww|wkxxw", RECURRENT_ATTRIBUTES " input_forget=0", recurrent, LSTM},
-    {"RNN", "xww|wkx", RECURRENT_ATTRIBUTES, recurrent, PLAIN},
+    {"GRU", "xww|wkk", RECURRENT_ATTRIBUTES " linear_before_reset", recurrent, GRU},
+    {"LSTM", "xww|wkkkw", RECURRENT_ATTRIBUTES " input_forget=0", recurrent, LSTM},
+    {"RNN", "xww|wkk", RECURRENT_ATTRIBUTES, recurrent, PLAIN},
     {0},
 };

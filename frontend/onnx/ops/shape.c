@@ -203,7 +203,7 @@ static ir_node *split(onnx_node *n) {
   ONNX_REQUIRE(n, sizes.count == count && onnx_int(n, "num_outputs", count) == count,
                "its sizes or num_outputs don't match its %d outputs", count);
   ir_nodes parts = onnx_split(n, x, axis, sizes);
-  for (int i = 0; i < count; i++) onnx_set_output(n, i, parts.items[i]);
+  for (int i = 0; i < parts.count; i++) onnx_set_output(n, i, parts.items[i]);
   return NULL;
 }
 

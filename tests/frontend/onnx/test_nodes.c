@@ -72,7 +72,7 @@ static bool matches(node_case *c, const plan_feed *expected, void *data) {
 
 static bool runs_right(node_case *c, const plan_t *plan, plan_state *state) {
   plan_feed feeds[MAX_TENSORS];
-  plan_fetch fetches[MAX_TENSORS];
+  plan_fetch fetches[MAX_TENSORS] = {0};
   size_t feed_count = 0;
   for (size_t i = 0; i < c->input_count; i++)
     for (size_t k = 0; k < plan_input_count(plan); k++)
@@ -90,11 +90,14 @@ static bool runs_right(node_case *c, const plan_t *plan, plan_state *state) {
   return right && c->output_count == plan_output_count(plan);
 }
 
+static plan_entry *import_case(node_case *c, plan_graph *g) {
+  plan_onnx_options given = {.inputs = c->inputs, .input_count = c->input_count};
+  return plan_onnx_import(g, test_printf("%s/model.onnx", c->folder), &given, &c->err);
+}
+
 static verdict judge(node_case *c) {
   bool readable = arena_guard(&c->reader.arena, read_case, c);
-  plan_onnx_options given = {.inputs = c->inputs, .input_count = c->input_count};
-  plan_entry *entry =
-      plan_onnx_import(test_graph(), test_printf("%s/model.onnx", c->folder), &given, &c->err);
+  plan_entry *entry = import_case(c, test_graph());
   if (!entry) return c->err.code == PLAN_UNSUPPORTED ? REFUSED : FAILED;
   if (!readable) {
     c->err = c->reader.arena.error;
@@ -109,19 +112,23 @@ static verdict judge(node_case *c) {
   return right ? PASSED : FAILED;
 }
 
-TEST_BACKENDS(each_case_passes_or_is_refused) {
+static glob_t find_cases(void) {
   const char *folder = getenv("ONNX_CASES"), *pattern = getenv("ONNX_CASE");
   glob_t found;
-  ck_assert_int_eq(
-      glob(test_printf("%s/%s", folder ? folder : ONNX_NODE_TESTS, pattern ? pattern : "test_*"), 0,
-           NULL, &found),
-      0);
+  pattern = test_printf("%s/%s", folder ? folder : ONNX_NODE_TESTS, pattern ? pattern : "test_*");
+  ck_assert_int_eq(glob(pattern, 0, NULL, &found), 0);
+  return found;
+}
+
+TEST_BACKENDS(each_case_passes_or_is_refused) {
+  bool chosen = getenv("ONNX_CASES") || getenv("ONNX_CASE");
+  glob_t found = find_cases();
   int counts[FAILED + 1] = {0};
   for (size_t i = 0; i < found.gl_pathc; i++) {
     node_case c = {.folder = found.gl_pathv[i]};
     verdict result = judge(&c);
     counts[result]++;
-    if (result == FAILED || (result == REFUSED && pattern))
+    if (result == FAILED || (result == REFUSED && chosen))
       fprintf(stderr, "%s %s: %s\n", result == FAILED ? "FAILED" : "refused",
               strrchr(c.folder, '/') + 1, c.err.message);
     arena_free(&c.reader.arena);
@@ -131,5 +138,40 @@ TEST_BACKENDS(each_case_passes_or_is_refused) {
   fprintf(stderr, "%d passed, %d refused, %d failed\n", counts[PASSED], counts[REFUSED],
           counts[FAILED]);
   ck_assert_int_eq(counts[FAILED], 0);
-  if (!folder && !pattern) ck_assert_int_ge(counts[PASSED], LEAST_PASSED);
+  if (!chosen) ck_assert_int_ge(counts[PASSED], LEAST_PASSED);
+}
+
+// ---- Running out of memory: from that node on, a converter works on poison ----
+
+static long copies_left; // the copy that takes it to 0 fails
+
+// The linker gives these names: see tests.cmake.
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+__typeof__(arena_copy) __real_arena_copy;
+
+void *__wrap_arena_copy(arena *a, const void *data, size_t bytes) {
+  if (--copies_left == 0) arena_fail(a, PLAN_OUT_OF_MEMORY, "no memory for a copy");
+  return __real_arena_copy(a, data, bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+
+TEST(each_case_may_run_out_of_memory_anywhere) {
+  glob_t found = find_cases();
+  for (size_t i = 0; i < found.gl_pathc; i++) {
+    node_case c = {.folder = found.gl_pathv[i]};
+    copies_left = 0;
+    arena_guard(&c.reader.arena, read_case, &c);
+    // Every early copy, then ever fewer, so that the test stays short.
+    for (long failing = 1; copies_left <= 0; failing += 1 + failing / 16) {
+      copies_left = failing;
+      plan_graph *g = plan_graph_new();
+      bool ran_out = !import_case(&c, g) && c.err.code == PLAN_OUT_OF_MEMORY;
+      if (ran_out != (copies_left <= 0))
+        ck_abort_msg("with copy %ld failing: %s", failing, c.err.message);
+      plan_graph_free(g);
+    }
+    arena_free(&c.reader.arena);
+    test_reset();
+  }
+  globfree(&found);
 }
