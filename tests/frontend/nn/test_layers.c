@@ -132,6 +132,34 @@ TEST_BACKENDS(decoding_with_a_cache_matches_the_whole_sequence) {
   stepper_free(s);
 }
 
+// The flops of the kernels that one decoded token runs.
+static int64_t work_at(double position, int64_t capacity) {
+  test_reset();
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 1, 16), -1, 1);
+  plan_value at = INPUT(PLAN_I64, PLAN_SCALAR, position);
+  stepper s = stepper_for_value(plan_cached_attention(x, x, x, "a", at, capacity, NULL));
+  plan_error err;
+  plan_runner *runner = plan_runner_new(s.plan, s.state, &err);
+  plan_runner_set_profiling(runner, true);
+  size_t feed_count;
+  const plan_feed *feeds = test_feeds(&feed_count);
+  ASSERT_OK(plan_runner_run(runner, feeds, feed_count, NULL, 0, &err), err);
+  size_t count = plan_runner_profile(runner, NULL, 0);
+  plan_kernel_time *kernels = test_alloc(count * sizeof *kernels);
+  plan_runner_profile(runner, kernels, count);
+  int64_t flops = 0;
+  for (size_t i = 0; i < count; i++) flops += kernels[i].calls * kernels[i].flops;
+  plan_runner_free(runner);
+  stepper_free(s);
+  return flops;
+}
+
+TEST_BACKENDS(the_position_sets_the_cost_of_a_cache) {
+  int64_t early = work_at(100, 4096);
+  ck_assert_int_eq(early, work_at(100, 256));
+  ck_assert_int_gt(work_at(4000, 4096), 20 * early);
+}
+
 TEST_ROWS_BACKENDS(a_recurrent_layer_resumes_from_its_final_state, 2) {
   __typeof__(&plan_lstm) layer = row ? plan_gru : plan_lstm;
   plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 7, 3), -1, 1);
