@@ -1,10 +1,10 @@
 #include "passes/describe.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-// A description lists no more steps than this, and a step no more nodes.
+// A description lists no more steps than this, and names no more parts of a pattern.
 #define MAX_LISTED_STEPS 10000
-#define MAX_LISTED_NODES 48
 #define MAX_PATTERN_PARTS 6
 
 // ---- Naming a group's pattern ----
@@ -14,8 +14,7 @@ static bool is_over_batch(const ir_node *norm) {
 }
 
 static const char *composite_name(const ir_node *origin, const ir_node *node) {
-  bool is_statistic =
-      ir_class_of(node) == CLASS_REDUCE || ir_count(node) < ir_count(origin->inputs[0]);
+  bool is_statistic = ir_class_of(node) == CLASS_REDUCE || ir_dtype(node) != ir_dtype(origin);
   switch (origin->op) {
   case OP_NORMALIZE:
     if (!is_over_batch(origin)) return "layer-norm";
@@ -33,6 +32,9 @@ static const char *composite_name(const ir_node *origin, const ir_node *node) {
 // What one node adds to the name of its step, or NULL.
 static const char *part_name(const sched_step *step, const ir_node *node) {
   if (node == step->anchor && !node->origin) return ir_ops[node->op].name;
+  if (ir_class_of(node) != CLASS_REDUCE &&
+      (ir_count(node) < shape_count(&step->domain) || ir_dtype(node) == PLAN_BOOL))
+    return NULL; // a mask, or a detail of a row
   if (node->origin)
     return ir_class_of(node) == CLASS_VIEW ? NULL : composite_name(node->origin, node);
   if (ir_class_of(node) == CLASS_REDUCE || node->op == OP_CHECK || node->op == OP_GATHER)
@@ -69,6 +71,7 @@ static const char *pattern_name(arena *a, const sched_block *block, const sched_
   }
   VEC_EACH (read, step->reads)
     updates |= read->node->attrs->trained && read->aligned &&
+               ir_count(read->node) == shape_count(&step->domain) &&
                !sched_value_of(block, read->node)->invariant;
 
   text name = {a};
@@ -138,6 +141,24 @@ typedef struct describing {
   int64_t fused_nodes;
 } describing;
 
+static int by_id(const void *a, const void *b) {
+  return (*(ir_node *const *)a)->id - (*(ir_node *const *)b)->id;
+}
+
+// By their numbers in the graph after the passes, with runs as ranges: "nodes %2, %10-14".
+static void list_nodes(text *out, const sched_step *step, int indent) {
+  int count = step->covered.count;
+  ir_node **nodes = arena_copy(out->arena, step->covered.items, (size_t)count * sizeof(ir_node *));
+  qsort(nodes, (size_t)count, sizeof(ir_node *), by_id);
+  text_printf(out, "%*s     nodes", indent, "");
+  for (int first = 0, last = 0; first < count; first = ++last) {
+    while (last + 1 < count && nodes[last + 1]->id == nodes[last]->id + 1) last++;
+    text_printf(out, last > first ? "%s %%%d-%d" : "%s %%%d", first ? "," : "", nodes[first]->id,
+                nodes[last]->id);
+  }
+  text_printf(out, "\n");
+}
+
 static void list_step(const describing *d, const sched_step *step, step_summary summary, int line,
                       int indent) {
   text *out = d->out;
@@ -145,12 +166,7 @@ static void list_step(const describing *d, const sched_step *step, step_summary 
               summary.pattern, ir_type_text(summary.type).text);
   text_quantity(out, summary.flops, "flop, ");
   text_quantity(out, summary.bytes, "B\n");
-  if (step->kind != STEP_KERNEL) return;
-  text_printf(out, "%*s    ", indent, "");
-  for (int i = 0; i < step->covered.count && i < MAX_LISTED_NODES; i++)
-    text_printf(out, " %%%d %s%s", step->covered.items[i]->id,
-                ir_ops[step->covered.items[i]->op].name, i + 1 < step->covered.count ? "," : "");
-  text_printf(out, "%s\n", step->covered.count > MAX_LISTED_NODES ? " ..." : "");
+  if (step->kind == STEP_KERNEL) list_nodes(out, step, indent);
   if (step->not_fused) text_printf(out, "%*s     %s\n", indent, "", step->not_fused);
 }
 

@@ -119,6 +119,12 @@ static void add_read(arena *a, sched_step *step, sched_read read) {
   VEC_PUSH(a, step->reads, read);
 }
 
+static bool covers(const sched_step *step, const ir_node *node) {
+  VEC_EACH (each, step->covered)
+    if (*each == node) return true;
+  return false;
+}
+
 static void join(const scheduling *s, sched_step *step, ir_node *root, const expression *e,
                  fit where) {
   arena *a = s->schedule->arena;
@@ -136,7 +142,8 @@ static void join(const scheduling *s, sched_step *step, ir_node *root, const exp
   VEC_EACH (leaf, e->leaves)
     if (sched_value_of(s->block, leaf->node)->step != step)
       add_read(a, step, (sched_read){leaf->node, leaf->kind == ACCESS_SAME});
-  VEC_EACH (node, e->inlined) VEC_PUSH(a, step->covered, *node);
+  VEC_EACH (node, e->inlined)
+    if (!covers(step, *node)) VEC_PUSH(a, step->covered, *node);
   VEC_PUSH(a, step->covered, root);
   VEC_PUSH(a, step->members, root);
 }
@@ -196,7 +203,8 @@ static void place(const scheduling *s, ir_node *root, const expression *e) {
       join(s, step, root, e, where);
       return;
     }
-    if (at == last_read && *where.refusal)
+    if (at == last_read && *where.refusal &&
+        ir_count(is_reduction(root) ? root->inputs[0] : root) == shape_count(&step->domain))
       not_fused = arena_printf(s->schedule->arena, "not fused with %%%d: %s",
                                step->members.items[0]->id, where.refusal);
   }

@@ -45,6 +45,13 @@ static void mark_forced_roots(const scheduling *s) {
   }
 }
 
+static bool repeats_operand(const ir_node *node, int index) {
+  if (ir_class_of(node) == CLASS_CONTRACT || node->op == OP_EXPAND) return true;
+  if (node->op == OP_UNFOLD) return ir_count(node) > ir_count(node->inputs[0]);
+  if (node->op == OP_GATHER) return index == 0;
+  return index == 1 && (node->op == OP_SLICE_AT || node->op == OP_UPDATE_AT);
+}
+
 static void measure(const scheduling *s, const ir_node *node, placing *all) {
   placing *p = &all[node->id];
   sched_value *value = sched_value_of(s->block, node);
@@ -54,7 +61,7 @@ static void measure(const scheduling *s, const ir_node *node, placing *all) {
     const ir_node *x = node->inputs[i];
     const placing *from = &all[x->id];
     if (i > 0 && x == node->inputs[i - 1]) continue;
-    p->cost += from->cheap ? from->cost : 0;
+    p->cost += from->cheap && !repeats_operand(node, i) ? from->cost : 0; // or it will be a root
     p->bytes += from->cheap ? from->bytes : ir_bytes(x);
     if (from->cheap) p->view_depth = (int)max_i64(p->view_depth, from->view_depth);
   }
@@ -64,13 +71,6 @@ static void measure(const scheduling *s, const ir_node *node, placing *all) {
   bool reads_little = p->bytes <= ir_bytes(node) + ir_bytes(node) / 4;
   p->cheap =
       !value->root && (is_free_view(node) || (p->cost <= MAX_RECOMPUTED_COST && reads_little));
-}
-
-static bool repeats_operand(const ir_node *node, int index) {
-  if (ir_class_of(node) == CLASS_CONTRACT || node->op == OP_EXPAND) return true;
-  if (node->op == OP_UNFOLD) return ir_count(node) > ir_count(node->inputs[0]);
-  if (node->op == OP_GATHER) return index == 0;
-  return index == 1 && (node->op == OP_SLICE_AT || node->op == OP_UPDATE_AT);
 }
 
 static bool converts_given(const ir_node *node) {

@@ -1,0 +1,158 @@
+// Normalizations and softmaxes written out, and the one-pass form of a batch's statistics.
+#include "passes/patterns/families.h"
+#include "passes/patterns/patterns.h"
+
+// Shorter rows stay in cache, where a second pass costs less than f64 does.
+#define MIN_ONE_PASS_LENGTH 257
+
+// A tensor, and the axes that its statistics are taken over.
+typedef struct rows {
+  ir_node *x;
+  ir_axes axes; // without those of size 1
+} rows;
+
+static ir_axes expanded_axes(const ir_node *expand) {
+  ir_axes axes = 0;
+  for (int i = 0; expand->op == OP_EXPAND && i < ir_rank(expand); i++)
+    if (ir_dim(expand, i) != ir_dim(expand->inputs[0], i)) axes |= axes_one(i);
+  return axes;
+}
+
+// For x - expand(statistic): x and the axes. Otherwise no axes.
+static rows rows_of_difference(const ir_node *node) {
+  return node->op == OP_SUB ? (rows){node->inputs[0], expanded_axes(node->inputs[1])}
+                            : (rows){NULL, 0};
+}
+
+// Looks through the views that take one value a row to the full shape, keeping the rows in order.
+static ir_node *per_row(const rows *r, ir_node *node) {
+  int64_t count = shape_count_over(ir_shape(r->x), ~r->axes);
+  while ((node->op == OP_RESHAPE && ir_count(node) == count) ||
+         (expanded_axes(node) == r->axes && shape_equal(ir_shape(node), ir_shape(r->x))))
+    node = node->inputs[0];
+  return node;
+}
+
+// What `node` reduces with `op` over each row, or NULL.
+static ir_node *reduced_by(const rows *r, ir_node *node, ir_op op) {
+  node = per_row(r, node);
+  if (node->op != op || !shape_equal(ir_shape(node->inputs[0]), ir_shape(r->x))) return NULL;
+  for (int i = 0; i < ir_rank(node); i++)
+    if (ir_dim(r->x, i) > 1 && axes_has(node->attrs->axes, i) != axes_has(r->axes, i)) return NULL;
+  return node->inputs[0];
+}
+
+// ---- Normalization ----
+
+static ir_node *averaged_by(const rows *r, ir_node *node) {
+  factors f = match_factors(per_row(r, node));
+  if (f.count != 1) return NULL;
+  if (f.number == 1) return reduced_by(r, f.items[0], OP_MEAN);
+  double length = (double)shape_count_over(ir_shape(r->x), r->axes);
+  return match_close(ir_dtype(node), f.number * length, 1) ? reduced_by(r, f.items[0], OP_SUM)
+                                                           : NULL;
+}
+
+static bool is_centred(const rows *r, const ir_node *node) {
+  return node && node->op == OP_SUB && node->inputs[0] == r->x &&
+         averaged_by(r, node->inputs[1]) == r->x;
+}
+
+// The variance op, mean((x - mean(x))^2), or mean(x^2) - mean(x)^2.
+static bool is_variance(const rows *r, ir_node *node) {
+  node = per_row(r, node);
+  factors f = match_factors(node);
+  if (f.count == 1 && f.number == 1 && reduced_by(r, f.items[0], OP_VARIANCE) == r->x) return true;
+  ir_node *squares = averaged_by(r, node->op == OP_SUB ? node->inputs[0] : node);
+  if (!squares) return false;
+  if (node->op == OP_SUB) {
+    ir_node *mean = match_power(per_row(r, node->inputs[1]), 2);
+    return match_power(squares, 2) == r->x && mean && averaged_by(r, mean) == r->x;
+  }
+  return is_centred(r, match_power(squares, 2)) ||
+         (squares->op == OP_MUL && is_centred(r, squares->inputs[0]) &&
+          is_centred(r, squares->inputs[1]));
+}
+
+// Whether `node` is (variance + eps)^exponent, for an exponent of 0.5 or -0.5.
+static bool is_deviation(const rows *r, ir_node *node, double exponent, double *out_eps) {
+  node = per_row(r, node);
+  if (exponent < 0 && node->op == OP_DIV && match_number(node->inputs[0], 1))
+    return is_deviation(r, node->inputs[1], -exponent, out_eps);
+  ir_node *base = match_power(node, exponent);
+  ir_node *variance = base ? match_with_number(per_row(r, base), OP_ADD, out_eps) : NULL;
+  return variance && is_variance(r, variance);
+}
+
+static ir_node *normalized(ir_node *difference, ir_node *deviation, double exponent) {
+  rows r = rows_of_difference(difference);
+  double eps;
+  if (!r.axes || !is_centred(&r, difference) || !is_deviation(&r, deviation, exponent, &eps))
+    return NULL;
+  return ir_record(r.x->graph, &(ir_node){OP_NORMALIZE, IR_INPUTS(r.x),
+                                          .attrs = &(ir_attrs){.axes = r.axes}, .value.real = eps});
+}
+
+// The difference may have been multiplied by the weight first.
+static ir_node *weighted_and_normalized(ir_node *top, ir_node *deviation, double exponent) {
+  ir_node *result = normalized(top, deviation, exponent);
+  for (int i = 0; !result && top->op == OP_MUL && i < 2; i++)
+    if ((result = normalized(top->inputs[i], deviation, exponent)))
+      result = ir_mul(result, top->inputs[1 - i]);
+  return result;
+}
+
+ir_node *raise_normalize(ir_node *node) {
+  ir_node *a = node->inputs[0], *b = node->inputs[1];
+  if (node->op == OP_DIV) return weighted_and_normalized(a, b, 0.5);
+  ir_node *result = weighted_and_normalized(a, b, -0.5);
+  return result ? result : weighted_and_normalized(b, a, -0.5);
+}
+
+// ---- Softmax. Only with the maximum taken off: without that, large inputs give another answer.
+// ----
+
+static rows rows_of_shifted(const ir_node *node) {
+  rows r = rows_of_difference(node);
+  if (!r.axes) return r;
+  ir_node *peak = per_row(&r, node->inputs[1]);
+  if (peak->op == OP_STOP_GRADIENT)
+    peak = peak->inputs[0]; // the shift has no effect on the derivative
+  return reduced_by(&r, peak, OP_AMAX) == r.x ? r : (rows){NULL, 0};
+}
+
+ir_node *raise_softmax(ir_node *node) {
+  ir_node *weights = node->inputs[0];
+  rows r = weights->op == OP_EXP ? rows_of_shifted(weights->inputs[0]) : (rows){NULL, 0};
+  return r.axes && reduced_by(&r, node->inputs[1], OP_SUM) == weights
+             ? ir_over(OP_SOFTMAX, r.x, r.axes)
+             : NULL;
+}
+
+ir_node *raise_log_softmax(ir_node *node) {
+  rows r = rows_of_shifted(node->inputs[0]);
+  const ir_node *logarithm = r.axes ? per_row(&r, node->inputs[1]) : node;
+  const ir_node *weights =
+      logarithm->op == OP_LOG ? reduced_by(&r, logarithm->inputs[0], OP_SUM) : NULL;
+  bool matches = weights && weights->op == OP_EXP && weights->inputs[0] == node->inputs[0];
+  return matches ? ir_over(OP_LOG_SOFTMAX, r.x, r.axes) : NULL;
+}
+
+// ---- One pass ----
+
+// Statistics across the batch would take two passes through memory. Sums of x and x^2 take one, and
+// fit in the epilogue of whatever makes x. For f32 data, f64 has the digits that the subtraction
+// loses.
+ir_node *pattern_one_pass_statistic(ir_node *node) {
+  ir_node *x = node->inputs[0];
+  ir_axes axes = node->attrs->axes;
+  double length = (double)shape_count_over(ir_shape(x), axes);
+  if ((node->op != OP_MEAN && node->op != OP_VARIANCE) || ir_dtype(x) != PLAN_F32 ||
+      !axes_has(axes, 0) || length < MIN_ONE_PASS_LENGTH || ir_count(node) == 1)
+    return NULL;
+  ir_node *wide = ir_cast(x, PLAN_F64),
+          *mean = ir_with(OP_DIV, ir_over(OP_SUM, wide, axes), length);
+  if (node->op == OP_MEAN) return ir_cast(mean, PLAN_F32);
+  ir_node *mean_square = ir_with(OP_DIV, ir_over(OP_SUM, ir_square(wide), axes), length);
+  return ir_cast(ir_with(OP_MAX, ir_sub(mean_square, ir_square(mean)), 0), PLAN_F32);
+}
