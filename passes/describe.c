@@ -29,6 +29,19 @@ static const char *composite_name(const ir_node *origin, const ir_node *node) {
   }
 }
 
+static const ir_node *behind_views(const ir_node *x) {
+  while (x->op == OP_RESHAPE || x->op == OP_PERMUTE) x = x->inputs[0];
+  return x;
+}
+
+// A layer's or an optimizer's bookkeeping: it reads nothing but scalars of the state.
+static bool only_counts(const sched_step *step) {
+  VEC_EACH (read, step->reads)
+    if (read->node->op != OP_VARIABLE || read->node->attrs->trained || ir_count(read->node) > 1)
+      return false;
+  return step->reads.count > 0 && shape_count(&step->domain) == 1;
+}
+
 // What one node adds to the name of its step, or NULL.
 static const char *part_name(const sched_step *step, const ir_node *node) {
   if (node == step->anchor && !node->origin) return ir_ops[node->op].name;
@@ -41,12 +54,11 @@ static const char *part_name(const sched_step *step, const ir_node *node) {
     return ir_ops[node->op].name;
   if (node->op != OP_ADD || !step->anchor) return NULL;
   for (int i = 0; i < 2; i++) {
-    const ir_node *x =
-        node->inputs[i]->op == OP_RESHAPE ? node->inputs[i]->inputs[0] : node->inputs[i];
-    if (node->inputs[1 - i]->op == OP_EXPAND) {
+    const ir_node *x = behind_views(node->inputs[i]), *other = behind_views(node->inputs[1 - i]);
+    if (other->op == OP_EXPAND) {
       if (x == step->anchor) return "bias";
     } else if (x == step->anchor || x->op == OP_ADD || x->op == OP_FMA) {
-      return node->inputs[1 - i]->op == OP_FILL ? NULL : "residual";
+      return other->op == OP_FILL ? NULL : "residual";
     }
   }
   return NULL;
@@ -58,6 +70,7 @@ static const char *pattern_name(arena *a, const sched_block *block, const sched_
   if (step->kind == STEP_BLAS) return "matmul (OpenBLAS)";
   if (step->kind == STEP_HOST) return first->attrs->name;
   if (step->kind != STEP_KERNEL) return ir_ops[first->op].name;
+  if (only_counts(step)) return "counters";
 
   const char *parts[MAX_PATTERN_PARTS];
   int count = 0;
@@ -195,7 +208,7 @@ static void describe_block(describing *d, const sched_block *block, int64_t turn
     if (step->prepare) continue;
     d->stats->kernels += step->kind != STEP_COPY;
     d->stats->flops = saturating_sum(d->stats->flops, saturating_product(turns, summary.flops));
-    if (step->kind != STEP_KERNEL) continue;
+    if (step->kind != STEP_KERNEL || only_counts(step)) continue;
     d->stats->groups += !continues_group(previous, step);
     d->fused_nodes += step->covered.count;
     previous = step;
