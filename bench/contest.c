@@ -88,7 +88,8 @@ static void prepare(const contest *c, entrant *e) {
 static void prepare_reference(contest *c) {
   entrant *reference = &c->entrants[0];
   bool has_peers = false;
-  for (size_t i = 0; i < c->count; i++) has_peers |= c->entrants[i].process->backend->is_peer;
+  for (size_t i = 0; i < c->field->count && c->row->peer; i++)
+    has_peers |= c->field->processes[i].backend->is_peer;
   prepare(c, reference);
   if (!reference->out && has_peers) c->data = ask_for_file(c, reference, "data", "data");
   if (!reference->out && !c->field->options.unchecked)
@@ -208,7 +209,8 @@ static entrant enter(process *p, const bench_case *row) {
 }
 
 json_t *contest_hold(field *f, const bench_case *row) {
-  contest c = {.field = f, .row = row, .entrants = {enter(&f->processes[0], row)}, .count = 1};
+  contest c = {.field = f, .row = row};
+  c.entrants[c.count++] = enter(&f->processes[0], row);
   for (process *p = f->processes + 1; p < f->processes + f->count; p++)
     if (row->peer || !p->backend->is_peer) c.entrants[c.count++] = enter(p, row);
   entrant *first = c.entrants + (f->interpreter_competes ? 0 : 1), *end = c.entrants + c.count;
