@@ -109,7 +109,7 @@ static int64_t saturating_sum(int64_t a, int64_t b) {
 static int64_t flops_of(const ir_node *node) {
   if (node->op == OP_MATMUL)
     return saturating_product(2 * ir_count(node), ir_dim(node->inputs[0], -1));
-  if (ir_class_of(node) == CLASS_CONTRACT) {
+  if (ir_class_of(node) == CLASS_CONTRACT && node->input_count == 2) {
     const ir_node *y = node->op == OP_CONV ? node : node->inputs[node->op == OP_CONV_WEIGHT];
     const ir_node *w = node->op == OP_CONV_WEIGHT ? node : node->inputs[1];
     return saturating_product(2 * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
@@ -122,7 +122,18 @@ static int64_t flops_of(const ir_node *node) {
 step_summary summarize_step(arena *a, const sched_block *block, const sched_step *step) {
   step_summary summary = {pattern_name(a, block, step), step->members.items[0]->type};
   VEC_EACH (node, step->covered) summary.flops = saturating_sum(summary.flops, flops_of(*node));
-  VEC_EACH (read, step->reads) summary.bytes += ir_bytes(read->node);
+  // A gather or a slice reads no more than it delivers, and an update in place touches only its
+  // part.
+  const ir_node *first = step->members.items[0];
+  if (first->op == OP_UPDATE_AT &&
+      sched_value_of(block, first)->buffer == sched_value_of(block, first->inputs[0])->buffer) {
+    summary.bytes = 2 * ir_bytes(first->inputs[2]);
+    return summary;
+  }
+  int64_t most = step->anchor || step->kind != STEP_KERNEL ? INT64_MAX : shape_count(&step->domain);
+  VEC_EACH (read, step->reads)
+    summary.bytes +=
+        min_i64(ir_count(read->node), most) * (int64_t)plan_dtype_size(ir_dtype(read->node));
   VEC_EACH (node, step->members)
     if (sched_value_of(block, *node)->buffer >= 0) summary.bytes += ir_bytes(*node);
   return summary;

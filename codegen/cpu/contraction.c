@@ -177,6 +177,18 @@ static void describe_epilogue(body *b, const kir_index *at, void *context) {
                share_offset(&e, anchor, job->plan.part, at), job->plan.anchor);
 }
 
+static void emit_epilogue(kir_function *k, epilogue *job) {
+  const sched_step *step = job->generator->step;
+  nest_spec spec = {ir_rank(step->anchor), .reduced = step->reduced, .describe = describe_epilogue,
+                    .context = job};
+  for (int dim = 0; dim < spec.rank; dim++) spec.box[dim] = job->results->inside[dim];
+  nest_emit(k, &spec);
+}
+
+void contraction_emit_epilogue(generator *g, kir_function *k, const con_box *results) {
+  emit_epilogue(k, &(epilogue){g, results, {ir_shape(g->step->anchor)}, -1});
+}
+
 // The nest's last axis runs over the parts.
 static void describe_shared_epilogue(body *b, const kir_index *at, void *context) {
   epilogue *job = context;
@@ -238,10 +250,7 @@ void generate_contraction(generator *g) {
   int64_t side_parts = g->step->reduced ? number_side_part(k, g, &c, numbers, &job.plan.part) : 0;
   if (side_parts) job.plan.partials = rows_partials(g, side_parts);
   if (c.parts > 1) job.shares = launch_workspace(g, c.dtype, c.parts * ir_count(anchor), false);
-  nest_spec spec = {ir_rank(anchor), .reduced = g->step->reduced, .describe = describe_epilogue,
-                    .context = &job};
-  for (int dim = 0; dim < spec.rank; dim++) spec.box[dim] = job.results->inside[dim];
-  nest_emit(k, &spec);
+  emit_epilogue(k, &job);
   launch_end(g, k, false);
 
   if (side_parts) rows_finish(g, job.plan.partials, side_parts);

@@ -106,4 +106,9 @@ con_box *contraction_box(kir_function *k, const contraction *c, con_side side, c
 kir_index contraction_box_offset(kir_function *k, const con_box *box, const kir_index *at,
                                  int rank);
 
+// ---- contraction.c ----
+
+// Does the step's members over a block of the anchor's results.
+void contraction_emit_epilogue(generator *g, kir_function *k, const con_box *results);
+
 #endif

@@ -16,6 +16,7 @@ typedef struct generator {
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
 void generate_contraction(generator *g); // contraction.c
+void generate_winograd(generator *g);    // winograd.c
 
 // ---- launch.c ----
 

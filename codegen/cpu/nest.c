@@ -164,13 +164,12 @@ static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
           elementwise_emit(k, combiner, dtype, (kir_value *[]){kir_get(k, *total), x, NULL}));
 }
 
-// All the pass's values and addresses are computed before its first store, which may overwrite an
-// operand.
+// If a store may overwrite an operand, all the pass's values and addresses are computed first.
 static void do_effects(emitter *e) {
   const body *b = &e->nest->body;
   instance in = instance_here(e);
   VEC_EACH (each, b->effects) {
-    if (each->pass != e->pass) continue;
+    if (each->pass != e->pass || e->nest->repeatable) continue;
     instance_value(&in, each->value);
     instance_index(&in, &each->index);
   }

@@ -78,7 +78,8 @@ static ir_axes side_sum_axes(const sched_step *step, const ir_node *reduction) {
   row_cut cut = row_cut_of(ir_shape(reduction->inputs[0]), reduction->attrs->axes);
   ir_axes axes = row_cut_axes(&cut, &step->domain);
   int columns = step->anchor->op == OP_MATMUL ? step->domain.rank - 1 : 1;
-  bool fits = reduction->op == OP_SUM && step->anchor->op != OP_CONV_WEIGHT &&
+  bool fits = reduction->op == OP_SUM && step->anchor->op >= OP_MATMUL &&
+              step->anchor->op <= OP_CONV_INPUT &&
               shape_count_over(&step->domain, ~(axes | axes_one(columns))) == 1;
   return fits ? axes : 0;
 }

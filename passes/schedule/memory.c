@@ -129,33 +129,37 @@ static void verify_no_overlap(const schedule *s, const lifetime *starts, int cou
   }
 }
 
-void passes_place_memory(schedule *s, const pass_options *options) {
-  timeline t = {s, ARENA_NEW(s->arena, lifetime, s->buffers.count)};
-  walk(&t, s->blocks.items[0], true);
-  walk(&t, s->blocks.items[0], false);
-
-  heap prepared = {s->arena}, h = {s->arena};
-  lifetime *starts = t.lives;
+// Places the buffers of one space, and returns its size.
+static int64_t place_space(const timeline *t, image_space space, bool reuse) {
+  schedule *s = t->schedule;
+  lifetime *starts = ARENA_NEW(s->arena, lifetime, s->buffers.count);
   int count = 0;
-  for (int i = 0; i < s->buffers.count; i++) {
-    image_buffer *buffer = &s->buffers.items[i].place;
-    if (buffer->space == SPACE_PREPARED) buffer->offset = take(&prepared, padded_size(buffer));
-    if (buffer->space == SPACE_ARENA && t.lives[i].first)
-      starts[count++] = (lifetime){i, t.lives[i].first, t.lives[i].last};
-  }
+  for (int i = 0; i < s->buffers.count; i++)
+    if (s->buffers.items[i].place.space == space && t->lives[i].first)
+      starts[count++] = (lifetime){i, t->lives[i].first, t->lives[i].last};
   lifetime *ends = arena_copy(s->arena, starts, (size_t)count * sizeof *starts);
   qsort(starts, (size_t)count, sizeof *starts, by_first);
   qsort(ends, (size_t)count, sizeof *ends, by_last);
 
+  heap h = {s->arena};
   for (int i = 0, ended = 0; i < count; i++) {
-    for (; !options->no_memory_reuse && ends[ended].last < starts[i].first; ended++) {
+    for (; reuse && ends[ended].last < starts[i].first; ended++) {
       const image_buffer *dead = &s->buffers.items[ends[ended].buffer].place;
       give_back(&h, (hole){dead->offset, padded_size(dead)});
     }
     image_buffer *buffer = &s->buffers.items[starts[i].buffer].place;
     buffer->offset = take(&h, padded_size(buffer));
   }
-  s->arena_bytes = h.size;
-  s->prepared_bytes = prepared.size;
   if (GRADPLAN_VERIFY) verify_no_overlap(s, starts, count);
+  return h.size;
+}
+
+// Every prepared buffer is made before the first step that a run repeats, so one that such a step
+// reads is never overwritten.
+void passes_place_memory(schedule *s, const pass_options *options) {
+  timeline t = {s, ARENA_NEW(s->arena, lifetime, s->buffers.count)};
+  walk(&t, s->blocks.items[0], true);
+  walk(&t, s->blocks.items[0], false);
+  s->arena_bytes = place_space(&t, SPACE_ARENA, !options->no_memory_reuse);
+  s->prepared_bytes = place_space(&t, SPACE_PREPARED, !options->no_memory_reuse);
 }

@@ -5,13 +5,14 @@
 
 bool interp_supports(ir_op op) {
   switch (op) {
-  case OP_FOLD_TERMS: return false; // only the compiler needs a fold taken apart
   case OP_MAX_POOL:
   case OP_SUM_POOL:
   case OP_POOL_WINNER:
   case OP_UNPOOL:
   case OP_FOLD: return true;
-  default: return ir_ops[op].class >= CLASS_LITERAL && ir_ops[op].class <= CLASS_SERIAL;
+  default:
+    return ir_ops[op].class >= CLASS_LITERAL && ir_ops[op].class <= CLASS_SERIAL &&
+           !op_is_internal(op);
   }
 }
 

@@ -24,6 +24,7 @@ static void assert_fused_is_exact(const plan_value *values, size_t count) {
   plan_options options = plan_options_default();
   options.vector_width = (int32_t)PICK(0, 0, 4, 16);
   options.threads = (int32_t)PICK(1, 3);
+  options.no_winograd = true;
   ASSERT_OK(test_try_eval(values, count, &options, fused, &err), err);
   for (size_t i = 0; i < count; i++) ASSERT_CLOSE(fused[i], expected[i], 0);
 }
@@ -71,6 +72,39 @@ TEST_ROWS(convolutions, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
   plan_grad(plan_sum(plan_mul(values[0], dy)), wrt, 2, values + 1);
   values[3] = plan_sum_over(values[1], PLAN_AXES(0, 2, 3), false);
   assert_fused_is_exact(values, (size_t)PICK(3, 4));
+}
+
+// The bound that the manual states.
+#define WINOGRAD_ERROR 1e-5
+
+TEST_ROWS(winograd_stays_within_its_error, ON_CPU(6)) {
+  static const int64_t cases[][6] = {// batch, ins, outs, height, width, padding
+                                     {1, 64, 64, 28, 28, 1},  {2, 67, 45, 13, 30, 1},
+                                     {1, 256, 200, 7, 7, 1},  {3, 48, 96, 17, 9, 0},
+                                     {1, 512, 64, 14, 14, 1}, {1, 40, 40, 5, 150, 3}};
+  const int64_t *size = cases[row];
+  plan_value x =
+      plan_relu(test_random(PLAN_F32, PLAN_SHAPE(size[0], size[1], size[3], size[4]), -1, 1));
+  plan_value y = plan_conv(x, "conv", size[2], PLAN_SHAPE(3),
+                           &(plan_conv_options){.padding = PLAN_SHAPE(size[5])});
+  y = plan_abs(y);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", y);
+  char *description = plan_stage_text(entry, NULL, PLAN_STAGE_PLAN, NULL);
+  ASSERT_CONTAINS(description, "from_winograd + bias");
+  plan_text_free(description);
+
+  plan_error err;
+  plan_options options = plan_options_default();
+  test_tensor expected = test_eval(y), fused;
+  ASSERT_OK(test_try_eval(&y, 1, &options, &fused, &err), err);
+  double largest = 0, worst = 0;
+  for (int64_t i = 0; i < expected.count; i++) {
+    double error = fabs(test_at(fused, i) - test_at(expected, i));
+    largest = fmax(largest, test_at(expected, i));
+    worst = error <= worst ? worst : error;
+  }
+  ck_assert_double_le(worst / largest, WINOGRAD_ERROR);
 }
 
 TEST_ROWS(openblas_gives_the_same_products, ON_CPU(1)) {

@@ -16,18 +16,15 @@ static void mark_ops(const ir_graph *g, bool *used) {
 
 TEST(the_cases_use_every_op) {
   // These come from passes, from the entry or from a user's own program.
-  bool used[OP_COUNT] = {[OP_FMA] = true,
-                         [OP_FOLD_TERMS] = true,
-                         [OP_ASSIGN] = true,
-                         [OP_POISON] = true,
-                         [OP_HOST] = true};
+  bool used[OP_COUNT] = {[OP_FMA] = true, [OP_ASSIGN] = true, [OP_POISON] = true, [OP_HOST] = true};
   for (int i = 0; i < case_count(); i++) {
     case_record(i, test_graph(), PLAN_F32);
     ASSERT_OK(plan_graph_status(test_graph(), &err), err);
     mark_ops(&test_graph()->ir, used);
     test_reset();
   }
-  for (int op = 0; op < OP_COUNT; op++) ck_assert_msg(used[op], "no case has %s", ir_ops[op].name);
+  for (int op = 0; op < OP_COUNT; op++)
+    ck_assert_msg(used[op] || op_is_internal((ir_op)op), "no case has %s", ir_ops[op].name);
 }
 
 TEST_ROWS(each_case_saves_and_loads, case_count()) {
