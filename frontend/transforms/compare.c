@@ -98,15 +98,16 @@ static const plan_entry *probe_of(checker *c, const ir_graph *recorded, ir_nodes
   plan_graph *g = plan_graph_new();
   arena_defer(a, free_graph, g);
   plan_entry *probe = plan_entry_new(g);
-  ir_nodes copies = {0}, inputs = {0};
+  ir_node **copies = ARENA_NEW(a, ir_node *, recorded->nodes.count);
+  ir_nodes inputs = {0};
   VEC_EACH (node, recorded->nodes) {
     inputs.count = 0;
     for (int i = 0; i < (*node)->input_count; i++)
-      VEC_PUSH(a, inputs, copies.items[(*node)->inputs[i]->id]);
-    VEC_PUSH(a, copies, ir_clone(graph_of(g), *node, inputs.items));
+      VEC_PUSH(a, inputs, copies[(*node)->inputs[i]->id]);
+    copies[(*node)->id] = ir_clone(graph_of(g), *node, inputs.items);
   }
   VEC_EACH (node, probed)
-    plan_output(probe, arena_printf(a, "%d", (*node)->id), value_of(copies.items[(*node)->id]));
+    plan_output(probe, arena_printf(a, "%d", (*node)->id), value_of(copies[(*node)->id]));
   VEC_EACH (node, c->graph->ir.nodes)
     if ((*node)->op == OP_INPUT) ir_clone(graph_of(g), *node, NULL);
   return probe;

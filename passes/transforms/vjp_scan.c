@@ -118,7 +118,8 @@ static route route_of(backward_scan *b, int i, ir_node *dx, ir_node *final_dy, i
 
 static ir_node *follow(const backward_scan *b, const ir_attrs *attrs, const route *way) {
   if (way->carried_as >= 0) return b->results.items[way->carried_as];
-  ir_node *first = way->stacked[0] ? stack_of(b, attrs, way->stacked[0]) : NULL;
+  if (!way->stacked[0]) return NULL;
+  ir_node *first = stack_of(b, attrs, way->stacked[0]);
   return way->stacked[1] ? product_of_stacks(first, stack_of(b, attrs, way->stacked[1])) : first;
 }
 

@@ -41,7 +41,8 @@ RECORDER(lean) { plan_remat(function(layer, 1, 1), in, out); }
 RECORDER(straight) { plan_custom_vjp(function(layer, 1, 1), function(pass_back, 3, 1), in, out); }
 
 RECORDER(step) {
-  plan_value state = plan_latest(plan_buffer(context, "state", PLAN_F32, PLAN_SHAPE(2), (plan_init){0}));
+  plan_value state =
+      plan_latest(plan_buffer(context, "state", PLAN_F32, PLAN_SHAPE(2), (plan_init){0}));
   plan_value larger = plan_gt(plan_sum(in[0]), plan_sum(state));
   plan_cond(larger, function(lean, 1, 1), function(straight, 1, 1), in, out);
   out[0] = plan_effect(out[0], state, in[0]);
@@ -59,7 +60,8 @@ TEST(running_out_of_memory_fails_the_graph) {
     reached = countdown <= 0;
     plan_error err;
     if (g && plan_graph_status(g, &err) != (reached ? PLAN_OUT_OF_MEMORY : PLAN_OK))
-      ck_abort_msg("with allocation %ld failing, got status %d: %s", failing, err.code, err.message);
+      ck_abort_msg("with allocation %ld failing, got status %d: %s", failing, err.code,
+                   err.message);
     if (!reached) ck_assert_int_gt(failing, 1000);
     plan_graph_free(g);
   }
