@@ -75,10 +75,10 @@ static mlir_values print_turn(mlir *m, const ir_node *node, mlir_values operands
 
 static mlir_values print_scan(mlir *m, const ir_node *node, mlir_values operands) {
   const ir_attrs *attrs = node->attrs;
-  mlir_values start = {0};
-  for (int i = 0; i < node->result_count; i++)
-    VEC_PUSH(m->arena, start,
-             i < attrs->carried ? operands.items[i] : mlir_fill(m, node->type[i], (ir_scalar){0}));
+  mlir_values stacks = {0};
+  for (int64_t i = attrs->carried; i < node->result_count; i++)
+    VEC_PUSH(m->arena, stacks, mlir_fill(m, node->type[i], (ir_scalar){0}));
+  mlir_values start = joined(m, part_of(operands, 0, attrs->carried), stacks);
   if (attrs->count == 0) return start;
   VEC_PUSH(m->arena, start, mlir_index(m, attrs->reverse ? attrs->count - 1 : 0));
 

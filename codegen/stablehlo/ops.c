@@ -201,7 +201,7 @@ static mlir_value scatter_last(mlir *m, mlir_value x, indexing at, mlir_value so
   mlir_value turns = iota(m, (ir_type){PLAN_I64, source.type.shape}, at.axis);
   mlir_value last = scatter(m, none, at, turns, "maximum");
   mlir_value fetched = gather(m, source, index_along(m, at.axis, last), x.type);
-  mlir_value written = mlir_compare(m, "NE", last, none);
+  mlir_value written = mlir_compare(m, "GE", last, mlir_fill(m, last.type, (ir_scalar){0}));
   return mlir_emit(m, (mlir_sketch){"select", MLIR_LIST(written, fetched, x), x.type});
 }
 

@@ -250,6 +250,11 @@ static plan_value spelled_softmax(plan_value x) {
   return plan_div(weights, plan_sum_over(weights, PLAN_AXES(-1), true));
 }
 
+static plan_value spelled_log_softmax(plan_value x) {
+  x = plan_sub(x, plan_max_over(x, PLAN_AXES(-1), true));
+  return plan_sub(x, plan_log(plan_sum_over(plan_exp(x), PLAN_AXES(-1), true)));
+}
+
 static plan_value spelled_norm(const sample *s, plan_value x, plan_shape axes) {
   plan_value centred = plan_sub(x, plan_mean_over(x, axes, true));
   plan_value variance = plan_mean_over(plan_square(centred), axes, true);
@@ -262,6 +267,8 @@ static void spelled_out(sample *s) {
   out(s, plan_matmul(REAL(5, 27), taps));
   out(s, plan_max_over(plan_windows(REAL(2, 3, 6, 7), PLAN_SHAPE(2, 2), NULL), PLAN_AXES(-2, -1),
                        false));
+  out(s, plan_mean_over(plan_windows(REAL(2, 3, 9), PLAN_SHAPE(3), NULL), PLAN_AXES(-1), false));
+  out(s, spelled_log_softmax(REAL(ROWS, COLUMNS)));
   out(s, spelled_norm(s, REAL(ROWS, COLUMNS), PLAN_AXES(1)));
   out(s, spelled_norm(s, REAL(4, 3, 5, 5), PLAN_AXES(0, 2, 3)));
   out(s, spelled_softmax(REAL(ROWS, COLUMNS)));

@@ -34,11 +34,11 @@ static int compare_doubles(const void *first, const void *second) {
 static timing time_runs(request *r, const session *s) {
   double seconds[MAX_RUNS], total = 0;
   int runs = 0;
-  while (runs < MAX_RUNS && total < TIMING_SECONDS) {
+  do {
     double start = seconds_now();
     session_run(r, s);
     total += seconds[runs++] = seconds_now() - start;
-  }
+  } while (runs < MAX_RUNS && total < TIMING_SECONDS);
   qsort(seconds, (size_t)runs, sizeof *seconds, compare_doubles);
   return (timing){seconds[runs / 2], runs};
 }
@@ -109,8 +109,8 @@ static void print_json(const comparison *c) {
     const plan_kernel_time *kernel = &c->kernels[i];
     printf("%s\n    {\"name\": ", i ? "," : "");
     print_json_string(kernel->name);
-    printf(", \"us\": %.3f, \"calls\": %lld, \"flops\": %lld, \"bytes\": %lld}",
-           1e6 * kernel->seconds / c->profiled_runs, (long long)(kernel->calls / c->profiled_runs),
+    printf(", \"us\": %.3f, \"calls\": %.9g, \"flops\": %lld, \"bytes\": %lld}",
+           1e6 * kernel->seconds / c->profiled_runs, (double)kernel->calls / c->profiled_runs,
            (long long)kernel->flops, (long long)kernel->bytes);
   }
   printf("\n  ]\n}\n");

@@ -90,7 +90,7 @@ static void draw(request *r, const plan_entry *entry, const plan_options *option
     d.block = passes_schedule(d.graph, &passes)->blocks.items[0];
     d.graph = d.block->graph;
   }
-  printf("digraph %s {\n  node [shape=box];\n", stage_names[stage]);
+  printf("digraph \"%s\" {\n  node [shape=box];\n", stage_names[stage]);
   draw_graph(&d);
   printf("}\n");
 }

@@ -4,6 +4,7 @@
 #include "frontend/lower.h"
 #include "ir/print.h"
 #include "runtime/files/file_io.h"
+#include "runtime/float_mode.h"
 #include "runtime/state.h"
 
 #include <gradplan/files.h>
@@ -33,9 +34,16 @@ static void save(void *context) {
   file_commit(file);
 }
 
+static plan_status run_saving(saving *job, plan_error *err) {
+  float_mode host_mode = float_mode_enter();
+  plan_status status = arena_run(&job->arena, save, job, err);
+  float_mode_leave(host_mode);
+  return status;
+}
+
 plan_status plan_entry_save(const plan_entry *entry, const char *path, plan_error *err) {
   saving job = {entry, path};
-  return arena_run(&job.arena, save, &job, err);
+  return run_saving(&job, err);
 }
 
 plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state *state,
@@ -43,7 +51,7 @@ plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state 
   plan_status status = state_lock(state, false, err);
   if (status != PLAN_OK) return status;
   saving job = {entry, path, true, state};
-  status = arena_run(&job.arena, save, &job, err);
+  status = run_saving(&job, err);
   state_unlock(state, false);
   return status;
 }

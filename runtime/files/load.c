@@ -119,7 +119,7 @@ static unsigned apply_rules(matching *m, stored_tensor *tensor) {
   unsigned actions = 0;
   for (size_t i = 0; i < m->options->rule_count; i++) {
     const plan_load_rule *rule = &m->options->rules[i];
-    capture captures[MAX_STARS];
+    capture captures[MAX_STARS] = {0};
     if (!matches(rule->pattern, tensor->name, captures)) continue;
     m->rule_used[i] = true;
     actions |= 1U << rule->action;

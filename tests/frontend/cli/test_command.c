@@ -79,6 +79,7 @@ static const struct {
     {"describe model --backend interp", 0, "fused 0 groups"},
     {"describe model --stage graph", 0, "= relu %2 : f32[3]"},
     {"describe model --dot", 0, "n0_2 -> n0_3;"},
+    {"describe model --dot", 0, "digraph \"graph\" {"}, // unquoted, that name is a keyword
     {"describe model", 0, "peak memory", true},
     {"describe model --stage plan --dot", 0, "subgraph cluster_", true},
     {"describe model --stage llvm", 0, "define ", true},
