@@ -2,7 +2,8 @@
 //
 // Generators call the builders below in program order, and so read like the loop nest that they
 // emit. A pure value is made once, and placed in the outermost loop where its operands exist; so
-// common subexpressions and loop invariants never reach a back end. All of it needs the arena's guard.
+// common subexpressions and loop invariants never reach a back end. All of it needs the arena's
+// guard.
 #ifndef CODEGEN_KIR_H
 #define CODEGEN_KIR_H
 
@@ -34,6 +35,7 @@ typedef struct kir_memory {
   int arg;        // -1 for scratch
   int64_t offset; // bytes into the scratch
   bool written;   // by this function, so that loads from it are not pure
+  bool streams;   // a hint: it is written in order, and is too large to stay in any cache
 } kir_memory;
 
 typedef enum kir_op {
@@ -59,11 +61,11 @@ typedef enum kir_op {
   KIR_STORE, // args[2], addressed as a load is
   KIR_PREFETCH,
   KIR_VAR,
-  KIR_GET,  // of the variable args[0]
-  KIR_SET,  // the variable args[0] to args[1]
-  KIR_LOOP, // runs `body` `index` times; the value is the turn
+  KIR_GET,   // of the variable args[0]
+  KIR_SET,   // the variable args[0] to args[1]
+  KIR_LOOP,  // runs `body` `index` times; the value is the turn
   KIR_TASKS, // the same over the tasks that the call is given
-  KIR_IF    // runs `body` if args[0]
+  KIR_IF     // runs `body` if args[0]
 } kir_op;
 
 typedef struct kir_block {
@@ -113,9 +115,11 @@ kir_value *kir_real(kir_function *k, plan_dtype dtype, double value);
 kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 
 // An op as machines have it; unused operands are NULL. These are the ones allowed:
-// - NEG, ABS, ADD, SUB, MUL, and for floats FLOOR, ROUND, SQRT, DIV and FMA. Integers wrap. FMA rounds
+// - NEG, ABS, ADD, SUB, MUL, and for floats FLOOR, ROUND, SQRT, DIV and FMA. Integers wrap. FMA
+// rounds
 //   once if target->has_fma. Nothing is ever reassociated or contracted.
-// - For integers: DIV and FMOD, by neither 0 nor -1; MAX and MIN; SHL and SHR (which shifts zeros in),
+// - For integers: DIV and FMOD, by neither 0 nor -1; MAX and MIN; SHL and SHR (which shifts zeros
+// in),
 //   by less than the width. AND, OR and XOR take bools too.
 // - EQ, NE, LT and LE, of which only NE holds for a NaN; u8 is unsigned. SELECT.
 // A select of a < b between b and a becomes one max or min instruction.

@@ -35,7 +35,7 @@ static void print_address(const printer *p, const kir_value *v) {
   print_index(p, v->index);
   if (v->lanes > 1) text_printf(p->out, " + lane*%lld", (long long)v->constant.integer);
   if (v->args[1]) text_printf(p->out, " + v%d", p->numbers[v->args[1]->id]);
-  text_printf(p->out, "]%s", v->args[0] ? " if" : "");
+  text_printf(p->out, "]%s%s", v->memory->streams ? " streamed" : "", v->args[0] ? " if" : "");
 }
 
 static void print_block(printer *p, const kir_block *block);

@@ -10,6 +10,7 @@ typedef struct ir_target {
   int registers;              // vector registers
   bool has_fma;               // without it, a fused multiply-add rounds twice
   int64_t l1_bytes, l2_bytes; // a core's own data caches
+  int64_t l3_bytes;           // the last cache, which cores share
   // The machine's cores, not the plan's threads: how work is cut must not depend on those.
   int cores;
 } ir_target;

@@ -16,6 +16,9 @@
 // A loop whose leftover can have more lengths than this does it one position at a time.
 #define MAX_TAIL_VERSIONS 2
 
+// Stores go past the cache only in runs of this many elements or more.
+#define MIN_STREAMED_RUN 512
+
 typedef struct emitter {
   const nest *nest;
   kir_function *k;
@@ -298,10 +301,25 @@ static void do_tiles(emitter *e) {
   kir_end(k);
 }
 
+// A store that misses the cache first reads the line. Filling a buffer that will not stay there can
+// skip that, if whole lines are written in order.
+static void mark_streams(const nest *n) {
+  const nest_loop *loop = &n->loops[max_i64(n->vector, 0)];
+  if (n->vector != n->count - 1 || n->transposed >= 0 || !n->repeatable || n->body.passes > 1 ||
+      loop->span.least < MIN_STREAMED_RUN)
+    return;
+  VEC_EACH (each, n->body.effects) {
+    if (each->kind != EFFECT_STORE || each->memory->arg < 0 || each->pass != 0) continue;
+    int64_t bytes = kir_most(&each->index) * (int64_t)plan_dtype_size(each->memory->dtype);
+    n->body.k->memories.items[each->memory->arg]->streams = bytes >= n->body.k->target->l3_bytes;
+  }
+}
+
 void nest_emit(kir_function *k, const nest_spec *spec) {
   nest *n = ARENA_NEW(k->arena, nest, 1);
   emitter *e = ARENA_NEW(k->arena, emitter, 1);
   nest_plan(k, spec, n);
+  mark_streams(n);
   int effects = n->body.effects.count;
   *e = (emitter){n,
                  k,

@@ -84,7 +84,8 @@ typedef struct access {
 typedef struct survey {
   VEC(access) accesses;
   int cost, reductions;
-  int64_t narrowest; // float or integer element, in bytes, but at least 4
+  int64_t total_bytes; // of one lane of every reduction
+  int64_t narrowest;   // float or integer element, in bytes, but at least 4
 } survey;
 
 static survey survey_body(nest *n) {
@@ -104,6 +105,7 @@ static survey survey_body(nest *n) {
   VEC_EACH (e, n->body.effects) {
     s.cost++;
     s.reductions += e->kind == EFFECT_REDUCE;
+    s.total_bytes += e->kind == EFFECT_REDUCE ? (int64_t)plan_dtype_size(e->value->dtype) : 0;
     if (e->kind != EFFECT_STORE) continue;
     VEC_PUSH(a, s.accesses,
              (access){&e->index, NULL, (int64_t)plan_dtype_size(e->memory->dtype), true});
@@ -251,12 +253,17 @@ static choice choose_vector_loop(const nest *n, const survey *s, int lanes) {
   return best;
 }
 
-// Wider vectors must not leave much more over at the end of the loop than narrow ones do.
+// Wider vectors must not leave much more over at the end of the loop than narrow ones do, and the
+// reductions' totals must leave half of the registers free.
 static int widen(const nest *n, const survey *s, const span *along, int lanes) {
   int cost = s->cost / n->body.passes, times = cost <= MAX_COST_FOR_4_VECTORS   ? 4
                                                : cost <= MAX_COST_FOR_2_VECTORS ? 2
                                                                                 : 1;
   int wide = (int)min_i64((int64_t)lanes * times, KIR_MAX_LANES);
+  const ir_target *target = n->body.k->target;
+  while (wide > lanes &&
+         wide * s->total_bytes / n->body.passes > target->registers / 2 * target->vector_bytes)
+    wide /= 2;
   while (wide > lanes && (wide > along->least ||
                           10 * round_up(along->most, wide) > 11 * round_up(along->most, lanes)))
     wide /= 2;

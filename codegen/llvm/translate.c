@@ -270,10 +270,39 @@ static LLVMValueRef load(const translator *t, const kir_value *v) {
                                : result;
 }
 
+static LLVMBasicBlockRef new_block(const translator *t) {
+  return LLVMAppendBasicBlockInContext(t->context, t->function, "");
+}
+
+// Streaming stores need an alignment that the caller's buffers usually have, but need not.
+static void store_streamed(const translator *t, const kir_value *v, LLVMValueRef x,
+                           LLVMValueRef at) {
+  enum { STREAM_ALIGNMENT = 16 };
+  LLVMBasicBlockRef streamed = new_block(t), plain = new_block(t), after = new_block(t);
+  LLVMValueRef low_bits = LLVMBuildAnd(t->b, LLVMBuildPtrToInt(t->b, at, int_type(t, 64), ""),
+                                       integer(t, PLAN_I64, STREAM_ALIGNMENT - 1), "");
+  LLVMBuildCondBr(t->b, LLVMBuildIsNull(t->b, low_bits, ""), streamed, plain);
+  LLVMPositionBuilderAtEnd(t->b, streamed);
+  LLVMValueRef store = LLVMBuildStore(t->b, x, at);
+  LLVMMetadataRef one = LLVMValueAsMetadata(integer(t, PLAN_I32, 1));
+  LLVMSetAlignment(store, STREAM_ALIGNMENT);
+  LLVMSetMetadata(
+      store, LLVMGetMDKindIDInContext(t->context, "nontemporal", (unsigned)strlen("nontemporal")),
+      LLVMMetadataAsValue(t->context, LLVMMDNodeInContext2(t->context, &one, 1)));
+  LLVMBuildBr(t->b, after);
+  LLVMPositionBuilderAtEnd(t->b, plain);
+  aligned(LLVMBuildStore(t->b, x, at), v);
+  LLVMBuildBr(t->b, after);
+  LLVMPositionBuilderAtEnd(t->b, after);
+}
+
 static void store(const translator *t, const kir_value *v) {
   LLVMValueRef first = address(t, v), x = value_of(t, v->args[2]);
   if (v->dtype == PLAN_BOOL) x = LLVMBuildZExt(t->b, x, stored_type(t, PLAN_BOOL, v->lanes), "");
-  if (is_contiguous(v)) aligned(LLVMBuildStore(t->b, x, first), v);
+  if (is_contiguous(v) && v->memory->streams && v->lanes * plan_dtype_size(v->dtype) % 16 == 0)
+    store_streamed(t, v, x, first);
+  else if (is_contiguous(v))
+    aligned(LLVMBuildStore(t->b, x, first), v);
   for (int i = 0; !is_contiguous(v) && i < v->lanes; i++) {
     LLVMValueRef lane = LLVMBuildExtractElement(t->b, x, integer(t, PLAN_I32, i), "");
     aligned(LLVMBuildStore(t->b, lane, lane_address(t, v, first, i)), v);
@@ -290,10 +319,6 @@ static void prefetch(const translator *t, const kir_value *v) {
 // ---- Control flow ----
 
 static void translate_block(const translator *t, const kir_block *block);
-
-static LLVMBasicBlockRef new_block(const translator *t) {
-  return LLVMAppendBasicBlockInContext(t->context, t->function, "");
-}
 
 static void translate_loop(const translator *t, const kir_value *v) {
   bool is_tasks = v->op == KIR_TASKS;
@@ -399,6 +424,9 @@ LLVMValueRef llvm_translate(LLVMModuleRef module, const kir_function *k, const c
   LLVMPositionBuilderAtEnd(t.entry, entry);
   LLVMPositionBuilderAtEnd(t.b, start);
   translate_block(&t, k->root);
+  VEC_EACH (memory, k->memories) // other threads see streamed stores only after a fence
+    if ((*memory)->streams)
+      LLVMBuildFence(t.b, LLVMAtomicOrderingSequentiallyConsistent, false, "");
   LLVMBuildRetVoid(t.b);
   LLVMBuildBr(t.entry, start);
   LLVMDisposeBuilder(t.b);

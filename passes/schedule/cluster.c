@@ -5,7 +5,7 @@
 #include "passes/schedule/access.h"
 
 // A kernel takes no more nodes once it has this many.
-#define MAX_KERNEL_NODES 128
+#define MAX_KERNEL_NODES 256
 // How many recent steps a root tries to share a loop with.
 #define RECENT_STEPS 6
 // Up to this many elements, a kernel stays on one thread and in the nearest caches.

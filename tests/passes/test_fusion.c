@@ -112,3 +112,24 @@ TEST_CPU(a_cache_is_updated_in_place) {
   ck_assert_int_lt(plan_get_stats(plan).arena_bytes, 1000);
   plan_free(plan);
 }
+
+TEST_CPU(dropout_is_one_kernel) {
+  ASSERT_GROUPS(COMPILE(plan_dropout(floats(PLAN_SHAPE(50, 70)), "drop", 0.25)), 1);
+}
+
+// Its stores go past the cache where the buffer is aligned for that.
+TEST_CPU(an_output_larger_than_the_caches_is_written_at_any_alignment) {
+  const int64_t count = 9000001;
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y",
+              plan_add(plan_iota(test_graph(), PLAN_F32, count), INPUT(PLAN_F32, PLAN_SCALAR, 1)));
+  plan_t *plan = plan_lower(entry, NULL, NULL);
+  float *memory = test_alloc((size_t)(count + 1) * sizeof(float));
+  for (float *y = memory; y <= memory + 1; y++) {
+    plan_fetch fetch = plan_fetch_of("y", PLAN_F32, PLAN_SHAPE(count), y);
+    ck_assert_int_eq(plan_run(plan, NULL, test_feeds(&(size_t){0}), 1, &fetch, 1, NULL), PLAN_OK);
+    for (int64_t i = 0; i < count; i++)
+      if (y[i] != (float)(i + 1)) ck_abort_msg("element %ld is %g", i, y[i]);
+  }
+  plan_free(plan);
+}
