@@ -57,9 +57,9 @@ static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *
   bool is_last_pass = value->level != LEVEL_ELEMENT || value->pass == step->passes - 1;
   if (step->kind != STEP_KERNEL || b->aliased[old->id] || !is_last_pass) return false;
   if (ir_class_of(node) == CLASS_SERIAL && node->inputs[0] != old) return false;
-  VEC_EACH (read, step->reads)
-    if (read->node == old) return read->aligned;
-  return false;
+  VEC_EACH (read, step->reads) // a long list may name it more than once
+    if (read->node == old && !read->aligned) return false;
+  return true;
 }
 
 // ---- Sources and sinks ----

@@ -51,10 +51,6 @@ void choose_layouts(const scheduling *s) {
       operand->minor = -1;
   }
   VEC_EACH (node, *nodes)
-    if ((*node)->op == OP_BARRIER) {
-      sched_value *value = sched_value_of(s->block, *node),
-                  *operand = sched_value_of(s->block, (*node)->inputs[0]);
-      if (value->row_major) operand->minor = -1;
-      value->minor = operand->minor;
-    }
+    if ((*node)->op == OP_BARRIER)
+      sched_value_of(s->block, *node)->minor = sched_value_of(s->block, (*node)->inputs[0])->minor;
 }

@@ -29,17 +29,18 @@ static bool is_free_view(const ir_node *node) {
   return ir_class_of(node) == CLASS_VIEW && node->op != OP_GATHER;
 }
 
+// Users come first: a barrier is its operand's memory, so it passes on their need for row-major.
 static void mark_forced_roots(const scheduling *s) {
   sched_value *values = s->block->values;
-  VEC_EACH (each, s->block->graph->nodes) {
-    const ir_node *node = *each;
+  for (int id = s->block->graph->nodes.count - 1; id >= 0; id--) {
+    const ir_node *node = s->block->graph->nodes.items[id];
     sched_kind kind = s->kinds[node->id];
     values[node->id].root |= sched_is_given(node) || ir_class_of(node) >= CLASS_REDUCE ||
                              node->op == OP_CHECK || node->op == OP_CONCAT || kind != STEP_KERNEL;
     for (int i = 0; kind != STEP_KERNEL && i < node->input_count; i++) {
       sched_value *operand = &values[step_operand(s, node, i)->id];
       operand->root = true;
-      operand->row_major |= node->op != OP_BARRIER;
+      operand->row_major |= node->op != OP_BARRIER || (i == 0 && values[id].row_major);
     }
     values[node->id].row_major |= kind != STEP_KERNEL && node->op != OP_BARRIER;
   }
@@ -67,7 +68,9 @@ static void measure(const scheduling *s, const ir_node *node, placing *all) {
   }
   p->bytes = is_free_view(node) ? min_i64(p->bytes, ir_bytes(node)) : p->bytes;
   p->view_depth += ir_class_of(node) == CLASS_VIEW;
-  value->root = p->view_depth > MAX_VIEW_DEPTH && ir_count(node) <= ir_count(node->inputs[0]);
+  // A view that grows is dear to store, so its chain may run on for a while to a better place.
+  bool grows = node->input_count && ir_count(node) > ir_count(node->inputs[0]);
+  value->root = p->view_depth > (grows ? 2 : 1) * MAX_VIEW_DEPTH;
   bool reads_little = p->bytes <= ir_bytes(node) + ir_bytes(node) / 4;
   p->cheap =
       !value->root && (is_free_view(node) || (p->cost <= MAX_RECOMPUTED_COST && reads_little));
