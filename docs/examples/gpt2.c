@@ -314,6 +314,7 @@ int main(int argc, char **argv) {
   require(prompted.state && plan_state_extend_for_plan(prompted.state, step, &err) == PLAN_OK,
           err.message);
   predict(prefill, prompted.state, prompt, length, 0, prompted.logits);
+  plan_free(prefill); // and with it, its packed copy of the weights
   plan_feed logits = plan_feed_of("logits", PLAN_F32, PLAN_SHAPE(size.vocabulary), prompted.logits);
   require(!s.logits_path || plan_file_write(s.logits_path, &logits, 1, NULL, &err) == PLAN_OK,
           err.message);
@@ -321,7 +322,6 @@ int main(int argc, char **argv) {
 
   plan_state_free(prompted.state);
   plan_state_free(weights);
-  plan_free(prefill);
   plan_free(step);
   tokenizer_free(words);
   free(prompted.logits);
