@@ -139,6 +139,16 @@ ir_node *ir_clone(ir_graph *g, const ir_node *node, ir_node *const *inputs) {
   return try_append(&job);
 }
 
+static void push_detour(void *context) {
+  const ir_detour *detour = context;
+  ir_graph *g = detour->match->graph;
+  VEC_PUSH(g->arena, g->detours, *detour);
+}
+
+void ir_note_detour(ir_graph *g, ir_detour detour) {
+  if (!arena_guard(g->arena, push_detour, &detour)) give_up(g);
+}
+
 ir_nodes ir_find_all(arena *a, const ir_graph *g, ir_op op) {
   ir_nodes found = {0};
   VEC_EACH (node, g->nodes)

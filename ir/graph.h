@@ -26,6 +26,13 @@ typedef struct ir_node {
 
 typedef VEC(ir_node *) ir_nodes;
 
+// A pattern that a gradient went around: `match` was raised to `raised`, in the nodes from `first`
+// on, and its part of the gradient was recorded in those up to `end`.
+typedef struct ir_detour {
+  ir_node *match, *raised;
+  int first, end;
+} ir_detour;
+
 typedef struct ir_graph {
   arena *arena; // shared with its bodies
   ir_nodes nodes;
@@ -33,6 +40,7 @@ typedef struct ir_graph {
   bool in_pass;          // equal nodes are made once, and failures jump
   map known;             // the nodes made so far, if in_pass
   const ir_node *origin; // given to new nodes
+  VEC(ir_detour) detours;
 } ir_graph;
 
 void ir_graph_init(ir_graph *g, arena *a);
@@ -54,6 +62,8 @@ ir_graph *ir_common_graph(const char *what, ir_node *const *nodes, int count);
 ir_node *ir_record(ir_graph *g, const ir_node *sketch);
 // `node`, of any graph, with other operands of the same types.
 ir_node *ir_clone(ir_graph *g, const ir_node *node, ir_node *const *inputs);
+
+void ir_note_detour(ir_graph *g, ir_detour detour);
 
 // For sketches: ir_record(g, &(ir_node){OP_ADD, IR_INPUTS(a, b)}).
 #define IR_INPUTS(...)                                                                             \

@@ -132,6 +132,7 @@ static const bool *find_needed(sweep *s, const ir_graph *g, ir_nodes ys, int end
 }
 
 ir_nodes jvp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes wrt, ir_nodes tangents) {
+  vjp_check_detours(a, g, ys, wrt);
   sweep s = {a, flow_new(a, FLOW_DERIVATIVE, g, wrt)};
   int first = s.active.first, end = g->nodes.count;
   s.tangents = ARENA_NEW(a, ir_nodes, end - first);

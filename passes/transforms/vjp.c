@@ -71,7 +71,37 @@ static bool sweep_raised(sweep *s, ir_node *y, ir_node *dy) {
   ir_node *raised = pattern_raise(y);
   if (!raised || match_hides_wrt(s, y, first, raised)) return false;
   sweep_through(s, first, raised, dy);
+  ir_detour detour = {y, raised, first, s->graph->nodes.count};
+  if (!ir_failed(s->graph)) ir_note_detour(s->graph, detour);
   return true;
+}
+
+static sweep start_sweep(arena *a, ir_graph *g, ir_nodes wrt) {
+  sweep s = {a, g, flow_new(a, FLOW_DERIVATIVE, g, wrt)};
+  VEC_EACH (x, wrt) slot_of(&s, *x)->is_wrt = true;
+  return s;
+}
+
+static bool passes_through(arena *a, const ir_graph *g, ir_nodes ys, const ir_detour *detour) {
+  bool *needed = ARENA_NEW(a, bool, g->nodes.count), found = false;
+  VEC_EACH (y, ys) needed[(*y)->id] = true;
+  ir_mark_operands(g, needed);
+  for (int id = detour->first; id < detour->end; id++) found |= needed[id];
+  return found;
+}
+
+void vjp_check_detours(arena *a, ir_graph *g, ir_nodes ys, ir_nodes wrt) {
+  if (g->detours.count == 0) return;
+  sweep s = start_sweep(a, g, wrt);
+  VEC_EACH (detour, g->detours)
+    if (flow_reaches(&s.active, detour->match) &&
+        match_hides_wrt(&s, detour->match, detour->first, detour->raised) &&
+        passes_through(a, g, ys, detour))
+      ir_fail(g, PLAN_UNSUPPORTED,
+              "derivative: it is by a value inside a pattern that an earlier gradient treated as "
+              "one op (list "
+              "that value in the earlier gradient's `wrt` too)");
+  body_check(g);
 }
 
 // ---- One node ----
@@ -137,8 +167,8 @@ static void sweep_down(sweep *s, int first, int last, bool may_raise) {
 }
 
 ir_nodes vjp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes wrt) {
-  sweep s = {a, g, flow_new(a, FLOW_DERIVATIVE, g, wrt)};
-  VEC_EACH (x, wrt) slot_of(&s, *x)->is_wrt = true;
+  vjp_check_detours(a, g, ys, wrt);
+  sweep s = start_sweep(a, g, wrt);
   int last = -1;
   for (int i = 0; i < ys.count; i++) {
     accumulate(&s, ys.items[i], cotangents.items[i]);

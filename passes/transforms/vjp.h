@@ -10,6 +10,10 @@ ir_nodes vjp_record(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_
 ir_nodes vjp_flagged(arena *a, ir_graph *g, ir_nodes ys, ir_nodes cotangents, ir_nodes xs,
                      const bool *wanted);
 
+// Fails the graph if `ys` use a gradient that went around one of `wrt`, inside a raised pattern:
+// their derivative by that value would be missing a part.
+void vjp_check_detours(arena *a, ir_graph *g, ir_nodes ys, ir_nodes wrt);
+
 // ---- The rules behind it ----
 
 // The cotangent of y's float operand `i`, given y's. NULL if the op has no rule of its own.

@@ -42,3 +42,21 @@ TEST_BACKENDS(a_value_inside_a_pattern_still_gets_its_gradient) {
   ASSERT_CLOSE(test_eval(plan_fold(grads[1], PLAN_SHAPE(5, 5), PLAN_SHAPE(2, 2), NULL)),
                test_eval(grads[0]), 1e-12);
 }
+
+TEST(a_second_derivative_by_a_value_inside_a_pattern_is_never_silently_short) {
+  plan_error err;
+  for (int listed = 0; listed < 2; listed++) {
+    written_out c = convolution();
+    plan_value first[2], again;
+    plan_grad(c.loss, (plan_value[]){c.w, c.columns}, 1 + (size_t)listed, first);
+    ck_assert_int_eq(plan_grad(plan_square(c.loss), &c.columns, 1, &again), PLAN_OK);
+    plan_grad(plan_sum(plan_square(first[0])), &c.columns, 1, &again);
+    if (listed) {
+      ASSERT_OK(plan_graph_status(test_graph(), &err), err);
+      ck_assert(test_at(test_eval(again), 0) != 0);
+    } else {
+      ASSERT_FAILS(again, PLAN_UNSUPPORTED, "inside a pattern");
+    }
+    test_reset();
+  }
+}
