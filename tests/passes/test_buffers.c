@@ -114,11 +114,9 @@ static plan_entry *record_program(program *p) {
 
 // Each run's two outputs and then its variables. The second run's position may be out of range, and
 // before the third a variable is written from outside.
-static void run_program(const plan_entry *entry, plan_backend backend, plan_shape shape,
+static void run_program(const plan_entry *entry, plan_options options, plan_shape shape,
                         test_tensor out_tensors[RUNS][2 + VARIABLES]) {
   plan_error err;
-  plan_options options = plan_options_default();
-  options.backend = backend;
   plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
   plan_state *state = plan_state_new(test_graph(), 1, &err);
@@ -127,7 +125,8 @@ static void run_program(const plan_entry *entry, plan_backend backend, plan_shap
   for (int run = 0; run < RUNS; run++) {
     *(int64_t *)feeds[0].data = run == 1 ? shape.dims[1] : run / 2;
     if (run == 2) plan_state_write(state, "v0", PLAN_F64, shape, feeds[1].data, &err);
-    if (test_run(plan, state, out_tensors[run], &err) != PLAN_OK) {
+    bool failed = test_run(plan, state, out_tensors[run], &err) != PLAN_OK;
+    if (failed) {
       ck_assert_msg(run == 1, "%s", err.message);
       memcpy(out_tensors[1], out_tensors[0], 2 * sizeof(test_tensor));
     }
@@ -136,6 +135,7 @@ static void run_program(const plan_entry *entry, plan_backend backend, plan_shap
       void *data = test_alloc((size_t)count * sizeof(double));
       ASSERT_OK(plan_state_read(state, test_printf("v%d", i), PLAN_F64, shape, data, &err), err);
       out_tensors[run][2 + i] = (test_tensor){PLAN_F64, shape, count, data};
+      if (failed) ASSERT_CLOSE(out_tensors[1][2 + i], out_tensors[0][2 + i], 0);
     }
   }
   plan_state_free(state);
@@ -150,8 +150,12 @@ TEST_ROWS(updates_match_the_interpreter,
   program p = {sizes[row % 5]};
   plan_entry *entry = record_program(&p);
   test_tensor fused[RUNS][2 + VARIABLES], interpreted[RUNS][2 + VARIABLES];
-  run_program(entry, PLAN_CPU, PLAN_SHAPE(2, p.n, p.n), fused);
-  run_program(entry, PLAN_INTERP, PLAN_SHAPE(2, p.n, p.n), interpreted);
+  plan_options options = plan_options_default();
+  options.threads = 1 + row % 3;
+  options.numerics = row % 4 == 3 ? PLAN_EXACT : PLAN_FAST;
+  run_program(entry, options, PLAN_SHAPE(2, p.n, p.n), fused);
+  options.backend = PLAN_INTERP;
+  run_program(entry, options, PLAN_SHAPE(2, p.n, p.n), interpreted);
   for (int run = 0; run < RUNS; run++)
     for (int i = 0; i < 2 + VARIABLES; i++) ASSERT_CLOSE(fused[run][i], interpreted[run][i], 1e-7);
 }
