@@ -7,6 +7,8 @@
 #define EPSILON 0.25
 // Bounds the work of one product, which the interpreter must do many times.
 #define MOST_MULTIPLIES 20000000
+// From here on a convolution may use Winograd's algorithm, which rounds even small integers.
+#define WIDE_CHANNELS 32
 
 // A size for a new axis that multiplies `work`.
 static int64_t affordable_size(const generator *gen, int64_t work) {
@@ -95,6 +97,7 @@ static plan_value conv_by(generator *gen, plan_value x,
   window w = any_window(x, false);
   int64_t groups = any_groups(plan_dim(x, 1)), inputs = plan_dim(x, 1) / groups;
   int64_t outputs = affordable_size(gen, count_of(x) * shape_count(&w.size) * (inputs < 8 ? 8 : 1));
+  if (inputs >= WIDE_CHANNELS) gen->all_exact = false;
   if (groups > 1) outputs = min_i64(outputs, 2 * inputs);
   plan_shape shape = w.size;
   shape_insert(&shape, 0, inputs);
@@ -237,14 +240,22 @@ static plan_value cnn_block(generator *gen, plan_value x) {
   return x;
 }
 
-const recipe layer_recipes[] = {{"matmul", matmul, ARITHMETIC, 8},
-                                {"attention", attention, SMOOTH, 2},
-                                {"conv", conv, ARITHMETIC, 5},
-                                {"conv_transpose", conv_transpose, ARITHMETIC, 1},
-                                {"max_pool", max_pool, JUMPY, 3},
-                                {"resample", resample, SMOOTH, 2},
-                                {"unfold", unfold, ARITHMETIC, 2},
-                                {"norm", norm, SMOOTH, 4},
-                                {"softmax", softmax, SMOOTH, 3},
-                                {"cnn_block", cnn_block, SMOOTH, 3},
-                                {0}};
+// A 3 x 3 convolution with enough channels for Winograd's algorithm.
+static plan_value wide_conv(generator *gen, plan_value x) {
+  plan_shape shape = PLAN_SHAPE(test_integer(1, 2)), filters = PLAN_SHAPE(0, 0, 3, 3);
+  shape_append(&shape, filters.dims[1] = test_integer(WIDE_CHANNELS, 41));
+  for (int i = 0; i < 2; i++) shape_append(&shape, test_integer(5, 19));
+  filters.dims[0] = test_integer(WIDE_CHANNELS, 41);
+  plan_conv_options options = {.padding = PLAN_SHAPE(test_integer(0, 2))};
+  x = plan_tanh(fresh_continuous(gen, shape));
+  x = plan_conv_with(x, small_weights(gen, filters), PLAN_NONE, &options);
+  return plan_add(x, partner(gen, plan_value_shape(x)));
+}
+
+const recipe layer_recipes[] = {
+    {"matmul", matmul, ARITHMETIC, 8},   {"attention", attention, SMOOTH, 2},
+    {"conv", conv, ARITHMETIC, 5},       {"conv_transpose", conv_transpose, ARITHMETIC, 1},
+    {"max_pool", max_pool, JUMPY, 3},    {"resample", resample, SMOOTH, 2},
+    {"unfold", unfold, ARITHMETIC, 2},   {"norm", norm, SMOOTH, 4},
+    {"softmax", softmax, SMOOTH, 3},     {"cnn_block", cnn_block, SMOOTH, 3},
+    {"wide_conv", wide_conv, SMOOTH, 1}, {0}};
