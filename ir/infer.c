@@ -322,13 +322,18 @@ static bool check_matrix(inference *in, const ir_node *b, int64_t rows, int64_t 
 }
 
 static void infer_attention(inference *in) {
-  ir_node *const *inputs = in->node->inputs;
-  int count = in->node->input_count;
-  if (!REQUIRE(in, count == 3 || count == 4, PLAN_INVALID_ARGUMENT, "expected 3 or 4 operands") ||
-      !check_matrix(in, inputs[1], -1, ir_dim(in->x, -1)) ||
-      !check_matrix(in, inputs[2], ir_dim(inputs[1], -2), -1))
+  bool is_grad = in->node->op == OP_ATTENTION_GRAD;
+  ir_node *const *inputs = in->node->inputs + is_grad;
+  int count = in->node->input_count - is_grad;
+  if (!REQUIRE(in, count == 3 || count == 4, PLAN_INVALID_ARGUMENT,
+               "expected q, k, v and perhaps a bias"))
     return;
-  if (count == 4) check_matrix(in, inputs[3], ir_dim(in->x, -2), ir_dim(inputs[1], -2));
+  int64_t queries = ir_dim(in->x, -2), depth = ir_dim(in->x, -1), keys = ir_dim(inputs[1], -2);
+  if (!check_matrix(in, inputs[0], queries, depth) || !check_matrix(in, inputs[1], -1, depth) ||
+      !check_matrix(in, inputs[2], keys, is_grad ? depth : -1))
+    return;
+  if (count == 4) check_matrix(in, inputs[3], queries, keys);
+  in->type.shape.dims[ir_rank(in->x) - 2] = is_grad ? queries + 2 * keys : queries;
   in->type.shape.dims[ir_rank(in->x) - 1] = ir_dim(inputs[2], -1);
 }
 
@@ -388,7 +393,8 @@ static void infer_by_op(inference *in) {
   case OP_CONV_WEIGHT: infer_conv(in); break;
   case OP_TO_WINOGRAD:
   case OP_FROM_WINOGRAD: infer_winograd(in); break;
-  case OP_ATTENTION: infer_attention(in); break;
+  case OP_ATTENTION:
+  case OP_ATTENTION_GRAD: infer_attention(in); break;
   case OP_MEAN:
   case OP_VARIANCE:
   case OP_NORM:

@@ -134,6 +134,8 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   /* (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], optional bias[batch..., l, s]): */  \
   /* softmax(value * q k' + bias) v, with masked_zero. With causal, query i sees keys up to i. */  \
   X(ATTENTION, "attention", ARITY_ANY, COMPOSITE, FLOAT, 0)                                        \
+  /* (dy, then attention's operands), for e = d: dq, dk and dv, as [batch..., l + s + s, d]. */    \
+  X(ATTENTION_GRAD, "attention_grad", ARITY_ANY, COMPOSITE, FLOAT, 0)                              \
   /* These take a window. Max pool's gradient goes to the first winner, or with split_ties is */   \
   /* shared. pool_winner is that winner's row-major tap; unpool(dy, winner) puts dy there. */      \
   X(MAX_POOL,  "max_pool",  1, COMPOSITE, NUMBER, 0)                                               \

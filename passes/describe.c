@@ -114,6 +114,12 @@ static int64_t flops_of(const ir_node *node) {
     const ir_node *w = node->op == OP_CONV_WEIGHT ? node : node->inputs[1];
     return saturating_product(2 * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
   }
+  if (node->op == OP_ATTENTION || node->op == OP_ATTENTION_GRAD) { // its products, masked or not
+    const ir_node *q = node->inputs[0], *v = node->inputs[node->op == OP_ATTENTION ? 2 : 3];
+    int64_t per_score = (node->op == OP_ATTENTION ? 2 : 4) * (ir_dim(q, -1) + ir_dim(v, -1));
+    return saturating_product(ir_count(q) / ir_dim(q, -1),
+                              saturating_product(ir_dim(v, -2), per_score));
+  }
   if (ir_class_of(node) == CLASS_REDUCE) return ir_count(node->inputs[0]);
   if (ir_class_of(node) != CLASS_ELEMENTWISE || node->op == OP_CAST) return 0;
   return ir_count(node) * (node->op == OP_FMA ? 2 : 1);

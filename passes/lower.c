@@ -38,9 +38,20 @@ ir_node *rule_widen(ir_rewriter *r, const ir_node *old, ir_node *node) {
   return ir_cast(ir_record(r->to, &wide), ir_dtype(node));
 }
 
+// With fewer queries, copying a head's keys and values costs as much as using them.
+#define MIN_FUSED_QUERIES 8
+
+static bool has_own_kernel(const ir_node *node) {
+  if (node->op != OP_ATTENTION && node->op != OP_ATTENTION_GRAD) return false;
+  for (int i = 0; i < node->input_count; i++)
+    if (ir_count(node->inputs[i]) == 0 || ir_dim(node->inputs[i], -2) > INT32_MAX / 2) return false;
+  return ir_dim(node->inputs[0], -2) >= MIN_FUSED_QUERIES;
+}
+
 bool needs_decomposing(const ir_node *node, const pass_options *options) {
-  return ir_class_of(node) == CLASS_COMPOSITE &&
-         (options->goal == GOAL_FAST || !options->evaluator.supports(node->op));
+  if (ir_class_of(node) != CLASS_COMPOSITE) return false;
+  return options->goal == GOAL_FAST ? !has_own_kernel(node)
+                                    : !options->evaluator.supports(node->op);
 }
 
 static ir_node *decompose(ir_rewriter *r, ir_node *node) {

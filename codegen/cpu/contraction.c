@@ -39,7 +39,7 @@ static kir_index tile_address(const tiles *t, con_side side, int64_t inner, int 
 static kir_index terms_along(const tiles *t, int i) {
   const contraction *c = t->c;
   const struct con_move *move = &c->axes[i].moves[RIGHT];
-  if (!contraction_overhangs(c, RIGHT, move->dim)) return t->spans[i].count;
+  if (!c->axes[i].is_tap || !contraction_overhangs(c, RIGHT, move->dim)) return t->spans[i].count;
   kir_index room = kir_fixed(ir_dim(c->sides[RIGHT].node, move->dim) + move->step - 1);
   for (int j = 0; j < c->count; j++)
     if (c->axes[j].moves[RIGHT].dim == move->dim)
@@ -148,6 +148,44 @@ static void emit_sum(generator *g, tiles *t, kir_index part) {
   t->places[LEFT] = contraction_find_left(g, k, t->c, t->spans);
   emit_tiles(t);
   kir_end(k);
+}
+
+// ---- Products in scratch: one tile shape, and matrices padded to it ----
+
+#define SCRATCH_TILE_ROWS 6
+#define SCRATCH_TILE_VECTORS 2
+
+con_matrix contraction_matrix(kir_function *k, plan_dtype dtype, int64_t rows, int64_t columns) {
+  int64_t element = (int64_t)plan_dtype_size(dtype),
+          width = SCRATCH_TILE_VECTORS * k->target->vector_bytes / element;
+  int64_t stride = round_up(columns, width);
+  if (stride * element % 256 == 0)
+    stride += MEM_ALIGNMENT / element; // spreads over the cache's sets
+  // The extra row is for a tile that reads it transposed, past the last column.
+  return (con_matrix){kir_scratch(k, dtype, (round_up(rows, SCRATCH_TILE_ROWS) + 1) * stride),
+                      {stride, 1}};
+}
+
+void contraction_multiply(kir_function *k, const con_product *product) {
+  enum { ROW, COLUMN, TERM };
+  const con_matrix *sides[SIDES] = {&product->left, &product->right, &product->out};
+  static const int axes[SIDES][2] = {{ROW, TERM}, {TERM, COLUMN}, {ROW, COLUMN}};
+  contraction c = {
+      .count = 3, .dtype = product->out.memory->dtype, .vector = COLUMN, .rows = {ROW, -1}};
+  c.lanes = k->target->vector_bytes / (int)plan_dtype_size(c.dtype);
+  c.axes[ROW].tile = SCRATCH_TILE_ROWS;
+  c.axes[COLUMN].tile = (int64_t)SCRATCH_TILE_VECTORS * c.lanes;
+  tiles *t = ARENA_NEW(k->arena, tiles, 1);
+  *t = (tiles){k, &c, .continues = product->adds ? kir_int(k, PLAN_BOOL, 1) : NULL};
+  for (int side = 0; side < SIDES; side++) {
+    t->spans[side].count = product->sizes[side];
+    t->places[side].memory = sides[side]->memory;
+    for (int dim = 0; dim < 2; dim++) {
+      c.axes[axes[side][dim]].moves[side] = (struct con_move){dim, 1};
+      t->places[side].strides[axes[side][dim]] = sides[side]->strides[dim];
+    }
+  }
+  emit_tiles(t);
 }
 
 // ---- The epilogue ----

@@ -94,6 +94,8 @@ con_place contraction_find_right(generator *g, kir_function *k, const contractio
 con_place contraction_find_left(generator *g, kir_function *k, const contraction *c,
                                 const span *spans);
 
+void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count);
+
 // The scratch array of a side's block, and the coordinates of the side that it covers.
 typedef struct con_box {
   con_place place;
@@ -110,5 +112,23 @@ kir_index contraction_box_offset(kir_function *k, const con_box *box, const kir_
 
 // Does the step's members over a block of the anchor's results.
 void contraction_emit_epilogue(generator *g, kir_function *k, const con_box *results);
+
+// For generators that chain small products in scratch.
+typedef struct con_matrix {
+  const kir_memory *memory;
+  int64_t strides[2];
+} con_matrix;
+
+// `out` and `right` must have contiguous rows.
+typedef struct con_product {
+  con_matrix out, left, right;
+  kir_index sizes[3]; // rows, columns, terms
+  bool adds;          // to what `out` holds
+} con_product;
+
+// A matrix with room for whole tiles. What lies past its size is arbitrary, and gets arbitrary
+// results.
+con_matrix contraction_matrix(kir_function *k, plan_dtype dtype, int64_t rows, int64_t columns);
+void contraction_multiply(kir_function *k, const con_product *product);
 
 #endif

@@ -81,11 +81,9 @@ static void describe_zeros(body *b, const kir_index *at, void *memory) {
   body_store(b, 0, memory, at[0], kir_real(b->k, ((const kir_memory *)memory)->dtype, 0));
 }
 
-static void fill_with_zeros(kir_function *k, const kir_memory *memory, kir_index first,
-                            int64_t count) {
-  nest_spec spec = {1, {span_of(count)}, .describe = describe_zeros, .context = (void *)memory};
-  spec.box[0].origin = first;
-  nest_emit(k, &spec);
+void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count) {
+  nest_emit(
+      k, &(nest_spec){1, {span_of(count)}, .describe = describe_zeros, .context = (void *)memory});
 }
 
 // The coordinates along `dim` that one block touches, [first, end), before clipping. An axis
@@ -204,7 +202,7 @@ con_place contraction_find_left(generator *g, kir_function *k, const contraction
     if (spec.box[dim].least == 0)
       any_inside = kir_both(k, any_inside, kir_within(k, spec.box[dim].count, 1, INT64_MAX));
   }
-  if (has_padding) fill_with_zeros(k, s.box->place.memory, kir_fixed(0), s.box->size);
+  if (has_padding) contraction_fill_zeros(k, s.box->place.memory, s.box->size);
   if (!has_inside) return s.box->place;
   if (any_inside) kir_if(k, any_inside);
   nest_emit(k, &spec);

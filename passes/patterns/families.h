@@ -15,6 +15,7 @@ pattern raise_normalize;   // statistics.c
 pattern raise_softmax;     // statistics.c
 pattern raise_log_softmax; // statistics.c
 pattern raise_gelu;        // gelu.c
+pattern raise_attention;   // attention.c
 
 // Fusing.
 pattern fuse_mask_into_pool; // pool_backward.c

@@ -12,10 +12,10 @@ typedef struct entry {
 } entry;
 
 static const entry raising[] = {
-    {OP_MATMUL, raise_conv}, {OP_AMAX, raise_pool},       {OP_SUM, raise_pool},
-    {OP_MEAN, raise_pool},   {OP_DIV, raise_normalize},   {OP_MUL, raise_normalize},
-    {OP_DIV, raise_softmax}, {OP_SUB, raise_log_softmax}, {OP_MUL, raise_gelu},
-    {OP_DIV, raise_gelu},
+    {OP_MATMUL, raise_conv}, {OP_AMAX, raise_pool},        {OP_SUM, raise_pool},
+    {OP_MEAN, raise_pool},   {OP_DIV, raise_normalize},    {OP_MUL, raise_normalize},
+    {OP_DIV, raise_softmax}, {OP_SUB, raise_log_softmax},  {OP_MUL, raise_gelu},
+    {OP_DIV, raise_gelu},    {OP_MATMUL, raise_attention},
 };
 
 static const entry fusing[] = {

@@ -151,7 +151,7 @@ static void join(const scheduling *s, sched_step *step, ir_node *root, const exp
 
 static bool is_anchor(const ir_node *node) {
   return ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_SERIAL ||
-         node->op == OP_CONCAT;
+         node->op == OP_CONCAT || ir_class_of(node) == CLASS_COMPOSITE;
 }
 
 static sched_step *start_step(const scheduling *s, ir_node *root, const expression *e) {

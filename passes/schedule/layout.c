@@ -17,7 +17,9 @@ static int axis_after_reshape(const plan_shape *from, int axis, const plan_shape
 static int inherited_minor(const sched_block *block, const ir_node *node) {
   if (node->op == OP_CONV || node->op == OP_CONV_INPUT || node->op == OP_FROM_WINOGRAD)
     return ir_dim(node, 1) >= MIN_CHANNELS_LAST ? 1 : -1;
-  if (ir_class_of(node) == CLASS_CONTRACT || node->op == OP_GATHER) return -1;
+  if (ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_COMPOSITE ||
+      node->op == OP_GATHER)
+    return -1;
   const ir_node *x = NULL;
   int followed =
       ir_class_of(node) == CLASS_ELEMENTWISE || node->op == OP_CONCAT ? node->input_count : 1;

@@ -213,6 +213,19 @@ static ir_node *mark_rule(ir_node *y, ir_node *dy) {
   return has_effects ? ir_apply(OP_KEEP, dy, y, NULL, NULL) : dy;
 }
 
+// One node gives the gradients of q, k and v together; the passes merge its copies.
+static ir_node *attention_rule(const ir_node *y, ir_node *dy, int i) {
+  ir_node *q = y->inputs[0], *k = y->inputs[1], *bias = y->inputs[y->input_count - 1];
+  if (ir_dim(y, -1) != ir_dim(q, -1)) return NULL;
+  if (i == 3) return ir_attention_bias_grad(y, dy);
+  ir_node *all = ir_record(
+      y->graph,
+      &(ir_node){OP_ATTENTION_GRAD, .inputs = (ir_node *[]){dy, q, k, y->inputs[2], bias},
+                 .input_count = y->input_count + 1, .attrs = y->attrs, .value = y->value});
+  int64_t start = i == 0 ? 0 : ir_dim(q, -2) + (i - 1) * ir_dim(k, -2);
+  return ir_slice(all, ir_rank(y) - 2, start, ir_dim(y->inputs[i], -2), 1);
+}
+
 ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
   switch (ir_class_of(y)) {
   case CLASS_ELEMENTWISE: return elementwise_rule(y, dy, i);
@@ -220,7 +233,8 @@ ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
   case CLASS_SERIAL: return movement_rule(y, dy, i);
   case CLASS_REDUCE:
   case CLASS_CONTRACT: return summing_rule(y, dy, i);
-  case CLASS_COMPOSITE: return composite_rule(y, dy);
+  case CLASS_COMPOSITE:
+    return y->op == OP_ATTENTION ? attention_rule(y, dy, i) : composite_rule(y, dy);
   default: return mark_rule(y, dy);
   }
 }

@@ -229,7 +229,8 @@ static bool may_speculate(const ir_graph *body) {
   VEC_EACH (node, body->nodes) {
     ir_class class = ir_class_of(*node);
     ir_op op = (*node)->op;
-    if (class == CLASS_CONTROL || class == CLASS_CONTRACT || op == OP_ATTENTION || op == OP_CHECK)
+    if (class == CLASS_CONTROL || class == CLASS_CONTRACT || op == OP_ATTENTION ||
+        op == OP_ATTENTION_GRAD || op == OP_CHECK)
       return false;
   }
   return true;

@@ -1,0 +1,246 @@
+// Attention and its gradient, without ever storing the matrix of scores. A task takes one head, and
+// goes through its queries a block at a time, all in scratch:
+//
+//   P = softmax(scale * Q K' + bias)      for the keys that the block can see
+//   forward:  O = P V
+//   backward: dP = dO V'    dS = scale * P * (dP - sum(P * dP))
+//             dQ = dS K     dK += dS' Q     dV += P' dO
+#include "codegen/cpu/contraction.h"
+
+#include <math.h>
+#include <string.h>
+
+// Queries in a block. Fewer skip more of a causal mask; more add to dK and dV less often.
+#define QUERY_BLOCK 48
+// Instructions for each score, beside its multiply-adds.
+#define SOFTMAX_WORK 30
+
+typedef struct head {
+  generator *generator;
+  kir_function *k;
+  const ir_node *node;
+  const ir_node *dy, *q, *key, *v, *bias; // dy is NULL going forward
+  kir_index batch[PLAN_MAX_RANK];
+  span queries, keys;               // the current block, and what it can see
+  con_matrix weights, weight_grads; // P and dP, which becomes dS
+  const kir_memory *factors; // forward: P is left unnormalized, and its rows' factors are here
+} head;
+
+static kir_value *math(kir_function *k, ir_op op, kir_value *a, kir_value *b) {
+  return body_math(k, op, op_is_comparison(op) ? PLAN_BOOL : a->dtype, (kir_value *[]){a, b, NULL});
+}
+
+static kir_index element(kir_function *k, const con_matrix *m, kir_index row, kir_index column) {
+  return kir_dot(k, (kir_index[]){row, column}, m->strides, 2);
+}
+
+static con_matrix transposed(con_matrix m) {
+  return (con_matrix){m.memory, {m.strides[1], m.strides[0]}};
+}
+
+static kir_value *operand_at(const head *h, body *b, const ir_node *node, kir_index row,
+                             kir_index column) {
+  evaluation e = launch_evaluation(h->generator, b);
+  kir_index at[PLAN_MAX_RANK];
+  memcpy(at, h->batch, sizeof at);
+  at[ir_rank(node) - 2] = row;
+  at[ir_rank(node) - 1] = column;
+  return evaluate(&e, node, at, NULL);
+}
+
+// ---- Between tensors and scratch ----
+
+typedef struct copying {
+  const head *head;
+  const ir_node *source; // NULL copies the matrix out, into the result
+  con_matrix matrix;
+  kir_index first_row; // of the tensor
+} copying;
+
+static void describe_copy(body *b, const kir_index *at, void *context) {
+  const copying *c = context;
+  const head *h = c->head;
+  kir_function *k = b->k;
+  kir_index row = kir_add_scaled(k, c->first_row, at[0], 1),
+            place = element(k, &c->matrix, at[0], at[1]);
+  if (c->source) {
+    body_store(b, 0, c->matrix.memory, place, operand_at(h, b, c->source, row, at[1]));
+    return;
+  }
+  evaluation e = launch_evaluation(h->generator, b);
+  kir_index to[PLAN_MAX_RANK];
+  memcpy(to, h->batch, sizeof to);
+  to[ir_rank(h->node) - 2] = row;
+  to[ir_rank(h->node) - 1] = at[1];
+  kir_value *x = kir_load(k, c->matrix.memory, place, NULL);
+  if (h->factors) x = math(k, OP_MUL, x, kir_load(k, h->factors, at[0], NULL));
+  body_store(b, 0, evaluate_memory(&e, h->node), evaluate_offset(&e, h->node, to), x);
+}
+
+static void copy(copying c, span rows) {
+  c.first_row = kir_add_scaled(c.head->k, c.first_row, rows.origin, 1);
+  rows.origin = kir_fixed(0);
+  span columns = span_of(ir_dim(c.source ? c.source : c.head->node, -1));
+  nest_emit(c.head->k, &(nest_spec){2, {rows, columns}, .describe = describe_copy, .context = &c});
+}
+
+static con_matrix new_matrix(const head *h, int64_t rows, int64_t columns) {
+  return contraction_matrix(h->k, ir_dtype(h->node), rows, columns);
+}
+
+// Some rows of an operand, as they are or transposed.
+static con_matrix stage(const head *h, const ir_node *node, span rows, bool transpose) {
+  con_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), rows.most)
+                           : new_matrix(h, rows.most, ir_dim(node, -1));
+  copy((copying){h, node, transpose ? transposed(m) : m}, rows);
+  return m;
+}
+
+// ---- The softmax ----
+
+static kir_value *score_at(const head *h, body *b, const kir_index *at) {
+  kir_function *k = b->k;
+  plan_dtype dtype = ir_dtype(h->node);
+  kir_index query = kir_add_scaled(k, h->queries.origin, at[0], 1);
+  kir_value *x = kir_load(k, h->weights.memory, element(k, &h->weights, at[0], at[1]), NULL);
+  x = math(k, OP_MUL, x, kir_real(k, dtype, h->node->value.real));
+  if (h->bias) x = math(k, OP_ADD, x, operand_at(h, b, h->bias, query, at[1]));
+  if (!h->node->attrs->causal) return x;
+  kir_value *visible = kir_binary(k, OP_LE, kir_index_value(k, at[1], PLAN_I32),
+                                  kir_index_value(k, query, PLAN_I32));
+  return kir_select(k, visible, x, kir_real(k, dtype, -INFINITY));
+}
+
+static void describe_softmax(body *b, const kir_index *at, void *context) {
+  const head *h = context;
+  kir_function *k = b->k;
+  plan_dtype dtype = ir_dtype(h->node);
+  kir_index place = element(k, &h->weights, at[0], at[1]);
+  kir_value *x = body_keep(b, 0, score_at(h, b, at)), *zero = kir_real(k, dtype, 0);
+  kir_value *peak = body_reduce(b, 0, OP_MAX, x);
+  kir_value *open =
+      h->node->attrs->masked_zero ? math(k, OP_NE, peak, kir_real(k, dtype, -INFINITY)) : NULL;
+  kir_value *e =
+      body_math(k, OP_EXP, dtype,
+                (kir_value *[]){math(k, OP_SUB, x, open ? kir_select(k, open, peak, zero) : peak),
+                                NULL, NULL});
+  if (h->dy) e = body_keep(b, 1, e);
+  kir_value *factor = math(k, OP_DIV, kir_real(k, dtype, 1), body_reduce(b, 1, OP_ADD, e));
+  if (open) factor = kir_select(k, open, factor, zero);
+  if (!h->dy) {
+    body_store(b, 1, h->weights.memory, place, e);
+    body_store(b, BODY_AFTER_ROW, h->factors, at[0], factor);
+    return;
+  }
+  kir_value *dp = kir_load(k, h->weight_grads.memory, place, NULL), *p = math(k, OP_MUL, e, factor);
+  kir_value *mean = math(k, OP_MUL, body_reduce(b, 1, OP_ADD, math(k, OP_MUL, e, dp)), factor);
+  kir_value *ds = math(k, OP_MUL, math(k, OP_MUL, p, math(k, OP_SUB, dp, mean)),
+                       kir_real(k, dtype, h->node->value.real));
+  body_store(b, 2, h->weights.memory, place, p);
+  body_store(b, 2, h->weight_grads.memory, place, ds);
+}
+
+static void emit_softmax(head *h) {
+  span rows = h->queries;
+  rows.origin = kir_fixed(0);
+  nest_emit(h->k, &(nest_spec){
+                      2, {rows, h->keys}, axes_one(1), .describe = describe_softmax, .context = h});
+}
+
+// ---- One head ----
+
+// Sets the spans for block `number` of the queries.
+static void enter_block(head *h, kir_index number) {
+  int64_t queries = ir_dim(h->q, -2), keys = ir_dim(h->key, -2);
+  tiling t = {.count = 0};
+  tiling_add(&t, 0, queries, QUERY_BLOCK);
+  tiling_locate(h->k, &t, number, &h->queries, NULL);
+  h->keys = span_of(keys);
+  if (!h->node->attrs->causal) return;
+  h->keys.count = kir_min(h->k, h->keys.count, kir_plus(h->queries.origin, QUERY_BLOCK));
+  for (int64_t end = QUERY_BLOCK; end < min_i64(keys, queries + QUERY_BLOCK); end += QUERY_BLOCK)
+    span_allow(&h->keys, end);
+}
+
+// A head's blocks of queries are dealt out to its `shares` tasks in turn, which evens out a causal
+// mask.
+static void emit_forward(head *h, kir_index share, int64_t shares) {
+  kir_function *k = h->k;
+  span all_keys = span_of(ir_dim(h->key, -2));
+  kir_index depth = kir_fixed(ir_dim(h->q, -1)), width = kir_fixed(ir_dim(h->v, -1));
+  con_matrix keys = stage(h, h->key, all_keys, true), values = stage(h, h->v, all_keys, false);
+  con_matrix out = new_matrix(h, QUERY_BLOCK, width.constant);
+  kir_index left =
+      kir_add_scaled(k, kir_fixed(ceil_div(ir_dim(h->q, -2), QUERY_BLOCK) + shares - 1), share, -1);
+
+  enter_block(h, kir_add_scaled(k, share, kir_loop(k, kir_div(k, left, shares)), shares));
+  con_matrix q = stage(h, h->q, h->queries, false);
+  contraction_multiply(
+      k, &(con_product){h->weights, q, keys, {h->queries.count, h->keys.count, depth}});
+  h->factors = kir_scratch(k, ir_dtype(h->node), QUERY_BLOCK);
+  emit_softmax(h);
+  contraction_multiply(
+      k, &(con_product){out, h->weights, values, {h->queries.count, width, h->keys.count}});
+  copy((copying){h, NULL, out}, h->queries);
+  kir_end(k);
+}
+
+// The result is dQ, dK and dV, one below the other.
+static void emit_backward(head *h) {
+  kir_function *k = h->k;
+  int64_t queries = ir_dim(h->q, -2);
+  span all_keys = span_of(ir_dim(h->key, -2));
+  kir_index depth = kir_fixed(ir_dim(h->q, -1));
+  con_matrix keys = stage(h, h->key, all_keys, false), keys_t = stage(h, h->key, all_keys, true);
+  con_matrix values_t = stage(h, h->v, all_keys, true),
+             dq = new_matrix(h, QUERY_BLOCK, depth.constant);
+  con_matrix dk = new_matrix(h, all_keys.most, depth.constant),
+             dv = new_matrix(h, all_keys.most, depth.constant);
+  h->weight_grads = new_matrix(h, QUERY_BLOCK, all_keys.most);
+  contraction_fill_zeros(k, dk.memory, all_keys.most * dk.strides[0]);
+  contraction_fill_zeros(k, dv.memory, all_keys.most * dv.strides[0]);
+
+  enter_block(h, kir_loop(k, kir_fixed(ceil_div(queries, QUERY_BLOCK))));
+  kir_index rows = h->queries.count, seen = h->keys.count;
+  con_matrix q = stage(h, h->q, h->queries, false), dy = stage(h, h->dy, h->queries, false);
+  contraction_multiply(k, &(con_product){h->weights, q, keys_t, {rows, seen, depth}});
+  contraction_multiply(k, &(con_product){h->weight_grads, dy, values_t, {rows, seen, depth}});
+  emit_softmax(h);
+  contraction_multiply(k, &(con_product){dq, h->weight_grads, keys, {rows, depth, seen}});
+  contraction_multiply(
+      k, &(con_product){dk, transposed(h->weight_grads), q, {seen, depth, rows}, .adds = true});
+  contraction_multiply(
+      k, &(con_product){dv, transposed(h->weights), dy, {seen, depth, rows}, .adds = true});
+  copy((copying){h, NULL, dq}, h->queries);
+  kir_end(k);
+
+  copy((copying){h, NULL, dk, kir_fixed(queries)}, all_keys);
+  copy((copying){h, NULL, dv, kir_fixed(queries + all_keys.most)}, all_keys);
+}
+
+void generate_attention(generator *g) {
+  const ir_node *node = g->step->anchor;
+  bool backward = node->op == OP_ATTENTION_GRAD;
+  ir_node *const *operands = node->inputs + backward;
+  head *h = ARENA_NEW(g->schedule->arena, head, 1);
+  *h = (head){g,           NULL,
+              node,        backward ? node->inputs[0] : NULL,
+              operands[0], operands[1],
+              operands[2], node->input_count - backward == 4 ? operands[3] : NULL};
+
+  plan_shape batch = plan_shape_of(ir_rank(node) - 2, ir_shape(node)->dims);
+  int64_t heads = shape_count(&batch), queries = ir_dim(h->q, -2), keys = ir_dim(h->key, -2);
+  int64_t wanted = launch_tasks_for(g, (double)(heads * queries) * (double)keys *
+                                           (double)(SOFTMAX_WORK + ir_dim(h->q, -1)));
+  int64_t shares =
+      backward ? 1 : min_i64(ceil_div(wanted, 2 * heads), ceil_div(queries, QUERY_BLOCK));
+  kir_index task;
+  kir_function *k = h->k = launch_begin(g, heads * shares, wanted > 1, &task);
+  kir_unflatten(k, kir_div(k, task, shares), &batch, h->batch);
+  h->weights = new_matrix(h, QUERY_BLOCK, keys);
+  if (backward)
+    emit_backward(h);
+  else
+    emit_forward(h, kir_mod(k, task, shares), shares);
+  launch_end(g, k, false);
+}
