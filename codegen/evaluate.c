@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-evaluation evaluation_new(body *b, schedule *s, const sched_block *block, const sched_step *step) {
+evaluation evaluation_new(recipe *b, schedule *s, const sched_block *block,
+                          const sched_step *step) {
   return (evaluation){b, s, block, step, ARENA_NEW(s->arena, kir_value *, step->members.count)};
 }
 
@@ -16,17 +17,17 @@ const kir_memory *evaluate_memory(evaluation *e, const ir_node *node) {
   bool written = false;
   VEC_EACH (member, e->step->members)
     written |= sched_value_of(e->block, *member)->buffer == buffer;
-  return kir_buffer(e->body->k, buffer, ir_dtype(node), written);
+  return kir_buffer(e->recipe->k, buffer, ir_dtype(node), written);
 }
 
 kir_index evaluate_offset(evaluation *e, const ir_node *node, const kir_index *at) {
   int64_t strides[PLAN_MAX_RANK];
   sched_strides(ir_shape(node), sched_value_of(e->block, node)->minor, strides);
-  return kir_dot(e->body->k, at, strides, ir_rank(node));
+  return kir_dot(e->recipe->k, at, strides, ir_rank(node));
 }
 
 kir_index evaluate_clamped(evaluation *e, kir_value *index, int64_t most) {
-  kir_function *k = e->body->k;
+  kir_function *k = e->recipe->k;
   index = kir_binary(k, OP_MAX, kir_convert(k, index, PLAN_I64), kir_int(k, PLAN_I64, 0));
   return kir_index_of(k, kir_binary(k, OP_MIN, index, kir_int(k, PLAN_I64, most)));
 }
@@ -34,12 +35,13 @@ kir_index evaluate_clamped(evaluation *e, kir_value *index, int64_t most) {
 // ---- Literals ----
 
 static kir_value *cast(evaluation *e, kir_value *x, plan_dtype dtype) {
-  return x->dtype == dtype ? x
-                           : body_math(e->body->k, OP_CAST, dtype, (kir_value *[]){x, NULL, NULL});
+  return x->dtype == dtype
+             ? x
+             : recipe_math(e->recipe->k, OP_CAST, dtype, (kir_value *[]){x, NULL, NULL});
 }
 
 static kir_value *number(evaluation *e, plan_dtype dtype, ir_scalar value) {
-  kir_function *k = e->body->k;
+  kir_function *k = e->recipe->k;
   return dtype_is_half(dtype) ? cast(e, kir_real(k, PLAN_F32, value.real), dtype)
                               : kir_const(k, dtype, value);
 }
@@ -47,7 +49,7 @@ static kir_value *number(evaluation *e, plan_dtype dtype, ir_scalar value) {
 static kir_value *iota(evaluation *e, const ir_node *node, kir_index at) {
   plan_dtype dtype =
       ir_dtype(node) != PLAN_I64 && ir_count(node) <= INT32_MAX ? PLAN_I32 : PLAN_I64;
-  return cast(e, kir_index_value(e->body->k, at, dtype), ir_dtype(node));
+  return cast(e, kir_index_value(e->recipe->k, at, dtype), ir_dtype(node));
 }
 
 // ---- Views: each finds its operand's position, and whether there is one ----
@@ -108,7 +110,7 @@ static void locate_fold_term(kir_function *k, const ir_node *node, const kir_ind
 }
 
 static source locate(evaluation *e, const ir_node *node, const kir_index *at, kir_value *valid) {
-  kir_function *k = e->body->k;
+  kir_function *k = e->recipe->k;
   const ir_node *x = node->inputs[0];
   const ir_attrs *attrs = node->attrs;
   source from = {.exists = NULL};
@@ -146,7 +148,7 @@ static source locate(evaluation *e, const ir_node *node, const kir_index *at, ki
 
 static kir_value *compute(evaluation *e, const ir_node *node, const kir_index *at,
                           kir_value *valid) {
-  kir_function *k = e->body->k;
+  kir_function *k = e->recipe->k;
   if (node->op == OP_FILL) return number(e, ir_dtype(node), node->value);
   if (node->op == OP_IOTA) return iota(e, node, at[0]);
   if (ir_class_of(node) == CLASS_VIEW) {
@@ -156,7 +158,7 @@ static kir_value *compute(evaluation *e, const ir_node *node, const kir_index *a
   }
   kir_value *args[3] = {NULL};
   for (int i = 0; i < node->input_count; i++) args[i] = evaluate(e, node->inputs[i], at, valid);
-  return node->op == OP_CHECK ? args[0] : body_math(k, node->op, ir_dtype(node), args);
+  return node->op == OP_CHECK ? args[0] : recipe_math(k, node->op, ir_dtype(node), args);
 }
 
 typedef struct known_value {
@@ -182,7 +184,7 @@ kir_value *evaluate(evaluation *e, const ir_node *node, const kir_index *at, kir
   const sched_value *value = sched_value_of(e->block, node);
   if (value->step == e->step) return e->members[member_number(e->step, node)];
   if (value->root)
-    return kir_load(e->body->k, evaluate_memory(e, node), evaluate_offset(e, node, at), valid);
+    return kir_load(e->recipe->k, evaluate_memory(e, node), evaluate_offset(e, node, at), valid);
 
   known_value question = {node, at, valid};
   uint64_t hash = (uint64_t)node->id;
@@ -209,10 +211,10 @@ static void deliver(evaluation *e, int number, kir_value *x, const kir_index *at
   ir_node *node = e->step->members.items[number];
   e->members[number] = x;
   if (node->op == OP_CHECK)
-    body_check_range(e->body, pass, kir_buffer(e->body->k, e->schedule->status, PLAN_I64, true), x,
-                     number_of_check(e->schedule, node), node->attrs->count);
+    recipe_check(e->recipe, pass, kir_buffer(e->recipe->k, e->schedule->status, PLAN_I64, true), x,
+                 number_of_check(e->schedule, node), node->attrs->count);
   if (sched_value_of(e->block, node)->buffer >= 0)
-    body_store(e->body, pass, evaluate_memory(e, node), evaluate_offset(e, node, at), x);
+    recipe_store(e->recipe, pass, evaluate_memory(e, node), evaluate_offset(e, node, at), x);
 }
 
 // Whether a later pass may want the member: one that it reads through inlined nodes alone.
@@ -244,14 +246,14 @@ static bool is_read_in_later_pass(const evaluation *e, const ir_node *member) {
 
 static kir_index partial_offset(evaluation *e, const ir_node *reduction, kir_index part,
                                 kir_index row) {
-  return kir_add_scaled(e->body->k, row, part, ir_count(reduction));
+  return kir_add_scaled(e->recipe->k, row, part, ir_count(reduction));
 }
 
 static void do_row_member(evaluation *e, int number, kir_value *reduced, kir_index row) {
   const ir_node *node = e->step->members.items[number];
   kir_index at[PLAN_MAX_RANK];
-  kir_unflatten(e->body->k, row, ir_shape(node), at);
-  deliver(e, number, reduced ? reduced : compute(e, node, at, NULL), at, BODY_AFTER_ROW);
+  kir_unflatten(e->recipe->k, row, ir_shape(node), at);
+  deliver(e, number, reduced ? reduced : compute(e, node, at, NULL), at, RECIPE_AFTER_ROW);
 }
 
 static kir_index row_number(evaluation *e, const plan_shape *domain, const kir_index *at) {
@@ -262,11 +264,11 @@ static kir_index row_number(evaluation *e, const plan_shape *domain, const kir_i
     kept[rows.rank] = at[i];
     shape_append(&rows, domain->dims[i]);
   }
-  return kir_flatten(e->body->k, kept, &rows);
+  return kir_flatten(e->recipe->k, kept, &rows);
 }
 
 void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *at) {
-  kir_function *k = e->body->k;
+  kir_function *k = e->recipe->k;
   kir_index flat = kir_flatten(k, at, plan->domain), row = row_number(e, plan->domain, at);
   for (int i = 0; i < e->step->members.count; i++) {
     const ir_node *node = e->step->members.items[i];
@@ -284,22 +286,23 @@ void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *a
 
     if (value->level == LEVEL_ELEMENT) {
       kir_value *x = node == e->step->anchor ? plan->anchor : compute(e, node, own, NULL);
-      if (is_read_in_later_pass(e, node)) x = body_keep(e->body, value->pass, x);
-      deliver(e, i, x, own, plan->after_row ? BODY_AFTER_ROW : value->pass);
+      if (is_read_in_later_pass(e, node)) x = recipe_keep(e->recipe, value->pass, x);
+      deliver(e, i, x, own, plan->after_row ? RECIPE_AFTER_ROW : value->pass);
       continue;
     }
-    kir_value *reduced =
-        body_reduce(e->body, value->pass, op_combiner(node->op), evaluate(e, spanned, own, NULL));
+    kir_value *reduced = recipe_reduce(e->recipe, value->pass, op_combiner(node->op),
+                                       evaluate(e, spanned, own, NULL));
     if (plan->partials)
-      body_store(e->body, BODY_AFTER_ROW, kir_buffer(k, plan->partials[i], ir_dtype(node), true),
-                 partial_offset(e, node, plan->part, row), reduced);
+      recipe_store(e->recipe, RECIPE_AFTER_ROW,
+                   kir_buffer(k, plan->partials[i], ir_dtype(node), true),
+                   partial_offset(e, node, plan->part, row), reduced);
     else
       do_row_member(e, i, reduced, row);
   }
 }
 
 void evaluate_row_members(evaluation *e, const int *partials, kir_index part, kir_index row) {
-  kir_function *k = e->body->k;
+  kir_function *k = e->recipe->k;
   for (int i = 0; i < e->step->members.count; i++) {
     const ir_node *node = e->step->members.items[i];
     sched_level level = sched_value_of(e->block, node)->level;
@@ -307,6 +310,6 @@ void evaluate_row_members(evaluation *e, const int *partials, kir_index part, ki
     if (level != LEVEL_REDUCE) continue;
     kir_value *partial = kir_load(k, kir_buffer(k, partials[i], ir_dtype(node), false),
                                   partial_offset(e, node, part, row), NULL);
-    do_row_member(e, i, body_reduce(e->body, 0, op_combiner(node->op), partial), row);
+    do_row_member(e, i, recipe_reduce(e->recipe, 0, op_combiner(node->op), partial), row);
   }
 }

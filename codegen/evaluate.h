@@ -3,11 +3,11 @@
 #ifndef CODEGEN_EVALUATE_H
 #define CODEGEN_EVALUATE_H
 
-#include "codegen/body.h"
+#include "codegen/recipe.h"
 #include "ir/schedule.h"
 
 typedef struct evaluation {
-  body *body;
+  recipe *recipe;
   schedule *schedule;
   const sched_block *block;
   const sched_step *step;
@@ -17,7 +17,7 @@ typedef struct evaluation {
   map known;
 } evaluation;
 
-evaluation evaluation_new(body *b, schedule *s, const sched_block *block, const sched_step *step);
+evaluation evaluation_new(recipe *b, schedule *s, const sched_block *block, const sched_step *step);
 
 // `at` has an index for each of the node's axes. Where `valid` is false, they may be out of range:
 // nothing is then read, and the value is arbitrary. It may be NULL.

@@ -53,7 +53,7 @@ typedef enum kir_op {
   // Lane i is at index + i * constant + args[1][i], if the mask args[0] allows. Both args may be
   // NULL. A lane that is masked off reads as anything.
   KIR_LOAD,
-  // Only in the template of a loop nest (codegen/nest.h).
+  // Only in the template of a loop nest (codegen/recipe.h).
   KIR_AXIS,   // the position along axis `constant`
   KIR_MATH,   // `alu` as the graph means it
   KIR_RESULT, // what effect number `constant` gives

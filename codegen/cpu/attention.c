@@ -27,7 +27,8 @@ typedef struct head {
 } head;
 
 static kir_value *math(kir_function *k, ir_op op, kir_value *a, kir_value *b) {
-  return body_math(k, op, op_is_comparison(op) ? PLAN_BOOL : a->dtype, (kir_value *[]){a, b, NULL});
+  return recipe_math(k, op, op_is_comparison(op) ? PLAN_BOOL : a->dtype,
+                     (kir_value *[]){a, b, NULL});
 }
 
 static kir_index element(kir_function *k, const con_matrix *m, kir_index row, kir_index column) {
@@ -38,7 +39,7 @@ static con_matrix transposed(con_matrix m) {
   return (con_matrix){m.memory, {m.strides[1], m.strides[0]}};
 }
 
-static kir_value *operand_at(const head *h, body *b, const ir_node *node, kir_index row,
+static kir_value *operand_at(const head *h, recipe *b, const ir_node *node, kir_index row,
                              kir_index column) {
   evaluation e = launch_evaluation(h->generator, b);
   kir_index at[PLAN_MAX_RANK];
@@ -57,14 +58,14 @@ typedef struct copying {
   kir_index first_row; // of the tensor
 } copying;
 
-static void describe_copy(body *b, const kir_index *at, void *context) {
+static void describe_copy(recipe *b, const kir_index *at, void *context) {
   const copying *c = context;
   const head *h = c->head;
   kir_function *k = b->k;
   kir_index row = kir_add_scaled(k, c->first_row, at[0], 1),
             place = element(k, &c->matrix, at[0], at[1]);
   if (c->source) {
-    body_store(b, 0, c->matrix.memory, place, operand_at(h, b, c->source, row, at[1]));
+    recipe_store(b, 0, c->matrix.memory, place, operand_at(h, b, c->source, row, at[1]));
     return;
   }
   evaluation e = launch_evaluation(h->generator, b);
@@ -74,7 +75,7 @@ static void describe_copy(body *b, const kir_index *at, void *context) {
   to[ir_rank(h->node) - 1] = at[1];
   kir_value *x = kir_load(k, c->matrix.memory, place, NULL);
   if (h->factors) x = math(k, OP_MUL, x, kir_load(k, h->factors, at[0], NULL));
-  body_store(b, 0, evaluate_memory(&e, h->node), evaluate_offset(&e, h->node, to), x);
+  recipe_store(b, 0, evaluate_memory(&e, h->node), evaluate_offset(&e, h->node, to), x);
 }
 
 static void copy(copying c, span rows) {
@@ -98,7 +99,7 @@ static con_matrix stage(const head *h, const ir_node *node, span rows, bool tran
 
 // ---- The softmax ----
 
-static kir_value *score_at(const head *h, body *b, const kir_index *at) {
+static kir_value *score_at(const head *h, recipe *b, const kir_index *at) {
   kir_function *k = b->k;
   plan_dtype dtype = ir_dtype(h->node);
   kir_index query = kir_add_scaled(k, h->queries.origin, at[0], 1);
@@ -111,33 +112,33 @@ static kir_value *score_at(const head *h, body *b, const kir_index *at) {
   return kir_select(k, visible, x, kir_real(k, dtype, -INFINITY));
 }
 
-static void describe_softmax(body *b, const kir_index *at, void *context) {
+static void describe_softmax(recipe *b, const kir_index *at, void *context) {
   const head *h = context;
   kir_function *k = b->k;
   plan_dtype dtype = ir_dtype(h->node);
   kir_index place = element(k, &h->weights, at[0], at[1]);
-  kir_value *x = body_keep(b, 0, score_at(h, b, at)), *zero = kir_real(k, dtype, 0);
-  kir_value *peak = body_reduce(b, 0, OP_MAX, x);
+  kir_value *x = recipe_keep(b, 0, score_at(h, b, at)), *zero = kir_real(k, dtype, 0);
+  kir_value *peak = recipe_reduce(b, 0, OP_MAX, x);
   kir_value *open =
       h->node->attrs->masked_zero ? math(k, OP_NE, peak, kir_real(k, dtype, -INFINITY)) : NULL;
   kir_value *e =
-      body_math(k, OP_EXP, dtype,
-                (kir_value *[]){math(k, OP_SUB, x, open ? kir_select(k, open, peak, zero) : peak),
-                                NULL, NULL});
-  if (h->dy) e = body_keep(b, 1, e);
-  kir_value *factor = math(k, OP_DIV, kir_real(k, dtype, 1), body_reduce(b, 1, OP_ADD, e));
+      recipe_math(k, OP_EXP, dtype,
+                  (kir_value *[]){math(k, OP_SUB, x, open ? kir_select(k, open, peak, zero) : peak),
+                                  NULL, NULL});
+  if (h->dy) e = recipe_keep(b, 1, e);
+  kir_value *factor = math(k, OP_DIV, kir_real(k, dtype, 1), recipe_reduce(b, 1, OP_ADD, e));
   if (open) factor = kir_select(k, open, factor, zero);
   if (!h->dy) {
-    body_store(b, 1, h->weights.memory, place, e);
-    body_store(b, BODY_AFTER_ROW, h->factors, at[0], factor);
+    recipe_store(b, 1, h->weights.memory, place, e);
+    recipe_store(b, RECIPE_AFTER_ROW, h->factors, at[0], factor);
     return;
   }
   kir_value *dp = kir_load(k, h->weight_grads.memory, place, NULL), *p = math(k, OP_MUL, e, factor);
-  kir_value *mean = math(k, OP_MUL, body_reduce(b, 1, OP_ADD, math(k, OP_MUL, e, dp)), factor);
+  kir_value *mean = math(k, OP_MUL, recipe_reduce(b, 1, OP_ADD, math(k, OP_MUL, e, dp)), factor);
   kir_value *ds = math(k, OP_MUL, math(k, OP_MUL, p, math(k, OP_SUB, dp, mean)),
                        kir_real(k, dtype, h->node->value.real));
-  body_store(b, 2, h->weights.memory, place, p);
-  body_store(b, 2, h->weight_grads.memory, place, ds);
+  recipe_store(b, 2, h->weights.memory, place, p);
+  recipe_store(b, 2, h->weight_grads.memory, place, ds);
 }
 
 static void emit_softmax(head *h) {

@@ -199,10 +199,10 @@ typedef struct epilogue {
 
 static kir_index share_offset(evaluation *e, const ir_node *anchor, kir_index part,
                               const kir_index *at) {
-  return kir_add_scaled(e->body->k, evaluate_offset(e, anchor, at), part, ir_count(anchor));
+  return kir_add_scaled(e->recipe->k, evaluate_offset(e, anchor, at), part, ir_count(anchor));
 }
 
-static void describe_epilogue(body *b, const kir_index *at, void *context) {
+static void describe_epilogue(recipe *b, const kir_index *at, void *context) {
   epilogue *job = context;
   evaluation e = launch_evaluation(job->generator, b);
   const ir_node *anchor = e.step->anchor;
@@ -211,8 +211,8 @@ static void describe_epilogue(body *b, const kir_index *at, void *context) {
   if (job->shares < 0)
     evaluate_members(&e, &job->plan, at);
   else
-    body_store(b, 0, kir_buffer(b->k, job->shares, ir_dtype(anchor), true),
-               share_offset(&e, anchor, job->plan.part, at), job->plan.anchor);
+    recipe_store(b, 0, kir_buffer(b->k, job->shares, ir_dtype(anchor), true),
+                 share_offset(&e, anchor, job->plan.part, at), job->plan.anchor);
 }
 
 static void emit_epilogue(kir_function *k, epilogue *job) {
@@ -228,7 +228,7 @@ void contraction_emit_epilogue(generator *g, kir_function *k, const con_box *res
 }
 
 // The nest's last axis runs over the parts.
-static void describe_shared_epilogue(body *b, const kir_index *at, void *context) {
+static void describe_shared_epilogue(recipe *b, const kir_index *at, void *context) {
   epilogue *job = context;
   evaluation e = launch_evaluation(job->generator, b);
   const ir_node *anchor = e.step->anchor;
@@ -236,7 +236,7 @@ static void describe_shared_epilogue(body *b, const kir_index *at, void *context
   kir_value *share =
       kir_load(b->k, shares, share_offset(&e, anchor, at[ir_rank(anchor)], at), NULL);
   evaluate_members(
-      &e, &(member_plan){ir_shape(anchor), body_reduce(b, 0, OP_ADD, share), .after_row = true},
+      &e, &(member_plan){ir_shape(anchor), recipe_reduce(b, 0, OP_ADD, share), .after_row = true},
       at);
 }
 

@@ -46,7 +46,7 @@ static con_place place_by_coordinates(const contraction *c, con_side side, const
 // strides.
 static const kir_value *probe(generator *g, kir_function *k, const ir_node *node,
                               int64_t *out_strides) {
-  body b = {k, kir_template(k)};
+  recipe b = {k, kir_template(k)};
   evaluation e = launch_evaluation(g, &b);
   kir_index at[PLAN_MAX_RANK];
   for (int dim = 0; dim < ir_rank(node); dim++)
@@ -77,8 +77,8 @@ static con_place find_in_place(generator *g, kir_function *k, const contraction 
 
 // ---- A block in scratch ----
 
-static void describe_zeros(body *b, const kir_index *at, void *memory) {
-  body_store(b, 0, memory, at[0], kir_real(b->k, ((const kir_memory *)memory)->dtype, 0));
+static void describe_zeros(recipe *b, const kir_index *at, void *memory) {
+  recipe_store(b, 0, memory, at[0], kir_real(b->k, ((const kir_memory *)memory)->dtype, 0));
 }
 
 void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count) {
@@ -181,11 +181,12 @@ typedef struct staging {
   const con_box *box;
 } staging;
 
-static void describe_staging(body *b, const kir_index *at, void *context) {
+static void describe_staging(recipe *b, const kir_index *at, void *context) {
   const staging *s = context;
   evaluation e = launch_evaluation(s->generator, b);
-  body_store(b, 0, s->box->place.memory, contraction_box_offset(b->k, s->box, at, ir_rank(s->node)),
-             evaluate(&e, s->node, at, NULL));
+  recipe_store(b, 0, s->box->place.memory,
+               contraction_box_offset(b->k, s->box, at, ir_rank(s->node)),
+               evaluate(&e, s->node, at, NULL));
 }
 
 con_place contraction_find_left(generator *g, kir_function *k, const contraction *c,
@@ -250,7 +251,7 @@ typedef struct packing {
   bool zeros;
 } packing;
 
-static void describe_packing(body *b, const kir_index *position, void *context) {
+static void describe_packing(recipe *b, const kir_index *position, void *context) {
   const packing *p = context;
   const contraction *c = p->contraction;
   const ir_node *node = c->sides[RIGHT].node;
@@ -263,8 +264,8 @@ static void describe_packing(body *b, const kir_index *position, void *context) 
     if (contraction_overhangs(c, RIGHT, dim))
       from[dim] = kir_min(b->k, from[dim], kir_fixed(ir_dim(node, dim) - 1));
   evaluation e = launch_evaluation(p->generator, b);
-  body_store(b, 0, p->place.memory, contraction_address(b->k, c, &p->place, at),
-             p->zeros ? kir_real(b->k, c->dtype, 0) : evaluate(&e, node, from, NULL));
+  recipe_store(b, 0, p->place.memory, contraction_address(b->k, c, &p->place, at),
+               p->zeros ? kir_real(b->k, c->dtype, 0) : evaluate(&e, node, from, NULL));
 }
 
 // A task packs one panel, or a part of a long one.

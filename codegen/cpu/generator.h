@@ -34,7 +34,7 @@ void launch_end(generator *g, kir_function *k, bool prepare);
 // A buffer that passes values from one of the step's launches to another.
 int launch_workspace(generator *g, plan_dtype dtype, int64_t count, bool prepared);
 
-evaluation launch_evaluation(generator *g, body *b);
+evaluation launch_evaluation(generator *g, recipe *b);
 
 // ---- rows.c ----
 

@@ -44,6 +44,6 @@ int launch_workspace(generator *g, plan_dtype dtype, int64_t count, bool prepare
   return sched_add_buffer(g->schedule, space, count * (int64_t)plan_dtype_size(dtype), NULL);
 }
 
-evaluation launch_evaluation(generator *g, body *b) {
+evaluation launch_evaluation(generator *g, recipe *b) {
   return evaluation_new(b, g->schedule, g->block, g->step);
 }

@@ -22,8 +22,8 @@
 typedef struct emitter {
   const nest *nest;
   kir_function *k;
-  kir_index at[BODY_MAX_AXES]; // by the body's axis
-  int lanes;                   // of the position being emitted
+  kir_index at[RECIPE_MAX_AXES]; // by the body's axis
+  int lanes;                     // of the position being emitted
   int pass;
   // By effect.
   kir_value **totals;  // a reduction's variable; in an unrolled row, its value so far
@@ -132,7 +132,7 @@ static kir_index place_in_row(const emitter *e, int64_t *out_length) {
 
 static kir_value *result_of(instance *in, int number) {
   const emitter *e = in->context;
-  const effect *source = &in->body->effects.items[number];
+  const effect *source = &in->recipe->effects.items[number];
   int64_t length;
   if (source->kind == EFFECT_REDUCE) return e->results[number];
   if (source->pass == e->pass || e->nest->unroll_rows) return instance_value(in, source->value);
@@ -140,7 +140,7 @@ static kir_value *result_of(instance *in, int number) {
 }
 
 static instance instance_here(emitter *e) {
-  instance in = instance_new(&e->nest->body, arena_copy(e->k->arena, e->at, sizeof e->at));
+  instance in = instance_new(&e->nest->recipe, arena_copy(e->k->arena, e->at, sizeof e->at));
   in.result = result_of;
   in.context = e;
   return in;
@@ -169,7 +169,7 @@ static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
 
 // If a store may overwrite an operand, all the pass's values and addresses are computed first.
 static void do_effects(emitter *e) {
-  const body *b = &e->nest->body;
+  const recipe *b = &e->nest->recipe;
   instance in = instance_here(e);
   VEC_EACH (each, b->effects) {
     if (each->pass != e->pass || e->nest->repeatable) continue;
@@ -211,9 +211,9 @@ static kir_value *finish_total(const emitter *e, const effect *reduction, kir_va
 
 static void do_row(emitter *e) {
   const nest *n = e->nest;
-  const effect *effects = n->body.effects.items;
-  int count = n->body.effects.count;
-  for (e->pass = 0; e->pass < n->body.passes; e->pass++) {
+  const effect *effects = n->recipe.effects.items;
+  int count = n->recipe.effects.count;
+  for (e->pass = 0; e->pass < n->recipe.passes; e->pass++) {
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->totals[i] = n->unroll_rows ? NULL : start_total(e, &effects[i]);
@@ -223,7 +223,7 @@ static void do_row(emitter *e) {
         e->results[i] = n->unroll_rows ? e->totals[i] : finish_total(e, &effects[i], e->totals[i]);
   }
   for (int i = n->row_start; i < n->count; i++) e->at[n->loops[i].axis] = kir_fixed(0);
-  e->pass = BODY_AFTER_ROW;
+  e->pass = RECIPE_AFTER_ROW;
   do_effects(e);
 }
 
@@ -280,7 +280,7 @@ static void do_tiles(emitter *e) {
   instance_lines(e, n->vector, n->transposed, corner, rows);
   instance_lines(e, n->transposed, n->vector, corner, columns);
 
-  VEC_EACH (each, n->body.block->values) {
+  VEC_EACH (each, n->recipe.block->values) {
     kir_value *load = *each, *lines[KIR_MAX_LANES];
     if (load->op != KIR_LOAD ||
         !nest_transposes(n, n->vector, n->transposed, load->index, load->args[0]))
@@ -289,13 +289,13 @@ static void do_tiles(emitter *e) {
     transpose(k, lines, n->lanes);
     for (int i = 0; i < n->lanes; i++) instance_set(&rows[i], load, lines[i]);
   }
-  VEC_EACH (each, n->body.effects) {
+  VEC_EACH (each, n->recipe.effects) {
     for (int i = 0; i < n->lanes; i++) {
       kir_value *x = instance_value(&rows[i], each->value);
       if (each->kind == EFFECT_CHECK) instance_check(k, each, x);
     }
   }
-  VEC_EACH (each, n->body.effects)
+  VEC_EACH (each, n->recipe.effects)
     if (each->kind == EFFECT_STORE) store_tile(e, each, rows, columns);
   kir_end(k);
   kir_end(k);
@@ -305,13 +305,14 @@ static void do_tiles(emitter *e) {
 // skip that, if whole lines are written in order.
 static void mark_streams(const nest *n) {
   const nest_loop *loop = &n->loops[max_i64(n->vector, 0)];
-  if (n->vector != n->count - 1 || n->transposed >= 0 || !n->repeatable || n->body.passes > 1 ||
+  if (n->vector != n->count - 1 || n->transposed >= 0 || !n->repeatable || n->recipe.passes > 1 ||
       loop->span.least < MIN_STREAMED_RUN)
     return;
-  VEC_EACH (each, n->body.effects) {
+  VEC_EACH (each, n->recipe.effects) {
     if (each->kind != EFFECT_STORE || each->memory->arg < 0 || each->pass != 0) continue;
     int64_t bytes = kir_most(&each->index) * (int64_t)plan_dtype_size(each->memory->dtype);
-    n->body.k->memories.items[each->memory->arg]->streams = bytes >= n->body.k->target->l3_bytes;
+    n->recipe.k->memories.items[each->memory->arg]->streams =
+        bytes >= n->recipe.k->target->l3_bytes;
   }
 }
 
@@ -320,7 +321,7 @@ void nest_emit(kir_function *k, const nest_spec *spec) {
   emitter *e = ARENA_NEW(k->arena, emitter, 1);
   nest_plan(k, spec, n);
   mark_streams(n);
-  int effects = n->body.effects.count;
+  int effects = n->recipe.effects.count;
   *e = (emitter){n,
                  k,
                  .lanes = 1,

@@ -3,7 +3,7 @@
 #ifndef CODEGEN_CPU_NEST_H
 #define CODEGEN_CPU_NEST_H
 
-#include "codegen/body.h"
+#include "codegen/recipe.h"
 
 // A run of positions along an axis. Its length may be known only at run time, as for the last block
 // of a tiling; what it can be decides how a loop's leftover lanes are done.
@@ -23,7 +23,7 @@ typedef struct nest_spec {
   ir_axes reduced; // the axes of a row
   ir_axes serial;  // walked upwards, one position at a time
   // Describes the body at position `at` of the box. It may be called more than once.
-  void (*describe)(body *b, const kir_index *at, void *context);
+  void (*describe)(recipe *b, const kir_index *at, void *context);
   void *context;
 } nest_spec;
 
@@ -38,8 +38,8 @@ typedef struct nest_loop {
 } nest_loop;
 
 typedef struct nest {
-  body body;
-  nest_loop loops[BODY_MAX_AXES]; // outermost first: those that pick a row, then those inside it
+  recipe recipe;
+  nest_loop loops[RECIPE_MAX_AXES]; // outermost first: those that pick a row, then those inside it
   int count, row_start;
   int vector; // the loop that is done in lanes, or -1
   int lanes;

@@ -38,25 +38,26 @@ typedef struct walk {
 
 static void describe(kir_function *k, const nest_spec *spec, nest *n, const walk *walks) {
   kir_index at[PLAN_MAX_RANK + 1];
-  n->body = (body){k, kir_template(k), .passes = 1};
+  n->recipe = (recipe){k, kir_template(k), .passes = 1};
   for (int i = 0; i < spec->rank; i++) at[i] = spec->box[i].origin;
   for (int i = 0; i < n->count; i++) {
-    kir_value *axis = n->body.axes[i] = kir_axis(k, i, n->loops[i].span.most);
+    kir_value *axis = n->recipe.axes[i] = kir_axis(k, i, n->loops[i].span.most);
     at[walks[i].box_axis] =
         kir_add_scaled(k, at[walks[i].box_axis], kir_index_of(k, axis), walks[i].step);
   }
-  spec->describe(&n->body, at, spec->context);
+  spec->describe(&n->recipe, at, spec->context);
   kir_end(k);
 }
 
 // A division of a loop's position goes away if the loop is split at the divisor.
 static bool split_one(nest *n, walk *walks) {
-  VEC_EACH (each, n->body.block->values) {
+  VEC_EACH (each, n->recipe.block->values) {
     const kir_value *v = *each;
     for (int i = 0;
-         (v->op == KIR_QUOT || v->op == KIR_REM) && i < n->count && n->count < BODY_MAX_AXES; i++) {
+         (v->op == KIR_QUOT || v->op == KIR_REM) && i < n->count && n->count < RECIPE_MAX_AXES;
+         i++) {
       nest_loop *loop = &n->loops[i];
-      int64_t scale = kir_scale_of(v->index, n->body.axes[i]), count = loop->span.most;
+      int64_t scale = kir_scale_of(v->index, n->recipe.axes[i]), count = loop->span.most;
       int64_t inner =
           scale > 0 && v->constant.integer % scale == 0 ? v->constant.integer / scale : 0;
       if (inner < 2 || inner >= count || count % inner || loop->serial ||
@@ -89,9 +90,9 @@ typedef struct survey {
 } survey;
 
 static survey survey_body(nest *n) {
-  arena *a = n->body.k->arena;
+  arena *a = n->recipe.k->arena;
   survey s = {.narrowest = 8};
-  VEC_EACH (each, n->body.block->values) {
+  VEC_EACH (each, n->recipe.block->values) {
     const kir_value *v = *each;
     if (v->index)
       VEC_PUSH(a, s.accesses,
@@ -102,7 +103,7 @@ static survey survey_body(nest *n) {
     if (v->dtype == PLAN_F32 || (v->memory && plan_dtype_size(v->dtype) < 8)) s.narrowest = 4;
   }
   n->repeatable = true;
-  VEC_EACH (e, n->body.effects) {
+  VEC_EACH (e, n->recipe.effects) {
     s.cost++;
     s.reductions += e->kind == EFFECT_REDUCE;
     s.total_bytes += e->kind == EFFECT_REDUCE ? (int64_t)plan_dtype_size(e->value->dtype) : 0;
@@ -110,7 +111,7 @@ static survey survey_body(nest *n) {
     VEC_PUSH(a, s.accesses,
              (access){&e->index, NULL, (int64_t)plan_dtype_size(e->memory->dtype), true});
     if (plan_dtype_size(e->memory->dtype) < 8) s.narrowest = 4;
-    VEC_EACH (v, n->body.block->values) n->repeatable &= (*v)->memory != e->memory;
+    VEC_EACH (v, n->recipe.block->values) n->repeatable &= (*v)->memory != e->memory;
   }
   return s;
 }
@@ -119,7 +120,7 @@ static survey survey_body(nest *n) {
 
 // How far an index moves with a step of a loop.
 static int64_t stride_along(const nest *n, int loop, const kir_index *index) {
-  const kir_value *axis = n->body.axes[n->loops[loop].axis];
+  const kir_value *axis = n->recipe.axes[n->loops[loop].axis];
   for (int i = 0; i < index->count; i++)
     if (index->terms[i].atom != axis && index->terms[i].atom->block == axis->block &&
         (index->terms[i].atom->axes & axis->axes))
@@ -135,8 +136,8 @@ static bool continues(const nest *n, const survey *s, const nest_loop *outer,
       !kir_is_fixed(&inner->span.count))
     return false;
   VEC_EACH (each, s->accesses)
-    if (kir_scale_of(each->index, n->body.axes[outer->axis]) !=
-        inner->span.most * kir_scale_of(each->index, n->body.axes[inner->axis]))
+    if (kir_scale_of(each->index, n->recipe.axes[outer->axis]) !=
+        inner->span.most * kir_scale_of(each->index, n->recipe.axes[inner->axis]))
       return false;
   return true;
 }
@@ -148,7 +149,7 @@ static bool merge_one(nest *n, const survey *s) {
       if (!continues(n, s, outer, inner)) continue;
       int64_t times = inner->span.most;
       inner->span =
-          (span){.count = kir_add_scaled(n->body.k, kir_fixed(0), outer->span.count, times),
+          (span){.count = kir_add_scaled(n->recipe.k, kir_fixed(0), outer->span.count, times),
                  .least = outer->span.least * times,
                  .most = outer->span.most * times};
       for (int r = 0; r < KIR_MAX_LANES; r++)
@@ -256,13 +257,13 @@ static choice choose_vector_loop(const nest *n, const survey *s, int lanes) {
 // Wider vectors must not leave much more over at the end of the loop than narrow ones do, and the
 // reductions' totals must leave half of the registers free.
 static int widen(const nest *n, const survey *s, const span *along, int lanes) {
-  int cost = s->cost / n->body.passes, times = cost <= MAX_COST_FOR_4_VECTORS   ? 4
-                                               : cost <= MAX_COST_FOR_2_VECTORS ? 2
-                                                                                : 1;
+  int cost = s->cost / n->recipe.passes, times = cost <= MAX_COST_FOR_4_VECTORS   ? 4
+                                                 : cost <= MAX_COST_FOR_2_VECTORS ? 2
+                                                                                  : 1;
   int wide = (int)min_i64((int64_t)lanes * times, KIR_MAX_LANES);
-  const ir_target *target = n->body.k->target;
+  const ir_target *target = n->recipe.k->target;
   while (wide > lanes &&
-         wide * s->total_bytes / n->body.passes > target->registers / 2 * target->vector_bytes)
+         wide * s->total_bytes / n->recipe.passes > target->registers / 2 * target->vector_bytes)
     wide /= 2;
   while (wide > lanes && (wide > along->least ||
                           10 * round_up(along->most, wide) > 11 * round_up(along->most, lanes)))
@@ -271,7 +272,7 @@ static int widen(const nest *n, const survey *s, const span *along, int lanes) {
 }
 
 static void vectorize(nest *n, const survey *s) {
-  int lanes = (int)(n->body.k->target->vector_bytes / s->narrowest);
+  int lanes = (int)(n->recipe.k->target->vector_bytes / s->narrowest);
   choice c = choose_vector_loop(n, s, lanes);
   bool in_row = c.vector >= n->row_start;
   int64_t row = 1;
@@ -292,7 +293,7 @@ static void vectorize(nest *n, const survey *s) {
 
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest) {
   nest *n = out_nest;
-  walk walks[BODY_MAX_AXES];
+  walk walks[RECIPE_MAX_AXES];
   *n = (nest){.count = 0};
   for (int i = 0; i < spec->rank; i++) {
     if (spec->box[i].least == 1 && spec->box[i].most == 1) continue;

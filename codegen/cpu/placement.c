@@ -12,10 +12,10 @@ typedef struct placing {
 } placing;
 
 static kir_value *add(kir_function *k, kir_value *a, kir_value *b) {
-  return body_math(k, OP_ADD, a->dtype, (kir_value *[]){a, b, NULL});
+  return recipe_math(k, OP_ADD, a->dtype, (kir_value *[]){a, b, NULL});
 }
 
-static void describe_placing(body *b, const kir_index *at, void *context) {
+static void describe_placing(recipe *b, const kir_index *at, void *context) {
   const placing *p = context;
   kir_function *k = b->k;
   evaluation e = launch_evaluation(p->generator, b);
@@ -44,7 +44,7 @@ static void describe_placing(body *b, const kir_index *at, void *context) {
   }
   kir_index offset = evaluate_offset(&e, node, to);
   if (p->indexed && node->op == OP_SCATTER_ADD) x = add(k, kir_load(k, out, offset, NULL), x);
-  body_store(b, 0, out, offset, x);
+  recipe_store(b, 0, out, offset, x);
 }
 
 // Along a `serial` axis, later elements see or replace what earlier ones wrote.

@@ -64,7 +64,7 @@ typedef struct members_job {
   member_plan plan;
 } members_job;
 
-static void describe_finish(body *b, const kir_index *at, void *context) {
+static void describe_finish(recipe *b, const kir_index *at, void *context) {
   members_job *job = context;
   evaluation e = launch_evaluation(job->generator, b);
   evaluate_row_members(&e, job->plan.partials, at[0], at[1]);
@@ -79,7 +79,7 @@ void rows_finish(generator *g, const int *partials, int64_t parts) {
       g, &t, &(nest_spec){2, .reduced = axes_one(0), .describe = describe_finish, .context = &job});
 }
 
-static void describe_members(body *b, const kir_index *at, void *context) {
+static void describe_members(recipe *b, const kir_index *at, void *context) {
   members_job *job = context;
   evaluation e = launch_evaluation(job->generator, b);
   evaluate_members(&e, &job->plan, at);

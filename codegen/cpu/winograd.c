@@ -62,7 +62,7 @@ static kir_index tile_number(kir_function *k, const transform *t, const kir_inde
   return kir_flatten(k, at, &tiles);
 }
 
-static void describe_input(body *b, const kir_index *at, void *context) {
+static void describe_input(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
   evaluation e = launch_evaluation(t->generator, b);
   int side = t->matrices.side;
@@ -73,12 +73,12 @@ static void describe_input(body *b, const kir_index *at, void *context) {
   multiply_both_sides(b->k, t->matrices.input, side, side, x);
   for (int n = 0; n < side * side; n++) { // column by column, which keeps fewer values live
     kir_index to[] = {kir_fixed(n % side * side + n / side), tile_number(b->k, t, at), at[CHANNEL]};
-    body_store(b, 0, evaluate_memory(&e, e.step->anchor), evaluate_offset(&e, e.step->anchor, to),
-               x[n % side][n / side]);
+    recipe_store(b, 0, evaluate_memory(&e, e.step->anchor), evaluate_offset(&e, e.step->anchor, to),
+                 x[n % side][n / side]);
   }
 }
 
-static void describe_output(body *b, const kir_index *at, void *context) {
+static void describe_output(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
   evaluation e = launch_evaluation(t->generator, b);
   int side = t->matrices.side, tile = t->matrices.tile;
@@ -89,8 +89,8 @@ static void describe_output(body *b, const kir_index *at, void *context) {
   }
   multiply_both_sides(b->k, t->matrices.output, tile, side, x);
   for (int n = 0; n < tile * tile; n++)
-    body_store(b, 0, t->image.memory, pixel(b->k, t, at, n % tile, n / tile),
-               x[n % tile][n / tile]);
+    recipe_store(b, 0, t->image.memory, pixel(b->k, t, at, n % tile, n / tile),
+                 x[n % tile][n / tile]);
 }
 
 // The axes of an image that is the contraction's `side`, in tiles that start `tile` apart.

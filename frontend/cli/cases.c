@@ -201,6 +201,7 @@ static void convolutions(sample *s) {
   plan_conv_options options = plan_conv_options_default();
   options.padding = PLAN_SHAPE(1);
   out(s, plan_conv(REAL(2, 16, 8, 8), "plain", 16, PLAN_SHAPE(3), &options));
+  out(s, plan_conv(REAL(1, 64, 13, 15), "winograd", 64, PLAN_SHAPE(3), &options));
   out(s, plan_conv(REAL(2, 5, 6, 7), "pointwise", 9, PLAN_SHAPE(1), NULL));
   out(s, plan_conv(REAL(1, 2, 4, 3, 5), "volume", 3, PLAN_SHAPE(2), &options));
   options.stride = PLAN_SHAPE(2);
@@ -229,7 +230,7 @@ static void attention(sample *s) {
   out(s, plan_attention(q, k, v, NULL));
   options.causal = true;
   options.mask = plan_lt(noise(s, PLAN_SHAPE(9, 9)), number(s, 0)); // some rows see nothing
-  out(s, plan_attention(q, k, v, &options));
+  out(s, plan_attention(q, k, REAL(2, 2, 9, 8), &options));
 }
 
 // ---- Patterns ----

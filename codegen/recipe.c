@@ -1,63 +1,65 @@
-#include "codegen/body.h"
+#include "codegen/recipe.h"
 
 #include "codegen/elementwise.h"
 
-kir_value *body_math(kir_function *k, ir_op op, plan_dtype dtype, kir_value *const args[3]) {
+kir_value *recipe_math(kir_function *k, ir_op op, plan_dtype dtype, kir_value *const args[3]) {
   return kir_make(k, (kir_value){KIR_MATH, op, dtype, 1, {args[0], args[1], args[2]}});
 }
 
-static void add_effect(body *b, effect e) {
+static void add_effect(recipe *b, effect e) {
   VEC_PUSH(b->k->arena, b->effects, e);
   b->passes = (int)max_i64(b->passes, e.pass + 1);
 }
 
-static kir_value *add_effect_with_result(body *b, effect e) {
+static kir_value *add_effect_with_result(recipe *b, effect e) {
   add_effect(b, e);
   return kir_make(b->k,
                   (kir_value){KIR_RESULT, .dtype = e.value->dtype, .lanes = 1,
                               .constant.integer = b->effects.count - 1, .axes = e.value->axes});
 }
 
-void body_store(body *b, int pass, const kir_memory *memory, kir_index index, kir_value *value) {
+void recipe_store(recipe *b, int pass, const kir_memory *memory, kir_index index,
+                  kir_value *value) {
   add_effect(b, (effect){EFFECT_STORE, pass, value, memory, index});
 }
 
-kir_value *body_reduce(body *b, int pass, ir_op combiner, kir_value *value) {
+kir_value *recipe_reduce(recipe *b, int pass, ir_op combiner, kir_value *value) {
   return add_effect_with_result(b, (effect){EFFECT_REDUCE, pass, value, .combiner = combiner});
 }
 
-kir_value *body_keep(body *b, int pass, kir_value *value) {
+kir_value *recipe_keep(recipe *b, int pass, kir_value *value) {
   return add_effect_with_result(b, (effect){EFFECT_KEEP, pass, value});
 }
 
-void body_check_range(body *b, int pass, const kir_memory *status, kir_value *value, int number,
-                      int64_t count) {
+void recipe_check(recipe *b, int pass, const kir_memory *status, kir_value *value, int number,
+                  int64_t count) {
   add_effect(
       b, (effect){EFFECT_CHECK, pass, value, status, .check_number = number, .check_count = count});
 }
 
 // ---- Instances ----
 
-static int slot_of(const body *b, const kir_value *v) {
+static int slot_of(const recipe *b, const kir_value *v) {
   return v->id - b->block->values.items[0]->id;
 }
 
-instance instance_new(const body *b, const kir_index *at) {
+instance instance_new(const recipe *b, const kir_index *at) {
   int slots = b->block->values.count ? slot_of(b, VEC_LAST(b->block->values)) + 1 : 0;
   return (instance){b, at, .values = ARENA_NEW(b->k->arena, kir_value *, slots),
                     .indices = ARENA_NEW(b->k->arena, kir_index *, slots)};
 }
 
 void instance_set(instance *in, const kir_value *v, kir_value *value) {
-  in->values[slot_of(in->body, v)] = value;
+  in->values[slot_of(in->recipe, v)] = value;
 }
 
 static kir_index instance_atom(instance *in, kir_value *atom) {
-  kir_function *k = in->body->k;
-  if (atom->block == in->body->block && atom->op == KIR_AXIS) return in->at[atom->constant.integer];
-  if (atom->block != in->body->block || (atom->op != KIR_QUOT && atom->op != KIR_REM))
+  kir_function *k = in->recipe->k;
+  if (atom->block == in->recipe->block && atom->op == KIR_AXIS)
+    return in->at[atom->constant.integer];
+  if (atom->block != in->recipe->block || (atom->op != KIR_QUOT && atom->op != KIR_REM))
     return kir_index_of(k, instance_value(in, atom));
-  kir_index **known = &in->indices[slot_of(in->body, atom)];
+  kir_index **known = &in->indices[slot_of(in->recipe, atom)];
   if (!*known) {
     kir_index made = (atom->op == KIR_QUOT ? kir_div : kir_mod)(k, instance_index(in, atom->index),
                                                                 atom->constant.integer);
@@ -69,13 +71,13 @@ static kir_index instance_atom(instance *in, kir_value *atom) {
 kir_index instance_index(instance *in, const kir_index *index) {
   kir_index sum = kir_fixed(index->constant);
   for (int i = 0; i < index->count; i++)
-    sum = kir_add_scaled(in->body->k, sum, instance_atom(in, index->terms[i].atom),
+    sum = kir_add_scaled(in->recipe->k, sum, instance_atom(in, index->terms[i].atom),
                          index->terms[i].scale);
   return sum;
 }
 
 static kir_value *emit_instance(instance *in, const kir_value *v) {
-  kir_function *k = in->body->k;
+  kir_function *k = in->recipe->k;
   kir_value *args[3] = {NULL};
   for (int i = 0; i < 3 && v->args[i]; i++) args[i] = instance_value(in, v->args[i]);
   switch (v->op) {
@@ -91,8 +93,8 @@ static kir_value *emit_instance(instance *in, const kir_value *v) {
 }
 
 kir_value *instance_value(instance *in, kir_value *v) {
-  if (v->block != in->body->block) return v;
-  kir_value **known = &in->values[slot_of(in->body, v)];
+  if (v->block != in->recipe->block) return v;
+  kir_value **known = &in->values[slot_of(in->recipe, v)];
   if (!*known) *known = emit_instance(in, v);
   return *known;
 }
