@@ -44,7 +44,7 @@ static bool only_counts(const sched_step *step) {
 
 // What one node adds to the name of its step, or NULL.
 static const char *part_name(const sched_step *step, const ir_node *node) {
-  if (node == step->anchor && !node->origin) return ir_ops[node->op].name;
+  if (node == step->anchor) return ir_ops[node->op].name;
   if (ir_class_of(node) != CLASS_REDUCE &&
       (ir_count(node) < shape_count(&step->domain) || ir_dtype(node) == PLAN_BOOL))
     return NULL; // a mask, or a detail of a row
@@ -155,7 +155,9 @@ static bool continues_group(const sched_step *previous, const sched_step *step) 
   const ir_node *origin = NULL;
   VEC_EACH (node, step->covered)
     if (!origin) origin = (*node)->origin;
-  if (!origin || ((previous->anchor || step->anchor) && origin->op != OP_ATTENTION)) return false;
+  if (!origin ||
+      ((previous->anchor || step->anchor) && origin->op != OP_ATTENTION && origin->op != OP_CONV))
+    return false;
   VEC_EACH (node, previous->members)
     if ((*node)->origin == origin) return true;
   return false;

@@ -65,6 +65,7 @@ static ir_node *transform_filters(ir_node *weight, const winograd *w) {
 ir_node *rule_winograd(ir_rewriter *r, const ir_node *old, ir_node *node) {
   int tile = has_the_shape(node) && is_read_only(r->from, old->inputs[1]) ? choose_tile(node) : 0;
   if (!tile) return node;
+  r->to->origin = node;
   winograd w = winograd_matrices(tile);
   ir_attrs attrs = {.window = node->attrs->window, .count = tile};
   ir_node *filters = transform_filters(node->inputs[1], &w);

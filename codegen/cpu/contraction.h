@@ -46,7 +46,7 @@ typedef struct contraction {
   int rows[2];   // the tile's other axes, or -1; only the second may end in a shorter tile
   int lanes;     // of one vector
   int64_t parts; // tasks that share the sum of each result
-  bool parallel;
+  bool parallel, prefetches;
   double cycles; // an estimate
 } contraction;
 

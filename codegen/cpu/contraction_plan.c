@@ -14,6 +14,14 @@
 #define TRANSPOSE_CYCLES 0.5
 // Addresses this far apart share a few sets of the cache, and evict each other.
 #define CONFLICT_BYTES 2048
+// With no more rows than this, `right` is used too few times to repay packing it in every run.
+#define MIN_ROWS_TO_PACK 24
+// A cut through windows makes neighbouring blocks overlap. This much more to stage is accepted.
+#define MAX_OVERLAP 1.2
+// How much of the caches a task's blocks take. The rest is for what streams through.
+#define PANEL_SHARE_OF_L1 0.8
+#define LEFT_SHARE_OF_L2 0.35
+#define RESULTS_SHARE_OF_L2 0.25
 // Multiply-adds count as this much of the work of launch_tasks_for.
 #define FMA_WORK 0.5
 
@@ -91,6 +99,9 @@ static void consider(const contraction *c, tile t, tile *best) {
                 tile_cycles(c, t.sizes[0] * (inner % t.sizes[1]), t.vectors);
   t.cycles = line * (double)ceil_div(columns, t.vectors * c->lanes) * volume(c, is_kept, false) /
              (double)(inner * columns * t.sizes[0]);
+  if (con_moves(&c->axes[c->vector], LEFT) &&
+      t.vectors * c->lanes * element_bytes(c) > MEM_ALIGNMENT)
+    return;                                  // no reuse to gain
   if (inner % t.sizes[1]) t.cycles *= 1.002; // a second tile to compile
   if (best->vectors == 0 || t.cycles < best->cycles) *best = t;
 }
@@ -123,13 +134,14 @@ static void choose_tile(contraction *c, const ir_target *target) {
 
 // ---- Reading operands where they are ----
 
-static bool can_read_in_place(const contraction *c, con_side side) {
+// With `masked`, the last vectors may be ragged.
+static bool can_read_in_place(const contraction *c, con_side side, bool masked) {
   const con_axis *vector = &c->axes[c->vector];
   for (int dim = 0; dim < ir_rank(c->sides[side].node); dim++)
     if (contraction_overhangs(c, side, dim)) return false;
   return c->sides[side].is_strided &&
          (!con_moves(vector, side) ||
-          (stride_of(c, side, c->vector) == 1 && vector->extent % vector->tile == 0));
+          (stride_of(c, side, c->vector) == 1 && (masked || vector->extent % vector->tile == 0)));
 }
 
 static bool conflicts(const contraction *c, con_side side, int i) {
@@ -143,15 +155,15 @@ static void choose_places(contraction *c, const generator *g) {
   int innermost = c->count - 1;
   bool left_is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
   c->sides[LEFT].in_place =
-      can_read_in_place(c, LEFT) && !(left_is_reused && conflicts(c, LEFT, innermost));
+      can_read_in_place(c, LEFT, false) && !(left_is_reused && conflicts(c, LEFT, innermost));
 
   const ir_node *right = c->sides[RIGHT].node;
   bool packs_once = sched_value_of(g->block, right)->invariant;
   bool is_dense = llabs(stride_of(c, RIGHT, innermost)) <= 4 * vector->tile;
-  bool right_is_reused = volume(c, is_row, false) > 24;
-  c->sides[RIGHT].in_place =
-      can_read_in_place(c, RIGHT) && (is_dense || !(packs_once || right_is_reused));
+  bool copy_pays = packs_once || volume(c, is_row, false) > MIN_ROWS_TO_PACK;
+  c->sides[RIGHT].in_place = can_read_in_place(c, RIGHT, !copy_pays) && (is_dense || !copy_pays);
 
+  c->prefetches = !c->sides[RIGHT].in_place && ir_bytes(right) > g->kernels->target->l2_bytes / 4;
   if (!c->sides[LEFT].in_place) c->cycles += COPY_CYCLES * (double)ir_count(c->sides[LEFT].node);
   if (!c->sides[RIGHT].in_place && !packs_once)
     c->cycles +=
@@ -182,9 +194,33 @@ static con_axis *next_to_cut(contraction *c, bool (*test)(const contraction *c, 
   return NULL;
 }
 
+// The axis to halve for a smaller block of `left`, or NULL: the outermost whose halves overlap
+// little.
+static con_axis *best_cut_of_left(contraction *c) {
+  con_axis *best = NULL;
+  double least = INFINITY;
+  for (int taps = 0; taps < 2 && !best; taps++) {
+    for (int i = 0; i < c->count && least > MAX_OVERLAP; i++) {
+      con_axis *axis = &c->axes[i];
+      bool is_wide = i == c->vector && con_moves(axis, LEFT) &&
+                     axis->block * element_bytes(c) >= 2 * MEM_ALIGNMENT;
+      if (!(is_row(c, i) || is_wide) || axis->is_tap != taps || !can_shrink(axis)) continue;
+      int64_t block = axis->block;
+      double before = box_bytes(c, LEFT) / (double)block;
+      shrink(axis, 2);
+      double growth = box_bytes(c, LEFT) / (double)axis->block / before;
+      axis->block = block;
+      if (growth >= least) continue;
+      least = growth;
+      best = axis;
+    }
+  }
+  return best;
+}
+
 // Halves the rows or the columns of a task's block, whichever keeps its operands smaller.
 static bool halve_task(contraction *c) {
-  con_axis *row = next_to_cut(c, is_row), *vector = &c->axes[c->vector];
+  con_axis *row = best_cut_of_left(c), *vector = &c->axes[c->vector];
   bool by_rows = !can_shrink(vector) ||
                  box_bytes(c, LEFT) > volume(c, moves_right, true) * (double)element_bytes(c);
   con_axis *cut = row && by_rows ? row : vector;
@@ -219,8 +255,8 @@ static int64_t count_tasks(const contraction *c) {
 // A panel of `right` stays in L1 while the tiles go down the rows. Those read a block of `left`
 // from L2, which also holds the block of results.
 static void fit_caches(contraction *c, const ir_target *target) {
-  double panel_limit = 0.8 * (double)target->l1_bytes,
-         block_limit = 0.25 * (double)target->l2_bytes;
+  double panel_limit = PANEL_SHARE_OF_L1 * (double)target->l1_bytes,
+         block_limit = LEFT_SHARE_OF_L2 * (double)target->l2_bytes;
   for (con_axis *axis; (axis = next_to_cut(c, is_summed));) {
     double panel =
         volume(c, is_summed, true) * (double)(c->axes[c->vector].tile * element_bytes(c));
@@ -228,14 +264,13 @@ static void fit_caches(contraction *c, const ir_target *target) {
     shrink(axis, panel / panel_limit);
   }
   for (con_axis *axis; box_bytes(c, LEFT) > block_limit;) {
-    axis = next_to_cut(c, is_row);
-    if (!axis && con_moves(&c->axes[c->vector], LEFT) && can_shrink(&c->axes[c->vector]))
-      axis = &c->axes[c->vector];
+    axis = best_cut_of_left(c);
     if (!axis) axis = next_to_cut(c, is_summed);
     if (!axis) break;
     shrink(axis, 2);
   }
-  while (box_bytes(c, OUT) > block_limit && halve_task(c)) continue;
+  while (box_bytes(c, OUT) > RESULTS_SHARE_OF_L2 * (double)target->l2_bytes && halve_task(c))
+    continue;
 }
 
 static void choose_blocks(contraction *c, const generator *g) {

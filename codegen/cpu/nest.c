@@ -85,7 +85,15 @@ static void walk_vectors(emitter *e, int loop, int end, action *inside) {
   kir_function *k = e->k;
   const nest_loop *l = &e->nest->loops[loop];
   int lanes = e->nest->lanes;
-  if (e->nest->repeatable && !l->reduced && l->span.least >= lanes) {
+  bool may_overlap = e->nest->repeatable && !l->reduced && l->span.least >= lanes;
+  if (may_overlap && e->nest->is_small && kir_is_fixed(&l->span.count) &&
+      l->span.most <= 2 * (int64_t)lanes) {
+    walk_from(e, loop, kir_fixed(0), lanes, end, inside);
+    if (l->span.most > lanes)
+      walk_from(e, loop, kir_fixed(l->span.most - lanes), lanes, end, inside);
+    return;
+  }
+  if (may_overlap) {
     walk_from(e, loop, loop_with_overlap(k, &l->span, lanes), lanes, end, inside);
     kir_end(k);
     return;
@@ -167,10 +175,36 @@ static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
           elementwise_emit(k, combiner, dtype, (kir_value *[]){kir_get(k, *total), x, NULL}));
 }
 
+// Memory is idle during a row's second pass, which reads the cache. It can fetch the next row then.
+static void prefetch_next_row(emitter *e, instance *in, const kir_memory *memory,
+                              const kir_index *index) {
+  const nest *n = e->nest;
+  kir_value *const *axes = n->recipe.axes;
+  int64_t next_row = kir_scale_of(index, axes[n->loops[n->row_start - 1].axis]);
+  int64_t line = MEM_ALIGNMENT / (int64_t)plan_dtype_size(memory->dtype);
+  if (memory->arg < 0 || next_row == 0 || kir_scale_of(index, axes[n->loops[n->vector].axis]) != 1)
+    return;
+  kir_index first_lane =
+      kir_add_scaled(e->k, instance_index(in, index), kir_lanes(e->k, e->lanes), -1);
+  for (int64_t at = 0; kir_index_lanes(&first_lane) == 1 && at < e->lanes; at += line)
+    kir_prefetch(e->k, memory, kir_plus(first_lane, next_row + at));
+}
+
+static void prefetch_for_pass(emitter *e, instance *in) {
+  const nest *n = e->nest;
+  if (e->pass != 1 || n->row_start == 0 || !vector_is_in_row(n)) return;
+  VEC_EACH (v, n->recipe.block->values)
+    if ((*v)->op == KIR_LOAD) prefetch_next_row(e, in, (*v)->memory, (*v)->index);
+  VEC_EACH (each, n->recipe.effects)
+    if (each->kind == EFFECT_STORE && each->pass > 1)
+      prefetch_next_row(e, in, each->memory, &each->index);
+}
+
 // If a store may overwrite an operand, all the pass's values and addresses are computed first.
 static void do_effects(emitter *e) {
   const recipe *b = &e->nest->recipe;
   instance in = instance_here(e);
+  prefetch_for_pass(e, &in);
   VEC_EACH (each, b->effects) {
     if (each->pass != e->pass || e->nest->repeatable) continue;
     instance_value(&in, each->value);

@@ -46,6 +46,7 @@ typedef struct nest {
   int transposed;  // a loop whose accesses are read as vectors and transposed to fit, or -1
   bool repeatable; // doing a position twice does no harm
   bool unroll_rows;
+  bool is_small; // two copies of a row are better than a loop over two
 } nest;
 
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest);

@@ -4,10 +4,12 @@
 
 #include <stdlib.h>
 
-// Bodies up to these costs are repeated 4 and 2 times in a loop, as wider vectors. That hides
-// latency and loop overhead, and takes longer to compile.
-#define MAX_COST_FOR_4_VECTORS 10
-#define MAX_COST_FOR_2_VECTORS 48
+// A loop's body is repeated up to 4 times, as wider vectors, while it stays within these costs.
+// That hides latency and loop overhead, but takes longer to compile, which only a large nest
+// repays.
+#define MAX_WIDENED_COST 64
+#define MAX_WIDENED_COST_IF_LARGE 200
+#define LARGE_NEST_POSITIONS 8192
 // A transposing tile repeats its body once a lane, so the body must be small.
 #define MAX_TRANSPOSED_COST 24
 // Rows this short, such as a pool's window, are unrolled if that stays within the cost.
@@ -257,10 +259,13 @@ static choice choose_vector_loop(const nest *n, const survey *s, int lanes) {
 // Wider vectors must not leave much more over at the end of the loop than narrow ones do, and the
 // reductions' totals must leave half of the registers free.
 static int widen(const nest *n, const survey *s, const span *along, int lanes) {
-  int cost = s->cost / n->recipe.passes, times = cost <= MAX_COST_FOR_4_VECTORS   ? 4
-                                                 : cost <= MAX_COST_FOR_2_VECTORS ? 2
-                                                                                  : 1;
-  int wide = (int)min_i64((int64_t)lanes * times, KIR_MAX_LANES);
+  double positions = 1;
+  for (int i = 0; i < n->count; i++) positions *= (double)n->loops[i].span.most;
+  int budget = positions >= LARGE_NEST_POSITIONS ? MAX_WIDENED_COST_IF_LARGE : MAX_WIDENED_COST,
+      wide = lanes;
+  while (wide < min_i64(4 * (int64_t)lanes, KIR_MAX_LANES) &&
+         2 * wide / lanes * s->cost / n->recipe.passes <= budget)
+    wide *= 2;
   const ir_target *target = n->recipe.k->target;
   while (wide > lanes &&
          wide * s->total_bytes / n->recipe.passes > target->registers / 2 * target->vector_bytes)
@@ -279,6 +284,7 @@ static void vectorize(nest *n, const survey *s) {
   for (int i = n->row_start; i < n->count; i++)
     row *= kir_is_fixed(&n->loops[i].span.count) ? n->loops[i].span.most : MAX_UNROLLED_ROW + 1;
   n->unroll_rows = !in_row && row <= MAX_UNROLLED_ROW && row * s->cost <= MAX_UNROLLED_COST;
+  n->is_small = (n->unroll_rows ? row : MAX_UNROLLED_ROW) * s->cost <= MAX_WIDENED_COST / 2;
   n->vector = n->transposed = -1;
   if (c.vector < 0) return;
 

@@ -5,7 +5,7 @@
 #define VECTOR_GRANULE 32
 // A reduction down wide columns walks this many lines of memory side by side. More leave fewer
 // partial results; fewer suit the prefetcher. The cap bounds the launch that combines them.
-#define STRIDED_PART_LENGTH 32
+#define STRIDED_PART_LENGTH 8
 #define MAX_PARTS 256
 // What a load or a store counts for, beside an instruction.
 #define ACCESS_COST 3

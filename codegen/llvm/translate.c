@@ -310,9 +310,9 @@ static void store(const translator *t, const kir_value *v) {
 }
 
 static void prefetch(const translator *t, const kir_value *v) {
-  enum { FOR_READING = 0, INTO_EVERY_LEVEL = 3, OF_DATA = 1 };
+  enum { FOR_READING = 0, INTO_L2 = 2, OF_DATA = 1 };
   LLVMValueRef args[] = {address(t, v), integer(t, PLAN_I32, FOR_READING),
-                         integer(t, PLAN_I32, INTO_EVERY_LEVEL), integer(t, PLAN_I32, OF_DATA)};
+                         integer(t, PLAN_I32, INTO_L2), integer(t, PLAN_I32, OF_DATA)};
   call(t, "llvm.prefetch", &(LLVMTypeRef){pointer_type(t)}, 1, args);
 }
 

@@ -33,25 +33,37 @@ static int inherited_minor(const sched_block *block, const ir_node *node) {
   return minor < ir_rank(node) ? minor : -1;
 }
 
-void choose_layouts(const scheduling *s) {
-  const ir_nodes *nodes = &s->block->graph->nodes;
-  VEC_EACH (each, *nodes) {
+static void pass_layouts_on(const sched_block *block, const bool *flattened) {
+  VEC_EACH (each, block->graph->nodes) {
     const ir_node *node = *each;
-    sched_value *value = sched_value_of(s->block, node);
-    int minor = value->row_major ? -1 : inherited_minor(s->block, node);
+    sched_value *value = sched_value_of(block, node);
+    int minor = value->row_major || flattened[node->id] ? -1 : inherited_minor(block, node);
     bool differs = minor >= 0 && ir_dim(node, minor) > 1 &&
                    shape_count_over(ir_shape(node), ~axes_all(minor + 1)) > 1;
     value->minor = differs ? minor : -1;
   }
-  // What is about to be flattened is cheaper to store in that order than to gather later.
-  VEC_EACH (each, *nodes) {
-    const ir_node *node = *each;
-    if (node->op != OP_RESHAPE || sched_value_of(s->block, node)->root) continue;
+}
+
+// What is about to be flattened is cheaper to store in that order than to gather later. So is the
+// value behind it, if it is only a view of that.
+static void find_flattened(const sched_block *block, bool *out_flattened) {
+  for (int id = block->graph->nodes.count - 1; id >= 0; id--) {
+    const ir_node *node = block->graph->nodes.items[id];
+    if (node->op != OP_RESHAPE || block->values[id].root) continue;
     const ir_node *x = node->inputs[0];
-    sched_value *operand = sched_value_of(s->block, x);
-    if (operand->minor >= 0 && axis_after_reshape(ir_shape(x), operand->minor, ir_shape(node)) < 0)
-      operand->minor = -1;
+    int minor = sched_value_of(block, x)->minor;
+    out_flattened[x->id] |=
+        minor >= 0 &&
+        (out_flattened[id] || axis_after_reshape(ir_shape(x), minor, ir_shape(node)) < 0);
   }
+}
+
+void choose_layouts(const scheduling *s) {
+  const ir_nodes *nodes = &s->block->graph->nodes;
+  bool *flattened = ARENA_NEW(s->schedule->arena, bool, nodes->count);
+  pass_layouts_on(s->block, flattened);
+  find_flattened(s->block, flattened);
+  pass_layouts_on(s->block, flattened);
   VEC_EACH (node, *nodes)
     if ((*node)->op == OP_BARRIER)
       sched_value_of(s->block, *node)->minor = sched_value_of(s->block, (*node)->inputs[0])->minor;
