@@ -99,7 +99,12 @@ def product_race(rng: random.Random, path: Path) -> Race | None:
 
 
 def conv_race(rng: random.Random, path: Path) -> Race | None:
-    batch, ins, outs, side = size(rng, 1, 32), size(rng, 1, 512), size(rng, 4, 512), size(rng, 7, 160)
+    batch, ins, outs, side = (
+        size(rng, 1, 32),
+        size(rng, 1, 512),
+        size(rng, 4, 512),
+        size(rng, 7, 160),
+    )
     taps, stride, groups = rng.choice([1, 3, 3, 5, 7]), rng.choice([1, 1, 2]), 1
     if rng.random() < 0.2:
         ins = groups = outs

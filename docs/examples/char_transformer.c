@@ -10,8 +10,8 @@ static const char text[] =
 enum { LENGTH = sizeof text - 1, SYMBOLS = 128, CONTEXT = 32, BATCH = 8 };
 enum { WIDTH = 32, HEADS = 4, HIDDEN = 64, BLOCKS = 2 };
 
-// tokens[batch, time] to logits[batch, time, SYMBOLS]. With a `position`, the tokens come after that
-// many earlier ones, whose keys and values are in the cache.
+// tokens[batch, time] to logits[batch, time, SYMBOLS]. With a `position`, the tokens come after
+// that many earlier ones, whose keys and values are in the cache.
 static plan_value model(plan_value tokens, plan_value position) {
   plan_graph *g = plan_value_graph(tokens);
   plan_transformer_options block = plan_transformer_options_default();

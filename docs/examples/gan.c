@@ -1,5 +1,5 @@
-// A generative adversarial network learns to draw points from a circle. The generator and the critic
-// each have an entry and an optimizer of their own, over one state.
+// A generative adversarial network learns to draw points from a circle. The generator and the
+// critic each have an entry and an optimizer of their own, over one state.
 #include "example.h"
 
 #include <math.h>
@@ -77,7 +77,8 @@ int main(int argc, char **argv) {
   plan_value fakes = fake_points(g, BATCH), missed_reals = verdict_loss(real_points(g), 1);
   plan_value critic_loss = plan_add(missed_reals, verdict_loss(fakes, 0));
   plan_t *critic = compile_step(critic_loss, "critic_adam", "critic.", 3e-3, steps);
-  plan_t *generator = compile_step(verdict_loss(fakes, 1), "generator_adam", "generator.", 3e-3, steps);
+  plan_t *generator =
+      compile_step(verdict_loss(fakes, 1), "generator_adam", "generator.", 3e-3, steps);
   plan_entry *sampling = plan_entry_new(g);
   plan_output(sampling, "points", fake_points(g, SAMPLES));
   plan_t *sample = compile(sampling, PLAN_AUTO);

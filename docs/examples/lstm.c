@@ -29,7 +29,8 @@ int main(int argc, char **argv) {
   plan_value loss = record_loss(g);
   plan_adam_options adam = plan_adam_options_default();
   adam.common.clip_norm = 1;
-  plan_value rate = plan_cosine_schedule(plan_scalar(g, 0.03), plan_optimizer_step(g, NULL), steps, 0);
+  plan_value rate =
+      plan_cosine_schedule(plan_scalar(g, 0.03), plan_optimizer_step(g, NULL), steps, 0);
   plan_entry *entry = plan_entry_new(g);
   plan_output(entry, "loss", loss);
   plan_adam(entry, loss, rate, &adam);

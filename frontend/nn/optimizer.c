@@ -182,8 +182,8 @@ static void clip(const optimizer *o, trainees *t) {
 static void average(const optimizer *o, ir_node *weight) {
   ir_node *share = ir_reciprocal(ir_with(OP_ADD, o->steps, 1));
   if (o->options.averaging == PLAN_AVERAGE_EXPONENTIAL)
-    share = ir_select(ir_with(OP_EQ, o->steps, 0), share,
-                      ir_like(share, 1 - o->options.average_decay));
+    share =
+        ir_select(ir_with(OP_EQ, o->steps, 0), share, ir_like(share, 1 - o->options.average_decay));
   ir_node *mean = optimizer_buffer(o, "average", 0);
   optimizer_set(o, mean, ir_add(mean, optimizer_scale(ir_sub(weight, mean), share)));
 }

@@ -129,8 +129,8 @@ static plan_value recur(rnn r, const plan_rnn_options *options, plan_rnn_state *
   r.directions = r.options.bidirectional ? 2 : 1;
   ir_node *y = prepare(&r) ? run_layers(&r) : NULL, *final[MAX_STATES] = {NULL};
   for (int i = 0; i < r.state_count; i++)
-    final[i] = y ? ir_concat(r.final[i], (int)r.options.layers * r.directions, 0)
-                 : &r.call.graph->poison;
+    final[i] =
+        y ? ir_concat(r.final[i], (int)r.options.layers * r.directions, 0) : &r.call.graph->poison;
   if (out_final) *out_final = (plan_rnn_state){value_of(final[HIDDEN]), value_of(final[CELL])};
   return op_end(&r.call, y);
 }

@@ -62,7 +62,8 @@ static ir_node *sgd(optimizer *o, const void *options) {
     push = ir_select(ir_with(OP_EQ, o->steps, 0), grad, ir_scale(grad, 1 - s->dampening));
   ir_node *old = optimizer_buffer(o, "momentum_buffer", 0);
   ir_node *velocity = optimizer_set(o, old, blend(s->momentum, old, 1, push));
-  return descend(o->weight, o->rate, s->nesterov ? blend(1, grad, s->momentum, velocity) : velocity);
+  return descend(o->weight, o->rate,
+                 s->nesterov ? blend(1, grad, s->momentum, velocity) : velocity);
 }
 
 plan_status plan_sgd(plan_entry *entry, plan_value loss, plan_value rate,

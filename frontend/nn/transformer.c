@@ -28,7 +28,8 @@ static void project(const projections *p, ir_node *x, int first, int count, ir_n
   ir_node *y = layer_affine(x, weight, bias);
   plan_shape split = PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1), p->heads, width / p->heads);
   for (int i = 0; i < count; i++)
-    out_qkv[first + i] = ir_swap_axes(ir_reshape(ir_slice(y, 2, i * width, width, 1), &split), 1, 2);
+    out_qkv[first + i] =
+        ir_swap_axes(ir_reshape(ir_slice(y, 2, i * width, width, 1), &split), 1, 2);
 }
 
 static ir_node *attend(const op_call *call, ir_node *const qkv[3],
@@ -78,7 +79,8 @@ plan_value plan_multi_head_attention(plan_value x, plan_value memory, const char
   ir_node *weight =
       layer_param(&call, "out_proj.weight", PLAN_SHAPE(width, width), layer_uniform(width));
   ir_node *bias = NULL;
-  if (!chosen.no_bias) bias = layer_param(&call, "out_proj.bias", PLAN_SHAPE(width), layer_constant(0));
+  if (!chosen.no_bias)
+    bias = layer_param(&call, "out_proj.bias", PLAN_SHAPE(width), layer_constant(0));
   return op_end(&call, layer_affine(y, weight, bias));
 }
 

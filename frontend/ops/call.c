@@ -59,10 +59,10 @@ plan_value op_end(const op_call *call, ir_node *result) {
 
 ir_node *op_operand(const op_call *call, const char *role, plan_value x) {
   ir_node *node = node_of(x);
-  bool fits = OP_REQUIRE(call->graph, node->graph == call->graph, PLAN_INVALID_ARGUMENT, "%s %s",
-                         role,
-                         node->graph == ir_absent_graph() ? "is absent (PLAN_NONE, or never set)"
-                                                          : "is a value from another graph");
+  bool fits =
+      OP_REQUIRE(call->graph, node->graph == call->graph, PLAN_INVALID_ARGUMENT, "%s %s", role,
+                 node->graph == ir_absent_graph() ? "is absent (PLAN_NONE, or never set)"
+                                                  : "is a value from another graph");
   return fits ? node : &call->graph->poison;
 }
 

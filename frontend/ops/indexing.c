@@ -51,8 +51,8 @@ static plan_value scatter(ir_op op, plan_value x, int64_t axis, plan_value index
   ir_node *checked = ir_check(call.args[1], ir_dim(node, at),
                               op == OP_SCATTER ? "scatter: index" : "scatter_add: index");
   ir_node *part = corner("input", node, checked, axes_one(at));
-  values = ir_rank(values) ? corner("source", values, checked, 0)
-                           : ir_expand(values, ir_shape(checked));
+  values =
+      ir_rank(values) ? corner("source", values, checked, 0) : ir_expand(values, ir_shape(checked));
   return op_end(&call, replace_corner(node, write_along(op, at, part, checked, values)));
 }
 

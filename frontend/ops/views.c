@@ -177,7 +177,8 @@ static plan_value triangle(const char *name, plan_value x, int64_t diagonal, boo
   ir_node *column = ir_iota(call.graph, dtype, &matrix, 1);
   ir_node *offset = ir_sub(column, ir_iota(call.graph, dtype, &matrix, 0));
   ir_node *edge = ir_like(offset, (double)diagonal);
-  return op_end(&call, ir_mask(ir_binary(OP_LE, lower ? offset : edge, lower ? edge : offset), node));
+  return op_end(&call,
+                ir_mask(ir_binary(OP_LE, lower ? offset : edge, lower ? edge : offset), node));
 }
 
 plan_value plan_tril(plan_value x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }
@@ -216,8 +217,9 @@ plan_value plan_pad_edges(plan_value x, int64_t axis, int64_t before, int64_t af
   ir_node *node = call.args[0];
   int at = op_axis(&call, node, axis);
   int64_t length = ir_dim(node, at);
-  int64_t most = mode == PLAN_PAD_REPLICATE && length ? INT64_MAX
-                                                      : max_i64(length - (mode == PLAN_PAD_REFLECT), 0);
+  int64_t most = mode == PLAN_PAD_REPLICATE && length
+                     ? INT64_MAX
+                     : max_i64(length - (mode == PLAN_PAD_REFLECT), 0);
   if (!op_require_range(call.graph, "mode", mode, PLAN_PAD_REFLECT, PLAN_PAD_CIRCULAR) ||
       !OP_REQUIRE(call.graph, min_i64(before, after) >= 0 && max_i64(before, after) <= most,
                   PLAN_BAD_SHAPE, "got padding %lld and %lld for axis %d of %s, expected 0 to %lld",

@@ -55,7 +55,8 @@ static ir_node *conv_transpose(ir_node *x, ir_node *weight, ir_attrs *attrs,
                                plan_shape output_padding) {
   ir_window *w = &attrs->window;
   plan_shape none = PLAN_SHAPE(0), shape = *ir_shape(x);
-  plan_shape zeros = window_list(x->graph, "output_padding", output_padding, (int)w->rank, &none, 0);
+  plan_shape zeros =
+      window_list(x->graph, "output_padding", output_padding, (int)w->rank, &none, 0);
   if (ir_dim(weight, 0) != ir_dim(x, 1) || ir_dim(x, 1) % attrs->groups != 0 ||
       __builtin_mul_overflow(ir_dim(weight, 1), attrs->groups, &shape.dims[1]))
     return ir_fail(x->graph, PLAN_BAD_SHAPE,

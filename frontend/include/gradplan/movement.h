@@ -59,7 +59,8 @@ typedef enum plan_pad_mode {
 PLAN_API plan_value plan_pad_edges(plan_value x, int64_t axis, int64_t before, int64_t after,
                                    plan_pad_mode mode);
 
-// Join one or more values along an axis of theirs, off which their shapes agree, or along a new one.
+// Join one or more values along an axis of theirs, off which their shapes agree, or along a new
+// one.
 PLAN_API plan_value plan_concat(const plan_value *parts, size_t count, int64_t axis);
 PLAN_API plan_value plan_stack(const plan_value *parts, size_t count, int64_t axis);
 // Cuts x along `axis` into `count` parts of the given sizes, or into equal ones if `sizes` is NULL.

@@ -1,6 +1,6 @@
 // Layers. A layer finds or makes its variables by name, so recording it twice under one name shares
-// them. They take the dtype of the input, with PyTorch's names, layouts and initial values. The form
-// that ends in `_with` is given its weights instead. Sequences are [batch, time, features].
+// them. They take the dtype of the input, with PyTorch's names, layouts and initial values. The
+// form that ends in `_with` is given its weights instead. Sequences are [batch, time, features].
 //
 // Inputs are floats. Ownership and recording errors are as in ops.h; a name that is taken by a
 // variable of another shape is PLAN_BAD_NAME. NULL stands for the default options.
@@ -95,8 +95,8 @@ PLAN_API plan_value plan_rms_norm_with(plan_value x, int64_t axes, plan_value we
 PLAN_API plan_value plan_group_norm_with(plan_value x, int64_t groups, plan_value weight,
                                          plan_value bias, double epsilon);
 
-// Zeroes each element with probability `rate`, and divides the rest by 1 - rate. The mask comes from
-// plan_random_key(NAME). A rate of 0, as for evaluation, records nothing.
+// Zeroes each element with probability `rate`, and divides the rest by 1 - rate. The mask comes
+// from plan_random_key(NAME). A rate of 0, as for evaluation, records nothing.
 PLAN_API plan_value plan_dropout(plan_value x, const char *name, double rate);
 
 // ---- Attention ----
@@ -119,10 +119,10 @@ PLAN_API plan_value plan_attention(plan_value q, plan_value k, plan_value v,
                                    const plan_attention_options *options);
 
 // Causal attention for decoding, which has no derivative. q, k and v hold the tokens from
-// `position`, an integer scalar, on. k and v are written in place into the buffers NAME.key_cache and
-// NAME.value_cache, of `capacity` tokens, and query i sees the cached keys up to position + i. The
-// cost follows `position`, not `capacity`. A mask broadcasts to [..., queries, capacity]. Tokens
-// that don't fit fail the run with PLAN_OUT_OF_RANGE.
+// `position`, an integer scalar, on. k and v are written in place into the buffers NAME.key_cache
+// and NAME.value_cache, of `capacity` tokens, and query i sees the cached keys up to position + i.
+// The cost follows `position`, not `capacity`. A mask broadcasts to [..., queries, capacity].
+// Tokens that don't fit fail the run with PLAN_OUT_OF_RANGE.
 PLAN_API plan_value plan_cached_attention(plan_value q, plan_value k, plan_value v,
                                           const char *name, plan_value position, int64_t capacity,
                                           const plan_attention_options *options);
@@ -140,9 +140,9 @@ typedef struct plan_multi_head_options {
 
 PLAN_API plan_multi_head_options plan_multi_head_options_default(void);
 
-// x[batch, queries, width] attends to memory[batch, keys, width], or to itself if that is PLAN_NONE.
-// The result has x's shape. The params are NAME.in_proj_weight, NAME.in_proj_bias and the linear
-// layer NAME.out_proj.
+// x[batch, queries, width] attends to memory[batch, keys, width], or to itself if that is
+// PLAN_NONE. The result has x's shape. The params are NAME.in_proj_weight, NAME.in_proj_bias and
+// the linear layer NAME.out_proj.
 PLAN_API plan_value plan_multi_head_attention(plan_value x, plan_value memory, const char *name,
                                               int64_t heads,
                                               const plan_multi_head_options *options);
@@ -189,9 +189,10 @@ typedef struct plan_rnn_options {
 
 PLAN_API plan_rnn_options plan_rnn_options_default(void);
 
-// x[batch, time, features] to [batch, time, directions * hidden], as one scan a layer and direction.
-// `out_final` may be NULL. The params are NAME.weight_ih_l0, NAME.weight_hh_l0, NAME.bias_ih_l0,
-// NAME.bias_hh_l0, and so on for each layer, ending in _reverse for the second direction.
+// x[batch, time, features] to [batch, time, directions * hidden], as one scan a layer and
+// direction. `out_final` may be NULL. The params are NAME.weight_ih_l0, NAME.weight_hh_l0,
+// NAME.bias_ih_l0, NAME.bias_hh_l0, and so on for each layer, ending in _reverse for the second
+// direction.
 PLAN_API plan_value plan_lstm(plan_value x, const char *name, int64_t hidden,
                               const plan_rnn_options *options, plan_rnn_state *out_final);
 PLAN_API plan_value plan_gru(plan_value x, const char *name, int64_t hidden,

@@ -2,10 +2,10 @@
 // There may be one, two or three such axes. The layers that own their weights are in nn.h.
 //
 // A size, stride, padding or dilation is a list with one number for each spatial axis, or one for
-// all of them: PLAN_SHAPE(2, 1) or PLAN_SHAPE(2). An empty list takes the default, so zeroed options
-// are the default ones. An axis of the result has
-// (length + padding + padding_after - dilation * (size - 1) - 1) / stride + 1 positions.
-// Ownership and recording errors are as in ops.h.
+// all of them: PLAN_SHAPE(2, 1) or PLAN_SHAPE(2). An empty list takes the default, so zeroed
+// options are the default ones. An axis of the result has (length + padding + padding_after -
+// dilation * (size - 1) - 1) / stride + 1 positions. Ownership and recording errors are as in
+// ops.h.
 #ifndef GRADPLAN_WINDOW_H
 #define GRADPLAN_WINDOW_H
 
@@ -33,8 +33,9 @@ PLAN_API plan_conv_options plan_conv_options_default(void);
 // PLAN_NONE.
 PLAN_API plan_value plan_conv_with(plan_value x, plan_value weight, plan_value bias,
                                    const plan_conv_options *options);
-// x[n, c, positions...] with weight[c, o / groups, size...] gives [n, o, length...], where length is
-// (positions - 1) * stride + dilation * (size - 1) + 1 - padding - padding_after + output_padding.
+// x[n, c, positions...] with weight[c, o / groups, size...] gives [n, o, length...], where length
+// is (positions - 1) * stride + dilation * (size - 1) + 1 - padding - padding_after +
+// output_padding.
 PLAN_API plan_value plan_conv_transpose_with(plan_value x, plan_value weight, plan_value bias,
                                              const plan_conv_options *options);
 

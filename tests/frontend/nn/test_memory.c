@@ -25,15 +25,19 @@ void *__wrap_record_alloc(ir_graph *g, size_t count, size_t item_size) {
 
 static void record_ops(plan_graph *g, plan_value x) {
   plan_value index, parts[2];
-  plan_split(plan_pad_edges(plan_tile(x, PLAN_SHAPE(2)), 1, 1, 1, PLAN_PAD_REFLECT), 0, NULL, 2, parts);
-  plan_einsum("...ij,bkj,ii->bk", (plan_value[]){x, x, plan_full(g, PLAN_F32, PLAN_SHAPE(4, 4), 1)}, 3);
-  plan_top_k(plan_floor_div(plan_tril(plan_stack(parts, 2, 0), 0), plan_scalar(g, 2)), 2, -1, &index);
+  plan_split(plan_pad_edges(plan_tile(x, PLAN_SHAPE(2)), 1, 1, 1, PLAN_PAD_REFLECT), 0, NULL, 2,
+             parts);
+  plan_einsum("...ij,bkj,ii->bk", (plan_value[]){x, x, plan_full(g, PLAN_F32, PLAN_SHAPE(4, 4), 1)},
+              3);
+  plan_top_k(plan_floor_div(plan_tril(plan_stack(parts, 2, 0), 0), plan_scalar(g, 2)), 2, -1,
+             &index);
   plan_scatter(x, 2, plan_select(plan_slice(index, 2, 0, 3, 1), 0, 0), x);
 }
 
 static void record_windows(plan_graph *g, plan_value x) {
   plan_pool_options pool = {.padding = PLAN_SHAPE(1), .ceil_mode = true};
-  x = plan_conv_transpose(plan_conv(x, "down", 4, PLAN_SHAPE(3), NULL), "up", 4, PLAN_SHAPE(3), NULL);
+  x = plan_conv_transpose(plan_conv(x, "down", 4, PLAN_SHAPE(3), NULL), "up", 4, PLAN_SHAPE(3),
+                          NULL);
   x = plan_fold(plan_unfold(x, PLAN_SHAPE(2), NULL), PLAN_SHAPE(6), PLAN_SHAPE(2), NULL);
   x = plan_resize(plan_avg_pool(x, PLAN_SHAPE(3), &pool), PLAN_SHAPE(7), PLAN_RESIZE_LINEAR);
   x = plan_resize(plan_adaptive_avg_pool(x, PLAN_SHAPE(3)), PLAN_SHAPE(6), PLAN_RESIZE_NEAREST);
@@ -50,14 +54,17 @@ static void record_sequences(plan_graph *g, plan_value x) {
 }
 
 static void record_attention_with_dropout(plan_graph *g, plan_value x) {
-  plan_multi_head_options options = {plan_full(g, PLAN_BOOL, PLAN_SHAPE(4), 1), .causal = true, .dropout = 0.5};
+  plan_multi_head_options options = {plan_full(g, PLAN_BOOL, PLAN_SHAPE(4), 1), .causal = true,
+                                     .dropout = 0.5};
   plan_multi_head_attention(x, PLAN_NONE, "attention", 2, &options);
 }
 
 static void record_training(plan_graph *g, plan_value x) {
   plan_adam_options adam = plan_adam_options_default();
-  adam.common = (plan_optimizer_options){.accumulate = 2, .clip_norm = 1, .averaging = PLAN_AVERAGE_EQUAL};
-  plan_value rate = plan_one_cycle_schedule(plan_scalar(g, 1), plan_optimizer_step(g, NULL), 9, 0.3);
+  adam.common =
+      (plan_optimizer_options){.accumulate = 2, .clip_norm = 1, .averaging = PLAN_AVERAGE_EQUAL};
+  plan_value rate =
+      plan_one_cycle_schedule(plan_scalar(g, 1), plan_optimizer_step(g, NULL), 9, 0.3);
   plan_adam(plan_entry_new(g), plan_sum(plan_linear(x, "fc", 2, NULL)), rate, &adam);
   plan_swap_averages(plan_entry_new(g), NULL);
 }
