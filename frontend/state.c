@@ -22,11 +22,7 @@ plan_status plan_state_extend(plan_state *state, const plan_graph *g, plan_error
   VEC_EACH (node, g->ir.nodes)
     if ((*node)->op == OP_VARIABLE) *next++ = variable_of(*node);
 
-  status = state_lock(state, true, err);
-  if (status == PLAN_OK) {
-    status = state_add(state, variables, count, err);
-    state_unlock(state, true);
-  }
+  status = state_extend(state, variables, count, err);
   mem_free(variables);
   return status;
 }

@@ -216,7 +216,7 @@ static void parse_types(lexer *in, ir_node *node) {
 static ir_op parse_op(lexer *in, int depth) {
   const char *place = in->at;
   ir_op op = OP_INPUT;
-  while (op < OP_COUNT && (op_is_internal((ir_op)op) || !lex_accept(in, ir_ops[op].name))) op++;
+  while (op < OP_COUNT && (op_is_internal(op) || !lex_accept(in, ir_ops[op].name))) op++;
   if (op == OP_COUNT) lex_expected(in, "an op");
   if (op == OP_HOST)
     lex_fail(in, place, PLAN_UNSUPPORTED,

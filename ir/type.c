@@ -89,7 +89,8 @@ void shape_strides(const plan_shape *shape, int64_t out_strides[PLAN_MAX_RANK]) 
 void shape_append(plan_shape *shape, int64_t size) { shape_insert(shape, shape->rank, size); }
 
 void shape_insert(plan_shape *shape, int axis, int64_t size) {
-  if (axis < 0 || axis > shape->rank || shape->rank++ >= PLAN_MAX_RANK) return;
+  if (axis < 0 || axis > shape->rank) return;
+  if (++shape->rank > PLAN_MAX_RANK) return;
   for (int i = shape->rank - 1; i > axis; i--) shape->dims[i] = shape->dims[i - 1];
   shape->dims[axis] = size;
 }

@@ -128,6 +128,15 @@ plan_status state_add(plan_state *state, const state_variable *variables, size_t
   return status;
 }
 
+plan_status state_extend(plan_state *state, const state_variable *variables, size_t count,
+                         plan_error *err) {
+  plan_status status = state_lock(state, true, err);
+  if (status != PLAN_OK) return status;
+  status = state_add(state, variables, count, err);
+  state_unlock(state, true);
+  return status;
+}
+
 static plan_status null_argument(plan_error *err, const char *what) {
   return error_set(err, PLAN_INVALID_ARGUMENT, "state: the %s is NULL", what);
 }
@@ -143,11 +152,7 @@ plan_status plan_state_extend_for_plan(plan_state *state, const plan_t *plan, pl
     if (v->init == PLAN_INIT_DATA) init.data = plan->blobs[v->blob]->bytes;
     variables[i] = (state_variable){plan->strings + v->name, v->type, init, v->assigned};
   }
-  plan_status status = state_lock(state, true, err);
-  if (status == PLAN_OK) {
-    status = state_add(state, variables, count, err);
-    state_unlock(state, true);
-  }
+  plan_status status = state_extend(state, variables, count, err);
   mem_free(variables);
   return status;
 }
@@ -166,7 +171,8 @@ plan_state *plan_state_new_child(plan_state *parent, uint64_t seed, plan_error *
 }
 
 plan_state *plan_state_copy(const plan_state *state, plan_error *err) {
-  if ((state ? state_lock(state, false, err) : null_argument(err, "state")) != PLAN_OK) return NULL;
+  if (!state) null_argument(err, "state");
+  if (!state || state_lock(state, false, err) != PLAN_OK) return NULL;
   plan_state *copy = state_new(NULL, state->seed, err);
   for (int i = 0; copy && i < state->tensors.count; i++) {
     const state_tensor *tensor = state->tensors.items[i];

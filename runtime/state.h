@@ -62,6 +62,10 @@ typedef struct state_variable {
 plan_status state_add(plan_state *state, const state_variable *variables, size_t count,
                       plan_error *err);
 
+// The same, taking the lock itself.
+plan_status state_extend(plan_state *state, const state_variable *variables, size_t count,
+                         plan_error *err);
+
 // An empty state, or NULL.
 plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err);
 

@@ -141,10 +141,10 @@ def report(gradplan: str, races: Iterator[Race], rounds: int) -> None:
             ours = min(ours, fused_us(gradplan, race))
             theirs = min(theirs, *((median_us(run), name) for name, run in race.peers.items()))
         ratios.append(theirs[0] / ours)
-        row = f"| {race.name} | {ours:.0f} | {theirs[1]} | {theirs[0]:.0f} | {ratios[-1]:.2f}× |"
+        row = f"| {race.name} | {ours:.0f} | {theirs[1]} | {theirs[0]:.0f} | {ratios[-1]:.2f}x |"
         print(row, flush=True)
     mean, below = statistics.geometric_mean(ratios), sum(ratio < 0.8 for ratio in ratios)
-    print(f"\ngeometric mean {mean:.2f}×, worst {min(ratios):.2f}×, {below} under 0.8×")
+    print(f"\ngeometric mean {mean:.2f}x, worst {min(ratios):.2f}x, {below} under 0.8x")
 
 
 def main() -> None:

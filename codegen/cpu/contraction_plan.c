@@ -95,7 +95,8 @@ static void consider(const contraction *c, tile t, tile *best) {
           inner = t.axes[1] < 0 ? 1 : c->axes[t.axes[1]].extent;
   int64_t columns = c->axes[c->vector].extent;
   if (outer % t.sizes[0] || t.sizes[1] > inner) return;
-  double line = (double)(inner / t.sizes[1]) * tile_cycles(c, t.sizes[0] * t.sizes[1], t.vectors) +
+  int64_t whole = inner / t.sizes[1];
+  double line = (double)whole * tile_cycles(c, t.sizes[0] * t.sizes[1], t.vectors) +
                 tile_cycles(c, t.sizes[0] * (inner % t.sizes[1]), t.vectors);
   t.cycles = line * (double)ceil_div(columns, t.vectors * c->lanes) * volume(c, is_kept, false) /
              (double)(inner * columns * t.sizes[0]);

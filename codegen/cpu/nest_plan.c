@@ -299,7 +299,7 @@ static void vectorize(nest *n, const survey *s) {
 
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest) {
   nest *n = out_nest;
-  walk walks[RECIPE_MAX_AXES];
+  walk walks[RECIPE_MAX_AXES] = {{0}};
   *n = (nest){.count = 0};
   for (int i = 0; i < spec->rank; i++) {
     if (spec->box[i].least == 1 && spec->box[i].most == 1) continue;

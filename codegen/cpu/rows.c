@@ -104,8 +104,7 @@ static void generate_split(generator *g, int minor, int64_t tasks) {
   tiling_locate(k, &t, task, spec.box, numbers);
   for (int i = 0; i < step->domain.rank; i++)
     if (axes_has(step->reduced, i))
-      job.plan.part =
-          kir_add_scaled(k, numbers[i], job.plan.part, ceil_div(t.extent[i], t.block[i]));
+      job.plan.part = kir_add_scaled(k, numbers[i], job.plan.part, tiling_blocks_along(&t, i));
   nest_emit(k, &spec);
   launch_end(g, k, false);
   rows_finish(g, job.plan.partials, parts);

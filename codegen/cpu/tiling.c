@@ -6,13 +6,13 @@ void tiling_add(tiling *t, int axis, int64_t extent, int64_t block) {
   t->order[t->count++] = axis;
 }
 
-static int64_t blocks_along(const tiling *t, int axis) {
+int64_t tiling_blocks_along(const tiling *t, int axis) {
   return ceil_div(t->extent[axis], t->block[axis]);
 }
 
 int64_t tiling_blocks(const tiling *t) {
   int64_t blocks = 1;
-  for (int i = 0; i < t->count; i++) blocks *= blocks_along(t, t->order[i]);
+  for (int i = 0; i < t->count; i++) blocks *= tiling_blocks_along(t, t->order[i]);
   return blocks;
 }
 
@@ -32,7 +32,7 @@ void tiling_locate(kir_function *k, const tiling *t, kir_index number, span *out
   for (int i = t->count - 1; i >= 0; i--) {
     int axis = t->order[i];
     int64_t extent = t->extent[axis], block = min_i64(t->block[axis], extent),
-            blocks = blocks_along(t, axis);
+            blocks = tiling_blocks_along(t, axis);
     kir_index own = kir_mod(k, number, blocks);
     number = kir_div(k, number, blocks);
     if (out_numbers) out_numbers[axis] = own;

@@ -15,6 +15,7 @@ typedef struct tiling {
 // Lists an axis, innermost so far, in blocks of `block`.
 void tiling_add(tiling *t, int axis, int64_t extent, int64_t block);
 int64_t tiling_blocks(const tiling *t);
+int64_t tiling_blocks_along(const tiling *t, int axis);
 
 // The size that cuts `extent` into about `wanted` equal blocks, as a multiple of `granule`.
 int64_t tiling_even_block(int64_t extent, int64_t wanted, int64_t granule);

@@ -66,7 +66,7 @@ static void describe_input(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
   evaluation e = launch_evaluation(t->generator, b);
   int side = t->matrices.side;
-  square x;
+  square x = {{NULL}};
   for (int p = 0; p < side * side; p++)
     x[p / side][p % side] =
         kir_load(b->k, t->image.memory, pixel(b->k, t, at, p / side, p % side), NULL);
@@ -82,7 +82,7 @@ static void describe_output(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
   evaluation e = launch_evaluation(t->generator, b);
   int side = t->matrices.side, tile = t->matrices.tile;
-  square x;
+  square x = {{NULL}};
   for (int p = 0; p < side * side; p++) {
     kir_index from[] = {kir_fixed(p), tile_number(b->k, t, at), at[CHANNEL]};
     x[p / side][p % side] = evaluate(&e, e.step->anchor->inputs[0], from, NULL);

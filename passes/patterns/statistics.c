@@ -19,9 +19,9 @@ static ir_axes expanded_axes(const ir_node *expand) {
 }
 
 // For x - expand(statistic): x and the axes. Otherwise no axes.
-static rows rows_of_difference(const ir_node *node) {
+static rows rows_of_difference(ir_node *node) {
   return node->op == OP_SUB ? (rows){node->inputs[0], expanded_axes(node->inputs[1])}
-                            : (rows){NULL, 0};
+                            : (rows){node, 0};
 }
 
 // Looks through the views that take one value a row to the full shape, keeping the rows in order.
@@ -112,18 +112,18 @@ ir_node *raise_normalize(ir_node *node) {
 // ---- Softmax. Only with the maximum taken off: without that, large inputs give another answer.
 // ----
 
-static rows rows_of_shifted(const ir_node *node) {
+static rows rows_of_shifted(ir_node *node) {
   rows r = rows_of_difference(node);
   if (!r.axes) return r;
   ir_node *peak = per_row(&r, node->inputs[1]);
   if (peak->op == OP_STOP_GRADIENT)
     peak = peak->inputs[0]; // the shift has no effect on the derivative
-  return reduced_by(&r, peak, OP_AMAX) == r.x ? r : (rows){NULL, 0};
+  return reduced_by(&r, peak, OP_AMAX) == r.x ? r : (rows){node, 0};
 }
 
 ir_node *raise_softmax(ir_node *node) {
   ir_node *weights = node->inputs[0];
-  rows r = weights->op == OP_EXP ? rows_of_shifted(weights->inputs[0]) : (rows){NULL, 0};
+  rows r = weights->op == OP_EXP ? rows_of_shifted(weights->inputs[0]) : (rows){node, 0};
   return r.axes && reduced_by(&r, node->inputs[1], OP_SUM) == weights
              ? ir_over(OP_SOFTMAX, r.x, r.axes)
              : NULL;
