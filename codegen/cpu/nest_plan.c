@@ -39,7 +39,7 @@ typedef struct walk {
 } walk;
 
 static void describe(kir_function *k, const nest_spec *spec, nest *n, const walk *walks) {
-  kir_index at[PLAN_MAX_RANK + 1];
+  kir_index at[PLAN_MAX_RANK + 1] = {{0}};
   n->recipe = (recipe){k, kir_template(k), .passes = 1};
   for (int i = 0; i < spec->rank; i++) at[i] = spec->box[i].origin;
   for (int i = 0; i < n->count; i++) {

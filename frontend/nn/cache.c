@@ -47,6 +47,14 @@ static ir_node *block_scores(const cache_walk *walk, ir_node *start, ir_node *ne
   return ir_select(visible, scores, ir_like(scores, -INFINITY));
 }
 
+// What an earlier sequence left past the last key may be a NaN, which a weight of 0 would not hide.
+static ir_node *block_values(const cache_walk *walk, ir_node *start) {
+  plan_shape column = PLAN_SHAPE(walk->block, 1);
+  ir_node *key = ir_add(ir_iota(start->graph, PLAN_I64, &column, 0), start);
+  ir_node *end = ir_with(OP_ADD, walk->position, (double)ir_dim(walk->a.q, -2));
+  return ir_mask(ir_binary(OP_LT, key, end), block_of(walk, walk->a.v, -2, start));
+}
+
 static void attend_to_block(void *context, const plan_value *args, plan_value *out_results) {
   const cache_walk *walk = context;
   ir_node *next_key = node_of(args[NEXT_KEY]), *old_peak = node_of(args[PEAK]);
@@ -58,7 +66,7 @@ static void attend_to_block(void *context, const plan_value *args, plan_value *o
   ir_node *weights = ir_unary(OP_EXP, ir_sub(scores, shift));
   ir_node *rescale = ir_unary(OP_EXP, ir_sub(old_peak, shift));
   ir_node *total = ir_over(OP_SUM, weights, keys);
-  ir_node *weighted = ir_matmul(weights, block_of(walk, walk->a.v, -2, start));
+  ir_node *weighted = ir_matmul(weights, block_values(walk, start));
   out_results[NEXT_KEY] = value_of(ir_with(OP_ADD, next_key, (double)walk->block));
   out_results[PEAK] = value_of(peak);
   out_results[TOTAL] = value_of(ir_add(total, ir_mul(node_of(args[TOTAL]), rescale)));

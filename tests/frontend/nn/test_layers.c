@@ -132,6 +132,15 @@ TEST_BACKENDS(decoding_with_a_cache_matches_the_whole_sequence) {
   stepper_free(s);
 }
 
+TEST_BACKENDS(what_lies_past_the_position_in_a_cache_is_never_seen) {
+  plan_shape token = PLAN_SHAPE(1, 2), cache = PLAN_SHAPE(5, 2);
+  plan_init stale = plan_init_of(PLAN_INIT_CONSTANT, NAN, 0);
+  plan_buffer(test_graph(), "a.key_cache", PLAN_F32, cache, stale);
+  plan_buffer(test_graph(), "a.value_cache", PLAN_F32, cache, stale);
+  plan_value x = INPUT(PLAN_F32, token, 3, 4), position = INPUT(PLAN_I64, PLAN_SCALAR, 0);
+  ASSERT_VALUES(test_eval(plan_cached_attention(x, x, x, "a", position, 5, NULL)), 3, 4);
+}
+
 // The flops of the kernels that one decoded token runs.
 static int64_t work_at(double position, int64_t capacity) {
   test_reset();
