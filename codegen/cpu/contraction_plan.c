@@ -179,12 +179,13 @@ static void choose_places(contraction *c, const generator *g) {
 
 static bool can_shrink(const con_axis *axis) { return axis->block > axis->tile; }
 
-// Cuts each block of the axis into about `times` as many.
+// Cuts each block of the axis into about `times` as many, of whole tiles and at least one tile
+// smaller.
 static void shrink(con_axis *axis, double times) {
   double wanted =
       fmin(ceil((double)ceil_div(axis->extent, axis->block) * times), (double)axis->extent);
   axis->block = min_i64(tiling_even_block(axis->extent, (int64_t)wanted, axis->tile),
-                        axis->block - axis->tile);
+                        round_up(axis->block, axis->tile) - axis->tile);
 }
 
 // The outermost axis that passes `test` and can be cut further, taps last; or NULL.

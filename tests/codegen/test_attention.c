@@ -1,24 +1,18 @@
 // The attention kernels, forward and backward, against the interpreter's decomposition.
+#include "tests/codegen/sizes.h"
 #include "tests/passes/plans.h"
 
-static const struct {
-  int64_t heads, queries, keys, depth, width;
-  bool causal, masked;
-} cases[] = {
-    {6, 128, 128, 32, 32, true, false}, {2, 49, 101, 17, 17, false, true},
-    {3, 150, 61, 8, 8, true, true},     {1, 197, 197, 64, 64, false, false},
-    {2, 20, 3, 5, 9, false, false},     {4, 50, 230, 16, 16, true, false},
-};
-
-TEST_ROWS(attention_and_its_gradients,
-          plan_backend_available(PLAN_CPU, NULL) ? sizeof cases / sizeof *cases : 0) {
-  plan_dtype dtype = row % 3 == 2 ? PLAN_F64 : PLAN_F32;
-  int64_t heads = cases[row].heads, queries = cases[row].queries, keys = cases[row].keys;
-  plan_value wrt[] = {test_random(dtype, PLAN_SHAPE(queries, heads, cases[row].depth), -2, 2),
-                      test_random(dtype, PLAN_SHAPE(heads, keys, cases[row].depth), -2, 2),
-                      test_random(dtype, PLAN_SHAPE(heads, keys, cases[row].width), -1, 1)};
-  plan_attention_options options = {.causal = cases[row].causal};
-  if (cases[row].masked) // some queries may look nowhere
+TEST_ROWS(attention_and_its_gradients, ON_CPU(test_setting("GRADPLAN_SEEDS", 10))) {
+  test_seed((uint64_t)row);
+  plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
+  int64_t heads = any_size(6), queries = test_integer(8, 200),
+          keys = PICK(queries, 1 + any_size(260));
+  int64_t depth = 1 + any_size(70), width = PICK(depth, depth, 1 + any_size(70));
+  plan_value wrt[] = {test_random(dtype, PLAN_SHAPE(queries, heads, depth), -2, 2),
+                      test_random(dtype, PLAN_SHAPE(heads, keys, depth), -2, 2),
+                      test_random(dtype, PLAN_SHAPE(heads, keys, width), -1, 1)};
+  plan_attention_options options = {.causal = PICK(0, 1)};
+  if (PICK(0, 1)) // some queries may look nowhere
     options.mask = plan_and(test_random(PLAN_BOOL, PLAN_SHAPE(queries, keys), 0, 2),
                             test_random(PLAN_BOOL, PLAN_SHAPE(queries, 1), 0, 2));
   plan_value values[4] = {plan_attention(plan_transpose(wrt[0], 0, 1), wrt[1], wrt[2], &options)};

@@ -1,33 +1,9 @@
 // The contraction generator at sizes that take several blocks, tasks and ragged tiles. Operands are
 // small whole numbers, so that every order of summing gives the same bits.
-#include "tests/support/support.h"
-
-#define ON_CPU(count) (plan_backend_available(PLAN_CPU, NULL) ? (count) : 0)
-
-static plan_value whole_numbers(plan_dtype dtype, plan_shape shape, bool as_weights) {
-  if (!as_weights) return plan_cast(test_random(PLAN_I32, shape, -2, 3), dtype);
-  plan_value uniform =
-      plan_param(test_graph(), "w", dtype, shape, plan_init_of(PLAN_INIT_UNIFORM, -2, 3));
-  return plan_floor(uniform);
-}
-
-static int64_t pick(const int64_t *choices, int count) {
-  return choices[test_integer(0, count - 1)];
-}
-#define PICK(...)                                                                                  \
-  pick((const int64_t[]){__VA_ARGS__}, sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
-
-static void assert_fused_is_exact(const plan_value *values, size_t count) {
-  plan_error err;
-  test_tensor expected[4], fused[4];
-  test_eval_all(values, count, expected);
-  plan_options options = plan_options_default();
-  options.vector_width = (int32_t)PICK(0, 0, 4, 16);
-  options.threads = (int32_t)PICK(1, 3);
-  options.no_winograd = true;
-  ASSERT_OK(test_try_eval(values, count, &options, fused, &err), err);
-  for (size_t i = 0; i < count; i++) ASSERT_CLOSE(fused[i], expected[i], 0);
-}
+#include "codegen/cpu/contraction.h"
+#include "frontend/entry.h"
+#include "frontend/lower.h"
+#include "tests/codegen/sizes.h"
 
 static plan_value matrix(plan_dtype dtype, int64_t batch, int64_t rows, int64_t columns,
                          bool as_weights) {
@@ -44,6 +20,11 @@ TEST_ROWS(products, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
   int64_t m = PICK(1, 2, 7, 64, 131, 517), n = PICK(1, 3, 16, 96, 257, 600),
           k = PICK(2, 33, 512, 1031);
   if (m * n < 2000 && PICK(0, 1)) k = 20011;
+  if (row % 2) {
+    m = any_size(700);
+    n = any_size(700);
+    k = any_size(1500);
+  }
   int64_t batch = m * n * k < 4000000 ? PICK(1, 3) : 1;
   plan_value a = matrix(dtype, batch, m, k, false),
              b = matrix(dtype, PICK(1, batch), k, n, PICK(0, 1));
@@ -59,6 +40,10 @@ TEST_ROWS(convolutions, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
   int64_t outs = groups == 20 ? PICK(1, 1, 2) : PICK(2, 16, 41);
   int64_t height = ins > 16 ? PICK(7, 10) : PICK(14, 29, 90),
           width = ins > 16 ? PICK(7, 13) : PICK(14, 37, 101);
+  if (row % 2) {
+    height = 4 + any_size(height + 20);
+    width = 4 + any_size(width + 20);
+  }
   plan_conv_options options = {.stride = PLAN_SHAPE(PICK(1, 1, 2), PICK(1, 1, 2, 3)),
                                .padding = PLAN_SHAPE(PICK(0, 1, 4), PICK(0, 1)),
                                .dilation = PLAN_SHAPE(PICK(1, 1, 2), PICK(1, 1, 1, 2)),
@@ -74,19 +59,69 @@ TEST_ROWS(convolutions, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
   assert_fused_is_exact(values, (size_t)PICK(3, 4));
 }
 
+static plan_value any_contraction(void) {
+  plan_graph *g = test_graph();
+  if (PICK(0, 1)) {
+    int64_t k = any_size(5000);
+    return plan_matmul(plan_input(g, "a", PLAN_F32, PLAN_SHAPE(any_size(5000), k)),
+                       plan_input(g, "b", PLAN_F32, PLAN_SHAPE(k, any_size(5000))));
+  }
+  int64_t groups = PICK(1, any_size(300)), ins = any_size(600 / groups),
+          outs = any_size(600 / groups);
+  plan_value wrt[] = {
+      plan_input(g, "x", PLAN_F32,
+                 PLAN_SHAPE(any_size(64), groups * ins, 6 + any_size(300), 6 + any_size(300))),
+      plan_input(g, "w", PLAN_F32, PLAN_SHAPE(groups * outs, ins, any_size(7), any_size(7)))};
+  plan_conv_options options = {
+      .stride = PLAN_SHAPE(any_size(3)), .padding = PLAN_SHAPE(any_size(4) - 1), .groups = groups};
+  plan_value values[3] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &options)};
+  plan_vjp(values, values, 1, wrt, 2, values + 1);
+  return values[test_integer(0, 2)];
+}
+
+static void check_blocks(void *context) {
+  arena *a = context;
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", any_contraction());
+  pass_options options = lower_pass_options(GOAL_FAST);
+  schedule *s = passes_schedule(passes_optimize(entry_extract(a, entry), &options), &options);
+  ir_target target = ir_target_host((int)PICK(4, 8, 16));
+  target.registers = (int)PICK(16, 32);
+  target.cores = (int)PICK(2, 6, 64);
+  VEC_EACH (step, s->blocks.items[0]->steps) {
+    if (!(*step)->anchor) continue;
+    contraction c =
+        contraction_plan(&(generator){s, s->blocks.items[0], *step, &(codegen_kernels){&target}});
+    for (const con_axis *axis = c.axes; axis < c.axes + c.count; axis++)
+      if (axis->block < axis->tile || (axis->block % axis->tile && axis->block != axis->extent))
+        ck_abort_msg("%ld in blocks of %ld, for tiles of %ld", axis->extent, axis->block,
+                     axis->tile);
+  }
+}
+
+// Planning is quick, so this reaches far more shapes and machines than running does.
+TEST(blocks_are_whole_tiles) {
+  for (int trial = 0; trial < 2000; trial++) {
+    arena a = {0};
+    if (!arena_guard(&a, check_blocks, &a)) ck_abort_msg("%s", a.error.message);
+    arena_free(&a);
+    test_reset();
+  }
+}
+
 // The bound that the manual states.
 #define WINOGRAD_ERROR 1e-5
 
-TEST_ROWS(winograd_stays_within_its_error, ON_CPU(6)) {
-  static const int64_t cases[][6] = {// batch, ins, outs, height, width, padding
-                                     {1, 64, 64, 28, 28, 1},  {2, 67, 45, 13, 30, 1},
-                                     {1, 256, 200, 7, 7, 1},  {3, 48, 96, 17, 9, 0},
-                                     {1, 512, 64, 14, 14, 1}, {1, 40, 40, 5, 150, 3}};
-  const int64_t *size = cases[row];
-  plan_value x =
-      plan_relu(test_random(PLAN_F32, PLAN_SHAPE(size[0], size[1], size[3], size[4]), -1, 1));
-  plan_value y = plan_conv(x, "conv", size[2], PLAN_SHAPE(3),
-                           &(plan_conv_options){.padding = PLAN_SHAPE(size[5])});
+TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS", 6))) {
+  test_seed((uint64_t)row);
+  int64_t ins = 63 + any_size(300), outs = (row % 3 ? 63 : 200) + any_size(200),
+          padding = PICK(0, 1, 1, 3);
+  plan_shape shape = PLAN_SHAPE(any_size(2), ins, 12 + any_size(40), 12 + any_size(40));
+  if (row % 3 == 0)
+    shape = PLAN_SHAPE(1, 256, 9 - 2 * padding, 9 - 2 * padding); // too few for the larger tiles
+  plan_value x = plan_relu(test_random(PLAN_F32, shape, -1, 1));
+  plan_value y = plan_conv(x, "conv", outs, PLAN_SHAPE(3),
+                           &(plan_conv_options){.padding = PLAN_SHAPE(padding)});
   y = plan_abs(y);
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", y);

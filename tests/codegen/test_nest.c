@@ -1,0 +1,65 @@
+// Loop nests at sizes that are cut into tasks with ragged blocks, tails and transposing tiles.
+#include "tests/codegen/sizes.h"
+
+#define MAX_ELEMENTS 600000
+
+static plan_shape any_shape(void) {
+  plan_shape shape = {.rank = (int32_t)test_integer(1, 4)};
+  int64_t room = MAX_ELEMENTS;
+  for (int i = 0, first = (int)test_integer(0, 3); i < shape.rank; i++) {
+    int64_t size =
+        i == shape.rank - 1 ? test_integer(1 + room / 8, room) : any_size(room < 300 ? room : 300);
+    shape.dims[(first + i) % shape.rank] = size;
+    room /= size;
+  }
+  return shape;
+}
+
+// Data of this shape, stored in another order, with gaps, or only in part.
+static plan_value any_view(plan_dtype dtype, plan_shape shape) {
+  int64_t a = test_integer(0, shape.rank - 1), b = test_integer(0, shape.rank - 1),
+          size = shape.dims[a];
+  plan_shape stored = shape;
+  switch (test_integer(0, 5)) {
+  case 0:
+    stored.dims[a] = shape.dims[b];
+    stored.dims[b] = size;
+    return plan_transpose(whole_numbers(dtype, stored, false), a, b);
+  case 1: stored.dims[a] = 1; return plan_expand(whole_numbers(dtype, stored, false), shape);
+  case 2:
+    stored.dims[a] = 2 * size - 1;
+    return plan_slice(whole_numbers(dtype, stored, false), a, 0, INT64_MAX, 2);
+  case 3:
+    return plan_pad(plan_flip(whole_numbers(dtype, stored, false), PLAN_AXES(b)), a, 1, -1, 1);
+  default: return whole_numbers(dtype, stored, false);
+  }
+}
+
+TEST_ROWS(maps_and_reductions, ON_CPU(test_setting("GRADPLAN_SEEDS", 40))) {
+  test_seed((uint64_t)row);
+  plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64, PLAN_I32);
+  plan_shape shape = any_shape(), axes = {0};
+  for (int i = 0; i < shape.rank; i++)
+    if (PICK(0, 1)) axes.dims[axes.rank++] = i;
+  plan_value x = any_view(dtype, shape);
+  x = plan_add(x, any_view(dtype, shape));
+  plan_value peak = plan_max_over(x, axes, true), gaps = plan_abs(plan_sub(x, peak));
+  plan_value values[] = {x, peak, plan_add(gaps, plan_sum_over(gaps, axes, true)),
+                         plan_argmax_over(x, axes, false)};
+  assert_fused_is_exact(values + PICK(0, 1), (size_t)PICK(1, 2, 3));
+}
+
+TEST_ROWS(pools_after_convolutions, ON_CPU(test_setting("GRADPLAN_SEEDS", 10))) {
+  test_seed((uint64_t)row);
+  plan_value x = whole_numbers(
+                 PLAN_F32, PLAN_SHAPE(any_size(9), 2, 4 + any_size(60), 4 + any_size(60)), false),
+             values[2];
+  x = plan_conv_with(x, whole_numbers(PLAN_F32, PLAN_SHAPE(any_size(70), 2, 1, 1), false),
+                     PLAN_NONE, NULL);
+  plan_pool_options options = {.stride = PLAN_SHAPE(any_size(3), any_size(3)),
+                               .padding = PLAN_SHAPE(PICK(0, 1))};
+  values[0] = plan_max_pool(plan_relu(x), PLAN_SHAPE(1 + any_size(3), 1 + any_size(3)), &options);
+  plan_grad(plan_sum(plan_square(values[0])), &x, 1, &values[1]);
+  values[0] = plan_flatten(values[0], PICK(1, 3), -1);
+  assert_fused_is_exact(values, 2);
+}
