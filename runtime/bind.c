@@ -119,8 +119,23 @@ static int add_spans(plan_runner *r, int listed, const image_tensor *tensors, in
   return listed;
 }
 
+// Notes where the tensors are, and returns whether that is where they were.
+static bool have_not_moved(plan_runner *r, const image_tensor *tensors, int64_t count,
+                           void **places) {
+  bool same = true;
+  for (int64_t i = 0; i < count; i++) {
+    same &= places[i] == r->addresses[tensors[i].buffer];
+    places[i] = r->addresses[tensors[i].buffer];
+  }
+  return same;
+}
+
 static plan_status check_overlaps(plan_runner *r, plan_error *err) {
   const plan_t *plan = r->plan;
+  r->places_are_apart &= have_not_moved(r, plan->inputs, plan->image->inputs.count, r->places);
+  r->places_are_apart &= have_not_moved(r, plan->outputs, plan->image->outputs.count,
+                                        r->places + plan->image->inputs.count);
+  if (r->places_are_apart) return PLAN_OK;
   int count = add_spans(r, 0, plan->inputs, plan->image->inputs.count, false);
   count = add_spans(r, count, plan->outputs, plan->image->outputs.count, true);
   const runner_span *furthest = r->spans; // of those so far, the one that ends last
@@ -132,6 +147,7 @@ static plan_status check_overlaps(plan_runner *r, plan_error *err) {
           furthest->name, span->name);
     if (span->end > furthest->end) furthest = span;
   }
+  r->places_are_apart = true;
   return PLAN_OK;
 }
 

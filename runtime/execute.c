@@ -20,14 +20,19 @@ static void run_tasks(void *context, int thread, int64_t begin, int64_t end) {
   l->kernel(l->args, l->scratch + thread * l->scratch_bytes, begin, end);
 }
 
+// The pool is taken at a run's first parallel step.
+static void spread(plan_runner *r, pool_work *work, void *context, int64_t tasks) {
+  if (tasks > 1 && r->threads == 0) r->threads = pool_enter(r->plan->stats.threads);
+  if (tasks > 1 && r->threads > 1)
+    pool_run(work, context, tasks);
+  else
+    work(context, 0, 0, tasks);
+}
+
 static plan_status run_kernel(plan_runner *r, const image_step *step, plan_error *err) {
   const plan_t *plan = r->plan;
   launch l = {plan->kernels[step->code], r->step_args, r->scratch, plan->image->scratch_bytes};
-  if (step->count > 1 && r->threads == 0) r->threads = pool_enter(plan->stats.threads);
-  if (step->count > 1 && r->threads > 1)
-    pool_run(run_tasks, &l, step->count);
-  else
-    run_tasks(&l, 0, 0, step->count);
+  spread(r, run_tasks, &l, step->count);
 
   if (!step->checks || r->status[0] == 0) return PLAN_OK;
   int64_t failed = r->status[0];
@@ -41,8 +46,26 @@ void runner_leave_pool(plan_runner *r) {
   r->threads = 0;
 }
 
-static void copy(void *to, const void *from, int64_t bytes) {
-  if (to != from) memcpy(to, from, (size_t)bytes);
+// A task's share of a copy.
+#define COPY_TASK_BYTES (128 << 10)
+
+typedef struct copying {
+  char *to;
+  const char *from;
+  int64_t bytes;
+} copying;
+
+static void copy_part(void *context, int thread, int64_t begin, int64_t end) {
+  (void)thread;
+  const copying *c = context;
+  int64_t first = begin * COPY_TASK_BYTES;
+  memcpy(c->to + first, c->from + first,
+         (size_t)(min_i64(end * COPY_TASK_BYTES, c->bytes) - first));
+}
+
+static void copy(plan_runner *r, void *to, const void *from, int64_t bytes) {
+  if (to != from)
+    spread(r, copy_part, &(copying){to, from, bytes}, ceil_div(bytes, COPY_TASK_BYTES));
 }
 
 static plan_status run_plain(plan_runner *r, const image_step *step, plan_error *err) {
@@ -50,7 +73,7 @@ static plan_status run_plain(plan_runner *r, const image_step *step, plan_error 
   for (int i = 0; i < step->buffers.count; i++) r->step_args[i] = r->addresses[buffers[i]];
   if (step->kind == RUN_KERNEL) return run_kernel(r, step, err);
   if (step->kind == RUN_COPY) {
-    copy(r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes);
+    copy(r, r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes);
     return PLAN_OK;
   }
   const host_call *call = &r->plan->hosts[step->code];
@@ -110,7 +133,7 @@ static plan_status take_turn(const control *c, bool into_spares, plan_error *err
 static void deliver_carried(const control *c) {
   void **at = c->runner->addresses;
   for (int i = 0; i < c->step->carried; i++)
-    copy(at[c->results[i]], at[c->args[i]], c->runner->plan->buffers[c->args[i]].bytes);
+    copy(c->runner, at[c->results[i]], at[c->args[i]], c->runner->plan->buffers[c->args[i]].bytes);
 }
 
 static void point_at_slices(plan_runner *r, const int32_t *ports, const int32_t *stacks, int first,

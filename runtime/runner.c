@@ -38,6 +38,7 @@ static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   r->unfetched = carve(c, whole->outputs.count, sizeof(char *));
   r->status = carve(c, 1 + whole->checks.count, sizeof *r->status);
   r->spans = carve(c, whole->inputs.count + whole->outputs.count, sizeof *r->spans);
+  r->places = carve(c, whole->inputs.count + whole->outputs.count, sizeof(void *));
   r->times = carve(c, whole->reports.count, sizeof *r->times);
   r->scratch = carve(c, plan->stats.threads, (size_t)whole->scratch_bytes);
   r->arena = carve(c, whole->arena_bytes, 1);

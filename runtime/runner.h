@@ -26,7 +26,9 @@ struct plan_runner {
   char **unfetched; // by output: where it goes when the caller doesn't want it
   int64_t *status;
   runner_span *spans;
-  bool has_repeats; // an output is fetched twice
+  void **places;         // of the last run's inputs and outputs
+  bool places_are_apart; // they were found not to overlap
+  bool has_repeats;      // an output is fetched twice
 
   int threads; // taken from the pool for this run, or 0 before its first parallel step
   bool profiling;
