@@ -76,14 +76,16 @@ static void measure(const scheduling *s, const ir_node *node, placing *all) {
       !value->root && (is_free_view(node) || (p->cost <= MAX_RECOMPUTED_COST && reads_little));
 }
 
-static bool converts_given(const ir_node *node) {
-  return node->op == OP_CAST && sched_is_given(node->inputs[0]);
+// It is better to read the operand than to store this.
+static bool is_conversion_on_the_way(const ir_node *node) {
+  return node->op == OP_CAST &&
+         (sched_is_given(node->inputs[0]) || ir_bytes(node) > ir_bytes(node->inputs[0]));
 }
 
 static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
   if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
-  if (p->repeated) return !converts_given(node);
+  if (p->repeated) return !is_conversion_on_the_way(node);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
   return p->shared ? !p->cheap : all[p->owner].tree_nodes >= MAX_TREE_NODES;
 }
