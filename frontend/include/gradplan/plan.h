@@ -37,7 +37,7 @@ typedef struct plan_options {
   // For debugging: no two values share memory.
   bool no_memory_reuse;
   // For debugging, with any backend: runs are interpreted, and fail with PLAN_NOT_FINITE at the
-  // first node that makes a NaN or an infinity from finite operands.
+  // first node that computes a NaN, or an infinity from finite operands.
   bool check_finite;
   uint64_t reserved[16];
 } plan_options;
