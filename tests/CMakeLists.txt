@@ -1,5 +1,9 @@
 # Each tests/**/test_NAME.c is a program and a CTest test, named FOLDER.NAME. A folder adds tests of
 # other kinds, or settings for its programs, in a tests.cmake.
+#
+# Exit status 77 means "skipped", for every test. Labels:
+#   slow      left out of a plain `./dev test`; CI runs these once, without sanitizers
+#   threads   CI runs these under ThreadSanitizer too
 
 if(PkgConfig_FOUND)
   pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
@@ -24,7 +28,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC gradplan_objects PkgConfig::CHECK)
 target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                                               TEST_BINARY_DIR="${PROJECT_BINARY_DIR}")
+                                               TEST_BINARY_DIR="${PROJECT_BINARY_DIR}"
+                                               TEST_SANITIZED=$<BOOL:${GRADPLAN_SANITIZE}>)
 
 # tests/ir/test_build.c is the target test_ir_build. The other .c files of its folder are helpers,
 # linked into each program of that folder.
@@ -53,3 +58,6 @@ file(GLOB_RECURSE extras CONFIGURE_DEPENDS tests.cmake)
 foreach(extra ${extras})
   include(${extra})
 endforeach()
+
+get_property(all_tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${all_tests} PROPERTIES SKIP_RETURN_CODE 77)

@@ -7,14 +7,19 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 // Only there to end a test that hangs: a sanitized build on a busy machine must fit.
 #define TIMEOUT_SECONDS 600
+// The exit status that CTest reads as "skipped".
+#define EXIT_SKIPPED 77
 
 static Suite *suite;
 static plan_backend backend = PLAN_INTERP;
 static arena memory;
 static char temp_folder[4096];
+static jmp_buf skipping;
+static bool *some_skipped; // shared with the processes of the tests
 
 // ---- Backends ----
 
@@ -84,21 +89,31 @@ void test_register(const TTest *test, int rows, bool on_backends) {
   suite_add_tcase(program_suite(), group);
 }
 
+void test_skip(const char *reason) {
+  fprintf(stderr, "SKIPPED %s: %s\n", tcase_name(), reason);
+  *some_skipped = true;
+  longjmp(skipping, 1);
+}
+
 // Backends are looked for in the test's process: a driver may not survive a fork.
 void test_play(void (*body)(int row), int turn, bool on_backends) {
   backend = on_backends ? backends[turn % COUNT_OF(backends)] : PLAN_INTERP;
   if (on_backends && !plan_backend_available(backend, NULL)) return;
   test_seed(0);
-  body(on_backends ? turn / COUNT_OF(backends) : turn);
+  if (!setjmp(skipping)) body(on_backends ? turn / COUNT_OF(backends) : turn);
   test_reset();
   if (*temp_folder) nftw(temp_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
   *temp_folder = '\0';
 }
 
 int main(void) {
+  some_skipped =
+      mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (some_skipped == MAP_FAILED) return EXIT_FAILURE;
   SRunner *runner = srunner_create(program_suite());
   srunner_run_all(runner, CK_ENV);
   bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
   srunner_free(runner);
-  return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (!passed) return EXIT_FAILURE;
+  return *some_skipped ? EXIT_SKIPPED : EXIT_SUCCESS;
 }

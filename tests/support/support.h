@@ -28,6 +28,10 @@
 #define TEST_ROWS(name, count) TEST_DECLARE(name, count, false)
 #define TEST_ROWS_BACKENDS(name, count) TEST_DECLARE(name, count, true)
 
+// Ends a test that cannot run here. Unless another of its tests fails, CTest then shows the program
+// as skipped. The build defines TEST_SANITIZED as 1 if it has a sanitizer, and as 0 if not.
+_Noreturn void test_skip(const char *reason);
+
 // Default options with the running test's backend: PLAN_INTERP, unless it loops over the backends.
 plan_options test_options(void);
 // The integer in an environment variable, or `otherwise` if it isn't set.
