@@ -20,6 +20,7 @@ typedef struct assembly {
   VEC(image_block) blocks;
   VEC(image_step) steps;
   VEC(int32_t) lists;
+  VEC(image_product) products;
   VEC(image_check) checks;
   VEC(image_report) reports;
   text strings;
@@ -57,6 +58,12 @@ static int32_t add_host_call(assembly *as, const sched_step *step) {
   return as->hosts.count - 1;
 }
 
+static int32_t add_product(assembly *as, const image_product *product) {
+  VEC_PUSH(as->arena, as->products, *product);
+  VEC_LAST(as->products).tf32 = as->options->allow_tf32 && product->dtype == PLAN_F32;
+  return as->products.count - 1;
+}
+
 // ---- Steps ----
 
 static void add_step(assembly *as, const sched_step *step, const sched_launch *launch, int report) {
@@ -64,6 +71,9 @@ static void add_step(assembly *as, const sched_step *step, const sched_launch *l
   image_step out = {launch->kind, launch->code, launch->tasks, add_list(as, &launch->buffers),
                     report};
   if (launch->kind == RUN_HOST) out.code = add_host_call(as, step);
+  if (launch->kind == RUN_PRODUCT) out.code = add_product(as, launch->product);
+  out.threads = launch->threads;
+  out.shared_bytes = launch->shared_bytes;
   out.checks = step->can_fail;
   out.reverse = attrs->reverse;
   out.carried = (int32_t)attrs->carried;
@@ -164,6 +174,7 @@ static image lay_out(const assembly *as, char *base) {
   APPEND(blocks);
   APPEND(steps);
   APPEND(lists);
+  APPEND(products);
   APPEND(checks);
   APPEND(reports);
   h.strings = append(&h, base, as->strings.data, (int64_t)as->strings.length, 1);

@@ -5,7 +5,7 @@
 
 #include "ir/type.h"
 
-#define IMAGE_VERSION 1
+#define IMAGE_VERSION 2
 
 // The kernel ABI. A kernel runs tasks `begin` to `end - 1` of a launch, which are independent of
 // each other. `args` are the launch's buffers, and `scratch` is the calling thread's own memory.
@@ -38,10 +38,23 @@ typedef struct image_tensor {
   double init_range[2];
 } image_tensor;
 
+// `batch` matrix products for cuBLAS, in row-major terms: result[m, n] = left[m, k] right[k, n]. A
+// transposed operand is stored as [k, m] or [n, k]. Every size but a batch stride fits an int32.
+typedef struct image_product {
+  plan_dtype dtype; // of all three: f32, f64, f16 or bf16. The last two are summed in f32
+  bool transpose_left, transpose_right;
+  bool tf32; // f32 operands may be rounded to TF32
+  int64_t m, n, k, batch;
+  // For the left, the right and the result, in elements: from one stored row to the next, and from
+  // one matrix to the next. An operand that the whole batch shares has a batch stride of 0.
+  int64_t leading[3], batch_stride[3];
+} image_product;
+
 typedef enum image_step_kind {
-  RUN_KERNEL, // function number `code`, over `count` tasks
-  RUN_HOST,   // host call number `code`
-  RUN_COPY,   // from the first buffer to the second
+  RUN_KERNEL,  // function number `code`, over `count` tasks
+  RUN_HOST,    // host call number `code`
+  RUN_COPY,    // from the first buffer to the second
+  RUN_PRODUCT, // product number `code`, on the buffers left, right and result
   // Control steps list their operands, their results, and then a spare for each carried value.
   RUN_SCAN, // `count` turns
   RUN_WHILE,
@@ -60,6 +73,7 @@ typedef struct image_step {
   int32_t report;      // the profile's line that its time goes to, or -1
   bool checks, reverse;
   int32_t carried, scanned, body[2];
+  int32_t threads, shared_bytes; // of a CUDA kernel's block. Its tasks are the blocks
 } image_step;
 
 // The entry itself, which is block 0, or a body. Prepare steps read only what stays the same from
@@ -89,7 +103,7 @@ typedef struct image {
   int64_t size;
   int64_t arena_bytes, prepared_bytes, scratch_bytes;
   image_section buffers, inputs, unused_inputs, outputs, variables;
-  image_section blocks, steps, lists, checks, reports, strings;
+  image_section blocks, steps, lists, products, checks, reports, strings;
 } image;
 
 static inline const void *image_items(const image *whole, image_section section) {

@@ -50,6 +50,8 @@ typedef struct sched_launch {
   int code; // the kernel's number
   int64_t tasks;
   sched_ids buffers;
+  int threads, shared_bytes;    // of a CUDA kernel's block. Its tasks are the blocks
+  const image_product *product; // for RUN_PRODUCT; its `tf32` is taken from the plan's options
 } sched_launch;
 
 typedef struct sched_step {

@@ -29,6 +29,7 @@ void plan_attach(plan_t *plan, const image *whole) {
   plan->blocks = image_items(whole, whole->blocks);
   plan->steps = image_items(whole, whole->steps);
   plan->lists = image_items(whole, whole->lists);
+  plan->products = image_items(whole, whole->products);
   plan->checks = image_items(whole, whole->checks);
   plan->reports = image_items(whole, whole->reports);
   plan->strings = image_items(whole, whole->strings);

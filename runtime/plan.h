@@ -35,6 +35,7 @@ struct plan_plan {
   const image_block *blocks;
   const image_step *steps;
   const int32_t *lists;
+  const image_product *products;
   const image_check *checks;
   const image_report *reports;
   const char *strings;

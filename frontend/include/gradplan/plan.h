@@ -39,7 +39,14 @@ typedef struct plan_options {
   // For debugging, with any backend: runs are interpreted, and fail with PLAN_NOT_FINITE at the
   // first node that computes a NaN, or an infinity from finite operands.
   bool check_finite;
-  uint64_t reserved[16];
+  // PLAN_CUDA: cuBLAS may round the operands of f32 products to TF32, which keeps 10 bits.
+  bool allow_tf32;
+  // PLAN_CUDA: the ordinal of the device that the plan runs on.
+  int32_t device;
+  // PLAN_CUDA: the architecture that plan_stage_text compiles for, such as 90 for sm_90. It then
+  // needs no GPU. 0 is the device's own, or 80 if there is none. plan_lower ignores it.
+  int32_t cuda_arch;
+  uint64_t reserved[15];
 } plan_options;
 
 PLAN_API plan_options plan_options_default(void);
@@ -108,13 +115,15 @@ PLAN_API uint64_t plan_allocation_count(void);
 
 // ---- Running ----
 
-// The caller's buffers: row-major, of natural alignment, in host memory.
+// The caller's buffers: row-major, of natural alignment. They are in host memory unless `on_device`
+// is set, which needs a PLAN_CUDA plan and memory that its device can reach.
 typedef struct plan_feed {
   const char *name;
   plan_dtype dtype;
   plan_shape shape;
   const void *data;
-  uint64_t reserved[2];
+  bool on_device;
+  uint64_t reserved[1];
 } plan_feed;
 
 typedef struct plan_fetch {
@@ -122,7 +131,8 @@ typedef struct plan_fetch {
   plan_dtype dtype;
   plan_shape shape;
   void *data;
-  uint64_t reserved[2];
+  bool on_device;
+  uint64_t reserved[1];
 } plan_fetch;
 
 PLAN_API plan_feed plan_feed_of(const char *name, plan_dtype dtype, plan_shape shape,
@@ -145,6 +155,12 @@ PLAN_API void plan_runner_free(plan_runner *runner);
 PLAN_API plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
                                      const plan_fetch *fetches, size_t fetch_count,
                                      plan_error *err);
+
+// Puts the work of a PLAN_CUDA runner on a CUstream or cudaStream_t of the device's primary
+// context, which stays the caller's. NULL returns to the runner's own stream, which is ordered with
+// the legacy default stream. A run starts after the stream's earlier work, and has finished when
+// it returns.
+PLAN_API plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err);
 
 // ---- Profiling ----
 
