@@ -1,64 +1,12 @@
-// One generator serves matmul and the three directions of convolution. It sees each as loops over a
-// few axes, summing products of two operands whose coordinates are linear in the axes:
-//
-//   out[...] = sum of left[...] * right[...]
+// One generator serves matmul and the three directions of convolution (codegen/contraction.h).
 //
 // A tile of `out` is kept in registers: a few rows, each of a few vectors. Each step loads vectors
 // of `right` and broadcasts elements of `left`, so only `right` has to be laid out for the tile.
 #ifndef CODEGEN_CPU_CONTRACTION_H
 #define CODEGEN_CPU_CONTRACTION_H
 
+#include "codegen/contraction.h"
 #include "codegen/cpu/generator.h"
-
-typedef enum con_side { LEFT, RIGHT, OUT, SIDES } con_side;
-
-typedef struct con_axis {
-  int64_t extent;
-  // A step along the axis moves coordinate `dim` of a side by `step`, which is 0 if the side
-  // doesn't depend on it. An axis that `out` doesn't depend on is summed over.
-  struct con_move {
-    int dim;
-    int64_t step;
-  } moves[SIDES];
-  bool is_tap; // of a window: cut into blocks only as a last resort
-
-  int64_t tile;  // positions in a register tile
-  int64_t block; // positions in a block, which a task keeps in its caches
-} con_axis;
-
-typedef struct con_operand {
-  const ir_node *node;
-  int64_t
-      offset[PLAN_MAX_RANK]; // the coordinates at the axes' origin; those out of range read as 0
-
-  bool is_strided; // stored, at fixed `strides`, rather than computed or found by division
-  int64_t strides[PLAN_MAX_RANK];
-  bool in_place; // the tiles read it where it is; otherwise `left` is staged and `right` is packed
-} con_operand;
-
-typedef struct contraction {
-  con_axis axes[TILING_MAX_AXES]; // outermost first, and the summed ones last
-  int count;
-  con_operand sides[SIDES];
-  plan_dtype dtype;
-
-  int vector;    // the axis along the lanes
-  int rows[2];   // the tile's other axes, or -1; only the second may end in a shorter tile
-  int lanes;     // of one vector
-  int64_t parts; // tasks that share the sum of each result
-  bool parallel, prefetches;
-  double cycles; // an estimate
-} contraction;
-
-static inline bool con_moves(const con_axis *axis, con_side side) {
-  return axis->moves[side].step != 0;
-}
-static inline bool con_is_summed(const con_axis *axis) { return !con_moves(axis, OUT); }
-
-// ---- contraction_forms.c: an op's axes ----
-
-// Gives the ways in which the node can be laid on tiles, one or two, and returns how many.
-int contraction_forms(const ir_node *node, contraction out_forms[2]);
 
 // ---- contraction_plan.c: tiles and blocks ----
 
@@ -69,8 +17,6 @@ tiling contraction_task_tiling(const contraction *c);
 tiling contraction_sum_tiling(const contraction *c);
 // How many coordinates along `dim` of a side one block touches.
 int64_t contraction_box_size(const contraction *c, con_side side, int dim);
-// Whether any position has coordinate `dim` of a side out of range.
-bool contraction_overhangs(const contraction *c, con_side side, int dim);
 
 // ---- contraction_operands.c: where the tiles find their operands ----
 

@@ -19,16 +19,6 @@ kir_index contraction_address(kir_function *k, const contraction *c, const con_p
   return kir_add_scaled(k, address, kir_div(k, at[c->vector], width), place->panel_stride - width);
 }
 
-// A side's coordinates at a position of the axes.
-static void coordinates(kir_function *k, const contraction *c, con_side side, const kir_index *at,
-                        kir_index *out) {
-  for (int dim = 0; dim < PLAN_MAX_RANK; dim++) out[dim] = kir_fixed(c->sides[side].offset[dim]);
-  for (int i = 0; i < c->count; i++) {
-    const struct con_move *move = &c->axes[i].moves[side];
-    out[move->dim] = kir_add_scaled(k, out[move->dim], at[i], move->step);
-  }
-}
-
 // The place of an array that is indexed by a side's coordinates, with element 0 at `base`.
 static con_place place_by_coordinates(const contraction *c, con_side side, const kir_memory *memory,
                                       kir_index base, const int64_t *strides) {
@@ -42,26 +32,9 @@ static con_place place_by_coordinates(const contraction *c, con_side side, const
 
 // ---- In place ----
 
-// Evaluates an operand at a symbolic position. Returns its load if that is all it is, at fixed
-// strides.
 static const kir_value *probe(generator *g, kir_function *k, const ir_node *node,
                               int64_t *out_strides) {
-  recipe b = {k, kir_template(k)};
-  evaluation e = launch_evaluation(g, &b);
-  kir_index at[PLAN_MAX_RANK];
-  for (int dim = 0; dim < ir_rank(node); dim++)
-    at[dim] = kir_index_of(k, b.axes[dim] = kir_axis(k, dim, ir_dim(node, dim)));
-  const kir_value *value = evaluate(&e, node, at, NULL), *load = NULL;
-  kir_end(k);
-  VEC_EACH (v, b.block->values)
-    if ((*v)->op == KIR_LOAD) load = *v;
-  if (!load) return NULL;
-  bool is_strided = load == value && !load->args[0];
-  for (int i = 0; i < load->index->count; i++)
-    is_strided &= load->index->terms[i].atom->op == KIR_AXIS;
-  for (int dim = 0; dim < ir_rank(node); dim++)
-    out_strides[dim] = kir_scale_of(load->index, b.axes[dim]);
-  return is_strided ? load : NULL;
+  return contraction_find_load(k, g->schedule, g->block, g->step, node, out_strides);
 }
 
 void contraction_probe(generator *g, con_operand *operand) {
@@ -258,7 +231,7 @@ static void describe_packing(recipe *b, const kir_index *position, void *context
   kir_index at[TILING_MAX_AXES], from[PLAN_MAX_RANK];
   for (int i = 0; i < c->count; i++) at[i] = p->spans[i].origin;
   for (int i = 0; i < p->rank; i++) at[p->axes[i]] = position[i];
-  coordinates(b->k, c, RIGHT, at, from);
+  contraction_coordinates(b->k, c, RIGHT, at, from);
   for (int dim = 0; dim < ir_rank(node);
        dim++) // the tiles skip taps past the end, so any value will do
     if (contraction_overhangs(c, RIGHT, dim))

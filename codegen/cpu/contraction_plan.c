@@ -49,15 +49,6 @@ static bool is_summed(const contraction *c, int i) { return con_is_summed(&c->ax
 static bool is_kept(const contraction *c, int i) { return !is_summed(c, i); }
 static bool moves_right(const contraction *c, int i) { return con_moves(&c->axes[i], RIGHT); }
 
-bool contraction_overhangs(const contraction *c, con_side side, int dim) {
-  int64_t least = c->sides[side].offset[dim], most = least;
-  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++) {
-    int64_t reach = axis->moves[side].dim == dim ? axis->moves[side].step * (axis->extent - 1) : 0;
-    *(reach < 0 ? &least : &most) += reach;
-  }
-  return least < 0 || most >= ir_dim(c->sides[side].node, dim);
-}
-
 int64_t contraction_box_size(const contraction *c, con_side side, int dim) {
   int64_t size = 1;
   for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++)

@@ -1,5 +1,5 @@
-// The axes of each contraction op.
-#include "codegen/cpu/contraction.h"
+// The axes of each contraction op, and where they lead in its operands.
+#include "codegen/contraction.h"
 
 #define NONE ((struct con_move){0, 0})
 #define MOVE(dim, step) ((struct con_move){dim, step})
@@ -122,4 +122,45 @@ int contraction_forms(const ir_node *node, contraction out_forms[2]) {
                  : node->op == OP_CONV_INPUT ? conv_input(node)
                                              : conv_weight(node);
   return 1;
+}
+
+// ---- Operands ----
+
+void contraction_coordinates(kir_function *k, const contraction *c, con_side side,
+                             const kir_index *at, kir_index *out) {
+  for (int dim = 0; dim < PLAN_MAX_RANK; dim++) out[dim] = kir_fixed(c->sides[side].offset[dim]);
+  for (int i = 0; i < c->count; i++) {
+    const struct con_move *move = &c->axes[i].moves[side];
+    out[move->dim] = kir_add_scaled(k, out[move->dim], at[i], move->step);
+  }
+}
+
+bool contraction_overhangs(const contraction *c, con_side side, int dim) {
+  int64_t least = c->sides[side].offset[dim], most = least;
+  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++) {
+    int64_t reach = axis->moves[side].dim == dim ? axis->moves[side].step * (axis->extent - 1) : 0;
+    *(reach < 0 ? &least : &most) += reach;
+  }
+  return least < 0 || most >= ir_dim(c->sides[side].node, dim);
+}
+
+const kir_value *contraction_find_load(kir_function *k, schedule *s, const sched_block *block,
+                                       const sched_step *step, const ir_node *node,
+                                       int64_t *out_strides) {
+  recipe b = {k, kir_template(k)};
+  evaluation e = evaluation_new(&b, s, block, step);
+  kir_index at[PLAN_MAX_RANK];
+  for (int dim = 0; dim < ir_rank(node); dim++)
+    at[dim] = kir_index_of(k, b.axes[dim] = kir_axis(k, dim, ir_dim(node, dim)));
+  const kir_value *value = evaluate(&e, node, at, NULL), *load = NULL;
+  kir_end(k);
+  VEC_EACH (v, b.block->values)
+    if ((*v)->op == KIR_LOAD) load = *v;
+  if (!load) return NULL;
+  bool is_strided = load == value && !load->args[0];
+  for (int i = 0; i < load->index->count; i++)
+    is_strided &= load->index->terms[i].atom->op == KIR_AXIS;
+  for (int dim = 0; dim < ir_rank(node); dim++)
+    out_strides[dim] = kir_scale_of(load->index, b.axes[dim]);
+  return is_strided ? load : NULL;
 }
