@@ -63,7 +63,9 @@ kir_value *kir_make(kir_function *k, kir_value sketch) {
     v->least = dtype_min(v->dtype);
     v->most = dtype_max(v->dtype);
   }
-  v->block = !pure ? k->current : v->op == KIR_CONST ? k->root : k->current->floor;
+  v->block = !pure                                       ? k->current
+             : v->op == KIR_CONST || v->op == KIR_THREAD ? k->root
+                                                         : k->current->floor;
   for (int i = 0; i < 3; i++)
     if (v->args[i]) depend_on(v, v->args[i]);
   for (int i = 0; v->index && i < v->index->count; i++) depend_on(v, v->index->terms[i].atom);
@@ -255,6 +257,29 @@ void kir_end(kir_function *k) {
   k->current = block->parent;
   if (block->owner) VEC_PUSH(k->arena, k->current->values, block->owner);
 }
+
+void kir_unroll(kir_function *k, int times) { k->current->owner->constant.integer = times; }
+
+// ---- GPUs ----
+
+kir_index kir_thread(kir_function *k) {
+  return kir_index_of(k, kir_make(k, (kir_value){KIR_THREAD, .dtype = PLAN_I64, .lanes = 1,
+                                                 .bounded = true, .most = k->threads - 1}));
+}
+
+void kir_barrier(kir_function *k) { kir_make(k, (kir_value){.op = KIR_BARRIER}); }
+
+kir_value *kir_from_lane(kir_function *k, kir_value *x, kir_index lane) {
+  return kir_make(k, (kir_value){KIR_EXCHANGE, .dtype = x->dtype, .lanes = x->lanes,
+                                 .args = {x, kir_index_value(k, lane, PLAN_I32)}});
+}
+
+kir_value *kir_from_partner(kir_function *k, kir_value *x, int bits) {
+  return kir_make(k, (kir_value){KIR_EXCHANGE, .dtype = x->dtype, .lanes = x->lanes, .args = {x},
+                                 .constant.integer = bits});
+}
+
+// ---- Templates ----
 
 kir_block *kir_template(kir_function *k) { return open_block(k, NULL, true); }
 

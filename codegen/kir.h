@@ -29,19 +29,22 @@ typedef struct kir_index {
   } terms[KIR_MAX_TERMS];
 } kir_index;
 
-// An array of elements: one of the launch's buffers, or a part of the thread's scratch memory.
+// An array of elements: one of the launch's buffers, or a part of the task's scratch memory. On a
+// GPU a task is a block of threads, and its scratch is shared memory.
 typedef struct kir_memory {
   plan_dtype dtype;
   int arg;        // -1 for scratch
   int64_t offset; // bytes into the scratch
   bool written;   // by this function, so that loads from it are not pure
   bool streams;   // a hint: it is written in order, and is too large to stay in any cache
+  bool unaligned; // on a GPU: it may not start at a multiple of 16 bytes
 } kir_memory;
 
 typedef enum kir_op {
   // Pure.
   KIR_CONST,
   KIR_LANE,    // 0, 1, 2, ...
+  KIR_THREAD,  // a GPU thread's number in its block
   KIR_INDEX,   // `index`, as an i32 or an i64
   KIR_QUOT,    // `index` / constant; the index is never negative
   KIR_REM,     // `index` % constant
@@ -60,10 +63,12 @@ typedef enum kir_op {
   // Statements.
   KIR_STORE, // args[2], addressed as a load is
   KIR_PREFETCH,
+  KIR_BARRIER,
+  KIR_EXCHANGE, // args[0] as another thread of the warp has it: see kir_from_lane
   KIR_VAR,
   KIR_GET,   // of the variable args[0]
   KIR_SET,   // the variable args[0] to args[1]
-  KIR_LOOP,  // runs `body` `index` times; the value is the turn
+  KIR_LOOP,  // runs `body` `index` times; the value is the turn. See kir_unroll for `constant`
   KIR_TASKS, // the same over the tasks that the call is given
   KIR_IF     // runs `body` if args[0]
 } kir_op;
@@ -104,6 +109,8 @@ typedef struct kir_function {
   VEC(int) buffers; // the schedule's buffer for each arg
   VEC(kir_memory *) memories;
   int64_t scratch_bytes;
+  int threads;             // in a GPU's block; 0 on a CPU
+  const kir_memory *guard; // if set, the function does nothing unless this starts with a 0
 } kir_function;
 
 kir_function *kir_function_new(arena *a, const ir_target *target);
@@ -208,6 +215,28 @@ kir_index kir_tasks(kir_function *k, int64_t count);
 // `condition` is a scalar bool. Nothing made inside is moved out.
 void kir_if(kir_function *k, kir_value *condition);
 void kir_end(kir_function *k);
+
+// Asks a GPU's compiler to make `times` copies of the body of the loop just opened; 1 for none.
+void kir_unroll(kir_function *k, int times);
+
+// ---- GPUs. Every thread of a block runs the function. A vector is a few of one thread's
+// registers, and a contiguous access whose index is a multiple of its lanes moves up to 16 bytes at
+// a time. ----
+
+#define KIR_WARP 32
+// The largest grid. With more tasks than this, a block takes several in turn.
+#define KIR_MAX_BLOCKS INT32_MAX
+
+// From 0 to k->threads - 1.
+kir_index kir_thread(kir_function *k);
+// Waits for the block's threads, which must all reach it, and shows each what the others stored.
+void kir_barrier(kir_function *k);
+// `x` as the warp's thread number `lane`, or this one's number XOR `bits`, has it. All the warp's
+// threads must reach these.
+kir_value *kir_from_lane(kir_function *k, kir_value *x, kir_index lane);
+kir_value *kir_from_partner(kir_function *k, kir_value *x, int bits);
+
+// ---- Templates ----
 
 // Opens a block that is no part of the function, to describe values in. kir_end closes it.
 kir_block *kir_template(kir_function *k);

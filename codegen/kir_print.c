@@ -35,32 +35,27 @@ static void print_address(const printer *p, const kir_value *v) {
   print_index(p, v->index);
   if (v->lanes > 1) text_printf(p->out, " + lane*%lld", (long long)v->constant.integer);
   if (v->args[1]) text_printf(p->out, " + v%d", p->numbers[v->args[1]->id]);
-  text_printf(p->out, "]%s%s", v->memory->streams ? " streamed" : "", v->args[0] ? " if" : "");
+  text_printf(p->out, "]%s%s%s", v->memory->streams ? " streamed" : "",
+              v->memory->unaligned ? " unaligned" : "", v->args[0] ? " if" : "");
 }
 
 static void print_block(printer *p, const kir_block *block);
 
 static void print_value(printer *p, const kir_value *v) {
-  static const char *const names[] = {[KIR_LANE] = "lane",
-                                      [KIR_INDEX] = "index",
-                                      [KIR_QUOT] = "quot",
-                                      [KIR_REM] = "rem",
-                                      [KIR_BITCAST] = "bitcast",
-                                      [KIR_SPLAT] = "splat",
-                                      [KIR_SHUFFLE] = "shuffle",
-                                      [KIR_ANY] = "any",
-                                      [KIR_LOAD] = "load",
-                                      [KIR_STORE] = "store",
-                                      [KIR_PREFETCH] = "prefetch",
-                                      [KIR_VAR] = "var",
-                                      [KIR_GET] = "get",
-                                      [KIR_SET] = "set",
-                                      [KIR_LOOP] = "loop",
-                                      [KIR_TASKS] = "tasks",
-                                      [KIR_IF] = "if"};
+  static const char *const names[] = {[KIR_LANE] = "lane",       [KIR_THREAD] = "thread",
+                                      [KIR_INDEX] = "index",     [KIR_QUOT] = "quot",
+                                      [KIR_REM] = "rem",         [KIR_BITCAST] = "bitcast",
+                                      [KIR_SPLAT] = "splat",     [KIR_SHUFFLE] = "shuffle",
+                                      [KIR_ANY] = "any",         [KIR_LOAD] = "load",
+                                      [KIR_STORE] = "store",     [KIR_PREFETCH] = "prefetch",
+                                      [KIR_BARRIER] = "barrier", [KIR_EXCHANGE] = "exchange",
+                                      [KIR_VAR] = "var",         [KIR_GET] = "get",
+                                      [KIR_SET] = "set",         [KIR_LOOP] = "loop",
+                                      [KIR_TASKS] = "tasks",     [KIR_IF] = "if"};
   text *out = p->out;
   text_printf(out, "%*s", 2 * v->block->depth + 2, "");
-  if (v->op != KIR_STORE && v->op != KIR_PREFETCH && v->op != KIR_SET && v->op != KIR_IF)
+  if (v->op != KIR_STORE && v->op != KIR_PREFETCH && v->op != KIR_SET && v->op != KIR_IF &&
+      v->op != KIR_BARRIER)
     text_printf(out, v->lanes > 1 ? "v%d:%sx%d = " : "v%d:%s = ", p->numbers[v->id] = p->count++,
                 plan_dtype_name(v->dtype), v->lanes);
   text_printf(out, "%s", v->op == KIR_ALU ? ir_ops[v->alu].name : names[v->op]);
@@ -76,6 +71,7 @@ static void print_value(printer *p, const kir_value *v) {
     text_printf(out, " ");
     print_operand(p, v->args[i]);
   }
+  if (v->op == KIR_EXCHANGE && !v->args[1]) text_printf(out, " xor %d", (int)v->constant.integer);
   for (int i = 0; v->picks && i < v->lanes; i++)
     text_printf(out, "%c%d", i ? ',' : ' ', v->picks[i]);
   text_printf(out, "\n");
@@ -88,5 +84,7 @@ static void print_block(printer *p, const kir_block *block) {
 }
 
 void kir_print(text *out, const kir_function *k) {
+  if (k->threads) text_printf(out, "  threads %d\n", k->threads);
+  if (k->guard) text_printf(out, "  unless arg%d[0]\n", k->guard->arg);
   print_block(&(printer){out, ARENA_NEW(out->arena, int, k->value_count), 0}, k->root);
 }

@@ -13,9 +13,21 @@ typedef struct ir_target {
   int64_t l3_bytes;           // the last cache, which cores share
   // The machine's cores, not the plan's threads: how work is cut must not depend on those.
   int cores;
+
+  // A GPU's cores are its multiprocessors, its vectors are its widest access, and its registers are
+  // one thread's. These are 0 for a CPU.
+  int architecture;     // 80 for sm_80
+  int threads_a_core;   // the most that can be resident
+  int64_t shared_bytes; // the most that one block can have
 } ir_target;
 
 // This machine, with vectors of `f32_lanes`, or of its own width if that is 0.
 ir_target ir_target_host(int f32_lanes);
+
+// An NVIDIA GPU. What is given as 0 is that of an H100, which is also what is described when there
+// is no device.
+ir_target ir_target_gpu(int architecture, int cores, int64_t shared_bytes);
+
+static inline bool target_is_gpu(const ir_target *target) { return target->architecture != 0; }
 
 #endif

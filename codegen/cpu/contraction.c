@@ -345,7 +345,7 @@ void generate_contraction(generator *g) {
   emit_sum(g, t, part);
 
   int64_t side_parts = g->step->reduced ? number_side_part(k, g, &c, numbers, &job.plan.part) : 0;
-  if (side_parts) job.plan.partials = rows_partials(g, side_parts);
+  if (side_parts) job.plan.partials = launch_partials(g, side_parts);
   if (c.parts > 1) job.shares = launch_workspace(g, c.dtype, c.parts * ir_count(anchor), false);
   emit_epilogue(k, &job);
   launch_end(g, k, false);

@@ -2,51 +2,6 @@
 // a run-time index, and the cumulative sum.
 #include "codegen/cpu/generator.h"
 
-#include <string.h>
-
-typedef struct placing {
-  generator *generator;
-  const ir_node *source;
-  int64_t offset; // along the axis, for a part of a concat
-  bool indexed;   // the node's second operand says where
-} placing;
-
-static kir_value *add(kir_function *k, kir_value *a, kir_value *b) {
-  return recipe_math(k, OP_ADD, a->dtype, (kir_value *[]){a, b, NULL});
-}
-
-static void describe_placing(recipe *b, const kir_index *at, void *context) {
-  const placing *p = context;
-  kir_function *k = b->k;
-  evaluation e = launch_evaluation(p->generator, b);
-  const ir_node *node = p->generator->step->anchor;
-  const kir_memory *out = evaluate_memory(&e, node);
-  int axis = (int)node->attrs->axis;
-  kir_value *x = evaluate(&e, p->source, at, NULL);
-
-  kir_index to[PLAN_MAX_RANK];
-  memcpy(to, at, (size_t)ir_rank(node) * sizeof *at);
-  if (node->op == OP_CUMSUM) {
-    kir_value *has_previous = kir_within(k, at[axis], 1, ir_dim(node, axis));
-    to[axis] = kir_plus(at[axis], -1);
-    x = kir_select(k, has_previous,
-                   add(k, kir_load(k, out, evaluate_offset(&e, node, to), has_previous), x), x);
-  }
-  to[axis] = kir_plus(at[axis], p->offset);
-  if (p->indexed) {
-    kir_value *index = evaluate(&e, node->inputs[1], at, NULL);
-    to[axis] =
-        node->op == OP_UPDATE_AT
-            ? kir_add_scaled(
-                  k, at[axis],
-                  evaluate_clamped(&e, index, ir_dim(node, axis) - ir_dim(p->source, axis)), 1)
-            : evaluate_clamped(&e, index, ir_dim(node, axis) - 1);
-  }
-  kir_index offset = evaluate_offset(&e, node, to);
-  if (p->indexed && node->op == OP_SCATTER_ADD) x = add(k, kir_load(k, out, offset, NULL), x);
-  recipe_store(b, 0, out, offset, x);
-}
-
 // Along a `serial` axis, later elements see or replace what earlier ones wrote.
 static void place(placing p, ir_axes serial) {
   generator *g = p.generator;

@@ -49,27 +49,6 @@ void rows_launch(generator *g, const tiling *t, nest_spec *spec) {
 
 // ---- Reductions that span tasks ----
 
-const int *rows_partials(generator *g, int64_t parts) {
-  int *partials = ARENA_NEW(g->schedule->arena, int, g->step->members.count);
-  for (int i = 0; i < g->step->members.count; i++) {
-    const ir_node *node = g->step->members.items[i];
-    if (sched_value_of(g->block, node)->level == LEVEL_REDUCE)
-      partials[i] = launch_workspace(g, ir_dtype(node), parts * ir_count(node), false);
-  }
-  return partials;
-}
-
-typedef struct members_job {
-  generator *generator;
-  member_plan plan;
-} members_job;
-
-static void describe_finish(recipe *b, const kir_index *at, void *context) {
-  members_job *job = context;
-  evaluation e = launch_evaluation(job->generator, b);
-  evaluate_row_members(&e, job->plan.partials, at[0], at[1]);
-}
-
 void rows_finish(generator *g, const int *partials, int64_t parts) {
   plan_shape shape = PLAN_SHAPE(parts, shape_count_over(&g->step->domain, ~g->step->reduced));
   tiling t = rows_tile(&shape, -1, axes_one(1),
@@ -77,12 +56,6 @@ void rows_finish(generator *g, const int *partials, int64_t parts) {
   members_job job = {g, {.partials = partials}};
   rows_launch(
       g, &t, &(nest_spec){2, .reduced = axes_one(0), .describe = describe_finish, .context = &job});
-}
-
-static void describe_members(recipe *b, const kir_index *at, void *context) {
-  members_job *job = context;
-  evaluation e = launch_evaluation(job->generator, b);
-  evaluate_members(&e, &job->plan, at);
 }
 
 static void generate_split(generator *g, int minor, int64_t tasks) {
@@ -97,7 +70,7 @@ static void generate_split(generator *g, int minor, int64_t tasks) {
   cut(&t, ~step->reduced, tasks);
 
   kir_index task, numbers[PLAN_MAX_RANK];
-  members_job job = {g, {&step->domain, .partials = rows_partials(g, parts)}};
+  members_job job = {g, {&step->domain, .partials = launch_partials(g, parts)}};
   nest_spec spec = {step->domain.rank, .reduced = step->reduced, .describe = describe_members,
                     .context = &job};
   kir_function *k = launch_begin(g, tiling_blocks(&t), tasks > 1, &task);
