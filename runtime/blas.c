@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 // This name is the build with 32-bit sizes.
@@ -31,7 +32,12 @@ static void open_library(void) {
     error_set(&failure, PLAN_UNAVAILABLE, "OpenBLAS: this build has GRADPLAN_OPENBLAS off");
     return;
   }
+  // Its threads inherit this mask, and so leave the host's signals to the host's threads.
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
   void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
   if (library) sgemm = (sgemm_function *)dlsym(library, "cblas_sgemm");
   if (sgemm) dgemm = (dgemm_function *)dlsym(library, "cblas_dgemm");
   if (dgemm)

@@ -1,15 +1,17 @@
 #include "runtime/pool.h"
 
+#include "ir/base/error.h"
 #include "ir/base/memory.h"
+#include "runtime/cores.h"
 #include "runtime/float_mode.h"
 
+#include <gradplan/host.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
 // How long an idle worker spins. Longer bridges the gaps between runs; shorter frees the core
 // sooner.
@@ -36,6 +38,8 @@ static struct {
   pthread_t handles[POOL_MAX_THREADS];
   _Atomic bool taken, stopping;
   _Atomic int sleepers;
+  plan_thread_pool host;    // stands in for the workers if it has a function. `taken` guards it.
+  _Atomic int host_threads; // its size, for those that have not taken the pool
 
   // The job. A worker reads these three only while it holds a chunk, which keeps them from
   // changing.
@@ -52,11 +56,9 @@ static struct {
 int pool_default_threads(void) {
   const char *setting = getenv("GRADPLAN_THREADS");
   long threads = setting ? strtol(setting, NULL, 10) : 0;
-  cpu_set_t allowed;
-  if (threads < 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-    threads = CPU_COUNT(&allowed);
-  if (threads < 1) threads = sysconf(_SC_NPROCESSORS_ONLN);
-  return (int)min_i64(max_i64(threads, 1), POOL_MAX_THREADS);
+  if (threads < 1) threads = atomic_load(&pool.host_threads);
+  if (threads < 1) threads = cores_allowed();
+  return (int)min_i64(threads, POOL_MAX_THREADS);
 }
 
 static void pause_briefly(void) {
@@ -96,6 +98,13 @@ static void help(int thread) {
   for (int i = 0; thread < threads && i < threads; i++) drain((thread + i) % threads, thread);
 }
 
+static void help_on_host_thread(void *unused, int32_t thread) {
+  (void)unused;
+  float_mode host_mode = float_mode_enter();
+  help(thread);
+  float_mode_leave(host_mode);
+}
+
 static int64_t now_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -118,6 +127,7 @@ static void wait_for_job(unsigned seen) {
 
 static void *worker_main(void *own_share) {
   int thread = (int)((share *)own_share - pool.shares);
+  pthread_setname_np(pthread_self(), "gradplan");
   float_mode_enter();
   for (;;) {
     unsigned seen = atomic_load(&pool.generation);
@@ -147,7 +157,10 @@ void pool_run(pool_work *work, void *context, int64_t tasks) {
   for (int i = 0; i < threads; i++)
     atomic_store_explicit(&pool.shares[i].unclaimed, threads * CLAIM_THREADS + chunks[i],
                           memory_order_release);
-  announce();
+  if (pool.host.run)
+    pool.host.run(pool.host.context, help_on_host_thread, NULL, threads);
+  else
+    announce();
   help(0);
   for (unsigned spins = 1; atomic_load(&pool.unfinished) > 0; spins++, pause_briefly()) {
     if (spins % SPINS_A_ROUND == 0) sched_yield();
@@ -168,7 +181,9 @@ static void forget_workers(void) {
   for (int i = 0; i < POOL_MAX_THREADS; i++) pool.shares[i].unclaimed = 0;
 }
 
-static void watch_for_fork(void) { pthread_atfork(NULL, NULL, forget_workers); }
+__attribute__((constructor)) static void watch_for_fork(void) {
+  pthread_atfork(NULL, NULL, forget_workers);
+}
 
 // Starts as many as it can. Workers block all signals, which are the host's business.
 static void start_workers(int wanted) {
@@ -181,10 +196,19 @@ static void start_workers(int wanted) {
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
+// The caller holds `lifecycle`, and no job is running.
+static void stop_workers(void) {
+  if (pool.workers == 0) return;
+  atomic_store(&pool.stopping, true);
+  announce();
+  while (pool.workers > 0) pthread_join(pool.handles[--pool.workers], NULL);
+  atomic_store(&pool.stopping, false);
+}
+
 int pool_enter(int threads) {
   if (threads < 2 || atomic_exchange(&pool.taken, true)) return 1;
-  if (pool.workers < threads - 1) start_workers(threads - 1);
-  threads = (int)min_i64(threads, pool.workers + 1);
+  if (!pool.host.run && pool.workers < threads - 1) start_workers(threads - 1);
+  threads = (int)min_i64(threads, pool.host.run ? pool.host.threads : pool.workers + 1);
   atomic_store(&pool.threads, threads);
   if (threads == 1) pool_leave();
   return threads;
@@ -193,8 +217,6 @@ int pool_enter(int threads) {
 void pool_leave(void) { atomic_store(&pool.taken, false); }
 
 void pool_retain(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_for_fork);
   pthread_mutex_lock(&pool.lifecycle);
   pool.references++;
   pthread_mutex_unlock(&pool.lifecycle);
@@ -202,11 +224,32 @@ void pool_retain(void) {
 
 void pool_release(void) {
   pthread_mutex_lock(&pool.lifecycle);
-  if (--pool.references == 0 && pool.workers > 0) {
-    atomic_store(&pool.stopping, true);
-    announce();
-    while (pool.workers > 0) pthread_join(pool.handles[--pool.workers], NULL);
-    atomic_store(&pool.stopping, false);
-  }
+  if (--pool.references == 0) stop_workers();
   pthread_mutex_unlock(&pool.lifecycle);
+}
+
+// Ends the workers and returns true, with the pool taken; or returns false if it is in use.
+static bool take_and_stop(void) {
+  if (atomic_exchange(&pool.taken, true)) return false;
+  pthread_mutex_lock(&pool.lifecycle);
+  stop_workers();
+  pthread_mutex_unlock(&pool.lifecycle);
+  return true;
+}
+
+// A host may unload the library without freeing every plan. No thread may outlive its code.
+__attribute__((destructor)) static void stop_for_good(void) { take_and_stop(); }
+
+plan_status plan_set_thread_pool(const plan_thread_pool *host, plan_error *err) {
+  if (host && !host->run)
+    return error_set(err, PLAN_INVALID_ARGUMENT, "thread pool: `run` is NULL");
+  if (host && host->threads < 1)
+    return error_set(err, PLAN_INVALID_ARGUMENT, "thread pool: got %d threads, expected 1 or more",
+                     host->threads);
+  if (!take_and_stop())
+    return error_set(err, PLAN_BUSY, "thread pool: a run or a compilation is using the threads");
+  pool.host = host ? *host : (plan_thread_pool){0};
+  atomic_store(&pool.host_threads, pool.host.threads);
+  pool_leave();
+  return PLAN_OK;
 }

@@ -1,5 +1,5 @@
 // The process's thread pool. Workers start at first need, spin for a short while after a job, then
-// sleep; they are joined when the last plan is freed.
+// sleep; they are joined when the last plan is freed. A host may supply threads in their place.
 #ifndef RUNTIME_POOL_H
 #define RUNTIME_POOL_H
 
@@ -8,7 +8,8 @@
 
 #define POOL_MAX_THREADS 256
 
-// GRADPLAN_THREADS, or else the cores that the process may run on.
+// GRADPLAN_THREADS, or else the size of the host's pool, or else the cores that the process may
+// use.
 int pool_default_threads(void);
 
 // Whoever may use the pool holds a reference.

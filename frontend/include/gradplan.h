@@ -8,6 +8,7 @@
 #include <gradplan/files.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
+#include <gradplan/host.h>
 #include <gradplan/loss.h>
 #include <gradplan/movement.h>
 #include <gradplan/nn.h>

@@ -1,5 +1,8 @@
 #include "ir/base/memory.h"
 
+#include "ir/base/error.h"
+
+#include <gradplan/host.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,14 +10,34 @@
 // Beyond any address space, and small enough that sums of a few sizes cannot overflow.
 #define MAX_ALLOCATION ((size_t)1 << 56)
 
+// Stands before each block, so that the host can change its allocator while memory is in use.
+typedef struct block_header {
+  _Alignas(MEM_ALIGNMENT) const plan_allocator *allocator; // NULL for the C library
+  size_t bytes;
+} block_header;
+
+static _Atomic(const plan_allocator *) host_allocator;
 static _Atomic uint64_t allocation_count;
 
+plan_status plan_set_allocator(const plan_allocator *allocator, plan_error *err) {
+  if (allocator && (!allocator->allocate || !allocator->release))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "allocator: `allocate` or `release` is NULL");
+  atomic_store(&host_allocator, allocator);
+  return PLAN_OK;
+}
+
 void *mem_alloc(size_t bytes) {
-  void *memory = NULL;
   atomic_fetch_add_explicit(&allocation_count, 1, memory_order_relaxed);
-  if (bytes > MAX_ALLOCATION || posix_memalign(&memory, MEM_ALIGNMENT, bytes ? bytes : 1) != 0)
+  if (bytes > MAX_ALLOCATION) return NULL;
+  block_header header = {atomic_load(&host_allocator), sizeof header + bytes};
+  void *block = NULL;
+  if (header.allocator) {
+    header.bytes = (size_t)round_up((int64_t)header.bytes, MEM_ALIGNMENT);
+    block = header.allocator->allocate(header.allocator->context, header.bytes, MEM_ALIGNMENT);
+  } else if (posix_memalign(&block, MEM_ALIGNMENT, header.bytes) != 0) {
     return NULL;
-  return memory;
+  }
+  return block ? (block_header *)memcpy(block, &header, sizeof header) + 1 : NULL;
 }
 
 void *mem_alloc_zero(size_t bytes) {
@@ -22,7 +45,14 @@ void *mem_alloc_zero(size_t bytes) {
   return memory ? memset(memory, 0, bytes) : NULL;
 }
 
-void mem_free(void *memory) { free(memory); }
+void mem_free(void *memory) {
+  if (!memory) return;
+  block_header *header = (block_header *)memory - 1;
+  if (header->allocator)
+    header->allocator->release(header->allocator->context, header, header->bytes);
+  else
+    free(header);
+}
 
 char *mem_strdup(const char *text) {
   size_t size = strlen(text) + 1;
