@@ -22,7 +22,9 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME gradplan)
 
 # The interpreter defines every result, so the C compiler may not contract its arithmetic.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
@@ -39,15 +41,15 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
 
-# ---- The library ----
+# ---- The libraries ----
+
+include(frontend/package/library.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.c passes/*.c runtime/*.c codegen/*.c frontend/*.c)
 list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli)/")
 
-# Tests link these objects to reach internal functions; users get the shared library.
+# Tests link these objects to reach internal functions; users get the libraries made from them.
 add_library(gradplan_objects OBJECT ${sources})
-set_target_properties(gradplan_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
-                                                  C_VISIBILITY_PRESET hidden)
 target_include_directories(gradplan_objects PUBLIC . frontend/include)
 target_link_libraries(gradplan_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 target_compile_definitions(gradplan_objects PUBLIC
@@ -62,38 +64,8 @@ include(frontend/onnx/onnx.cmake)
 
 include(frontend/formats/formats.cmake)
 
-add_library(gradplan SHARED)
-add_library(gradplan::gradplan ALIAS gradplan)
-target_link_libraries(gradplan PRIVATE gradplan_objects)
-target_include_directories(gradplan PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/frontend/include>
-  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_target_properties(gradplan PROPERTIES VERSION ${PROJECT_VERSION}
-                                          SOVERSION ${PROJECT_VERSION_MAJOR})
-
-# ---- Installing ----
-
-set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gradplan)
-install(TARGETS gradplan EXPORT gradplan)
-install(DIRECTORY frontend/include/ TYPE INCLUDE)
-install(EXPORT gradplan NAMESPACE gradplan:: FILE gradplan-config.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(gradplan-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/gradplan-config-version.cmake DESTINATION ${package_dir})
-
-# The .pc file finds the prefix from its own place, so `cmake --install --prefix` works.
-file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
-     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-file(CONFIGURE OUTPUT gradplan.pc @ONLY CONTENT [[
-libdir=${pcfiledir}/..
-includedir=${pcfiledir}/@pc_to_include@
-
-Name: gradplan
-Description: @PROJECT_DESCRIPTION@
-Version: @PROJECT_VERSION@
-Libs: -L${libdir} -lgradplan
-Cflags: -I${includedir}
-]])
-install(FILES ${PROJECT_BINARY_DIR}/gradplan.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+gradplan_add_library(gradplan OBJECTS gradplan_objects AS gradplan
+                     DESCRIPTION "${PROJECT_DESCRIPTION}")
 
 # ---- Programs ----
 
@@ -108,3 +80,5 @@ endif()
 if(GRADPLAN_TESTS)
   add_subdirectory(tests)
 endif()
+
+include(frontend/package/package.cmake)

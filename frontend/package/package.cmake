@@ -1,0 +1,39 @@
+# Installs the headers and the CMake package, and describes the .deb files for CPack.
+
+get_property(components GLOBAL PROPERTY gradplan_components)
+list(REMOVE_DUPLICATES components)
+
+install(DIRECTORY frontend/include/ TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC RENAME copyright)
+foreach(component ${components})
+  install(EXPORT ${component} NAMESPACE gradplan:: FILE ${component}-targets.cmake
+          DESTINATION ${package_dir} COMPONENT ${component})
+endforeach()
+write_basic_package_version_file(gradplan-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/gradplan-config.cmake
+              ${PROJECT_BINARY_DIR}/gradplan-config-version.cmake DESTINATION ${package_dir})
+
+if(NOT top_level)
+  return()
+endif()
+
+# `cpack` in the build folder makes gradplan_VERSION_ARCH.deb, and one for each optional component.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Gradplan developers" CACHE STRING "The Maintainer of the .deb files")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_COMPONENTS_ALL ${components})
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "Libraries, headers and commands.")
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON) # Depends comes from what the files link
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${PROJECT_BINARY_DIR})
+set(CPACK_DEBIAN_GRADPLAN_PACKAGE_NAME gradplan)
+if(GRADPLAN_OPENBLAS) # opened at run time, if it is there
+  set(CPACK_DEBIAN_GRADPLAN_PACKAGE_RECOMMENDS libopenblas0)
+endif()
+set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "gradplan (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_MPI_DESCRIPTION "Data-parallel training on MPI.")
+include(CPack)
