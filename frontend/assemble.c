@@ -71,6 +71,7 @@ static void add_step(assembly *as, const sched_step *step, const sched_launch *l
   image_step out = {launch->kind, launch->code, launch->tasks, add_list(as, &launch->buffers),
                     report};
   if (launch->kind == RUN_HOST) out.code = add_host_call(as, step);
+  if (launch->kind == RUN_HOST) out.count = step->members.items[0]->input_count;
   if (launch->kind == RUN_PRODUCT) out.code = add_product(as, launch->product);
   out.threads = launch->threads;
   out.shared_bytes = launch->shared_bytes;

@@ -52,7 +52,7 @@ typedef struct image_product {
 
 typedef enum image_step_kind {
   RUN_KERNEL,  // function number `code`, over `count` tasks
-  RUN_HOST,    // host call number `code`
+  RUN_HOST,    // host call number `code`, which reads the first `count` buffers
   RUN_COPY,    // from the first buffer to the second
   RUN_PRODUCT, // product number `code`, on the buffers left, right and result
   // Control steps list their operands, their results, and then a spare for each carried value.

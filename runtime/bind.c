@@ -1,4 +1,5 @@
 // Points a runner's buffers at the caller's feeds and fetches, and at a state's tensors.
+#include "runtime/replica.h"
 #include "runtime/runner.h"
 
 #include <stdio.h>
@@ -6,8 +7,8 @@
 
 // ---- Feeds and fetches ----
 
-// Callers mostly list tensors in the plan's order, so the search starts at `hint`.
-static const image_tensor *find_tensor(const plan_t *plan, const image_tensor *tensors,
+// Callers mostly list tensors in the plan's order, which makes a good hint.
+const image_tensor *runner_find_tensor(const plan_t *plan, const image_tensor *tensors,
                                        int64_t count, const char *name, size_t hint) {
   int64_t at = (int64_t)hint < count ? (int64_t)hint : 0;
   for (int64_t tried = 0; name && tried < count; tried++, at = at + 1 < count ? at + 1 : 0)
@@ -28,7 +29,7 @@ static plan_status unknown_name(const plan_t *plan, const image_tensor *tensors,
 
 static plan_status check_buffer(const plan_t *plan, const image_tensor *tensor, const char *role,
                                 plan_dtype dtype, const plan_shape *shape, const void *data,
-                                plan_error *err) {
+                                bool on_device, plan_error *err) {
   const char *name = plan->strings + tensor->name;
   if (dtype != tensor->type.dtype || !shape_equal(shape, &tensor->type.shape))
     return error_set(err, dtype == tensor->type.dtype ? PLAN_BAD_SHAPE : PLAN_BAD_DTYPE,
@@ -41,6 +42,10 @@ static plan_status check_buffer(const plan_t *plan, const image_tensor *tensor, 
     return error_set(err, PLAN_INVALID_ARGUMENT,
                      "run: the data of %s \"%s\" is not aligned to %zu bytes", role, name,
                      plan_dtype_size(dtype));
+  if (on_device && !plan->device)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "run: %s \"%s\" is marked on_device, but the plan runs on the host", role,
+                     name);
   return PLAN_OK;
 }
 
@@ -54,15 +59,15 @@ static plan_status bind_feeds(plan_runner *r, const plan_feed *feeds, size_t cou
   for (int64_t i = 0; i < inputs; i++) r->addresses[plan->inputs[i].buffer] = NULL;
   for (size_t i = 0; i < count; i++) {
     const plan_feed *feed = &feeds[i];
-    const image_tensor *input = find_tensor(plan, plan->inputs, inputs, feed->name, i);
-    if (!input &&
-        find_tensor(plan, plan->unused_inputs, plan->image->unused_inputs.count, feed->name, 0))
+    const image_tensor *input = runner_find_tensor(plan, plan->inputs, inputs, feed->name, i);
+    if (!input && runner_find_tensor(plan, plan->unused_inputs, plan->image->unused_inputs.count,
+                                     feed->name, 0))
       continue;
     if (!input) return unknown_name(plan, plan->inputs, inputs, "input", feed->name, err);
     if (r->addresses[input->buffer])
       return error_set(err, PLAN_BAD_NAME, "run: input \"%s\" is fed twice", feed->name);
-    plan_status status =
-        check_buffer(plan, input, "input", feed->dtype, &feed->shape, feed->data, err);
+    plan_status status = check_buffer(plan, input, "input", feed->dtype, &feed->shape, feed->data,
+                                      feed->on_device, err);
     if (status != PLAN_OK) return status;
     r->addresses[input->buffer] = feed->data ? (void *)feed->data : &nothing;
   }
@@ -81,10 +86,10 @@ static plan_status bind_fetches(plan_runner *r, const plan_fetch *fetches, size_
   r->has_repeats = false;
   for (size_t i = 0; i < count; i++) {
     const plan_fetch *fetch = &fetches[i];
-    const image_tensor *output = find_tensor(plan, plan->outputs, outputs, fetch->name, i);
+    const image_tensor *output = runner_find_tensor(plan, plan->outputs, outputs, fetch->name, i);
     if (!output) return unknown_name(plan, plan->outputs, outputs, "output", fetch->name, err);
-    plan_status status =
-        check_buffer(plan, output, "output", fetch->dtype, &fetch->shape, fetch->data, err);
+    plan_status status = check_buffer(plan, output, "output", fetch->dtype, &fetch->shape,
+                                      fetch->data, fetch->on_device, err);
     if (status != PLAN_OK) return status;
     if (r->addresses[output->buffer] != r->unfetched[output - plan->outputs])
       r->has_repeats = true;
@@ -96,9 +101,10 @@ static plan_status bind_fetches(plan_runner *r, const plan_fetch *fetches, size_
 
 void runner_fill_repeats(plan_runner *r, const plan_fetch *fetches, size_t fetch_count) {
   const plan_t *plan = r->plan;
-  for (size_t i = 0; r->has_repeats && i < fetch_count; i++) {
+  for (size_t i = 0; i < fetch_count; i++) {
     int buffer =
-        find_tensor(plan, plan->outputs, plan->image->outputs.count, fetches[i].name, i)->buffer;
+        runner_find_tensor(plan, plan->outputs, plan->image->outputs.count, fetches[i].name, i)
+            ->buffer;
     if (fetches[i].data)
       memmove(fetches[i].data, r->addresses[buffer], (size_t)plan->buffers[buffer].bytes);
   }
@@ -151,12 +157,11 @@ static plan_status check_overlaps(plan_runner *r, plan_error *err) {
   return PLAN_OK;
 }
 
-plan_status runner_bind_io(plan_runner *r, const plan_feed *feeds, size_t feed_count,
-                           const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
-  if ((feed_count && !feeds) || (fetch_count && !fetches))
+plan_status runner_bind_io(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  if ((buffers->feed_count && !buffers->feeds) || (buffers->fetch_count && !buffers->fetches))
     return error_set(err, PLAN_INVALID_ARGUMENT, "run: the list of feeds or fetches is NULL");
-  plan_status status = bind_feeds(r, feeds, feed_count, err);
-  if (status == PLAN_OK) status = bind_fetches(r, fetches, fetch_count, err);
+  plan_status status = bind_feeds(r, buffers->feeds, buffers->feed_count, err);
+  if (status == PLAN_OK) status = bind_fetches(r, buffers->fetches, buffers->fetch_count, err);
   return status == PLAN_OK ? check_overlaps(r, err) : status;
 }
 
@@ -191,12 +196,13 @@ static plan_state *keeper_of_prepared(const plan_runner *r) {
 
 static plan_status find_prepared(plan_runner *r, plan_error *err) {
   const plan_t *plan = r->plan;
-  size_t bytes = (size_t)plan->image->prepared_bytes;
   if (plan->blocks[0].prepare.count == 0) return PLAN_OK;
   plan_state *keeper = keeper_of_prepared(r);
-  if (!keeper && !r->own_prepared.data) r->own_prepared.data = mem_alloc(bytes);
-  r->prepared = keeper ? state_prepared_for(keeper, plan->token, bytes) : &r->own_prepared;
-  if (!r->prepared || !r->prepared->data) return error_out_of_memory(err, bytes);
+  plan_status status = keeper            ? state_prepared_for(keeper, plan, &r->prepared, err)
+                       : r->own_prepared ? PLAN_OK
+                                         : state_prepared_new(plan, &r->own_prepared, err);
+  if (status != PLAN_OK) return status;
+  if (!keeper) r->prepared = r->own_prepared;
   for (int i = 0; i < plan->image->buffers.count; i++)
     if (plan->buffers[i].space == SPACE_PREPARED)
       r->addresses[i] = (char *)r->prepared->data + plan->buffers[i].offset;
@@ -218,6 +224,13 @@ plan_status runner_bind_state(plan_runner *r, plan_error *err) {
     r->bound_id = id;
     r->bound_size = size;
   }
-  for (int i = 0; i < count; i++) r->addresses[r->plan->variables[i].buffer] = r->tensors[i]->data;
+  const accelerator *device = r->plan->device;
+  for (int i = 0; i < count; i++) {
+    void **address = &r->addresses[r->plan->variables[i].buffer];
+    *address = r->tensors[i]->data;
+    plan_status status = device ? replica_to_device(r->tensors[i], device, address, err)
+                                : replica_to_host(r->tensors[i], err);
+    if (status != PLAN_OK) return status;
+  }
   return PLAN_OK;
 }

@@ -1,4 +1,5 @@
-// The executor: walks an image's steps, and spreads each kernel's tasks over the pool.
+// The executor: walks an image's steps, and spreads each kernel's tasks over the pool, or hands
+// the steps to the plan's device.
 #include "runtime/interp/interp.h"
 #include "runtime/pool.h"
 #include "runtime/runner.h"
@@ -29,16 +30,19 @@ static void spread(plan_runner *r, pool_work *work, void *context, int64_t tasks
     work(context, 0, 0, tasks);
 }
 
+plan_status runner_take_status(plan_runner *r, plan_error *err) {
+  int64_t failed = r->status[0];
+  if (failed == 0) return PLAN_OK;
+  r->status[0] = 0;
+  const image_check *check = &r->plan->checks[failed - 1];
+  return interp_check_failed(r->plan->strings + check->name, r->status[failed], check->count, err);
+}
+
 static plan_status run_kernel(plan_runner *r, const image_step *step, plan_error *err) {
   const plan_t *plan = r->plan;
   launch l = {plan->kernels[step->code], r->step_args, r->scratch, plan->image->scratch_bytes};
   spread(r, run_tasks, &l, step->count);
-
-  if (!step->checks || r->status[0] == 0) return PLAN_OK;
-  int64_t failed = r->status[0];
-  const image_check *check = &plan->checks[failed - 1];
-  r->status[0] = 0;
-  return interp_check_failed(plan->strings + check->name, r->status[failed], check->count, err);
+  return step->checks ? runner_take_status(r, err) : PLAN_OK;
 }
 
 void runner_leave_pool(plan_runner *r) {
@@ -63,19 +67,31 @@ static void copy_part(void *context, int thread, int64_t begin, int64_t end) {
          (size_t)(min_i64(end * COPY_TASK_BYTES, c->bytes) - first));
 }
 
-static void copy(plan_runner *r, void *to, const void *from, int64_t bytes) {
-  if (to != from)
-    spread(r, copy_part, &(copying){to, from, bytes}, ceil_div(bytes, COPY_TASK_BYTES));
+static plan_status copy(plan_runner *r, void *to, const void *from, int64_t bytes,
+                        plan_error *err) {
+  if (to == from) return PLAN_OK;
+  if (r->plan->device) return r->plan->device->copy(r, to, from, bytes, err);
+  spread(r, copy_part, &(copying){to, from, bytes}, ceil_div(bytes, COPY_TASK_BYTES));
+  return PLAN_OK;
+}
+
+static const int32_t *gather_args(plan_runner *r, const image_step *step) {
+  const int32_t *buffers = r->plan->lists + step->buffers.first;
+  for (int i = 0; i < step->buffers.count; i++) r->step_args[i] = r->addresses[buffers[i]];
+  return buffers;
+}
+
+static plan_status run_on_device(plan_runner *r, const image_step *step, bool first,
+                                 plan_error *err) {
+  gather_args(r, step);
+  return r->plan->device->step(r, step, first, err);
 }
 
 static plan_status run_plain(plan_runner *r, const image_step *step, plan_error *err) {
-  const int32_t *buffers = r->plan->lists + step->buffers.first;
-  for (int i = 0; i < step->buffers.count; i++) r->step_args[i] = r->addresses[buffers[i]];
+  const int32_t *buffers = gather_args(r, step);
   if (step->kind == RUN_KERNEL) return run_kernel(r, step, err);
-  if (step->kind == RUN_COPY) {
-    copy(r, r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes);
-    return PLAN_OK;
-  }
+  if (step->kind == RUN_COPY)
+    return copy(r, r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes, err);
   const host_call *call = &r->plan->hosts[step->code];
   if (call->own_threads && r->threads > 1) pool_rest();
   return call->run(call->context, r->step_args, err);
@@ -130,10 +146,19 @@ static plan_status take_turn(const control *c, bool into_spares, plan_error *err
   return status;
 }
 
-static void deliver_carried(const control *c) {
+static plan_status deliver_carried(const control *c, plan_error *err) {
   void **at = c->runner->addresses;
-  for (int i = 0; i < c->step->carried; i++)
-    copy(c->runner, at[c->results[i]], at[c->args[i]], c->runner->plan->buffers[c->args[i]].bytes);
+  plan_status status = PLAN_OK;
+  for (int i = 0; status == PLAN_OK && i < c->step->carried; i++)
+    status = copy(c->runner, at[c->results[i]], at[c->args[i]],
+                  c->runner->plan->buffers[c->args[i]].bytes, err);
+  return status;
+}
+
+static plan_status read_flag(plan_runner *r, const void *flag, bool *out_value, plan_error *err) {
+  if (r->plan->device) return r->plan->device->read_flag(r, flag, out_value, err);
+  *out_value = *(const unsigned char *)flag;
+  return PLAN_OK;
 }
 
 static void point_at_slices(plan_runner *r, const int32_t *ports, const int32_t *stacks, int first,
@@ -152,31 +177,32 @@ static plan_status run_scan(plan_runner *r, const image_step *step, plan_error *
     point_at_slices(r, c.outputs, c.results, step->carried, c.body->outputs.count, index);
     status = take_turn(&c, left % 2, err);
   }
-  deliver_carried(&c);
-  return status;
+  return status == PLAN_OK ? deliver_carried(&c, err) : status;
 }
 
 static plan_status run_while(plan_runner *r, const image_step *step, plan_error *err) {
   control c = open_body(r, step, 0, 0), test = open_body(r, step, 1, 0);
-  unsigned char again = 0;
-  r->addresses[test.outputs[0]] = &again;
+  void *flag = r->addresses[test.outputs[0]] = r->flags + step->body[1];
   plan_status status = runner_execute(r, test.body->prepare, err);
   if (status == PLAN_OK) status = runner_execute(r, c.body->prepare, err);
   for (bool into_spares = false; status == PLAN_OK; into_spares = !into_spares) {
     for (int i = 0; i < step->carried; i++) r->addresses[test.args[i]] = r->addresses[c.args[i]];
     status = runner_execute(r, test.body->steps, err);
+    bool again = false;
+    if (status == PLAN_OK) status = read_flag(r, flag, &again, err);
     if (status != PLAN_OK || !again) break;
     status = take_turn(&c, into_spares, err);
   }
-  r->addresses[test.outputs[0]] = NULL;
-  deliver_carried(&c);
-  return status;
+  return status == PLAN_OK ? deliver_carried(&c, err) : status;
 }
 
 static plan_status run_cond(plan_runner *r, const image_step *step, plan_error *err) {
-  const unsigned char *condition = r->addresses[r->plan->lists[step->buffers.first]];
-  control c = open_body(r, step, *condition ? 0 : 1, 1);
-  plan_status status = runner_execute(r, c.body->prepare, err);
+  bool condition = false;
+  plan_status status =
+      read_flag(r, r->addresses[r->plan->lists[step->buffers.first]], &condition, err);
+  if (status != PLAN_OK) return status;
+  control c = open_body(r, step, condition ? 0 : 1, 1);
+  status = runner_execute(r, c.body->prepare, err);
   return status == PLAN_OK ? runner_execute(r, c.body->steps, err) : status;
 }
 
@@ -190,6 +216,8 @@ plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err) {
       status = run_while(r, step, err);
     else if (step->kind == RUN_COND)
       status = run_cond(r, step, err);
+    else if (r->plan->device)
+      status = run_on_device(r, step, step == first || step[-1].report != step->report, err);
     else if (r->profiling && step->report >= 0)
       status = run_timed(r, step, step == first || step[-1].report != step->report, err);
     else

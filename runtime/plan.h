@@ -3,7 +3,7 @@
 #define RUNTIME_PLAN_H
 
 #include "ir/base/arena.h"
-#include "ir/image.h"
+#include "runtime/device.h"
 
 #include <gradplan/plan.h>
 
@@ -15,12 +15,17 @@ typedef struct host_call {
   plan_status (*run)(const void *context, void *const *tensors, plan_error *err);
   const void *context;
   bool own_threads; // it may start some, so the pool should sleep
+  // Optional. A plan on a device calls this instead, with the device's memory, to put the work on a
+  // stream, which may be capturing. Such a step may set the status word.
+  plan_status (*enqueue)(const void *context, void *const *tensors, void *stream, plan_error *err);
 } host_call;
 
 struct plan_plan {
   arena arena; // owns all of this, and the machine code
   const image *image;
   image_kernel **kernels;
+  const accelerator *device;        // NULL unless the plan runs on one
+  const struct device_plan *loaded; // the device's code and constants
   const host_call *hosts;
   mem_blob **blobs;
   const char *description;

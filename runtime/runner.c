@@ -1,6 +1,7 @@
 #include "runtime/runner.h"
 
 #include "runtime/float_mode.h"
+#include "runtime/replica.h"
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -40,6 +41,8 @@ static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   r->spans = carve(c, whole->inputs.count + whole->outputs.count, sizeof *r->spans);
   r->places = carve(c, whole->inputs.count + whole->outputs.count, sizeof(void *));
   r->times = carve(c, whole->reports.count, sizeof *r->times);
+  if (plan->device) return c->used; // the device has the rest
+  r->flags = carve(c, whole->blocks.count, 1);
   r->scratch = carve(c, plan->stats.threads, (size_t)whole->scratch_bytes);
   r->arena = carve(c, whole->arena_bytes, 1);
   int64_t touched = c->used;
@@ -50,34 +53,55 @@ static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   return touched;
 }
 
-static plan_runner *allocate_runner(const plan_t *plan, plan_error *err) {
-  carving c = {0};
-  int64_t touched = carve_runner(&c, plan, &(plan_runner){0});
-  plan_runner *r = mem_alloc((size_t)c.used);
-  if (!r) {
-    error_out_of_memory(err, (size_t)c.used);
-    return NULL;
-  }
-  memset(r, 0, (size_t)touched);
-  carve_runner(&(carving){(char *)r}, plan, r);
-  r->plan = plan;
-  r->bound_size = -1;
-  plan_runner_set_profiling(r, false);
+static void place_on_host(plan_runner *r) {
+  const plan_t *plan = r->plan;
   for (int i = 0; i < plan->image->buffers.count; i++) {
     const image_buffer *buffer = &plan->buffers[i];
     if (buffer->space == SPACE_ARENA) r->addresses[i] = r->arena + buffer->offset;
     if (buffer->space == SPACE_CONSTANT) r->addresses[i] = plan->blobs[buffer->offset]->bytes;
     if (buffer->space == SPACE_STATUS) r->addresses[i] = r->status;
   }
-  return r;
+}
+
+// Sets `out_runner` only if it succeeds.
+static plan_status allocate_runner(const plan_t *plan, plan_runner **out_runner, plan_error *err) {
+  carving c = {0};
+  int64_t touched = carve_runner(&c, plan, &(plan_runner){0});
+  plan_runner *r = mem_alloc((size_t)c.used);
+  if (!r) return error_out_of_memory(err, (size_t)c.used);
+  memset(r, 0, (size_t)touched);
+  carve_runner(&(carving){(char *)r}, plan, r);
+  r->plan = plan;
+  r->bound_size = -1;
+  plan_runner_set_profiling(r, false);
+  if (!plan->device) place_on_host(r);
+  plan_status status = plan->device ? plan->device->open(r, err) : PLAN_OK;
+  if (status == PLAN_OK)
+    *out_runner = r;
+  else
+    plan_runner_free(r);
+  return status;
 }
 
 void plan_runner_free(plan_runner *runner) {
-  if (runner) mem_free(runner->own_prepared.data);
+  if (!runner) return;
+  if (runner->on_device) runner->plan->device->close(runner);
+  state_prepared_free(runner->own_prepared);
   mem_free(runner);
 }
 
 // ---- Running ----
+
+// The entry's steps, or its prepare steps if `buffers` is NULL.
+static plan_status execute(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  const plan_t *plan = r->plan;
+  if (plan->device) return plan->device->run(r, buffers, err);
+  plan_status status =
+      runner_execute(r, buffers ? plan->blocks[0].steps : plan->blocks[0].prepare, err);
+  if (status == PLAN_OK && buffers && r->has_repeats)
+    runner_fill_repeats(r, buffers->fetches, buffers->fetch_count);
+  return status;
+}
 
 // Packs the weights again if they have changed. Of several readers that notice, one does the work.
 static plan_status refresh_prepared(plan_runner *r, plan_error *err) {
@@ -91,8 +115,7 @@ static plan_status refresh_prepared(plan_runner *r, plan_error *err) {
 
   while (atomic_exchange(&prepared->filling, true)) sched_yield();
   plan_status status = PLAN_OK;
-  if (atomic_load(&prepared->stamp) != stamp)
-    status = runner_execute(r, plan->blocks[0].prepare, err);
+  if (atomic_load(&prepared->stamp) != stamp) status = execute(r, NULL, err);
   if (status == PLAN_OK) atomic_store(&prepared->stamp, stamp);
   atomic_store(&prepared->filling, false);
   return status;
@@ -101,18 +124,18 @@ static plan_status refresh_prepared(plan_runner *r, plan_error *err) {
 static void mark_assigned(plan_runner *r) {
   uint64_t version = state_next_version();
   for (int i = 0; i < r->plan->image->variables.count; i++)
-    if (r->plan->variables[i].assigned) r->tensors[i]->version = version;
+    if (r->plan->variables[i].assigned) replica_written(r->tensors[i], r->plan->device, version);
 }
 
-// Binds the state and prepares; with `compute`, does the run as well.
-static plan_status use_state(plan_runner *r, bool compute, plan_error *err) {
-  bool writes = compute && r->plan->assigns;
+// Binds the state and prepares; with `buffers`, does the run as well.
+static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  bool writes = buffers && r->plan->assigns;
   plan_status status = state_lock(r->state, writes, err);
   if (status != PLAN_OK) return status;
   float_mode host_mode = float_mode_enter();
   status = runner_bind_state(r, err);
   if (status == PLAN_OK) status = refresh_prepared(r, err);
-  if (status == PLAN_OK && compute) status = runner_execute(r, r->plan->blocks[0].steps, err);
+  if (status == PLAN_OK && buffers) status = execute(r, buffers, err);
   if (status == PLAN_OK && writes) mark_assigned(r);
   runner_leave_pool(r);
   float_mode_leave(host_mode);
@@ -127,10 +150,11 @@ static plan_status null_plan(plan_error *err) {
 
 plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *err) {
   if (!plan) null_plan(err);
-  plan_runner *r = plan ? allocate_runner(plan, err) : NULL;
+  plan_runner *r = NULL;
+  if (plan) allocate_runner(plan, &r, err);
   if (!r) return NULL;
   r->state = state;
-  if (use_state(r, false, err) == PLAN_OK) return r;
+  if (use_state(r, NULL, err) == PLAN_OK) return r;
   plan_runner_free(r);
   return NULL;
 }
@@ -138,10 +162,9 @@ plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *
 plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
                             const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
   if (!runner) return null_plan(err);
-  plan_status status = runner_bind_io(runner, feeds, feed_count, fetches, fetch_count, err);
-  if (status == PLAN_OK) status = use_state(runner, true, err);
-  if (status == PLAN_OK) runner_fill_repeats(runner, fetches, fetch_count);
-  return status;
+  run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
+  plan_status status = runner_bind_io(runner, &buffers, err);
+  return status == PLAN_OK ? use_state(runner, &buffers, err) : status;
 }
 
 plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,
@@ -151,14 +174,23 @@ plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *fee
   _Atomic(plan_runner *) *spare = ((plan_t *)plan)->spare;
   plan_runner *r = NULL;
   for (int i = 0; !r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], NULL);
-  if (!r) r = allocate_runner(plan, err);
-  if (!r) return PLAN_OUT_OF_MEMORY;
+  plan_status status = r ? PLAN_OK : allocate_runner(plan, &r, err);
+  if (!r) return status;
 
   r->state = state;
-  plan_status status = plan_runner_run(r, feeds, feed_count, fetches, fetch_count, err);
+  status = plan_runner_run(r, feeds, feed_count, fetches, fetch_count, err);
   for (int i = 0; r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], r);
   if (r) plan_runner_free(r);
   return status;
+}
+
+plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err) {
+  if (!runner) return null_plan(err);
+  if (stream && !runner->plan->device)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "run: got a stream, but the plan runs on the host");
+  runner->stream = stream;
+  return PLAN_OK;
 }
 
 // ---- Profiling ----

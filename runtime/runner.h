@@ -21,7 +21,7 @@ struct plan_runner {
   void **addresses;       // by buffer
   void **step_args;       // the current step's
   state_tensor **tensors; // by variable
-  state_prepared *prepared, own_prepared;
+  state_prepared *prepared, *own_prepared;
   char *arena, *scratch;
   char **unfetched; // by output: where it goes when the caller doesn't want it
   int64_t *status;
@@ -33,11 +33,17 @@ struct plan_runner {
   int threads; // taken from the pool for this run, or 0 before its first parallel step
   bool profiling;
   plan_kernel_time *times;
+
+  struct device_runner *on_device; // what the plan's device keeps for this runner
+  unsigned char *flags;            // by block, in the plan's memory: the result of a while's test
+  void *stream;                    // the caller's, or NULL
 };
 
 // runtime/bind.c: checks the caller's buffers and points the plan's at them.
-plan_status runner_bind_io(plan_runner *r, const plan_feed *feeds, size_t feed_count,
-                           const plan_fetch *fetches, size_t fetch_count, plan_error *err);
+plan_status runner_bind_io(plan_runner *r, const run_buffers *buffers, plan_error *err);
+// The one of `tensors` that has this name, or NULL. The search starts at `hint`.
+const image_tensor *runner_find_tensor(const plan_t *plan, const image_tensor *tensors,
+                                       int64_t count, const char *name, size_t hint);
 // Copies each output that was asked for twice from its first buffer to the others.
 void runner_fill_repeats(plan_runner *r, const plan_fetch *fetches, size_t fetch_count);
 // The same for the variables and packed weights. The state is locked.
@@ -46,5 +52,7 @@ plan_status runner_bind_state(plan_runner *r, plan_error *err);
 // runtime/execute.c: runs a range of the image's steps, and gives the pool back after a run's last.
 plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err);
 void runner_leave_pool(plan_runner *r);
+// The error that the runner's status words tell of, if any. Clears them.
+plan_status runner_take_status(plan_runner *r, plan_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "runtime/initialize.h"
 #include "runtime/plan.h"
+#include "runtime/replica.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -20,24 +21,21 @@ plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err) {
   *state = (plan_state){.id = state_next_version(),
                         .seed = seed,
                         .parent = parent,
-                        .prepared_lock = PTHREAD_MUTEX_INITIALIZER};
+                        .readers_lock = PTHREAD_MUTEX_INITIALIZER};
   return state;
-}
-
-static void free_prepared(state_prepared *prepared) {
-  mem_blob_release(prepared->plan);
-  mem_free(prepared->data);
-  mem_free(prepared);
 }
 
 void plan_state_free(plan_state *state) {
   if (!state) return;
-  VEC_EACH (tensor, state->tensors) mem_free((*tensor)->data);
+  VEC_EACH (tensor, state->tensors) {
+    replica_free_all(*tensor);
+    mem_free((*tensor)->data);
+  }
   for (state_prepared *prepared = state->prepared, *next; prepared; prepared = next) {
     next = prepared->next;
-    free_prepared(prepared);
+    state_prepared_free(prepared);
   }
-  pthread_mutex_destroy(&state->prepared_lock);
+  pthread_mutex_destroy(&state->readers_lock);
   arena_free(&state->arena);
   mem_free(state);
 }
@@ -93,9 +91,10 @@ typedef struct addition {
 static void add_tensor(plan_state *state, state_variable variable) {
   arena *a = &state->arena;
   plan_error err;
-  const state_tensor *found = state_find(state, variable.name);
+  state_tensor *found = state_find(state, variable.name);
   if (found && check_type(found, &variable.type, &err) != PLAN_OK) arena_fail_with(a, &err);
   if (found && (found->owner == state || !variable.own)) return;
+  if (found && replica_to_host(found, &err) != PLAN_OK) arena_fail_with(a, &err);
   if (found) variable.init.data = found->data;
 
   state_tensor *tensor = ARENA_NEW(a, state_tensor, 1);
@@ -175,9 +174,10 @@ plan_state *plan_state_copy(const plan_state *state, plan_error *err) {
   if (!state || state_lock(state, false, err) != PLAN_OK) return NULL;
   plan_state *copy = state_new(NULL, state->seed, err);
   for (int i = 0; copy && i < state->tensors.count; i++) {
-    const state_tensor *tensor = state->tensors.items[i];
+    state_tensor *tensor = state->tensors.items[i];
     state_variable variable = {tensor->name, tensor->type, .init.data = tensor->data};
-    if (state_add(copy, &variable, 1, err) == PLAN_OK) continue;
+    if (replica_to_host(tensor, err) == PLAN_OK && state_add(copy, &variable, 1, err) == PLAN_OK)
+      continue;
     plan_state_free(copy);
     copy = NULL;
   }
@@ -208,8 +208,10 @@ static plan_status transfer_locked(const plan_state *state, const char *name, co
   size_t bytes = (size_t)ir_type_bytes(&tensor->type);
   if (status != PLAN_OK || bytes == 0) return status;
   if (!data) return null_argument(err, "data");
+  if (!write) status = replica_to_host(tensor, err);
+  if (status != PLAN_OK) return status;
   memcpy(write ? tensor->data : data, write ? data : tensor->data, bytes);
-  if (write) tensor->version = state_next_version();
+  if (write) replica_written(tensor, NULL, state_next_version());
   return PLAN_OK;
 }
 
@@ -235,34 +237,55 @@ plan_status plan_state_write(plan_state *state, const char *name, plan_dtype dty
 
 // ---- Prepared weights ----
 
-static state_prepared *new_prepared(mem_blob *token, size_t bytes) {
-  state_prepared *prepared = mem_alloc_zero(sizeof *prepared);
-  if (!prepared) return NULL;
-  mem_blob_retain(token);
-  prepared->plan = token;
-  prepared->data = mem_alloc(bytes);
-  if (prepared->data) return prepared;
-  free_prepared(prepared);
-  return NULL;
+plan_status state_prepared_new(const plan_t *plan, state_prepared **out_prepared, plan_error *err) {
+  size_t bytes = (size_t)plan->image->prepared_bytes;
+  state_prepared *prepared = mem_alloc(sizeof *prepared);
+  if (!prepared) return error_out_of_memory(err, sizeof *prepared);
+  mem_blob_retain(plan->token);
+  *prepared = (state_prepared){.plan = plan->token, .device = plan->device};
+  plan_status status = PLAN_OK;
+  if (plan->device)
+    status = plan->device->allocate(plan->device, bytes, &prepared->data, err);
+  else if (!(prepared->data = mem_alloc(bytes)))
+    status = error_out_of_memory(err, bytes);
+  if (status == PLAN_OK)
+    *out_prepared = prepared;
+  else
+    state_prepared_free(prepared);
+  return status;
 }
 
-state_prepared *state_prepared_for(plan_state *state, mem_blob *token, size_t bytes) {
+void state_prepared_free(state_prepared *prepared) {
+  if (!prepared) return;
+  mem_blob_release(prepared->plan);
+  if (prepared->device)
+    prepared->device->release(prepared->device, prepared->data);
+  else
+    mem_free(prepared->data);
+  mem_free(prepared);
+}
+
+plan_status state_prepared_for(plan_state *state, const plan_t *plan, state_prepared **out_prepared,
+                               plan_error *err) {
   state_prepared *found = NULL;
-  pthread_mutex_lock(&state->prepared_lock);
+  pthread_mutex_lock(&state->readers_lock);
   for (state_prepared **link = &state->prepared; *link;) {
     state_prepared *prepared = *link;
-    if (prepared->plan == token) found = prepared;
+    if (prepared->plan == plan->token) found = prepared;
     if (plan_token_is_live(prepared->plan)) {
       link = &prepared->next;
     } else {
       *link = prepared->next;
-      free_prepared(prepared);
+      state_prepared_free(prepared);
     }
   }
-  if (!found && (found = new_prepared(token, bytes))) {
-    found->next = state->prepared;
-    state->prepared = found;
+  plan_status status = PLAN_OK;
+  if (!found) {
+    status = state_prepared_new(plan, &found, err);
+    if (found) found->next = state->prepared;
+    if (found) state->prepared = found;
   }
-  pthread_mutex_unlock(&state->prepared_lock);
-  return found;
+  pthread_mutex_unlock(&state->readers_lock);
+  *out_prepared = found;
+  return status;
 }

@@ -4,6 +4,7 @@
 
 #include "ir/base/map.h"
 #include "ir/type.h"
+#include "runtime/device.h"
 
 #include <gradplan/graph.h>
 #include <gradplan/state.h>
@@ -12,15 +13,18 @@
 typedef struct state_tensor {
   const char *name;
   ir_type type;
-  void *data;       // from mem_alloc; the holder of the write lock may swap it for another
+  void *data;       // on the host, where it may be out of date: see runtime/replica.h
   uint64_t version; // see state_next_version
   plan_state *owner;
+  _Atomic(struct replica *) replicas;
+  _Atomic(struct replica *) ahead; // the one that is newer than `data`, if any
 } state_tensor;
 
 // A plan's packed weights. They are kept with the state, so that all of its runners share them.
 typedef struct state_prepared {
   struct state_prepared *next;
-  mem_blob *plan; // the plan's token (runtime/plan.h), retained
+  mem_blob *plan;            // the plan's token (runtime/plan.h), retained
+  const accelerator *device; // where `data` is, or NULL for the host
   void *data;
   _Atomic uint64_t stamp; // the sum of the versions that it was made from, or 0
   _Atomic bool filling;
@@ -34,7 +38,7 @@ struct plan_state {
   arena arena;       // holds the tensors' records, which never move
   VEC(state_tensor *) tensors;
   map names;
-  pthread_mutex_t prepared_lock;
+  pthread_mutex_t readers_lock; // for what readers may change: replicas, and this list
   state_prepared *prepared;
 };
 
@@ -46,7 +50,7 @@ void state_unlock(const plan_state *state, bool write);
 // The tensor of this name in the state, or else in its nearest parent that has one; or NULL.
 state_tensor *state_find(const plan_state *state, const char *name);
 
-// Whoever changes a tensor's values sets its version to this, which grows with every call.
+// Whoever changes a tensor's values passes this to replica_written. It grows with every call.
 uint64_t state_next_version(void);
 
 // A tensor to add to a state. It is a copy of `init.data` if that is set.
@@ -69,7 +73,11 @@ plan_status state_extend(plan_state *state, const state_variable *variables, siz
 // An empty state, or NULL.
 plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err);
 
-// Finds or makes the room for a plan's packed weights. NULL if memory ran out.
-state_prepared *state_prepared_for(plan_state *state, mem_blob *token, size_t bytes);
+// Finds or makes the room for a plan's packed weights.
+plan_status state_prepared_for(plan_state *state, const plan_t *plan, state_prepared **out_prepared,
+                               plan_error *err);
+// The same room, kept by no state. Freeing accepts NULL.
+plan_status state_prepared_new(const plan_t *plan, state_prepared **out_prepared, plan_error *err);
+void state_prepared_free(state_prepared *prepared);
 
 #endif

@@ -2,7 +2,7 @@
 // where it is used, and reads the values around it directly.
 #include "codegen/stablehlo/ops.h"
 #include "codegen/stablehlo/stablehlo.h"
-#include "runtime/state.h"
+#include "runtime/replica.h"
 
 // Of the function's signature and its attributes.
 #define MODULE_VERSION 1
@@ -160,10 +160,12 @@ static void print_signature(mlir *m, ir_nodes nodes, const mlir_value *values) {
 }
 
 static mlir_value print_weight(mlir *m, const ir_node *variable, const plan_state *state) {
-  const state_tensor *tensor = state_find(state, variable->attrs->name);
+  state_tensor *tensor = state_find(state, variable->attrs->name);
   if (!tensor || !ir_type_equal(&tensor->type, variable->type))
     arena_fail(m->arena, PLAN_BAD_NAME, "the state has no variable \"%s\" of type %s",
                variable->attrs->name, ir_type_text(variable->type).text);
+  plan_error err;
+  if (replica_to_host(tensor, &err) != PLAN_OK) arena_fail_with(m->arena, &err);
   return mlir_constant(m, tensor->type, tensor->data);
 }
 

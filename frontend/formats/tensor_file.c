@@ -5,6 +5,7 @@
 #include "ir/infer.h"
 #include "runtime/files/load.h"
 #include "runtime/files/safetensors.h"
+#include "runtime/replica.h"
 #include "runtime/state.h"
 
 #include <string.h>
@@ -148,6 +149,10 @@ static tensor_list choose_tensors(saving *job, const char *prefix) {
       arena_fail(a, err.code, "save: %s", err.message);
     if (!tensor.data && tensor_bytes(&tensor))
       arena_fail(a, PLAN_INVALID_ARGUMENT, "save: the data of \"%s\" is NULL", tensor.name);
+    if (tensor.on_device)
+      arena_fail(a, PLAN_INVALID_ARGUMENT, "save: \"%s\" is not in host memory", tensor.name);
+    if (job->state && replica_to_host(job->state->tensors.items[i], &err) != PLAN_OK)
+      arena_fail_with(a, &err);
     map_put_name(a, &names, tensor.name, job);
     VEC_PUSH(a, chosen, tensor);
   }

@@ -1,6 +1,7 @@
 #include "runtime/files/load.h"
 
 #include "ir/base/text.h"
+#include "runtime/replica.h"
 #include "runtime/state.h"
 
 #include <string.h>
@@ -191,6 +192,6 @@ void load_state(plan_state *state, const file_view *file, const catalog *content
     const stored_tensor *source = map_get_name(&m.sources, (*target)->name);
     if (!source || has_rule(&m, PLAN_LOAD_SKIP, (*target)->name)) continue;
     stored_copy(source, (*target)->type.dtype, (*target)->data);
-    (*target)->version = state_next_version();
+    replica_written(*target, NULL, state_next_version());
   }
 }

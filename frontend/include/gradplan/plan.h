@@ -157,9 +157,9 @@ PLAN_API plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds
                                      plan_error *err);
 
 // Puts the work of a PLAN_CUDA runner on a CUstream or cudaStream_t of the device's primary
-// context, which stays the caller's. NULL returns to the runner's own stream, which is ordered with
-// the legacy default stream. A run starts after the stream's earlier work, and has finished when
-// it returns.
+// context, which stays the caller's. NULL returns to the per-thread default stream, which is
+// ordered with the legacy default stream. A run starts after the stream's earlier work, and has
+// finished when it returns.
 PLAN_API plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err);
 
 // ---- Profiling ----
