@@ -57,18 +57,18 @@ static plan_status upload(state_tensor *tensor, const accelerator *device, plan_
 }
 
 plan_status replica_download(state_tensor *tensor, plan_error *err) {
-  pthread_mutex_lock(&tensor->owner->readers_lock);
+  fork_mutex_lock(&tensor->owner->readers_lock);
   plan_status status = download(tensor, err);
-  pthread_mutex_unlock(&tensor->owner->readers_lock);
+  fork_mutex_unlock(&tensor->owner->readers_lock);
   return status;
 }
 
 plan_status replica_to_device(state_tensor *tensor, const accelerator *device, void **out_data,
                               plan_error *err) {
   if (!is_current(tensor, find(tensor, device))) {
-    pthread_mutex_lock(&tensor->owner->readers_lock);
+    fork_mutex_lock(&tensor->owner->readers_lock);
     plan_status status = upload(tensor, device, err);
-    pthread_mutex_unlock(&tensor->owner->readers_lock);
+    fork_mutex_unlock(&tensor->owner->readers_lock);
     if (status != PLAN_OK) return status;
   }
   *out_data = find(tensor, device)->data;

@@ -3,7 +3,6 @@
 #include "runtime/float_mode.h"
 #include "runtime/replica.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -16,17 +15,6 @@ plan_fetch plan_fetch_of(const char *name, plan_dtype dtype, plan_shape shape, v
 }
 
 // ---- Memory: one allocation, cut into parts ----
-
-typedef struct carving {
-  char *base; // NULL while measuring
-  int64_t used;
-} carving;
-
-static void *carve(carving *c, int64_t count, size_t item_size) {
-  int64_t at = c->used;
-  c->used += round_up(count * (int64_t)item_size, MEM_ALIGNMENT);
-  return c->base ? c->base + at : NULL;
-}
 
 // Returns how much of it every run uses. The rest, for outputs that nobody fetches, is left
 // untouched.
@@ -113,11 +101,11 @@ static plan_status refresh_prepared(plan_runner *r, plan_error *err) {
     if (plan->variables[i].prepared) stamp += r->tensors[i]->version;
   if (atomic_load(&prepared->stamp) == stamp) return PLAN_OK;
 
-  while (atomic_exchange(&prepared->filling, true)) sched_yield();
+  fork_mutex_lock(&prepared->filling);
   plan_status status = PLAN_OK;
   if (atomic_load(&prepared->stamp) != stamp) status = execute(r, NULL, err);
   if (status == PLAN_OK) atomic_store(&prepared->stamp, stamp);
-  atomic_store(&prepared->filling, false);
+  fork_mutex_unlock(&prepared->filling);
   return status;
 }
 

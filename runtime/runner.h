@@ -39,6 +39,18 @@ struct plan_runner {
   void *stream;                    // the caller's, or NULL
 };
 
+// Cuts one allocation into aligned parts.
+typedef struct carving {
+  char *base; // NULL while measuring
+  int64_t used;
+} carving;
+
+static inline void *carve(carving *c, int64_t count, size_t item_size) {
+  int64_t at = c->used;
+  c->used += round_up(count * (int64_t)item_size, MEM_ALIGNMENT);
+  return c->base ? c->base + at : NULL;
+}
+
 // runtime/bind.c: checks the caller's buffers and points the plan's at them.
 plan_status runner_bind_io(plan_runner *r, const run_buffers *buffers, plan_error *err);
 // The one of `tensors` that has this name, or NULL. The search starts at `hint`.

@@ -18,10 +18,7 @@ plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err) {
     error_out_of_memory(err, sizeof *state);
     return NULL;
   }
-  *state = (plan_state){.id = state_next_version(),
-                        .seed = seed,
-                        .parent = parent,
-                        .readers_lock = PTHREAD_MUTEX_INITIALIZER};
+  *state = (plan_state){.id = state_next_version(), .seed = seed, .parent = parent};
   return state;
 }
 
@@ -35,7 +32,6 @@ void plan_state_free(plan_state *state) {
     next = prepared->next;
     state_prepared_free(prepared);
   }
-  pthread_mutex_destroy(&state->readers_lock);
   arena_free(&state->arena);
   mem_free(state);
 }
@@ -268,7 +264,7 @@ void state_prepared_free(state_prepared *prepared) {
 plan_status state_prepared_for(plan_state *state, const plan_t *plan, state_prepared **out_prepared,
                                plan_error *err) {
   state_prepared *found = NULL;
-  pthread_mutex_lock(&state->readers_lock);
+  fork_mutex_lock(&state->readers_lock);
   for (state_prepared **link = &state->prepared; *link;) {
     state_prepared *prepared = *link;
     if (prepared->plan == plan->token) found = prepared;
@@ -285,7 +281,7 @@ plan_status state_prepared_for(plan_state *state, const plan_t *plan, state_prep
     if (found) found->next = state->prepared;
     if (found) state->prepared = found;
   }
-  pthread_mutex_unlock(&state->readers_lock);
+  fork_mutex_unlock(&state->readers_lock);
   *out_prepared = found;
   return status;
 }

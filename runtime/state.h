@@ -5,10 +5,10 @@
 #include "ir/base/map.h"
 #include "ir/type.h"
 #include "runtime/device.h"
+#include "runtime/fork.h"
 
 #include <gradplan/graph.h>
 #include <gradplan/state.h>
-#include <pthread.h>
 
 typedef struct state_tensor {
   const char *name;
@@ -27,7 +27,7 @@ typedef struct state_prepared {
   const accelerator *device; // where `data` is, or NULL for the host
   void *data;
   _Atomic uint64_t stamp; // the sum of the versions that it was made from, or 0
-  _Atomic bool filling;
+  fork_mutex filling;
 } state_prepared;
 
 struct plan_state {
@@ -38,7 +38,7 @@ struct plan_state {
   arena arena;       // holds the tensors' records, which never move
   VEC(state_tensor *) tensors;
   map names;
-  pthread_mutex_t readers_lock; // for what readers may change: replicas, and this list
+  fork_mutex readers_lock; // for what readers may change: replicas, and this list
   state_prepared *prepared;
 };
 

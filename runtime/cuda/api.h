@@ -1,0 +1,171 @@
+// The parts of the CUDA driver, NVRTC and cuBLAS that we use, declared here so that the library
+// builds without the toolkit. tests/runtime/cuda/test_api.c holds them against the real ones.
+#ifndef RUNTIME_CUDA_API_H
+#define RUNTIME_CUDA_API_H
+
+#include "ir/base/error.h"
+
+typedef unsigned long long cu_address;
+typedef struct CUctx_st *cu_context;
+typedef struct CUmod_st *cu_module;
+typedef struct CUfunc_st *cu_function;
+typedef struct CUstream_st *cu_stream;
+typedef struct CUevent_st *cu_event;
+typedef struct CUgraph_st *cu_graph;
+typedef struct CUgraphExec_st *cu_graph_exec;
+typedef struct _nvrtcProgram *nvrtc_program; // NOLINT(bugprone-reserved-identifier,cert-dcl*)
+typedef struct cublasContext *cublas_handle;
+
+// Each has its own name with NV_ in front.
+#define CUDA_CONSTANTS(X)                                                                          \
+  X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                   \
+  X(CUDA_ERROR_NO_DEVICE, 100)                                                                     \
+  X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                  \
+  X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                                         \
+  X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)                                        \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                              \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                              \
+  X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                     \
+  X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                            \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                                           \
+  X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                                            \
+  X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                                        \
+  X(CU_MEMORYTYPE_DEVICE, 2)                                                                       \
+  X(CU_STREAM_NON_BLOCKING, 1)                                                                     \
+  X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                                                        \
+  X(CU_EVENT_DEFAULT, 0)                                                                           \
+  X(CU_EVENT_DISABLE_TIMING, 2)                                                                    \
+  X(NVRTC_ERROR_OUT_OF_MEMORY, 1)                                                                  \
+  X(NVRTC_ERROR_COMPILATION, 6)                                                                    \
+  X(CUBLAS_STATUS_ALLOC_FAILED, 3)                                                                 \
+  X(CUBLAS_OP_N, 0)                                                                                \
+  X(CUBLAS_OP_T, 1)                                                                                \
+  X(CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16)                                          \
+  X(CUBLAS_COMPUTE_32F, 68)                                                                        \
+  X(CUBLAS_COMPUTE_64F, 70)                                                                        \
+  X(CUBLAS_COMPUTE_32F_FAST_TF32, 77)                                                              \
+  X(CUBLAS_GEMM_DEFAULT, -1)                                                                       \
+  X(CUDA_R_32F, 0)                                                                                 \
+  X(CUDA_R_64F, 1)                                                                                 \
+  X(CUDA_R_16F, 2)                                                                                 \
+  X(CUDA_R_16BF, 14)
+
+#define CUDA_ENUMERATOR(name, value) NV_##name = (value),
+enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
+
+// Each thread's own default stream, which is ordered with the legacy default stream.
+#define NV_CU_STREAM_PER_THREAD ((cu_stream)0x2)
+
+// X(name, suffix, parameters): the symbol is the library's prefix, the name and the suffix. The
+// toolkit's headers add the suffixes by macro; without its suffix, a symbol is an older function.
+// Each returns a status, which is 0 for success.
+#define CUDA_DRIVER_FUNCTIONS(X)                                                                   \
+  X(Init, , (unsigned flags))                                                                      \
+  X(DriverGetVersion, , (int *version))                                                            \
+  X(GetErrorName, , (unsigned status, const char **name))                                          \
+  X(GetErrorString, , (unsigned status, const char **text))                                        \
+  X(DeviceGetCount, , (int *count))                                                                \
+  X(DeviceGet, , (int *device, int ordinal))                                                       \
+  X(DeviceGetAttribute, , (int *value, unsigned attribute, int device))                            \
+  X(DevicePrimaryCtxRetain, , (cu_context *, int device))                                          \
+  X(CtxPushCurrent, _v2, (cu_context))                                                             \
+  X(CtxPopCurrent, _v2, (cu_context *))                                                            \
+  X(ModuleLoadData, , (cu_module *, const void *binary))                                           \
+  X(ModuleUnload, , (cu_module))                                                                   \
+  X(ModuleGetFunction, , (cu_function *, cu_module, const char *name))                             \
+  X(FuncSetAttribute, , (cu_function, unsigned attribute, int value))                              \
+  X(LaunchKernel, ,                                                                                \
+    (cu_function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,             \
+     unsigned block_y, unsigned block_z, unsigned shared_bytes, cu_stream, void **parameters,      \
+     void **extra))                                                                                \
+  X(MemAlloc, _v2, (cu_address *, size_t bytes))                                                   \
+  X(MemFree, _v2, (cu_address))                                                                    \
+  X(MemAllocHost, _v2, (void **, size_t bytes))                                                    \
+  X(MemFreeHost, , (void *))                                                                       \
+  X(MemcpyHtoDAsync, _v2, (cu_address to, const void *from, size_t bytes, cu_stream))              \
+  X(MemcpyDtoHAsync, _v2, (void *to, cu_address from, size_t bytes, cu_stream))                    \
+  X(MemcpyDtoDAsync, _v2, (cu_address to, cu_address from, size_t bytes, cu_stream))               \
+  X(MemsetD8Async, , (cu_address, unsigned char value, size_t bytes, cu_stream))                   \
+  X(PointerGetAttributes, , (unsigned count, unsigned *attributes, void **values, cu_address))     \
+  X(StreamCreate, , (cu_stream *, unsigned flags))                                                 \
+  X(StreamDestroy, _v2, (cu_stream))                                                               \
+  X(StreamSynchronize, , (cu_stream))                                                              \
+  X(StreamWaitEvent, , (cu_stream, cu_event, unsigned flags))                                      \
+  X(StreamBeginCapture, _v2, (cu_stream, unsigned mode))                                           \
+  X(StreamEndCapture, , (cu_stream, cu_graph *))                                                   \
+  X(GraphInstantiateWithFlags, , (cu_graph_exec *, cu_graph, unsigned long long flags))            \
+  X(GraphLaunch, , (cu_graph_exec, cu_stream))                                                     \
+  X(GraphDestroy, , (cu_graph))                                                                    \
+  X(GraphExecDestroy, , (cu_graph_exec))                                                           \
+  X(EventCreate, , (cu_event *, unsigned flags))                                                   \
+  X(EventDestroy, _v2, (cu_event))                                                                 \
+  X(EventRecord, , (cu_event, cu_stream))                                                          \
+  /* Its _v2 takes the same arguments, and drivers before 12.8 lack it. */                         \
+  X(EventElapsedTime, , (float *milliseconds, cu_event start, cu_event end))
+
+#define CUDA_NVRTC_FUNCTIONS(X)                                                                    \
+  X(Version, , (int *major, int *minor))                                                           \
+  X(GetNumSupportedArchs, , (int *count))                                                          \
+  X(GetSupportedArchs, , (int *archs))                                                             \
+  X(CreateProgram, ,                                                                               \
+    (nvrtc_program *, const char *source, const char *name, int header_count,                      \
+     const char *const *headers, const char *const *header_names))                                 \
+  X(DestroyProgram, , (nvrtc_program *))                                                           \
+  X(CompileProgram, , (nvrtc_program, int option_count, const char *const *options))               \
+  X(GetProgramLogSize, , (nvrtc_program, size_t *))                                                \
+  X(GetProgramLog, , (nvrtc_program, char *))                                                      \
+  X(GetPTXSize, , (nvrtc_program, size_t *))                                                       \
+  X(GetPTX, , (nvrtc_program, char *))                                                             \
+  X(GetCUBINSize, , (nvrtc_program, size_t *))                                                     \
+  X(GetCUBIN, , (nvrtc_program, char *))
+
+#define CUDA_CUBLAS_FUNCTIONS(X)                                                                   \
+  X(Create, _v2, (cublas_handle *))                                                                \
+  X(Destroy, _v2, (cublas_handle))                                                                 \
+  X(SetStream, _v2, (cublas_handle, cu_stream))                                                    \
+  X(SetWorkspace, _v2, (cublas_handle, void *workspace, size_t bytes))                             \
+  X(SetMathMode, , (cublas_handle, unsigned mode))                                                 \
+  X(GemmEx, ,                                                                                      \
+    (cublas_handle, unsigned op_a, unsigned op_b, int m, int n, int k, const void *alpha,          \
+     const void *a, unsigned a_type, int lda, const void *b, unsigned b_type, int ldb,             \
+     const void *beta, void *c, unsigned c_type, int ldc, unsigned compute_type, int algorithm))   \
+  X(GemmStridedBatchedEx, ,                                                                        \
+    (cublas_handle, unsigned op_a, unsigned op_b, int m, int n, int k, const void *alpha,          \
+     const void *a, unsigned a_type, int lda, long long a_stride, const void *b, unsigned b_type,  \
+     int ldb, long long b_stride, const void *beta, void *c, unsigned c_type, int ldc,             \
+     long long c_stride, int batch, unsigned compute_type, int algorithm))
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define CUDA_POINTER(name, suffix, parameters) unsigned(*name) parameters;
+
+extern struct cuda_driver_table {
+  CUDA_DRIVER_FUNCTIONS(CUDA_POINTER)
+} cu;
+
+extern struct cuda_nvrtc_table {
+  CUDA_NVRTC_FUNCTIONS(CUDA_POINTER)
+  const char *(*GetErrorString)(unsigned status);
+} nvrtc;
+
+extern struct cuda_cublas_table {
+  CUDA_CUBLAS_FUNCTIONS(CUDA_POINTER)
+  const char *(*GetStatusString)(unsigned status);
+} cublas;
+
+// Each fills its table at the first call, or fails with PLAN_UNAVAILABLE. None starts the driver.
+plan_status cuda_open_driver(plan_error *err);
+plan_status cuda_open_nvrtc(plan_error *err);
+plan_status cuda_open_cublas(plan_error *err);
+// The newest CUDA that the driver runs, as 1000 * major + 10 * minor; or 0 if there is no driver.
+int cuda_driver_version(void);
+
+// Calls a function of a table, and gives a plan_status: CUDA_CALL(err, MemFree, address).
+#define CUDA_CALL(err, name, ...) cuda_check(cu.name(__VA_ARGS__), "cu" #name, err)
+#define NVRTC_CALL(err, name, ...) cuda_check_nvrtc(nvrtc.name(__VA_ARGS__), "nvrtc" #name, err)
+#define CUBLAS_CALL(err, name, ...) cuda_check_cublas(cublas.name(__VA_ARGS__), "cublas" #name, err)
+
+plan_status cuda_check(unsigned result, const char *function, plan_error *err);
+plan_status cuda_check_nvrtc(unsigned result, const char *function, plan_error *err);
+plan_status cuda_check_cublas(unsigned result, const char *function, plan_error *err);
+
+#endif

@@ -1,0 +1,187 @@
+#include "runtime/cuda/device.h"
+
+#include "runtime/cuda/backend.h"
+#include "runtime/cuda/run.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#define MOST_DEVICES 64
+
+// ---- The driver ----
+
+static plan_error start_failure;
+static int device_count;
+static pid_t started_in;
+
+static void start_driver(void) {
+  plan_error *err = &start_failure;
+  if (cuda_open_driver(err) != PLAN_OK) return;
+  started_in = getpid();
+  unsigned result = cu.Init(0);
+  if (result != NV_CUDA_ERROR_NO_DEVICE && cuda_check(result, "cuInit", err) == PLAN_OK)
+    CUDA_CALL(err, DeviceGetCount, &device_count);
+  if (err->code == PLAN_OK && device_count == 0)
+    error_set(err, PLAN_UNAVAILABLE, "CUDA: there is no device: the driver finds no GPU");
+  if (err->code != PLAN_OK) err->code = PLAN_UNAVAILABLE;
+}
+
+static plan_status check_process(plan_error *err) {
+  if (getpid() == started_in) return PLAN_OK;
+  return error_set(err, PLAN_UNAVAILABLE,
+                   "CUDA: the driver doesn't work in a child of fork once the parent has used it");
+}
+
+static plan_status find_device(int ordinal, int *out_handle, plan_error *err) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, start_driver);
+  plan_status status = start_failure.code ? error_copy(err, &start_failure) : check_process(err);
+  if (status != PLAN_OK) return status;
+  int count = (int)min_i64(device_count, MOST_DEVICES);
+  if (ordinal < 0 || ordinal >= count)
+    return error_set(err, PLAN_UNAVAILABLE, "CUDA: there is no device %d; expected 0 to %d",
+                     ordinal, count - 1);
+  return CUDA_CALL(err, DeviceGet, out_handle, ordinal);
+}
+
+// ---- What a device is like ----
+
+plan_status cuda_target_of_device(int device, cuda_target *out_target, plan_error *err) {
+  int handle = 0, major = 0, minor = 0, l2_bytes = 0;
+  const struct {
+    unsigned attribute;
+    int *value;
+  } queries[] = {
+      {NV_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &major},
+      {NV_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
+      {NV_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &out_target->multiprocessors},
+      {NV_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+       &out_target->threads_per_multiprocessor},
+      {NV_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &out_target->shared_bytes},
+      {NV_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &l2_bytes}};
+  plan_status status = find_device(device, &handle, err);
+  for (int i = 0; status == PLAN_OK && i < COUNT_OF(queries); i++)
+    status = CUDA_CALL(err, DeviceGetAttribute, queries[i].value, queries[i].attribute, handle);
+  out_target->arch = 10 * major + minor;
+  out_target->l2_bytes = l2_bytes;
+  return status;
+}
+
+cuda_target cuda_target_of_arch(int arch) {
+  static const cuda_target usual[] = {
+      {75, 40, 1024, 64 << 10, 4 << 20},      // T4
+      {80, 108, 2048, 163 << 10, 40 << 20},   // A100
+      {86, 72, 1536, 99 << 10, 6 << 20},      // A10
+      {89, 142, 1536, 99 << 10, 96 << 20},    // L40S
+      {90, 132, 2048, 227 << 10, 50 << 20},   // H100
+      {100, 148, 2048, 227 << 10, 126 << 20}, // B200
+      {120, 170, 1536, 99 << 10, 96 << 20},   // RTX 5090
+  };
+  int nearest = 0;
+  while (nearest + 1 < COUNT_OF(usual) && usual[nearest + 1].arch <= arch) nearest++;
+  cuda_target target = usual[nearest];
+  target.arch = arch;
+  return target;
+}
+
+// ---- The context ----
+
+plan_status cuda_enter(const cuda_device *device, plan_error *err) {
+  plan_status status = check_process(err);
+  return status == PLAN_OK ? CUDA_CALL(err, CtxPushCurrent, device->context) : status;
+}
+
+plan_status cuda_leave(plan_status status, plan_error *err) {
+  cu_context popped;
+  plan_status own = CUDA_CALL(status == PLAN_OK ? err : NULL, CtxPopCurrent, &popped);
+  return status == PLAN_OK ? own : status;
+}
+
+// ---- Memory ----
+
+plan_status cuda_allocate(size_t bytes, void **out_memory, plan_error *err) {
+  cu_address address = 0;
+  plan_status status = CUDA_CALL(err, MemAlloc, &address, bytes ? bytes : 1);
+  if (status == PLAN_OUT_OF_MEMORY)
+    return error_set(err, status, "CUDA: out of device memory for %zu bytes", bytes);
+  if (status == PLAN_OK)
+    *out_memory = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+  return status;
+}
+
+void cuda_release(void *memory) {
+  if (memory) cu.MemFree((uintptr_t)memory);
+}
+
+plan_status cuda_copy(void *to, const void *from, int64_t bytes, cuda_direction direction,
+                      cu_stream stream, plan_error *err) {
+  if (bytes == 0 || to == from) return PLAN_OK;
+  if (direction == COPY_TO_DEVICE)
+    return CUDA_CALL(err, MemcpyHtoDAsync, (uintptr_t)to, from, (size_t)bytes, stream);
+  if (direction == COPY_TO_HOST)
+    return CUDA_CALL(err, MemcpyDtoHAsync, to, (uintptr_t)from, (size_t)bytes, stream);
+  return CUDA_CALL(err, MemcpyDtoDAsync, (uintptr_t)to, (uintptr_t)from, (size_t)bytes, stream);
+}
+
+// ---- The same for the rest of the runtime, which knows nothing of contexts ----
+
+static plan_status allocate(const accelerator *device, size_t bytes, void **out_memory,
+                            plan_error *err) {
+  plan_status status = cuda_enter(cuda_device_of(device), err);
+  if (status != PLAN_OK) return status;
+  void *memory = NULL;
+  status = cuda_leave(cuda_allocate(bytes, &memory, err), err);
+  if (status == PLAN_OK)
+    *out_memory = memory;
+  else
+    device->release(device, memory);
+  return status;
+}
+
+static void release(const accelerator *device, void *memory) {
+  if (!memory || cuda_enter(cuda_device_of(device), NULL) != PLAN_OK) return;
+  cuda_release(memory);
+  cuda_leave(PLAN_OK, NULL);
+}
+
+// Not cuMemcpyHtoD, which may return while pageable memory is still on its way.
+static plan_status transfer(const accelerator *device, void *to, const void *from, size_t bytes,
+                            bool to_device, plan_error *err) {
+  plan_status status = cuda_enter(cuda_device_of(device), err);
+  if (status != PLAN_OK) return status;
+  cu_stream stream = NV_CU_STREAM_PER_THREAD;
+  status =
+      cuda_copy(to, from, (int64_t)bytes, to_device ? COPY_TO_DEVICE : COPY_TO_HOST, stream, err);
+  if (status == PLAN_OK) status = CUDA_CALL(err, StreamSynchronize, stream);
+  return cuda_leave(status, err);
+}
+
+static const accelerator operations = {.allocate = allocate,
+                                       .release = release,
+                                       .transfer = transfer,
+                                       .open = cuda_runner_open,
+                                       .close = cuda_runner_close,
+                                       .run = cuda_run,
+                                       .step = cuda_step,
+                                       .copy = cuda_step_copy,
+                                       .read_flag = cuda_read_flag};
+
+// Releasing the context with the last plan would destroy it, and making it again takes a good part
+// of a second.
+plan_status cuda_device_open(int ordinal, const cuda_device **out_device, plan_error *err) {
+  static cuda_device devices[MOST_DEVICES];
+  static fork_mutex opening;
+  int handle = 0;
+  plan_status status = find_device(ordinal, &handle, err);
+  if (status != PLAN_OK) return status;
+  cuda_device *device = &devices[ordinal];
+  fork_mutex_lock(&opening);
+  if (!device->context) {
+    cu_context context = NULL;
+    status = CUDA_CALL(err, DevicePrimaryCtxRetain, &context, handle);
+    if (status == PLAN_OK) *device = (cuda_device){operations, ordinal, context};
+  }
+  fork_mutex_unlock(&opening);
+  *out_device = device;
+  return status;
+}

@@ -1,0 +1,36 @@
+// A GPU: its primary context, and its memory.
+#ifndef RUNTIME_CUDA_DEVICE_H
+#define RUNTIME_CUDA_DEVICE_H
+
+#include "runtime/cuda/api.h"
+#include "runtime/device.h"
+
+typedef struct cuda_device {
+  accelerator base;
+  int ordinal;
+  cu_context context;
+} cuda_device;
+
+// The device, with its primary context retained for the rest of the process.
+plan_status cuda_device_open(int ordinal, const cuda_device **out_device, plan_error *err);
+
+static inline const cuda_device *cuda_device_of(const accelerator *base) {
+  return (const cuda_device *)base;
+}
+
+// Makes the device's context current on this thread, until cuda_leave brings back the caller's.
+plan_status cuda_enter(const cuda_device *device, plan_error *err);
+// Returns `status`, the outcome of the work in between, or else its own.
+plan_status cuda_leave(plan_status status, plan_error *err);
+
+// The rest need a current context, and accept 0 bytes.
+plan_status cuda_allocate(size_t bytes, void **out_memory, plan_error *err);
+void cuda_release(void *memory);
+
+typedef enum cuda_direction { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } cuda_direction;
+
+// Puts a copy on a stream.
+plan_status cuda_copy(void *to, const void *from, int64_t bytes, cuda_direction direction,
+                      cu_stream stream, plan_error *err);
+
+#endif

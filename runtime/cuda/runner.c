@@ -1,0 +1,154 @@
+// A runner on a GPU: its memory, and the course of a run.
+#include "runtime/cuda/run.h"
+#include "runtime/replica.h"
+
+// A copy into pageable memory makes the host wait. Fetches up to this size pass through page-locked
+// memory instead, so that a run waits once; a larger one would lose more by the second copy.
+#define MOST_PINNED_FETCH_BYTES (64 << 10)
+
+// ---- Memory ----
+
+static void allocate_on_host(void *context) {
+  plan_runner *r = context;
+  cuda_runner *d = r->on_device;
+  const image *whole = r->plan->image;
+  d->ports = ARENA_NEW(&d->arena, cuda_port, whole->inputs.count + whole->outputs.count);
+  d->parameters = ARENA_NEW(&d->arena, void *, whole->widest_step);
+  for (int i = 0; i < whole->widest_step; i++) d->parameters[i] = (void *)&r->step_args[i];
+  char *memory = arena_alloc(&d->arena, (size_t)d->loaded->host_step_bytes + MEM_ALIGNMENT);
+  d->host_step_memory = memory + -(uintptr_t)memory % MEM_ALIGNMENT;
+  cuda_graphs_allocate(r);
+}
+
+// Cuts the device's allocation and the pinned one into their parts, or measures them.
+static void carve_memory(plan_runner *r, carving *device, carving *pinned) {
+  cuda_runner *d = r->on_device;
+  const plan_t *plan = r->plan;
+  const image *whole = plan->image;
+  d->workspace = carve(device, d->loaded->workspace_bytes, 1); // first, for its alignment
+  r->arena = carve(device, whole->arena_bytes, 1);
+  d->status = carve(device, cuda_status_bytes(plan), 1);
+  r->flags = carve(device, whole->blocks.count, 1);
+  r->status = carve(pinned, cuda_status_bytes(plan), 1);
+  d->flag = carve(pinned, 1, 1);
+  cuda_port *port = d->ports;
+  for (int i = 0; i < whole->inputs.count; i++, port++)
+    port->staging = carve(device, plan->buffers[plan->inputs[i].buffer].bytes + 1, 1);
+  for (int i = 0; i < whole->outputs.count; i++, port++) {
+    int64_t bytes = plan->buffers[plan->outputs[i].buffer].bytes;
+    port->staging = r->unfetched[i] = carve(device, bytes + 1, 1);
+    if (bytes <= MOST_PINNED_FETCH_BYTES) port->pinned = carve(pinned, bytes, 1);
+  }
+}
+
+static plan_status allocate_on_device(plan_runner *r, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  const plan_t *plan = r->plan;
+  carving device = {0}, pinned = {0};
+  carve_memory(r, &device, &pinned);
+  void *pinned_memory = NULL;
+  plan_status status = cuda_allocate((size_t)device.used, &d->memory, err);
+  if (status == PLAN_OK) status = CUDA_CALL(err, MemAllocHost, &pinned_memory, (size_t)pinned.used);
+  if (status != PLAN_OK) return status;
+  d->pinned = pinned_memory;
+  carve_memory(r, &(carving){d->memory}, &(carving){d->pinned});
+  r->status[0] = 0;
+  for (int i = 0; i < plan->image->buffers.count; i++) {
+    const image_buffer *buffer = &plan->buffers[i];
+    if (buffer->space == SPACE_ARENA) r->addresses[i] = r->arena + buffer->offset;
+    if (buffer->space == SPACE_CONSTANT) r->addresses[i] = d->loaded->constants[i];
+    if (buffer->space == SPACE_STATUS) r->addresses[i] = d->status;
+  }
+  return PLAN_OK;
+}
+
+plan_status cuda_runner_open(plan_runner *r, plan_error *err) {
+  cuda_runner *d = r->on_device = mem_alloc_zero(sizeof *d);
+  if (!d) return error_out_of_memory(err, sizeof *d);
+  d->loaded = r->plan->loaded;
+  if (!arena_guard(&d->arena, allocate_on_host, r)) return error_copy(err, &d->arena.error);
+  plan_status status = cuda_enter(d->loaded->device, err);
+  if (status != PLAN_OK) return status;
+  status = allocate_on_device(r, err);
+  if (status == PLAN_OK && d->loaded->workspace_bytes) status = cuda_products_open(d, err);
+  return cuda_leave(status, err);
+}
+
+// A failure here has nobody to be reported to, and the rest is still freed.
+void cuda_runner_close(plan_runner *r) {
+  cuda_runner *d = r->on_device;
+  if (cuda_enter(d->loaded->device, NULL) == PLAN_OK) {
+    cuda_graphs_close(d);
+    for (const cuda_timing *timing = d->timings; timing < d->timings + CUDA_TIMED_STEPS; timing++) {
+      if (timing->start) cu.EventDestroy(timing->start);
+      if (timing->end) cu.EventDestroy(timing->end);
+    }
+    if (d->blas) cublas.Destroy(d->blas);
+    if (d->pinned) cu.MemFreeHost(d->pinned);
+    cuda_release(d->memory);
+    cuda_leave(PLAN_OK, NULL);
+  }
+  arena_free(&d->arena);
+  mem_free(d);
+}
+
+// ---- Running ----
+
+static plan_status launch_steps(plan_runner *r, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  cu_graph_exec graph = d->loaded->replays && !r->profiling ? cuda_graph_for_run(r) : NULL;
+  if (graph) {
+    plan_status status = CUDA_CALL(err, GraphLaunch, graph, d->stream);
+    d->may_have_written = status == PLAN_OK;
+    return status;
+  }
+  image_range steps = r->plan->blocks[0].steps;
+  int32_t before = d->loaded->steps_before_writes;
+  plan_status status = runner_execute(r, (image_range){steps.first, before}, err);
+  if (status != PLAN_OK) return status;
+  d->may_have_written = true;
+  return runner_execute(r, (image_range){steps.first + before, steps.count - before}, err);
+}
+
+static plan_status run_to_end(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  plan_status status = PLAN_OK;
+  if (!d->status_is_clear)
+    status = CUDA_CALL(err, MemsetD8Async, (uintptr_t)d->status, 0,
+                       (size_t)cuda_status_bytes(r->plan), d->stream);
+  if (buffers) {
+    if (status == PLAN_OK) status = cuda_ports_send(r, buffers, err);
+    if (status == PLAN_OK) status = launch_steps(r, err);
+    if (status == PLAN_OK) status = cuda_ports_receive(r, buffers, err);
+  } else if (status == PLAN_OK) {
+    status = runner_execute(r, r->plan->blocks[0].prepare, err);
+  }
+  if (status == PLAN_OK) status = cuda_wait(r, err);
+  if (status == PLAN_OK) status = cuda_read_timings(r, err);
+  if (status == PLAN_OK && buffers) cuda_ports_deliver(r, buffers);
+  return status;
+}
+
+// A failed check stops the writes on the device. Nothing stops them when CUDA itself fails.
+static void give_up_variables(plan_runner *r) {
+  for (int i = 0; i < r->plan->image->variables.count; i++)
+    if (r->plan->variables[i].assigned) replica_spoiled(r->tensors[i], r->plan->device);
+}
+
+plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  plan_status status = cuda_enter(d->loaded->device, err);
+  if (status != PLAN_OK) return status;
+  d->stream = r->stream ? r->stream : NV_CU_STREAM_PER_THREAD;
+  d->has_context = true;
+  d->may_have_written = false;
+  d->timing_count = 0;
+  status = run_to_end(r, buffers, err);
+  d->status_is_clear = status == PLAN_OK;
+  // Work that has started must not outlast the call, which lends it the caller's buffers.
+  if (d->has_context && status != PLAN_OK) cu.StreamSynchronize(d->stream);
+  if (d->has_context) status = cuda_leave(status, err);
+  if (d->may_have_written && (status == PLAN_DEVICE_ERROR || status == PLAN_OUT_OF_MEMORY))
+    give_up_variables(r);
+  return status;
+}
