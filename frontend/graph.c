@@ -1,5 +1,6 @@
 // Graphs, inputs, constants and variables.
 #include "frontend/record.h"
+#include "ir/base/float_mode.h"
 #include "ir/infer.h"
 
 const char *plan_version(void) { return GRADPLAN_VERSION; }
@@ -85,7 +86,10 @@ plan_value plan_scalar(plan_graph *g, double value) {
 }
 
 plan_value plan_full(plan_graph *g, plan_dtype dtype, plan_shape shape, double value) {
-  return value_of(ir_fill(graph_of(g), dtype, &shape, ir_scalar_of(dtype, value)));
+  float_mode host_mode = float_mode_enter();
+  ir_scalar rounded = ir_scalar_of(dtype, value);
+  float_mode_leave(host_mode);
+  return value_of(ir_fill(graph_of(g), dtype, &shape, rounded));
 }
 
 plan_value plan_constant(plan_graph *g, plan_dtype dtype, plan_shape shape, const void *data) {

@@ -1,9 +1,9 @@
 #include "runtime/pool.h"
 
 #include "ir/base/error.h"
+#include "ir/base/float_mode.h"
 #include "ir/base/memory.h"
 #include "runtime/cores.h"
-#include "runtime/float_mode.h"
 
 #include <gradplan/host.h>
 #include <pthread.h>

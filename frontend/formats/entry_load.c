@@ -6,7 +6,6 @@
 #include "ir/parse.h"
 #include "ir/rewrite.h"
 #include "runtime/files/file_io.h"
-#include "runtime/float_mode.h"
 
 #include <string.h>
 
@@ -75,9 +74,7 @@ plan_entry *entry_from_text(plan_graph *g, const char *source, const char *bytes
                             plan_error *err) {
   if (plan_graph_status(g, err) != PLAN_OK) return NULL;
   loading job = {.graph = g, .file = {NULL, source, (const unsigned char *)bytes, size}};
-  float_mode host_mode = float_mode_enter();
   arena_run(&job.scratch, load, &job, &g->arena.error);
-  float_mode_leave(host_mode);
   return plan_graph_status(g, err) == PLAN_OK ? job.entry : NULL;
 }
 

@@ -4,7 +4,6 @@
 #include "frontend/lower.h"
 #include "ir/print.h"
 #include "runtime/files/file_io.h"
-#include "runtime/float_mode.h"
 #include "runtime/state.h"
 
 #include <gradplan/files.h>
@@ -34,16 +33,9 @@ static void save(void *context) {
   file_commit(file);
 }
 
-static plan_status run_saving(saving *job, plan_error *err) {
-  float_mode host_mode = float_mode_enter();
-  plan_status status = arena_run(&job->arena, save, job, err);
-  float_mode_leave(host_mode);
-  return status;
-}
-
 plan_status plan_entry_save(const plan_entry *entry, const char *path, plan_error *err) {
   saving job = {entry, path};
-  return run_saving(&job, err);
+  return arena_run(&job.arena, save, &job, err);
 }
 
 plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state *state,
@@ -51,7 +43,7 @@ plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state 
   plan_status status = state_lock(state, false, err);
   if (status != PLAN_OK) return status;
   saving job = {entry, path, true, state};
-  status = run_saving(&job, err);
+  status = arena_run(&job.arena, save, &job, err);
   state_unlock(state, false);
   return status;
 }

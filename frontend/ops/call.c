@@ -6,7 +6,7 @@
 #include <string.h>
 
 op_call op_begin_on(const char *op, ir_graph *g) {
-  op_call call = {.op = op, .graph = g, .failed_before = ir_failed(g)};
+  op_call call = {.op = op, .graph = g, .failed_before = ir_failed(g), .host_mode = float_mode_enter()};
   for (int i = 0; i < OP_MAX_ARGS; i++) call.args[i] = &g->poison;
   return call;
 }
@@ -42,6 +42,7 @@ static const char *after_name(const char *message, const char *op) {
 }
 
 plan_status op_end_status(const op_call *call) {
+  float_mode_leave(call->host_mode);
   plan_error *err = &call->graph->arena->error;
   if (err->code == PLAN_OK || call->failed_before) return err->code;
   // The name of the node that failed would mean nothing to the caller.

@@ -103,7 +103,8 @@ static plan_value apply(const char *name, formula *f, plan_value x, double numbe
 
 static plan_value apply_to_float(const char *name, formula *f, plan_value x, double number) {
   op_call call = OP_BEGIN(name, x);
-  return op_require_float("input", call.args[0]) ? apply(name, f, x, number) : op_end(&call, NULL);
+  op_require_float("input", call.args[0]);
+  return apply(name, f, op_end(&call, call.args[0]), number);
 }
 
 static ir_node *is_positive(ir_node *x) { return ir_binary(OP_LT, ir_like(x, 0), x); }

@@ -55,9 +55,10 @@ function(gradplan_add_library name)
   gradplan_link_flags(private_flags ${dependencies})
 
   # Calls between public functions stay inside the library, whatever other copy the process has.
+  # Symbols are bound at loading, which spares a first run the wait.
   add_library(${name} SHARED)
   target_link_libraries(${name} PRIVATE ${arg_OBJECTS})
-  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions,-z,now
                       LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
                         SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "")

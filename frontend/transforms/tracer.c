@@ -1,9 +1,9 @@
 // The tracer: a bounded cache of plans, by the types of their inputs.
 #include "frontend/record.h"
+#include "runtime/fork.h"
 
 #include <gradplan/state.h>
 #include <gradplan/trace.h>
-#include <pthread.h>
 #include <string.h>
 
 // Enough for a few batch sizes or length buckets, without hoarding code and arenas.
@@ -20,8 +20,8 @@ struct plan_tracer {
   plan_entry_recorder *record;
   void *context;
   plan_tracer_options options;
-  pthread_mutex_t cache_lock;   // guards `recent` and each plan's `next` and `users`
-  pthread_mutex_t compile_lock; // apart, so that compiling one plan holds up no run of another
+  fork_mutex cache_lock;   // guards `recent` and each plan's `next` and `users`
+  fork_mutex compile_lock; // apart, so that compiling one plan holds up no run of another
   traced *recent;
   size_t input_count;
   char *input_names[];
@@ -54,8 +54,6 @@ plan_tracer *plan_tracer_new(plan_entry_recorder *record, void *context,
     *tracer = (plan_tracer){record,
                             context,
                             options ? *options : plan_tracer_options_default(),
-                            PTHREAD_MUTEX_INITIALIZER,
-                            PTHREAD_MUTEX_INITIALIZER,
                             .input_count = count};
     if (tracer->options.capacity == 0) tracer->options.capacity = DEFAULT_CAPACITY;
   }
@@ -79,8 +77,6 @@ void plan_tracer_free(plan_tracer *tracer) {
     traced_free(entry);
   }
   for (size_t i = 0; i < tracer->input_count; i++) mem_free(tracer->input_names[i]);
-  pthread_mutex_destroy(&tracer->cache_lock);
-  pthread_mutex_destroy(&tracer->compile_lock);
   mem_free(tracer);
 }
 
@@ -123,7 +119,7 @@ static bool fits(const plan_tracer *tracer, const traced *entry, feed_list feeds
 
 // The plan for these feeds, now the most recent and with one more user; or NULL.
 static traced *cache_find(plan_tracer *tracer, feed_list feeds) {
-  pthread_mutex_lock(&tracer->cache_lock);
+  fork_mutex_lock(&tracer->cache_lock);
   traced **link = &tracer->recent;
   while (*link && !fits(tracer, *link, feeds)) link = &(*link)->next;
   traced *found = *link;
@@ -133,20 +129,20 @@ static traced *cache_find(plan_tracer *tracer, feed_list feeds) {
     tracer->recent = found;
     found->users++;
   }
-  pthread_mutex_unlock(&tracer->cache_lock);
+  fork_mutex_unlock(&tracer->cache_lock);
   return found;
 }
 
 static void release(plan_tracer *tracer, traced *entry) {
-  pthread_mutex_lock(&tracer->cache_lock);
+  fork_mutex_lock(&tracer->cache_lock);
   bool unused = --entry->users == 0;
-  pthread_mutex_unlock(&tracer->cache_lock);
+  fork_mutex_unlock(&tracer->cache_lock);
   if (unused) traced_free(entry);
 }
 
 // An evicted plan lives on until the runs that are using it end.
 static void cache_add(plan_tracer *tracer, traced *entry) {
-  pthread_mutex_lock(&tracer->cache_lock);
+  fork_mutex_lock(&tracer->cache_lock);
   entry->users = 2;
   entry->next = tracer->recent;
   tracer->recent = entry;
@@ -154,7 +150,7 @@ static void cache_add(plan_tracer *tracer, traced *entry) {
   for (size_t kept = 0; *link && kept < tracer->options.capacity; kept++) link = &(*link)->next;
   traced *evicted = *link;
   *link = NULL;
-  pthread_mutex_unlock(&tracer->cache_lock);
+  fork_mutex_unlock(&tracer->cache_lock);
   if (evicted) release(tracer, evicted);
 }
 
@@ -195,10 +191,10 @@ static traced *acquire(plan_tracer *tracer, feed_list feeds, plan_error *err) {
   if (!tracer || check_feeds(tracer, feeds, err) != PLAN_OK) return NULL;
   traced *entry = cache_find(tracer, feeds);
   if (entry) return entry;
-  pthread_mutex_lock(&tracer->compile_lock);
+  fork_mutex_lock(&tracer->compile_lock);
   entry = cache_find(tracer, feeds); // another thread may have been compiling the same
   if (!entry) entry = compile(tracer, feeds, err);
-  pthread_mutex_unlock(&tracer->compile_lock);
+  fork_mutex_unlock(&tracer->compile_lock);
   return entry;
 }
 

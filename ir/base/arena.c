@@ -1,5 +1,7 @@
 #include "ir/base/arena.h"
 
+#include "ir/base/float_mode.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,6 +24,8 @@ typedef struct arena_cleanup {
   void *object;
 } arena_cleanup;
 
+bool arena_separates_items;
+
 void arena_free(arena *a) {
   for (arena_cleanup *c = a->cleanups; c; c = c->previous) c->release(c->object);
   for (arena_chunk *chunk = a->chunk, *previous; chunk; chunk = previous) {
@@ -31,7 +35,7 @@ void arena_free(arena *a) {
   *a = (arena){0};
 }
 
-bool arena_guard(arena *a, void (*work)(void *context), void *context) {
+static bool run_trapped(arena *a, void (*work)(void *context), void *context) {
   jmp_buf trap, *outer = a->trap;
   a->trap = &trap;
   if (setjmp(trap)) {
@@ -41,6 +45,14 @@ bool arena_guard(arena *a, void (*work)(void *context), void *context) {
   work(context);
   a->trap = outer;
   return true;
+}
+
+bool arena_guard(arena *a, void (*work)(void *context), void *context) {
+  if (a->trap) return run_trapped(a, work, context);
+  float_mode host_mode = float_mode_enter();
+  bool done = run_trapped(a, work, context);
+  float_mode_leave(host_mode);
+  return done;
 }
 
 plan_status arena_run(arena *a, void (*work)(void *context), void *context, plan_error *err) {
@@ -67,7 +79,7 @@ void arena_fail(arena *a, plan_status code, const char *format, ...) {
 static arena_chunk *add_chunk(arena *a, size_t bytes) {
   size_t size =
       a->chunk ? (size_t)min_i64(2 * (int64_t)a->chunk->size, LAST_CHUNK_BYTES) : FIRST_CHUNK_BYTES;
-  if (size < bytes) size = bytes;
+  if (size < bytes || arena_separates_items) size = bytes;
   arena_chunk *chunk = mem_alloc(sizeof *chunk + size);
   if (chunk) {
     *chunk = (arena_chunk){.previous = a->chunk, .size = size};

@@ -19,10 +19,13 @@ typedef struct arena {
   plan_error error; // the first failure
 } arena;
 
+// For tests: every item is an allocation of its own, so that each one can be made to fail.
+extern bool arena_separates_items;
+
 // Runs the cleanups, newest first, and frees the memory. The arena is then empty again.
 void arena_free(arena *a);
 
-// Runs `work(context)`. Returns false if it failed, with the reason in a->error.
+// Runs `work(context)` in our floating-point mode (float_mode.h). Returns false if it failed, with the reason in a->error.
 bool arena_guard(arena *a, void (*work)(void *context), void *context);
 // The same for work that leaves nothing behind: frees the arena, and returns how the work ended.
 plan_status arena_run(arena *a, void (*work)(void *context), void *context, plan_error *err);
