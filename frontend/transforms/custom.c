@@ -1,31 +1,9 @@
 // Custom ops: a C function of the caller's as a host node.
 #include "frontend/transforms/transform.h"
 
+#include "runtime/custom_op.h"
+
 #include <gradplan/grad.h>
-#include <stdio.h>
-
-// What a plan keeps of a custom op.
-typedef struct custom_kernel {
-  plan_kernel *run;
-  void *context;
-  int arg_count, result_count;
-  char name[64];
-} custom_kernel;
-
-static plan_status run_kernel(const void *context, const ir_type *types, void *const *tensors,
-                              plan_error *err) {
-  const custom_kernel *kernel = context;
-  plan_feed args[PLAN_MAX_CUSTOM_TENSORS];
-  plan_fetch results[PLAN_MAX_CUSTOM_TENSORS];
-  for (int i = 0; i < kernel->arg_count; i++, types++)
-    args[i] = (plan_feed){kernel->name, types->dtype, types->shape, *tensors++};
-  for (int i = 0; i < kernel->result_count; i++, types++)
-    results[i] = (plan_fetch){kernel->name, types->dtype, types->shape, *tensors++};
-  plan_error reason = {.message = "no reason given"};
-  if (kernel->run(kernel->context, args, results, &reason)) return PLAN_OK;
-  return error_set(err, PLAN_CALLBACK_FAILED, "custom op \"%s\" failed: %.*s", kernel->name,
-                   (int)sizeof reason.message, reason.message);
-}
 
 typedef struct custom_call {
   plan_graph *graph;
@@ -50,13 +28,12 @@ static void record_host(transform *t, void *context) {
   const plan_custom_op *op = call->op;
   check_op(t, op);
   ir_nodes args = transform_nodes(t, "args", call->args, op->arg_count);
-  custom_kernel kernel = {op->run, op->context, args.count, (int)op->result_count};
-  snprintf(kernel.name, sizeof kernel.name, "%s", op->name);
+  custom_kernel kernel = custom_kernel_of(op, args.count, (int)op->result_count);
   ir_type types[PLAN_MAX_CUSTOM_TENSORS];
   for (int i = 0; i < kernel.result_count; i++)
     types[i] = (ir_type){op->results[i].dtype, op->results[i].shape};
   ir_attrs attrs = {.name = op->name,
-                    .host = {run_kernel, ir_blob(t->graph, &kernel, sizeof kernel)}};
+                    .host = {custom_kernel_run, ir_blob(t->graph, &kernel, sizeof kernel)}};
   ir_node sketch = {OP_HOST,
                     .inputs = args.items,
                     .input_count = args.count,

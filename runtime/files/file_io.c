@@ -136,6 +136,8 @@ void file_write(file_writer *out, const void *data, size_t size) {
   out->file.size += size;
 }
 
+void file_take(void *out, const void *data, size_t size) { file_write(out, data, size); }
+
 void file_commit(file_writer *out) {
   if (!out->temporary) return;
   const char *folder =

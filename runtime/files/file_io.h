@@ -36,6 +36,8 @@ typedef struct file_writer {
 
 file_writer *file_create(arena *a, const char *path);
 void file_write(file_writer *out, const void *data, size_t size);
+// file_write, for what hands on bytes to a function and a context.
+void file_take(void *out, const void *data, size_t size);
 void file_commit(file_writer *out);
 
 #endif

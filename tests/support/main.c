@@ -107,6 +107,7 @@ void test_play(void (*body)(int row), int turn, bool on_backends) {
 }
 
 int main(void) {
+  setenv("GRADPLAN_CACHE", "off", true); // a test that wants a cache names its own
   some_skipped =
       mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (some_skipped == MAP_FAILED) return EXIT_FAILURE;

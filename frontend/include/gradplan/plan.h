@@ -41,6 +41,8 @@ typedef struct plan_options {
   bool check_finite;
   // PLAN_CUDA: cuBLAS may round the operands of f32 products to TF32, which keeps 10 bits.
   bool allow_tf32;
+  // Neither reads nor writes the disk cache of compiled code. See docs/cache.md.
+  bool no_cache;
   // PLAN_CUDA: the ordinal of the device that the plan runs on.
   int32_t device;
   // PLAN_CUDA: the architecture that plan_stage_text compiles for, such as 90 for sm_90. It then
@@ -104,7 +106,8 @@ typedef struct plan_stats {
   int64_t io_bytes;       // inputs, outputs and variables, each counted once a read and a write
   int64_t arena_bytes;    // peak memory of a run's intermediate values
   int64_t prepared_bytes; // weights packed ahead of time
-  uint64_t reserved[8];
+  bool from_cache;        // plan_lower found it compiled on disk
+  uint64_t reserved[7];
 } plan_stats;
 
 PLAN_API plan_stats plan_get_stats(const plan_t *plan);
