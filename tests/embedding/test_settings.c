@@ -113,7 +113,8 @@ TEST_BACKENDS(training_keeps_the_settings_and_its_bits) {
 
 TEST(recording_any_op_keeps_the_float_mode) {
   set_unusual_float_mode();
-  feraiseexcept(FE_INEXACT); // the cases do a little arithmetic of their own
+  volatile double third = 1;
+  third /= 3; // raises the one flag that the cases raise with arithmetic of their own
   const settings *before = current_settings();
   plan_full(test_graph(), PLAN_F32, PLAN_SCALAR, 1e300);
   for (int i = 0; i < case_count(); i++) {
