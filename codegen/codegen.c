@@ -6,8 +6,6 @@
 static void generate_step(generator *g) {
   if (!g->step->anchor)
     generate_rows(g);
-  else if (g->step->anchor->op == OP_TO_WINOGRAD || g->step->anchor->op == OP_FROM_WINOGRAD)
-    generate_winograd(g);
   else if (ir_class_of(g->step->anchor) == CLASS_COMPOSITE)
     generate_attention(g);
   else if (ir_class_of(g->step->anchor) == CLASS_CONTRACT)

@@ -25,6 +25,14 @@ typedef struct con_axis {
   int64_t block; // and in a block, which a task keeps in its caches
 } con_axis;
 
+// Where a CPU's tiles read an operand.
+typedef enum con_placement {
+  CON_IN_PLACE,
+  CON_BOXED,  // each task copies its block, with the padding
+  CON_STAGED, // each task copies its block into panels, a tile wide
+  CON_PACKED  // a launch copies all of it into panels
+} con_placement;
+
 typedef struct con_operand {
   const ir_node *node;
   int64_t
@@ -32,7 +40,10 @@ typedef struct con_operand {
 
   bool is_strided; // stored, at fixed `strides`, rather than computed or found by division
   int64_t strides[PLAN_MAX_RANK];
-  bool in_place; // the tiles read it where it is; otherwise `left` is staged and `right` is packed
+  // The CPU's choices.
+  con_placement placement;
+  int minor;  // the coordinate that is contiguous in a box
+  int buffer; // that holds it packed
 } con_operand;
 
 typedef struct contraction {
@@ -47,6 +58,7 @@ typedef struct contraction {
   int rows[2];   // the tile's other axes, or -1; only the second may end in a shorter tile
   int lanes;     // of one vector
   int64_t parts; // tasks that share the sum of each result
+  int winograd;  // the side of a tile in that form, or 0
   bool parallel, prefetches;
   double cycles; // an estimate
 } contraction;

@@ -109,6 +109,25 @@ static void locate_fold_term(kir_function *k, const ir_node *node, const kir_ind
   }
 }
 
+// The same element's position in another shape. Runs of axes with equal products are matched one by
+// one, so that no division has to undo what an unrelated axis added.
+static void reshape_position(kir_function *k, const plan_shape *from, const kir_index *at,
+                             const plan_shape *to, kir_index *out_at) {
+  for (int i = 0, j = 0; j < to->rank;) {
+    plan_shape sources = {0}, targets = {0};
+    shape_append(&targets, to->dims[j]);
+    while (shape_count(&sources) != shape_count(&targets)) {
+      if (shape_count(&sources) < shape_count(&targets))
+        shape_append(&sources, from->dims[i + sources.rank]);
+      else
+        shape_append(&targets, to->dims[j + targets.rank]);
+    }
+    kir_unflatten(k, kir_flatten(k, at + i, &sources), &targets, out_at + j);
+    i += sources.rank;
+    j += targets.rank;
+  }
+}
+
 static source locate(evaluation *e, const ir_node *node, const kir_index *at, kir_value *valid) {
   kir_function *k = e->recipe->k;
   const ir_node *x = node->inputs[0];
@@ -127,8 +146,7 @@ static source locate(evaluation *e, const ir_node *node, const kir_index *at, ki
       from.at[i] = at[i];
   }
   int axis = (int)attrs->axis;
-  if (node->op == OP_RESHAPE)
-    kir_unflatten(k, kir_flatten(k, at, ir_shape(node)), ir_shape(x), from.at);
+  if (node->op == OP_RESHAPE) reshape_position(k, ir_shape(node), at, ir_shape(x), from.at);
   if (node->op == OP_UNFOLD) locate_unfold(k, node, at, &from);
   if (node->op == OP_FOLD_TERMS) locate_fold_term(k, node, at, &from);
   if (node->op == OP_GATHER)
@@ -269,7 +287,7 @@ static kir_index row_number(evaluation *e, const plan_shape *domain, const kir_i
 
 void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *at) {
   kir_function *k = e->recipe->k;
-  kir_index flat = kir_flatten(k, at, plan->domain), row = row_number(e, plan->domain, at);
+  kir_index row = row_number(e, plan->domain, at);
   for (int i = 0; i < e->step->members.count; i++) {
     const ir_node *node = e->step->members.items[i];
     const sched_value *value = sched_value_of(e->block, node);
@@ -279,10 +297,7 @@ void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *a
     }
     const ir_node *spanned = value->level == LEVEL_REDUCE ? node->inputs[0] : node;
     kir_index own[PLAN_MAX_RANK];
-    if (shape_equal(ir_shape(spanned), plan->domain))
-      memcpy(own, at, (size_t)ir_rank(spanned) * sizeof *at);
-    else
-      kir_unflatten(k, flat, ir_shape(spanned), own);
+    reshape_position(k, plan->domain, at, ir_shape(spanned), own);
 
     if (value->level == LEVEL_ELEMENT) {
       kir_value *x = node == e->step->anchor ? plan->anchor : compute(e, node, own, NULL);

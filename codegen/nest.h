@@ -25,6 +25,7 @@ typedef struct nest_spec {
   // Describes the body at position `at` of the box. It may be called more than once.
   void (*describe)(recipe *b, const kir_index *at, void *context);
   void *context;
+  bool narrow; // the body keeps a CPU busy as it is, or runs too seldom for wider vectors to pay
 } nest_spec;
 
 typedef struct nest_loop {

@@ -87,7 +87,7 @@ static void compile_to_kernel_ir(lowering *l) {
   const plan_options *o = &l->options;
   pass_options passes = lower_pass_options(lower_goal(o));
   passes.use_blas = o->use_blas;
-  passes.no_winograd = o->no_winograd;
+  l->kernels.no_winograd = o->no_winograd;
   passes.no_memory_reuse = o->no_memory_reuse;
   passes.every_step_can_fail = o->check_finite;
   l->target = ir_target_host(o->vector_width);

@@ -293,24 +293,6 @@ static void infer_conv(inference *in) {
     require_shape(in, node->op == OP_CONV_INPUT ? a : b, &y);
 }
 
-static void infer_winograd(inference *in) {
-  int64_t tile = in->attrs->count;
-  bool is_input = in->node->op == OP_TO_WINOGRAD;
-  plan_shape y = *ir_shape(in->x);
-  if (!(is_input ? slide(in, &y) : take_given_shape(in, 4))) return;
-  if (!is_input) y = in->type.shape;
-  if (!REQUIRE(in, y.rank == 4 && (tile == 2 || tile == 4), PLAN_BAD_SHAPE,
-               "expected images, and tiles of 2 or 4"))
-    return;
-  plan_shape points =
-      PLAN_SHAPE((tile + 2) * (tile + 2),
-                 y.dims[0] * ceil_div(y.dims[2], tile) * ceil_div(y.dims[3], tile), y.dims[1]);
-  if (is_input)
-    in->type.shape = points;
-  else
-    require_shape(in, in->x, &points);
-}
-
 // Checks that `b` is [a's batch..., rows, columns]; a negative size is free.
 static bool check_matrix(inference *in, const ir_node *b, int64_t rows, int64_t columns) {
   const ir_node *a = in->x;
@@ -391,8 +373,6 @@ static void infer_by_op(inference *in) {
   case OP_CONV:
   case OP_CONV_INPUT:
   case OP_CONV_WEIGHT: infer_conv(in); break;
-  case OP_TO_WINOGRAD:
-  case OP_FROM_WINOGRAD: infer_winograd(in); break;
   case OP_ATTENTION:
   case OP_ATTENTION_GRAD: infer_attention(in); break;
   case OP_MEAN:

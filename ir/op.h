@@ -102,11 +102,6 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(CONV_INPUT, "conv_input", 2, CONTRACT, FLOAT, 2) /* (dy, w) to dx */                           \
   X(CONV_WEIGHT, "conv_weight", 2, CONTRACT, FLOAT, 2) /* (x, dy) to dw */                         \
                                                                                                    \
-  /* A 3 x 3 conv's x to [points, tiles, c], and [points, tiles, o] to its y, for tiles of side */ \
-  /* `count` (ir/winograd.h). */                                                                   \
-  X(TO_WINOGRAD, "to_winograd", 1, CONTRACT, FLOAT, 2)                                             \
-  X(FROM_WINOGRAD, "from_winograd", 1, CONTRACT, FLOAT, 2)                                         \
-                                                                                                   \
   X(CUMSUM,    "cumsum",    1, SERIAL, NUMBER, 1)                                                  \
   /* (x, index, source): the reverse of gather. Of equal indices, scatter keeps the last. */       \
   X(SCATTER,   "scatter",   3, SERIAL, ANY, 4)                                                     \
@@ -184,9 +179,7 @@ extern const ir_op_info ir_ops[OP_COUNT];
 
 static inline bool op_is_comparison(ir_op op) { return op >= OP_EQ && op <= OP_LE; }
 // The ops that only passes make, for the code generators alone.
-static inline bool op_is_internal(ir_op op) {
-  return op == OP_FOLD_TERMS || op == OP_TO_WINOGRAD || op == OP_FROM_WINOGRAD;
-}
+static inline bool op_is_internal(ir_op op) { return op == OP_FOLD_TERMS; }
 // The elementwise ops that are not correctly rounded.
 static inline bool op_is_transcendental(ir_op op) {
   return (op >= OP_EXP && op <= OP_ERF) || op == OP_POW || op == OP_ATAN2;

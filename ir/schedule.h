@@ -62,6 +62,7 @@ typedef struct sched_step {
   ir_nodes covered; // members and the nodes inlined into them
   VEC(sched_read) reads;
   const char *not_fused; // why it did not join the step that feeds it, or NULL
+  const char *algorithm; // what its generator chose, if that rounds differently; or NULL
 
   const ir_node *anchor; // a contraction, a concat or a serial op, or NULL
   plan_shape domain;

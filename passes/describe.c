@@ -199,6 +199,7 @@ static void list_step(const describing *d, const sched_step *step, step_summary 
   text_quantity(out, summary.flops, "flop, ");
   text_quantity(out, summary.bytes, "B\n");
   if (step->kind == STEP_KERNEL) list_nodes(out, step, indent);
+  if (step->algorithm) text_printf(out, "%*s     by %s\n", indent, "", step->algorithm);
   if (step->not_fused) text_printf(out, "%*s     %s\n", indent, "", step->not_fused);
 }
 

@@ -16,10 +16,6 @@ static bool is_half(const ir_node *node, const pass_options *options) {
   return dtype_is_half(ir_dtype(node));
 }
 
-static bool may_use_winograd(const ir_node *node, const pass_options *options) {
-  return node->op == OP_CONV && !options->no_winograd;
-}
-
 #define FOR(goal) (1U << GOAL_##goal)
 #define ALWAYS (~0U)
 
@@ -42,7 +38,6 @@ static const struct pass {
     {"decompose", rule_decompose, ~FOR(EXPORT), needs_decomposing, true},
     {"simplify", rule_simplify, FOR(FAST)},
     {"legalize", rule_legalize, FOR(FAST)},
-    {"winograd", rule_winograd, FOR(FAST), may_use_winograd},
     {"simplify", rule_simplify, FOR(FAST)},
     {"contract fma", rule_contract_fma, FOR(FAST)},
     {"drop dead code", NULL, ALWAYS},

@@ -23,7 +23,7 @@ typedef struct pass_evaluator {
 typedef struct pass_options {
   pass_goal goal;
   pass_evaluator evaluator;
-  bool use_blas, no_winograd, no_memory_reuse;
+  bool use_blas, no_memory_reuse;
   bool every_step_can_fail;
 } pass_options;
 

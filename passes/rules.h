@@ -13,7 +13,6 @@ ir_rule rule_simplify;        // simplify.c: constants, empty tensors, views and
 ir_rule rule_raise;           // patterns/: primitives become the op that they spell
 ir_rule rule_fuse;            // patterns/: neighbours are rearranged so that they fuse well
 ir_rule rule_legalize;        // legalize.c: forms that the kernel generators don't take
-ir_rule rule_winograd;        // winograd.c: 3 x 3 convolutions with fewer multiplies
 ir_rule rule_contract_fma;    // legalize.c: a * b + c
 
 // Whether rule_decompose would change this node.

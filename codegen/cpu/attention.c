@@ -5,7 +5,7 @@
 //   forward:  O = P V
 //   backward: dP = dO V'    dS = scale * P * (dP - sum(P * dP))
 //             dQ = dS K     dK += dS' Q     dV += P' dO
-#include "codegen/cpu/contraction.h"
+#include "codegen/cpu/product.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,8 +21,8 @@ typedef struct head {
   const ir_node *node;
   const ir_node *dy, *q, *key, *v, *bias; // dy is NULL going forward
   kir_index batch[PLAN_MAX_RANK];
-  span queries, keys;               // the current block, and what it can see
-  con_matrix weights, weight_grads; // P and dP, which becomes dS
+  span queries, keys;                   // the current block, and what it can see
+  product_matrix weights, weight_grads; // P and dP, which becomes dS
   const kir_memory *factors; // forward: P is left unnormalized, and its rows' factors are here
 } head;
 
@@ -31,12 +31,13 @@ static kir_value *math(kir_function *k, ir_op op, kir_value *a, kir_value *b) {
                      (kir_value *[]){a, b, NULL});
 }
 
-static kir_index element(kir_function *k, const con_matrix *m, kir_index row, kir_index column) {
+static kir_index element(kir_function *k, const product_matrix *m, kir_index row,
+                         kir_index column) {
   return kir_dot(k, (kir_index[]){row, column}, m->strides, 2);
 }
 
-static con_matrix transposed(con_matrix m) {
-  return (con_matrix){m.memory, {m.strides[1], m.strides[0]}};
+static product_matrix transposed(product_matrix m) {
+  return (product_matrix){m.memory, {m.strides[1], m.strides[0]}};
 }
 
 static kir_value *operand_at(const head *h, recipe *b, const ir_node *node, kir_index row,
@@ -54,7 +55,7 @@ static kir_value *operand_at(const head *h, recipe *b, const ir_node *node, kir_
 typedef struct copying {
   const head *head;
   const ir_node *source; // NULL copies the matrix out, into the result
-  con_matrix matrix;
+  product_matrix matrix;
   kir_index first_row; // of the tensor
 } copying;
 
@@ -85,14 +86,14 @@ static void copy(copying c, span rows) {
   nest_emit(c.head->k, &(nest_spec){2, {rows, columns}, .describe = describe_copy, .context = &c});
 }
 
-static con_matrix new_matrix(const head *h, int64_t rows, int64_t columns) {
-  return contraction_matrix(h->k, ir_dtype(h->node), rows, columns);
+static product_matrix new_matrix(const head *h, int64_t rows, int64_t columns) {
+  return product_matrix_new(h->k, ir_dtype(h->node), rows, columns);
 }
 
 // Some rows of an operand, as they are or transposed.
-static con_matrix stage(const head *h, const ir_node *node, span rows, bool transpose) {
-  con_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), rows.most)
-                           : new_matrix(h, rows.most, ir_dim(node, -1));
+static product_matrix stage(const head *h, const ir_node *node, span rows, bool transpose) {
+  product_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), rows.most)
+                               : new_matrix(h, rows.most, ir_dim(node, -1));
   copy((copying){h, node, transpose ? transposed(m) : m}, rows);
   return m;
 }
@@ -169,19 +170,17 @@ static void emit_forward(head *h, kir_index share, int64_t shares) {
   kir_function *k = h->k;
   span all_keys = span_of(ir_dim(h->key, -2));
   kir_index depth = kir_fixed(ir_dim(h->q, -1)), width = kir_fixed(ir_dim(h->v, -1));
-  con_matrix keys = stage(h, h->key, all_keys, true), values = stage(h, h->v, all_keys, false);
-  con_matrix out = new_matrix(h, QUERY_BLOCK, width.constant);
+  product_matrix keys = stage(h, h->key, all_keys, true), values = stage(h, h->v, all_keys, false);
+  product_matrix out = new_matrix(h, QUERY_BLOCK, width.constant);
   kir_index left =
       kir_add_scaled(k, kir_fixed(ceil_div(ir_dim(h->q, -2), QUERY_BLOCK) + shares - 1), share, -1);
 
   enter_block(h, kir_add_scaled(k, share, kir_loop(k, kir_div(k, left, shares)), shares));
-  con_matrix q = stage(h, h->q, h->queries, false);
-  contraction_multiply(
-      k, &(con_product){h->weights, q, keys, {h->queries.count, h->keys.count, depth}});
+  product_matrix q = stage(h, h->q, h->queries, false);
+  product_emit(k, &(product){h->weights, q, keys, {h->queries.count, h->keys.count, depth}});
   h->factors = kir_scratch(k, ir_dtype(h->node), QUERY_BLOCK);
   emit_softmax(h);
-  contraction_multiply(
-      k, &(con_product){out, h->weights, values, {h->queries.count, width, h->keys.count}});
+  product_emit(k, &(product){out, h->weights, values, {h->queries.count, width, h->keys.count}});
   copy((copying){h, NULL, out}, h->queries);
   kir_end(k);
 }
@@ -192,26 +191,26 @@ static void emit_backward(head *h) {
   int64_t queries = ir_dim(h->q, -2);
   span all_keys = span_of(ir_dim(h->key, -2));
   kir_index depth = kir_fixed(ir_dim(h->q, -1));
-  con_matrix keys = stage(h, h->key, all_keys, false), keys_t = stage(h, h->key, all_keys, true);
-  con_matrix values_t = stage(h, h->v, all_keys, true),
-             dq = new_matrix(h, QUERY_BLOCK, depth.constant);
-  con_matrix dk = new_matrix(h, all_keys.most, depth.constant),
-             dv = new_matrix(h, all_keys.most, depth.constant);
+  product_matrix keys = stage(h, h->key, all_keys, false),
+                 keys_t = stage(h, h->key, all_keys, true);
+  product_matrix values_t = stage(h, h->v, all_keys, true),
+                 dq = new_matrix(h, QUERY_BLOCK, depth.constant);
+  product_matrix dk = new_matrix(h, all_keys.most, depth.constant),
+                 dv = new_matrix(h, all_keys.most, depth.constant);
   h->weight_grads = new_matrix(h, QUERY_BLOCK, all_keys.most);
   contraction_fill_zeros(k, dk.memory, all_keys.most * dk.strides[0]);
   contraction_fill_zeros(k, dv.memory, all_keys.most * dv.strides[0]);
 
   enter_block(h, kir_loop(k, kir_fixed(ceil_div(queries, QUERY_BLOCK))));
   kir_index rows = h->queries.count, seen = h->keys.count;
-  con_matrix q = stage(h, h->q, h->queries, false), dy = stage(h, h->dy, h->queries, false);
-  contraction_multiply(k, &(con_product){h->weights, q, keys_t, {rows, seen, depth}});
-  contraction_multiply(k, &(con_product){h->weight_grads, dy, values_t, {rows, seen, depth}});
+  product_matrix q = stage(h, h->q, h->queries, false), dy = stage(h, h->dy, h->queries, false);
+  product_emit(k, &(product){h->weights, q, keys_t, {rows, seen, depth}});
+  product_emit(k, &(product){h->weight_grads, dy, values_t, {rows, seen, depth}});
   emit_softmax(h);
-  contraction_multiply(k, &(con_product){dq, h->weight_grads, keys, {rows, depth, seen}});
-  contraction_multiply(
-      k, &(con_product){dk, transposed(h->weight_grads), q, {seen, depth, rows}, .adds = true});
-  contraction_multiply(
-      k, &(con_product){dv, transposed(h->weights), dy, {seen, depth, rows}, .adds = true});
+  product_emit(k, &(product){dq, h->weight_grads, keys, {rows, depth, seen}});
+  product_emit(k,
+               &(product){dk, transposed(h->weight_grads), q, {seen, depth, rows}, .adds = true});
+  product_emit(k, &(product){dv, transposed(h->weights), dy, {seen, depth, rows}, .adds = true});
   copy((copying){h, NULL, dq}, h->queries);
   kir_end(k);
 

@@ -8,9 +8,20 @@
 #include "codegen/contraction.h"
 #include "codegen/cpu/generator.h"
 
-// ---- contraction_plan.c: tiles and blocks ----
+// A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
+#define FMAS_A_CYCLE 2.0
+#define LOADS_A_CYCLE 2.0
+#define FMA_LATENCY 4.0
+// Cycles to copy an element: in order, and through a transposing tile.
+#define COPY_CYCLES 0.15
+#define TRANSPOSE_CYCLES 0.5
+
+// ---- contraction_plan.c: tiles, blocks, and where the operands go ----
 
 contraction contraction_plan(generator *g);
+// The first of its choices: sets the lanes, the rows, the axes' tiles, and the cycles that they
+// take.
+void contraction_choose_tile(contraction *c, const ir_target *target);
 
 // The tasks' blocks, and the blocks of the sum that each goes through.
 tiling contraction_task_tiling(const contraction *c);
@@ -18,29 +29,25 @@ tiling contraction_sum_tiling(const contraction *c);
 // How many coordinates along `dim` of a side one block touches.
 int64_t contraction_box_size(const contraction *c, con_side side, int dim);
 
-// ---- contraction_operands.c: where the tiles find their operands ----
+// ---- contraction_box.c: a side's block in scratch ----
 
 // An array in memory, indexed by the contraction's axes.
 typedef struct con_place {
   const kir_memory *memory;
   kir_index base;
   int64_t strides[TILING_MAX_AXES];
-  int64_t panel_stride; // if set, the vector axis moves this far from one tile to the next
+  int64_t panel_stride; // if set, `panel_axis` moves this far from one tile to the next
+  int panel_axis;
 } con_place;
 
 kir_index contraction_address(kir_function *k, const contraction *c, const con_place *place,
                               const kir_index *at);
+// The place of an array that is indexed by a side's coordinates, with element 0 at `base`.
+con_place contraction_place(const contraction *c, con_side side, const kir_memory *memory,
+                            kir_index base, const int64_t *strides);
 
-// Fills in a side's is_strided and strides.
-void contraction_probe(generator *g, con_operand *operand);
-// Adds the launch that packs `right` into panels, if it needs that, and returns their buffer.
-int contraction_pack_right(generator *g, const contraction *c);
-con_place contraction_find_right(generator *g, kir_function *k, const contraction *c, int packed);
-// Emits the staging of the block of `left` that `spans` touch, if it needs that.
-con_place contraction_find_left(generator *g, kir_function *k, const contraction *c,
-                                const span *spans);
-
-void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count);
+// A stride of at least `count` elements, whose multiples spread over the cache's sets.
+int64_t contraction_spread_stride(const contraction *c, int64_t count);
 
 // The scratch array of a side's block, and the coordinates of the side that it covers.
 typedef struct con_box {
@@ -53,28 +60,36 @@ typedef struct con_box {
 con_box *contraction_box(kir_function *k, const contraction *c, con_side side, const span *spans);
 kir_index contraction_box_offset(kir_function *k, const con_box *box, const kir_index *at,
                                  int rank);
+// Copies the block of an operand that `spans` touch into a box, with its padding as zeros.
+con_place contraction_stage(generator *g, kir_function *k, const contraction *c, con_side side,
+                            const span *spans);
+
+void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count);
+
+// ---- contraction_operands.c: where the tiles find their operands ----
+
+// Fills in a side's is_strided and strides.
+void contraction_probe(generator *g, con_operand *operand);
+// Adds a launch for each operand that is packed, and notes its buffer.
+void contraction_pack(generator *g, contraction *c);
+// Where the block that `spans` touch is. Emits its staging, if it needs that.
+con_place contraction_find_operand(generator *g, kir_function *k, const contraction *c,
+                                   con_side side, const span *spans);
+
+// ---- contraction_tiles.c ----
+
+typedef struct con_block {
+  span spans[TILING_MAX_AXES];
+  con_place places[SIDES];
+  // Whether an earlier block of the sum has left results to add to; NULL if none can have.
+  kir_value *continues;
+} con_block;
+
+void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block);
 
 // ---- contraction.c ----
 
-// Does the step's members over a block of the anchor's results.
-void contraction_emit_epilogue(generator *g, kir_function *k, const con_box *results);
-
-// For generators that chain small products in scratch.
-typedef struct con_matrix {
-  const kir_memory *memory;
-  int64_t strides[2];
-} con_matrix;
-
-// `out` and `right` must have contiguous rows.
-typedef struct con_product {
-  con_matrix out, left, right;
-  kir_index sizes[3]; // rows, columns, terms
-  bool adds;          // to what `out` holds
-} con_product;
-
-// A matrix with room for whole tiles. What lies past its size is arbitrary, and gets arbitrary
-// results.
-con_matrix contraction_matrix(kir_function *k, plan_dtype dtype, int64_t rows, int64_t columns);
-void contraction_multiply(kir_function *k, const con_product *product);
+// Opens the loop over one part's share of the blocks of the sum, and moves `block` to each.
+void contraction_open_sum(kir_function *k, const contraction *c, kir_index part, con_block *block);
 
 #endif

@@ -4,14 +4,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-// A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
-#define FMAS_A_CYCLE 2.0
-#define LOADS_A_CYCLE 2.0
-#define FMA_LATENCY 4.0
 #define MAX_TILE_VECTORS 8
-// Cycles to copy an element: in order, and through a transposing tile.
-#define COPY_CYCLES 0.15
-#define TRANSPOSE_CYCLES 0.5
+// Cycles that an element takes to come from the shared cache, beyond what the tiles hide.
+#define FETCH_CYCLES 0.05
+// A packed copy is also written to the shared cache, and mostly read by another core.
+#define PACK_CYCLES 0.25
+// Blocks of the sum are cut no shorter than this to make room for more rows.
+#define MIN_TERMS 128
 // Addresses this far apart share a few sets of the cache, and evict each other.
 #define CONFLICT_BYTES 2048
 // With no more rows than this, `right` is used too few times to repay packing it in every run.
@@ -21,7 +20,10 @@
 // How much of the caches a task's blocks take. The rest is for what streams through.
 #define PANEL_SHARE_OF_L1 0.8
 #define LEFT_SHARE_OF_L2 0.35
+#define RIGHT_SHARE_OF_L2 0.25
 #define RESULTS_SHARE_OF_L2 0.25
+// Long blocks of the sum are multiples of this, so that copying them leaves nothing over.
+#define SUM_GRANULE 16
 // Multiply-adds count as this much of the work of launch_tasks_for.
 #define FMA_WORK 0.5
 
@@ -98,7 +100,7 @@ static void consider(const contraction *c, tile t, tile *best) {
   if (best->vectors == 0 || t.cycles < best->cycles) *best = t;
 }
 
-static void choose_tile(contraction *c, const ir_target *target) {
+void contraction_choose_tile(contraction *c, const ir_target *target) {
   int rows[2] = {-1, -1}; // the innermost two
   for (int i = 0; i < c->count; i++) {
     if (!is_row(c, i) || c->axes[i].extent == 1) continue;
@@ -141,29 +143,38 @@ static bool conflicts(const contraction *c, con_side side, int i) {
   return bytes > 0 && bytes % CONFLICT_BYTES == 0 && c->axes[i].extent > 1;
 }
 
-// A copy pays if it is used often, and the original would not stay in the cache or stream well.
-static void choose_places(contraction *c, const generator *g) {
+// Vectors are contiguous. Broadcasts take any layout, so the copy keeps the original's.
+static int minor_of_box(const contraction *c, con_side side) {
   const con_axis *vector = &c->axes[c->vector];
-  int innermost = c->count - 1;
-  bool left_is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
-  c->sides[LEFT].in_place =
-      can_read_in_place(c, LEFT, false) && !(left_is_reused && conflicts(c, LEFT, innermost));
+  if (con_moves(vector, side)) return vector->moves[side].dim;
+  int minor = ir_rank(c->sides[side].node) - 1;
+  for (int dim = minor; dim >= 0; dim--)
+    if (c->sides[side].strides[dim] == 1) minor = dim;
+  return minor;
+}
 
-  const ir_node *right = c->sides[RIGHT].node;
-  bool packs_once = sched_value_of(g->block, right)->invariant;
-  bool is_dense = llabs(stride_of(c, RIGHT, innermost)) <= 4 * vector->tile;
-  bool copy_pays = packs_once || volume(c, is_row, false) > MIN_ROWS_TO_PACK;
-  c->sides[RIGHT].in_place = can_read_in_place(c, RIGHT, !copy_pays) && (is_dense || !copy_pays);
+static bool is_invariant(const generator *g, const contraction *c, con_side side) {
+  return sched_value_of(g->block, c->sides[side].node)->invariant;
+}
 
-  c->prefetches = !c->sides[RIGHT].in_place && ir_bytes(right) > g->kernels->target->l2_bytes / 4;
-  if (!c->sides[LEFT].in_place) c->cycles += COPY_CYCLES * (double)ir_count(c->sides[LEFT].node);
-  if (!c->sides[RIGHT].in_place && !packs_once)
-    c->cycles +=
-        (double)ir_count(right) *
-        (stride_of(c, RIGHT, c->vector) == 1 ? 2 * COPY_CYCLES : COPY_CYCLES + TRANSPOSE_CYCLES);
-  const ir_node *out = c->sides[OUT].node;
-  if (out->op == OP_MATMUL && vector->moves[OUT].dim != ir_rank(out) - 1 && ir_dim(out, -1) > 1)
-    c->cycles += TRANSPOSE_CYCLES * (double)(ir_count(out) * g->step->members.count);
+// A copy pays if it is used often, and the original would not stay in the cache or stream well.
+static con_placement place_left(const contraction *c) {
+  const con_axis *vector = &c->axes[c->vector];
+  bool is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
+  // Transposed, each term would bring in a cache line for the few elements of a tile's rows.
+  if (is_reused && c->sides[OUT].node->op == OP_MATMUL && c->rows[0] < 0 && c->rows[1] >= 0 &&
+      stride_of(c, LEFT, c->rows[1]) == 1)
+    return CON_PACKED;
+  return can_read_in_place(c, LEFT, false) && !(is_reused && conflicts(c, LEFT, c->count - 1))
+             ? CON_IN_PLACE
+             : CON_BOXED;
+}
+
+static con_placement place_right(const contraction *c, const generator *g) {
+  bool is_dense = llabs(stride_of(c, RIGHT, c->count - 1)) <= 4 * c->axes[c->vector].tile;
+  bool copy_pays = is_invariant(g, c, RIGHT) || volume(c, is_row, false) > MIN_ROWS_TO_PACK;
+  return can_read_in_place(c, RIGHT, !copy_pays) && (is_dense || !copy_pays) ? CON_IN_PLACE
+                                                                             : CON_PACKED;
 }
 
 // ---- Blocks ----
@@ -175,8 +186,9 @@ static bool can_shrink(const con_axis *axis) { return axis->block > axis->tile; 
 static void shrink(con_axis *axis, double times) {
   double wanted =
       fmin(ceil((double)ceil_div(axis->extent, axis->block) * times), (double)axis->extent);
-  axis->block = min_i64(tiling_even_block(axis->extent, (int64_t)wanted, axis->tile),
-                        round_up(axis->block, axis->tile) - axis->tile);
+  int64_t granule = con_is_summed(axis) && axis->block > 4 * SUM_GRANULE ? SUM_GRANULE : axis->tile;
+  axis->block = min_i64(tiling_even_block(axis->extent, (int64_t)wanted, granule),
+                        round_up(axis->block, granule) - granule);
 }
 
 // The outermost axis that passes `test` and can be cut further, taps last; or NULL.
@@ -215,7 +227,8 @@ static con_axis *best_cut_of_left(contraction *c) {
 static bool halve_task(contraction *c) {
   con_axis *row = best_cut_of_left(c), *vector = &c->axes[c->vector];
   bool by_rows = !can_shrink(vector) ||
-                 box_bytes(c, LEFT) > volume(c, moves_right, true) * (double)element_bytes(c);
+                 (c->sides[RIGHT].placement != CON_STAGED &&
+                  box_bytes(c, LEFT) > volume(c, moves_right, true) * (double)element_bytes(c));
   con_axis *cut = row && by_rows ? row : vector;
   if (!can_shrink(cut)) return false;
   shrink(cut, 2);
@@ -256,6 +269,14 @@ static void fit_caches(contraction *c, const ir_target *target) {
     if (panel <= panel_limit) break;
     shrink(axis, panel / panel_limit);
   }
+  // What is staged is copied again for each block of rows, so those stay long.
+  bool stages_right = c->sides[RIGHT].placement == CON_STAGED;
+  while (stages_right && box_bytes(c, LEFT) > block_limit &&
+         c->axes[c->count - 1].block >= 2 * MIN_TERMS)
+    shrink(&c->axes[c->count - 1], 1.2);
+  while (stages_right && can_shrink(&c->axes[c->vector]) &&
+         box_bytes(c, RIGHT) > RIGHT_SHARE_OF_L2 * (double)target->l2_bytes)
+    shrink(&c->axes[c->vector], 2);
   for (con_axis *axis; box_bytes(c, LEFT) > block_limit;) {
     axis = best_cut_of_left(c);
     if (!axis) axis = next_to_cut(c, is_summed);
@@ -286,16 +307,70 @@ static void choose_blocks(contraction *c, const generator *g) {
   while (2 * count_tasks(c) <= wanted && halve_task(c)) continue;
 }
 
+// ---- The choice ----
+
+// How many tasks read each element of an operand.
+static double readers(const contraction *c, con_side side) {
+  double tasks = 1;
+  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++)
+    if (!con_is_summed(axis) && !con_moves(axis, side))
+      tasks *= (double)ceil_div(axis->extent, axis->block);
+  return tasks;
+}
+
+// For each element of an operand.
+static double moving_cycles(const contraction *c, const generator *g, con_side side) {
+  con_placement placement = c->sides[side].placement;
+  double copy = side == LEFT ? placement == CON_BOXED ? COPY_CYCLES : 2 * COPY_CYCLES
+                : stride_of(c, RIGHT, c->vector) == 1 ? COPY_CYCLES
+                                                      : TRANSPOSE_CYCLES;
+  if (placement == CON_BOXED || placement == CON_STAGED)
+    return readers(c, side) * (FETCH_CYCLES + copy);
+  bool packs = placement == CON_PACKED && !is_invariant(g, c, side);
+  return readers(c, side) * FETCH_CYCLES + (packs ? copy + PACK_CYCLES : 0);
+}
+
+static void add_overheads(contraction *c, const generator *g) {
+  const ir_node *out = c->sides[OUT].node;
+  tiling sums = contraction_sum_tiling(c);
+  for (con_side side = LEFT; side <= RIGHT; side++)
+    c->cycles += moving_cycles(c, g, side) * (double)ir_count(c->sides[side].node);
+  c->cycles += 2.0 * (double)(tiling_blocks(&sums) - 1) * (double)ir_count(out) / c->lanes;
+  if (out->op == OP_MATMUL && c->sides[OUT].minor != ir_rank(out) - 1 && ir_dim(out, -1) > 1)
+    c->cycles += TRANSPOSE_CYCLES * (double)(ir_count(out) * g->step->members.count);
+}
+
+// Tries the operands that want panels both packed and staged.
+static void try_placements(const contraction *form, const generator *g, contraction *best) {
+  for (int staged = 0; staged < 4; staged++) {
+    contraction c = *form;
+    bool possible = true;
+    for (con_side side = LEFT; side <= RIGHT; side++) {
+      if (!(staged >> side & 1)) continue;
+      possible &= c.sides[side].placement == CON_PACKED && c.sides[OUT].node->op == OP_MATMUL;
+      c.sides[side].placement = CON_STAGED;
+    }
+    if (!possible) continue;
+    choose_blocks(&c, g);
+    add_overheads(&c, g);
+    if (c.cycles < best->cycles) *best = c;
+  }
+}
+
 contraction contraction_plan(generator *g) {
-  contraction forms[2], *best = forms;
+  const ir_target *target = g->kernels->target;
+  contraction forms[2], best = {.cycles = INFINITY};
   int count = contraction_forms(g->step->anchor, forms);
   for (contraction *c = forms; c < forms + count; c++) {
     contraction_probe(g, &c->sides[LEFT]);
     contraction_probe(g, &c->sides[RIGHT]);
-    choose_tile(c, g->kernels->target);
-    choose_places(c, g);
-    if (c->cycles < best->cycles) best = c;
+    contraction_choose_tile(c, target);
+    for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
+    c->sides[LEFT].placement = place_left(c);
+    c->sides[RIGHT].placement = place_right(c, g);
+    try_placements(c, g, &best);
   }
-  choose_blocks(best, g);
-  return *best;
+  best.prefetches = best.sides[RIGHT].placement == CON_PACKED &&
+                    ir_bytes(best.sides[RIGHT].node) > target->l2_bytes / 4;
+  return best;
 }

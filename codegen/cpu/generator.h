@@ -8,7 +8,6 @@
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
 void generate_contraction(generator *g); // contraction.c
-void generate_winograd(generator *g);    // winograd.c
 void generate_attention(generator *g);   // attention.c
 
 // ---- launch.c ----

@@ -105,7 +105,7 @@ static int widen(const nest *n, const survey *s, const span *along, int lanes) {
   return wide;
 }
 
-static void vectorize(nest *n, const survey *s) {
+static void vectorize(nest *n, const survey *s, bool narrow) {
   int lanes = (int)(n->recipe.k->target->vector_bytes / s->narrowest);
   choice c = choose_vector_loop(n, s, lanes);
   bool in_row = c.vector >= n->row_start;
@@ -117,7 +117,7 @@ static void vectorize(nest *n, const survey *s) {
   n->vector = n->transposed = -1;
   if (c.vector < 0) return;
 
-  bool stays_narrow = c.gathers || c.transposed >= 0 || (n->unroll_rows && row > 1);
+  bool stays_narrow = narrow || c.gathers || c.transposed >= 0 || (n->unroll_rows && row > 1);
   n->lanes = stays_narrow ? lanes : widen(n, s, &n->loops[c.vector].span, lanes);
   n->vector = in_row ? n->count - 1 : n->row_start - 1;
   nest_move_loop(n, c.vector, n->vector);
@@ -128,5 +128,5 @@ static void vectorize(nest *n, const survey *s) {
 
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest) {
   survey s = nest_find_loops(k, spec, out_nest);
-  vectorize(out_nest, &s);
+  vectorize(out_nest, &s, spec->narrow);
 }

@@ -15,7 +15,7 @@ static int axis_after_reshape(const plan_shape *from, int axis, const plan_shape
 }
 
 static int inherited_minor(const sched_block *block, const ir_node *node) {
-  if (node->op == OP_CONV || node->op == OP_CONV_INPUT || node->op == OP_FROM_WINOGRAD)
+  if (node->op == OP_CONV || node->op == OP_CONV_INPUT)
     return ir_dim(node, 1) >= MIN_CHANNELS_LAST ? 1 : -1;
   if (ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_COMPOSITE ||
       node->op == OP_GATHER)

@@ -126,7 +126,7 @@ TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS",
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", y);
   char *description = plan_stage_text(entry, NULL, PLAN_STAGE_PLAN, NULL);
-  ASSERT_CONTAINS(description, "from_winograd + bias");
+  ASSERT_CONTAINS(description, "by Winograd");
   plan_text_free(description);
 
   plan_error err;

@@ -1,5 +1,5 @@
 // The matrices come from evaluating polynomials at a few points and at infinity (Toom and Cook).
-#include "ir/winograd.h"
+#include "codegen/cpu/winograd.h"
 
 #include <math.h>
 
@@ -7,10 +7,10 @@
 static const double points_for_2[] = {0, 1, -1};
 static const double points_for_4[] = {0, 0.625, -0.625, 1.5, -1.5};
 
-winograd winograd_matrices(int tile) {
+winograd_matrices winograd_matrices_for(int tile) {
   const double *points = tile == 2 ? points_for_2 : points_for_4;
   int finite = tile == 2 ? 3 : 5;
-  winograd w = {.tile = tile, .side = finite + 1};
+  winograd_matrices w = {.tile = tile, .side = finite + 1};
   for (int j = 0; j <= finite; j++) {
     // Row j of B' is the product of (x - p) over the other points; `at_point` is its value at point
     // j.
