@@ -1,5 +1,5 @@
 // The parts of the CUDA driver, NVRTC and cuBLAS that we use, declared here so that the library
-// builds without the toolkit. tests/runtime/cuda/test_api.c holds them against the real ones.
+// builds without the toolkit. tests/runtime/test_cuda_api.c holds them against the real ones.
 #ifndef RUNTIME_CUDA_API_H
 #define RUNTIME_CUDA_API_H
 
