@@ -5,6 +5,8 @@
 #   slow      left out of a plain `./dev test`; CI runs these once, without sanitizers
 #   threads   CI runs these under ThreadSanitizer too
 
+include(cuda/standin/standin.cmake)
+
 if(PkgConfig_FOUND)
   pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
 endif()
@@ -31,25 +33,37 @@ target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${PROJECT_SOURCE
                                                TEST_BINARY_DIR="${PROJECT_BINARY_DIR}"
                                                TEST_SANITIZED=$<BOOL:${GRADPLAN_SANITIZE}>)
 
+function(add_skipped_test name reason)
+  add_test(NAME ${name} COMMAND sh -c "echo \"SKIPPED: ${reason}\"; exit 77")
+endfunction()
+
 # tests/ir/test_build.c is the target test_ir_build. The other .c files of its folder are helpers,
 # linked into each program of that folder.
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 foreach(program ${programs})
   cmake_path(GET program PARENT_PATH folder)
+  # The programs of a folder named cuda run on the stand-ins, and so need NVIDIA's headers.
+  string(REGEX MATCH "(^|/)cuda$" on_standins ${folder})
   string(REGEX REPLACE "test_([^/]*)\\.c$" "\\1" name ${program})
   string(REPLACE / . name ${name})
   string(MAKE_C_IDENTIFIER "test_${name}" target)
   string(MAKE_C_IDENTIFIER "helpers_${folder}" helpers)
+  if(on_standins AND NOT TARGET cuda_standins)
+    add_skipped_test(${name} "the CUDA toolkit's headers are missing")
+    continue()
+  endif()
+  set(libraries $<$<BOOL:${on_standins}>:cuda_standins>)
 
   file(GLOB helper_sources CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER helper_sources EXCLUDE REGEX "/test_[^/]*$")
   if(helper_sources AND NOT TARGET ${helpers})
     add_library(${helpers} STATIC ${helper_sources})
-    target_link_libraries(${helpers} PUBLIC test_support)
+    target_link_libraries(${helpers} PUBLIC test_support ${libraries})
   endif()
 
   add_executable(${target} ${program})
-  target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:${helpers}> test_support)
+  target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:${helpers}> test_support
+                                          ${libraries})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${target})
 endforeach()

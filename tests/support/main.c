@@ -25,6 +25,11 @@ static bool *some_skipped; // shared with the processes of the tests
 
 static const plan_backend backends[] = {PLAN_INTERP, PLAN_CPU, PLAN_CUDA};
 
+static bool cuda_only(void) { return test_setting("TEST_CUDA", 0); }
+static int backend_count(void) { return cuda_only() ? 1 : COUNT_OF(backends); }
+
+plan_backend test_compiled_backend(void) { return cuda_only() ? PLAN_CUDA : PLAN_CPU; }
+
 plan_options test_options(void) {
   plan_options options = plan_options_default();
   options.backend = backend;
@@ -82,10 +87,11 @@ static Suite *program_suite(void) {
   return suite;
 }
 
-void test_register(const TTest *test, int rows, bool on_backends) {
+void test_register(const TTest *test, int rows, test_kind kind) {
+  if (kind == TEST_ONCE && cuda_only()) return;
   TCase *group = tcase_create(test->name);
   tcase_set_timeout(group, TIMEOUT_SECONDS);
-  tcase_add_loop_test(group, test, 0, on_backends ? rows * COUNT_OF(backends) : rows);
+  tcase_add_loop_test(group, test, 0, kind == TEST_EACH_BACKEND ? rows * backend_count() : rows);
   suite_add_tcase(program_suite(), group);
 }
 
@@ -96,11 +102,18 @@ void test_skip(const char *reason) {
 }
 
 // Backends are looked for in the test's process: a driver may not survive a fork.
-void test_play(void (*body)(int row), int turn, bool on_backends) {
-  backend = on_backends ? backends[turn % COUNT_OF(backends)] : PLAN_INTERP;
-  if (on_backends && !plan_backend_available(backend, NULL)) return;
+void test_play(void (*body)(int row), int turn, test_kind kind) {
+  int turns = kind == TEST_EACH_BACKEND ? backend_count() : 1;
+  backend = turns > 1 ? backends[turn % turns] : test_compiled_backend();
+  if (kind == TEST_ONCE) backend = PLAN_INTERP;
+  plan_error err;
+  if (!plan_backend_available(backend, &err)) {
+    if (cuda_only()) ck_abort_msg("%s", err.message);
+    return;
+  }
   test_seed(0);
-  if (!setjmp(skipping)) body(on_backends ? turn / COUNT_OF(backends) : turn);
+  volatile int row = turn / turns;
+  if (!setjmp(skipping)) body(row);
   test_reset();
   if (*temp_folder) nftw(temp_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
   *temp_folder = '\0';

@@ -21,12 +21,14 @@
 
 // ---- Declaring tests ----
 
-#define TEST(name) TEST_DECLARE(name, 1, false)
+#define TEST(name) TEST_DECLARE(name, 1, TEST_ONCE)
 // Runs once on each backend that this machine has. Check reports the turn: 0 is the interpreter.
-#define TEST_BACKENDS(name) TEST_DECLARE(name, 1, true)
+#define TEST_BACKENDS(name) TEST_DECLARE(name, 1, TEST_EACH_BACKEND)
 // Run for each `row` from 0 to count - 1: for tables of cases.
-#define TEST_ROWS(name, count) TEST_DECLARE(name, count, false)
-#define TEST_ROWS_BACKENDS(name, count) TEST_DECLARE(name, count, true)
+#define TEST_ROWS(name, count) TEST_DECLARE(name, count, TEST_ONCE)
+#define TEST_ROWS_BACKENDS(name, count) TEST_DECLARE(name, count, TEST_EACH_BACKEND)
+// The same on test_compiled_backend() alone, if this machine has it.
+#define TEST_ROWS_COMPILED(name, count) TEST_DECLARE(name, count, TEST_COMPILED)
 
 // Ends a test that cannot run here. Unless another of its tests fails, CTest then shows the program
 // as skipped. The build defines TEST_SANITIZED as 1 if it has a sanitizer, and as 0 if not.
@@ -34,6 +36,9 @@ _Noreturn void test_skip(const char *reason);
 
 // Default options with the running test's backend: PLAN_INTERP, unless it loops over the backends.
 plan_options test_options(void);
+// PLAN_CPU; or PLAN_CUDA if TEST_CUDA=1, under which a program runs only the tests that take a
+// backend, only on that one, and fails if it is absent.
+plan_backend test_compiled_backend(void);
 // The integer in an environment variable, or `otherwise` if it isn't set.
 int64_t test_setting(const char *name, int64_t otherwise);
 
@@ -139,16 +144,18 @@ void test_assert_error(test_place place, const plan_error *err, plan_status code
 void test_assert_fails(test_place place, plan_value x, plan_status code, const char *part);
 void test_assert_contains(test_place place, const char *text, const char *part);
 
-void test_register(const TTest *test, int rows, bool on_backends);
-void test_play(void (*body)(int row), int turn, bool on_backends);
+typedef enum test_kind { TEST_ONCE, TEST_EACH_BACKEND, TEST_COMPILED } test_kind;
+
+void test_register(const TTest *test, int rows, test_kind kind);
+void test_play(void (*body)(int row), int turn, test_kind kind);
 void test_forget_graph(void);
 
-#define TEST_DECLARE(name, rows, on_backends)                                                      \
+#define TEST_DECLARE(name, rows, kind)                                                             \
   static void test_body_##name(int row);                                                           \
-  static void test_turn_##name(int turn) { test_play(test_body_##name, turn, on_backends); }       \
+  static void test_turn_##name(int turn) { test_play(test_body_##name, turn, kind); }              \
   __attribute__((constructor)) static void test_add_##name(void) {                                 \
     static const TTest test = {#name, test_turn_##name, __FILE__, __LINE__};                       \
-    test_register(&test, (int)(rows), on_backends);                                                \
+    test_register(&test, (int)(rows), kind);                                                       \
   }                                                                                                \
   static void test_body_##name(__attribute__((unused)) int row)
 

@@ -1,0 +1,44 @@
+// What a compiled unit and the stand-in driver know of each other. Kernels include it too, so it
+// includes nothing.
+#ifndef TESTS_CUDA_STANDIN_MACHINE_H
+#define TESTS_CUDA_STANDIN_MACHINE_H
+
+#define SHIM_WARP 32
+#define SHIM_MAX_THREADS 1024
+#define SHIM_MAX_PARAMETERS 512 // 4 KiB of pointers
+
+typedef struct shim_index {
+  unsigned x, y, z;
+} shim_index;
+
+// Where the threads of a warp meet.
+typedef enum shim_meeting { SHIM_SYNC, SHIM_SHUFFLE, SHIM_BALLOT } shim_meeting;
+
+// What the running thread sees.
+typedef struct shim_machine {
+  shim_index thread, block, threads, blocks;
+  unsigned lane;
+  void *shared;
+  const char *stack, *stack_end;
+  void (*barrier)(int line);
+  // A shuffle gives the `value` of lane `source`; a ballot, a bit for each `value` that is not 0.
+  unsigned long long (*meet)(shim_meeting meeting, unsigned mask, unsigned long long value,
+                             unsigned source, int line);
+  void (*misaligned)(unsigned long bytes);
+} shim_machine;
+
+// A unit exports `shim_kernels`, an array of these that ends in one without a name.
+typedef struct shim_kernel {
+  const char *name;
+  void (*call)(void **arguments);
+  int parameters, most_threads;
+} shim_kernel;
+
+// A stand-in cubin is this, followed by a shared object.
+#define SHIM_MAGIC "stand-in cubin"
+typedef struct shim_binary {
+  char magic[16];
+  long architecture, bytes;
+} shim_binary;
+
+#endif
