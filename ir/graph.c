@@ -19,8 +19,9 @@ ir_graph *ir_graph_new(arena *a, bool in_pass) {
 
 ir_graph *ir_absent_graph(void) {
   // Nothing writes to these: a graph keeps its first error, and makes no node after it.
-  static arena failed = {.error = {.code = PLAN_INVALID_ARGUMENT,
-                                   .message = "the graph is NULL, or a value is absent"}};
+  static arena failed = {
+      .error = {.code = PLAN_INVALID_ARGUMENT,
+                .message = "the graph is NULL (did memory run out?), or a value is absent"}};
   static ir_graph absent = {.arena = &failed, .poison = POISON_OF(&absent)};
   return &absent;
 }

@@ -2,9 +2,10 @@
 // ONNX_CASES names another folder of cases, such as a newer ONNX's, and ONNX_CASE picks by a glob.
 #include "frontend/onnx/importer.h"
 #include "runtime/files/file_io.h"
-#include "tests/support/support.h"
+#include "tests/support/failing.h"
 
 #include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +93,9 @@ static bool runs_right(node_case *c, const plan_t *plan, plan_state *state) {
 
 static plan_entry *import_case(node_case *c, plan_graph *g) {
   plan_onnx_options given = {.inputs = c->inputs, .input_count = c->input_count};
-  return plan_onnx_import(g, test_printf("%s/model.onnx", c->folder), &given, &c->err);
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/model.onnx", c->folder);
+  return plan_onnx_import(g, path, &given, &c->err);
 }
 
 static verdict judge(node_case *c) {
@@ -143,33 +146,23 @@ TEST_BACKENDS(each_case_passes_or_is_refused) {
 
 // ---- Running out of memory: from that node on, a converter works on poison ----
 
-static long copies_left; // the copy that takes it to 0 fails
-
-// The linker gives these names: see tests.cmake.
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
-__typeof__(arena_copy) __real_arena_copy;
-
-void *__wrap_arena_copy(arena *a, const void *data, size_t bytes) {
-  if (--copies_left == 0) arena_fail(a, PLAN_OUT_OF_MEMORY, "no memory for a copy");
-  return __real_arena_copy(a, data, bytes);
+static plan_status try_import(void *context, plan_error *err) {
+  node_case *c = context;
+  plan_graph *g = plan_graph_new();
+  bool imported = import_case(c, g);
+  plan_graph_free(g);
+  *err = c->err;
+  if (!test_allocation_failed()) return PLAN_OK; // it may be refused as unsupported
+  if (imported) ck_abort_msg("%s: a failure went unnoticed", c->folder);
+  return err->code;
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 
 TEST(each_case_may_run_out_of_memory_anywhere) {
   glob_t found = find_cases();
   for (size_t i = 0; i < found.gl_pathc; i++) {
     node_case c = {.folder = found.gl_pathv[i]};
-    copies_left = 0;
     arena_guard(&c.reader.arena, read_case, &c);
-    // Every early copy, then ever fewer, so that the test stays short.
-    for (long failing = 1; copies_left <= 0; failing += 1 + failing / 16) {
-      copies_left = failing;
-      plan_graph *g = plan_graph_new();
-      bool ran_out = !import_case(&c, g) && c.err.code == PLAN_OUT_OF_MEMORY;
-      if (ran_out != (copies_left <= 0))
-        ck_abort_msg("with copy %ld failing: %s", failing, c.err.message);
-      plan_graph_free(g);
-    }
+    test_fail_arena_items(try_import, &c, 8);
     arena_free(&c.reader.arena);
     test_reset();
   }

@@ -1,25 +1,7 @@
-// Memory may run out at any node of an op, a layer or an optimizer. The rest of it then works on
-// poison, and must come to no harm.
-#include "frontend/record.h"
-#include "tests/support/support.h"
-
-static long remaining; // allocations, until one fails
-
-// The linker gives these names: see tests.cmake.
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
-__typeof__(arena_copy) __real_arena_copy;
-__typeof__(record_alloc) __real_record_alloc;
-
-void *__wrap_arena_copy(arena *a, const void *data, size_t bytes) {
-  if (--remaining == 0) arena_fail(a, PLAN_OUT_OF_MEMORY, "no memory for a node");
-  return __real_arena_copy(a, data, bytes);
-}
-
-void *__wrap_record_alloc(ir_graph *g, size_t count, size_t item_size) {
-  if (--remaining == 0) ir_fail(g, PLAN_OUT_OF_MEMORY, "no memory for a list or a name");
-  return __real_record_alloc(g, count, item_size);
-}
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+// Memory may run out at any node of an op, a layer, an optimizer or a transform. The rest of it
+// then works on poison, and must come to no harm.
+#include "tests/frontend/transforms/shorthand.h"
+#include "tests/support/failing.h"
 
 // Each takes x[2, 4, 6].
 
@@ -69,19 +51,40 @@ static void record_training(plan_graph *g, plan_value x) {
   plan_swap_averages(plan_entry_new(g), NULL);
 }
 
-static void (*const recorders[])(plan_graph *g, plan_value x) = {
-    record_ops, record_windows, record_sequences, record_attention_with_dropout, record_training};
+RECORDER(layer) { out[0] = plan_gelu(plan_linear(in[0], "fc", 2, NULL)); }
+RECORDER(pass_back) { out[0] = in[2]; }
+RECORDER(lean) { plan_remat(function(layer, 1, 1), in, out); }
+RECORDER(straight) { plan_custom_vjp(function(layer, 1, 1), function(pass_back, 3, 1), in, out); }
 
-TEST_ROWS(running_out_of_memory_fails_the_graph, COUNT_OF(recorders)) {
-  long failing = 0;
-  do {
-    remaining = ++failing;
-    plan_graph *g = plan_graph_new();
-    recorders[row](g, plan_input(g, "x", PLAN_F32, PLAN_SHAPE(2, 4, 6)));
-    plan_error err;
-    if (plan_graph_status(g, &err) != (remaining > 0 ? PLAN_OK : PLAN_OUT_OF_MEMORY))
-      ck_abort_msg("allocation %ld: status %d, %s", failing, err.code, err.message);
-    plan_graph_free(g);
-  } while (remaining <= 0);
-  ck_assert_int_gt(failing, 100);
+RECORDER(step) {
+  plan_value state =
+      plan_latest(plan_buffer(context, "state", PLAN_F32, PLAN_SHAPE(2), (plan_init){0}));
+  plan_value larger = plan_gt(plan_sum(in[0]), plan_sum(state));
+  plan_cond(larger, function(lean, 1, 1), function(straight, 1, 1), in, out);
+  out[0] = plan_effect(out[0], state, in[0]);
+}
+
+static void record_transforms(plan_graph *g, plan_value x) {
+  plan_value y;
+  x = plan_sum_over(x, PLAN_AXES(1, 2), false);
+  plan_scan(g, plan_function_of(step, g, 1, 1), &x, 1, 3, NULL, &y);
+  plan_hessian(plan_sum(jvp_of(y, x, x)), x);
+}
+
+static void (*const recorders[])(plan_graph *g, plan_value x) = {
+    record_ops,      record_windows,   record_sequences, record_attention_with_dropout,
+    record_training, record_transforms};
+
+static plan_status record(void *row, plan_error *err) {
+  plan_graph *g = plan_graph_new();
+  recorders[*(int *)row](g, plan_input(g, "x", PLAN_F32, PLAN_SHAPE(2, 4, 6)));
+  plan_status status = plan_graph_status(g, err);
+  if (status == PLAN_OK && test_allocation_failed()) ck_abort_msg("a failure went unnoticed");
+  plan_graph_free(g);
+  return status;
+}
+
+TEST_ROWS(running_out_of_memory_fails_the_graph, sizeof recorders / sizeof *recorders) {
+  test_fail_each_allocation(record, &row);
+  ck_assert_int_gt(test_fail_arena_items(record, &row, 300), 100);
 }
