@@ -46,7 +46,7 @@ find_package(PkgConfig)
 include(frontend/package/library.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.c passes/*.c runtime/*.c codegen/*.c frontend/*.c)
-list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli)/")
+list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli|frontend/mpi)/")
 
 # Tests link these objects to reach internal functions; users get the libraries made from them.
 add_library(gradplan_objects OBJECT ${sources})
@@ -66,6 +66,7 @@ include(frontend/formats/formats.cmake)
 
 gradplan_add_library(gradplan OBJECTS gradplan_objects AS gradplan
                      DESCRIPTION "${PROJECT_DESCRIPTION}")
+include(frontend/mpi/mpi.cmake)
 
 # ---- Programs ----
 

@@ -1,6 +1,7 @@
 #include "frontend/assemble.h"
 
 #include "passes/describe.h"
+#include "runtime/collectives/ranks.h"
 #include "runtime/host_calls.h"
 
 #include <string.h>
@@ -51,7 +52,8 @@ static int32_t add_host_call(assembly *as, const sched_step *step) {
   const ir_node *node = step->members.items[0];
   bool blas = as->options->numerics == PLAN_FAST;
   VEC_PUSH(as->arena, as->hosts,
-           step->kind == STEP_HOST ? host_call_custom(keep, node)
+           step->collective          ? ranks_host_call(as->plan, step->collective, as->steps.count)
+           : step->kind == STEP_HOST ? host_call_custom(keep, node)
            : step->kind == STEP_BLAS
                ? host_call_blas(keep, node)
                : host_call_interp(keep, node, blas, as->options->check_finite));

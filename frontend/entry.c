@@ -1,5 +1,6 @@
 #include "frontend/entry.h"
 
+#include "frontend/data_parallel.h"
 #include "ir/infer.h"
 #include "ir/rewrite.h"
 
@@ -76,12 +77,15 @@ plan_value plan_find_output(const plan_entry *entry, const char *name) {
 typedef struct extraction {
   ir_node **current; // by a variable's id: its value after the effects so far, or NULL
   map input_names;
+  const plan_parallel_options *parallel;
 } extraction;
 
 static ir_node *resolve(ir_rewriter *r, const ir_node *old, ir_node *node) {
   extraction *x = r->context;
   arena *a = r->to->arena;
   if (old->op == OP_KEEP) return node->inputs[0];
+  if (old->attrs->implicit || old->attrs->synchronized)
+    return parallel_resolve(node, x->parallel, r->depth);
   if (r->depth > 0) return node;
   if (old->op == OP_ARG)
     arena_fail(
@@ -103,7 +107,7 @@ static ir_node *resolve(ir_rewriter *r, const ir_node *old, ir_node *node) {
   return node;
 }
 
-ir_graph *entry_extract(arena *a, const plan_entry *entry) {
+static ir_graph *extract(arena *a, const plan_entry *entry, const plan_parallel_options *parallel) {
   if (!entry) arena_fail(a, PLAN_INVALID_ARGUMENT, "the entry is NULL (did memory run out?)");
   const ir_graph *from = &entry->graph->ir;
   if (ir_failed(from)) arena_fail_with(a, &from->arena->error);
@@ -114,7 +118,7 @@ ir_graph *entry_extract(arena *a, const plan_entry *entry) {
     live[assignment->variable->id] = live[assignment->value->id] = true;
   ir_mark_operands(from, live);
 
-  extraction x = {.current = ARENA_NEW(a, ir_node *, from->nodes.count)};
+  extraction x = {.current = ARENA_NEW(a, ir_node *, from->nodes.count), .parallel = parallel};
   ir_rewriter r = ir_rewriter_new(a, from, resolve, &x);
   ir_rewrite_nodes(&r, live);
 
@@ -125,4 +129,12 @@ ir_graph *entry_extract(arena *a, const plan_entry *entry) {
   for (int id = 0; id < from->nodes.count; id++)
     if (x.current[id]) ir_apply(OP_ASSIGN, r.copies[id], x.current[id], NULL, NULL);
   return ir_rewrite(r.to, NULL, NULL); // drops the copies of the nodes that were resolved
+}
+
+ir_graph *entry_extract(arena *a, const plan_entry *entry) { return extract(a, entry, NULL); }
+
+ir_graph *entry_extract_for_group(arena *a, const plan_entry *entry) {
+  const plan_parallel_options *parallel = entry ? entry->parallel : NULL;
+  ir_graph *g = extract(a, entry, parallel);
+  return parallel ? parallel_replicate(g, parallel) : g;
 }

@@ -4,9 +4,11 @@
 #include "codegen/codegen.h"
 #include "frontend/assemble.h"
 #include "frontend/entry.h"
+#include "frontend/fingerprint.h"
 #include "ir/print.h"
 #include "passes/describe.h"
 #include "runtime/blas.h"
+#include "runtime/collectives/ranks.h"
 #include "runtime/float_mode.h"
 #include "runtime/interp/interp.h"
 #include "runtime/pool.h"
@@ -90,6 +92,9 @@ static void compile_to_kernel_ir(lowering *l) {
   l->kernels.no_winograd = o->no_winograd;
   passes.no_memory_reuse = o->no_memory_reuse;
   passes.every_step_can_fail = o->check_finite;
+  passes.rank = plan_group_rank(l->entry->group);
+  passes.ranks = plan_group_size(l->entry->group);
+  passes.bucket_bytes = l->entry->parallel ? l->entry->parallel->bucket_bytes : 0;
   l->target = ir_target_host(o->vector_width);
   l->kernels.target = &l->target;
   l->stats = (plan_stats){o->backend, o->threads, .nodes = l->recorded->nodes.count};
@@ -136,13 +141,16 @@ static void fill_plan(void *context) {
   plan->stats = l->stats;
   plan->description = arena_strdup(&plan->arena, text_string(&l->description));
   assemble_plan(plan, l->schedule, &l->entry->graph->ir, &l->options);
+  if (l->entry->group)
+    ranks_attach(plan, l->entry->group, fingerprint_of(plan, l->recorded, &l->target, &l->options),
+                 l->entry->parallel);
   if (l->kernels.functions.count)
     plan->kernels = codegen_compile(&l->arena, &l->kernels, l->options.threads, &plan->arena);
 }
 
 static void lower(void *context) {
   lowering *l = context;
-  l->recorded = entry_extract(&l->arena, l->entry);
+  l->recorded = entry_extract_for_group(&l->arena, l->entry);
   if (l->last_stage != PLAN_STAGE_GRAPH) {
     settle_options(l);
     compile_to_kernel_ir(l);

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 
+#include <gradplan/distributed.h>
 #include <gradplan/graph.h>
 
 struct plan_graph {
@@ -26,6 +27,8 @@ struct plan_entry {
   VEC(entry_output) outputs;
   VEC(entry_assignment) assignments;
   map output_names, assigned_names;
+  plan_group *group;                     // retained; NULL for a process on its own
+  const plan_parallel_options *parallel; // NULL unless it is data-parallel, over that group
 };
 
 // Neither gives NULL: a NULL graph and an absent value read as ones that have failed.

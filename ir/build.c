@@ -278,3 +278,16 @@ ir_node *ir_matmul(ir_node *a, ir_node *b) {
 ir_node *ir_result(ir_node *control, int index) {
   return ir_apply(OP_RESULT, control, NULL, &(ir_attrs){.count = index}, NULL);
 }
+
+ir_node *ir_own_rank(ir_graph *g) {
+  return ir_record(g, &(ir_node){OP_RANK, .type = &(ir_type){.dtype = PLAN_I64}});
+}
+
+ir_node *ir_only_on_rank(ir_node *x, int64_t root) {
+  return ir_mask(ir_with(OP_EQ, ir_own_rank(x->graph), (double)root), x);
+}
+
+ir_node *ir_over_ranks(const ir_node *statistic, ir_node *mean) {
+  if (!statistic->attrs->synchronized) return mean;
+  return ir_apply(OP_ALL_MEAN, mean, NULL, &(ir_attrs){.synchronized = true}, NULL);
+}

@@ -77,6 +77,11 @@ ir_node *ir_sum_to(ir_node *x, const plan_shape *shape);
 // Operands of rank 2 or more; the batch axes broadcast.
 ir_node *ir_matmul(ir_node *a, ir_node *b);
 ir_node *ir_result(ir_node *control, int index);
+// The rank that runs the plan, and x where that is `root`, with zeros on the others.
+ir_node *ir_own_rank(ir_graph *g);
+ir_node *ir_only_on_rank(ir_node *x, int64_t root);
+// `mean`, which is over this rank's batch; or if `statistic` is synchronized, over all ranks'.
+ir_node *ir_over_ranks(const ir_node *statistic, ir_node *mean);
 
 // Any op of one or two operands (`b` may be NULL) with attrs. `shape` is the result's, for the ops
 // that must be given it, and otherwise NULL.

@@ -35,28 +35,45 @@ static ir_node *gelu_tanh(ir_node *x) {
 
 // ---- Statistics ----
 
-static ir_node *per_element(ir_node *sum, const ir_node *x, ir_axes axes) {
-  return ir_with(OP_DIV, sum, (double)shape_count_over(ir_shape(x), axes));
+// In these, `node` says what the statistics are taken over.
+
+static ir_node *mean(const ir_node *node, ir_node *x) {
+  ir_axes axes = node->attrs->axes;
+  ir_node *sum = ir_over(OP_SUM, x, axes);
+  return ir_over_ranks(node, ir_with(OP_DIV, sum, (double)shape_count_over(ir_shape(x), axes)));
 }
 
-static ir_node *centred(ir_node *x, ir_axes axes) { return ir_sub(x, ir_over(OP_MEAN, x, axes)); }
+static ir_node *statistic(const ir_node *node, ir_op op, ir_node *x) {
+  return ir_apply(op, x, NULL, node->attrs, NULL);
+}
+
+static ir_node *centred(const ir_node *node, ir_node *x) {
+  return ir_sub(x, statistic(node, OP_MEAN, x));
+}
 
 static ir_node *inverse_deviation(const ir_node *node, ir_node *x) {
-  ir_node *variance = ir_over(OP_VARIANCE, x, node->attrs->axes);
+  ir_node *variance = statistic(node, OP_VARIANCE, x);
   return ir_reciprocal(ir_unary(OP_SQRT, ir_with(OP_ADD, variance, node->value.real)));
 }
 
 static ir_node *normalize(const ir_node *node, ir_node *x) {
-  ir_node *deviations = centred(x, node->attrs->axes);
+  ir_node *deviations = centred(node, x);
   return ir_mul(deviations, inverse_deviation(node, x));
 }
 
-// If `product` is a * expand(b), with b constant along `axes`, takes it apart.
-static ir_node *split_off_scale(ir_node **product, ir_axes axes) {
+static bool is_param(const ir_node *x) {
+  while (x->op == OP_RESHAPE || x->op == OP_CAST) x = x->inputs[0];
+  return x->attrs->trained;
+}
+
+// If `product` is a * expand(b), with b constant where the statistics are taken, takes it apart.
+static ir_node *split_off_scale(const ir_node *node, ir_node **product) {
+  ir_axes axes = node->attrs->axes;
   for (int i = 0; (*product)->op == OP_MUL && i < 2; i++) {
     ir_node *factor = (*product)->inputs[i];
     if (factor->op != OP_EXPAND || shape_count_over(ir_shape(factor->inputs[0]), axes) != 1)
       continue;
+    if (node->attrs->synchronized && !is_param(factor->inputs[0])) continue;
     *product = (*product)->inputs[1 - i];
     return factor->inputs[0];
   }
@@ -68,12 +85,11 @@ static ir_node *split_off_scale(ir_node **product, ir_axes axes) {
 // the very ones that give the gradients of its bias and weight.
 static ir_node *normalize_grad(const ir_node *node) {
   ir_node *dy = node->inputs[0], *x = node->inputs[1];
-  ir_axes axes = node->attrs->axes;
-  ir_node *weight = split_off_scale(&dy, axes);
+  ir_node *weight = split_off_scale(node, &dy);
   ir_node *y = normalize(node, x), *scale = inverse_deviation(node, x);
   if (weight) scale = ir_mul(scale, weight);
-  ir_node *mean_dy = per_element(ir_over(OP_SUM, dy, axes), x, axes);
-  ir_node *mean_dy_y = per_element(ir_over(OP_SUM, ir_mul(dy, y), axes), x, axes);
+  ir_node *mean_dy = mean(node, dy);
+  ir_node *mean_dy_y = mean(node, ir_mul(dy, y));
   ir_node *deviations = ir_sub(dy, mean_dy);
   return ir_mul(ir_sub(deviations, ir_mul(y, mean_dy_y)), scale);
 }
@@ -225,8 +241,8 @@ ir_node *ir_decompose(ir_node *node) {
   case OP_SOFTPLUS: return softplus(x);
   case OP_GELU: return gelu(x);
   case OP_GELU_TANH: return gelu_tanh(x);
-  case OP_MEAN: return per_element(ir_over(OP_SUM, x, axes), x, axes);
-  case OP_VARIANCE: return ir_over(OP_MEAN, ir_square(centred(x, axes)), axes);
+  case OP_MEAN: return mean(node, x);
+  case OP_VARIANCE: return statistic(node, OP_MEAN, ir_square(centred(node, x)));
   case OP_NORM: return ir_unary(OP_SQRT, ir_over(OP_SUM, ir_square(x), axes));
   case OP_LOGSUMEXP: return logsumexp(x, axes);
   case OP_ARGMAX: return ir_cast(first_extreme(OP_AMAX, x, axes, NULL), PLAN_I64);

@@ -100,7 +100,8 @@ static bool take_given_shape(inference *in, int rank) {
 
 static void infer_leaf(inference *in) {
   const ir_node *node = in->node;
-  if (!take_given_shape(in, node->op == OP_IOTA ? 1 : -1)) return;
+  if (!take_given_shape(in, node->op == OP_IOTA ? 1 : node->op == OP_RANK ? 0 : -1)) return;
+  if (node->op == OP_RANK) in->type.dtype = PLAN_I64;
   if (node->op == OP_INPUT || node->op == OP_VARIABLE)
     REQUIRE(in, in->attrs->name && *in->attrs->name, PLAN_BAD_NAME, "the name is NULL or empty");
   REQUIRE(in, in->attrs->init >= 0 && in->attrs->init <= PLAN_INIT_DATA, PLAN_INVALID_ARGUMENT,
@@ -393,6 +394,10 @@ static void infer_by_op(inference *in) {
                 PLAN_INVALID_ARGUMENT, "its operand has no result %lld",
                 (long long)in->attrs->count))
       in->type = in->x->type[in->attrs->count];
+    break;
+  case OP_BROADCAST:
+    REQUIRE(in, in->attrs->count >= 0, PLAN_INVALID_ARGUMENT, "got root %lld, expected a rank",
+            (long long)in->attrs->count);
     break;
   case OP_LATEST:
     REQUIRE(in, in->x->op == OP_VARIABLE, PLAN_INVALID_ARGUMENT,

@@ -14,6 +14,7 @@ typedef enum ir_class {
   CLASS_SERIAL,      // writes in order along attrs.axis
   CLASS_COMPOSITE,   // means its decomposition (ir/decompose.c)
   CLASS_CONTROL,     // has several results, read with OP_RESULT
+  CLASS_COLLECTIVE,  // has a part on each rank of a group
   CLASS_MARK,        // passes its operand on
   CLASS_SINK         // what a graph delivers
 } ir_class;
@@ -151,6 +152,15 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(CALL,      "call",      ARITY_ANY, CONTROL, ANY, 0)                                            \
   X(HOST,      "host",      ARITY_ANY, CONTROL, ANY, 0) /* name, host */                           \
   X(RESULT,    "result",    1, MARK, ANY, 0) /* result number `count` of a control node */         \
+                                                                                                   \
+  /* Element by element over the ranks. One that is `implicit` or `synchronized` is its operand */ \
+  /* unless the entry is data-parallel, and so asks for it (frontend/data_parallel.c). */          \
+  X(ALL_SUM,   "all_sum",   1, COLLECTIVE, NUMBER, 0)                                              \
+  X(ALL_MEAN,  "all_mean",  1, COLLECTIVE, FLOAT, 0)                                               \
+  X(ALL_MAX,   "all_max",   1, COLLECTIVE, ANY, 0) /* a NaN may lose */                            \
+  X(ALL_MIN,   "all_min",   1, COLLECTIVE, ANY, 0)                                                 \
+  X(BROADCAST, "broadcast", 1, COLLECTIVE, ANY, 0) /* the operand of rank `count` */               \
+  X(RANK,      "rank",      0, COLLECTIVE, INTEGER, 0) /* an i64 scalar */                         \
                                                                                                    \
   X(STOP_GRADIENT, "stop_gradient", 1, MARK, ANY, 0)                                               \
   /* (x, after...): an x that passes can't see through, used only once `after` is computed. */     \

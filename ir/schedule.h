@@ -11,13 +11,14 @@
 typedef VEC(int) sched_ids;
 
 typedef enum sched_kind {
-  STEP_KERNEL,  // generated code for a group of nodes
-  STEP_INTERP,  // one node, interpreted
-  STEP_BLAS,    // one matmul, by OpenBLAS
-  STEP_HOST,    // one function of the host program's
-  STEP_CONTROL, // a scan, while or cond, with a block for each body
-  STEP_ALIAS,   // nothing to do: the node is its operand's memory
-  STEP_COPY     // delivers an output or an assignment that could not be computed in its place
+  STEP_KERNEL,     // generated code for a group of nodes
+  STEP_INTERP,     // one node, interpreted
+  STEP_BLAS,       // one matmul, by OpenBLAS
+  STEP_HOST,       // one function of the host program's
+  STEP_CONTROL,    // a scan, while or cond, with a block for each body
+  STEP_COLLECTIVE, // one of the three things that ranks do together
+  STEP_ALIAS,      // nothing to do: the node is its operand's memory
+  STEP_COPY        // delivers an output or an assignment that could not be computed in its place
 } sched_kind;
 
 // A kernel runs over its domain, whose `reduced` axes make up a row.
@@ -54,6 +55,20 @@ typedef struct sched_launch {
   const image_product *product; // for RUN_PRODUCT; its `tf32` is taken from the plan's options
 } sched_launch;
 
+typedef enum sched_action {
+  ACTION_START, // begins a collective on a bucket, in place
+  ACTION_WAIT,  // until all that were begun have ended
+  ACTION_AGREE  // fails unless every rank has come this far. Nothing after it can fail
+} sched_action;
+
+typedef struct sched_collective {
+  sched_action action;
+  ir_op op;     // ALL_SUM, ALL_MAX, ALL_MIN or BROADCAST
+  int32_t root; // of a broadcast
+  int buffer;   // the bucket, which holds each member's value
+  ir_type type; // the bucket's: a vector, of a length that the number of ranks divides
+} sched_collective;
+
 typedef struct sched_step {
   sched_kind kind;
   int index;
@@ -71,6 +86,7 @@ typedef struct sched_step {
   int passes;
 
   struct sched_block *bodies[2];
+  sched_collective *collective;
   VEC(sched_launch) launches;
 } sched_step;
 
@@ -86,6 +102,7 @@ typedef struct sched_buffer {
   image_buffer place;
   const ir_node *node; // the source, constant or sink that it belongs to, if any
   bool assigned;       // a variable that the entry writes
+  int whole;           // if not 0, it is a part of that buffer, at `place.offset` until placed
 } sched_buffer;
 
 typedef struct schedule {

@@ -64,10 +64,18 @@ static const char *part_name(const sched_step *step, const ir_node *node) {
   return NULL;
 }
 
+static const char *collective_name(arena *a, const sched_step *step) {
+  if (step->collective->action == ACTION_WAIT) return "wait for the buckets";
+  if (step->collective->action == ACTION_AGREE) return "agree to commit";
+  return arena_printf(a, "start %s, a bucket of %d", ir_ops[step->collective->op].name,
+                      step->members.count);
+}
+
 static const char *pattern_name(arena *a, const sched_block *block, const sched_step *step) {
   const ir_node *first = step->members.items[0];
   if (step->kind == STEP_COPY) return "copy";
   if (step->kind == STEP_BLAS) return "matmul (OpenBLAS)";
+  if (step->kind == STEP_COLLECTIVE) return collective_name(a, step);
   if (step->kind == STEP_HOST) return first->attrs->name;
   if (step->kind != STEP_KERNEL) return ir_ops[first->op].name;
   if (only_counts(step)) return "counters";
@@ -127,6 +135,11 @@ static int64_t flops_of(const ir_node *node) {
 
 step_summary summarize_step(arena *a, const sched_block *block, const sched_step *step) {
   step_summary summary = {pattern_name(a, block, step), step->members.items[0]->type};
+  if (step->collective) {
+    summary.type = &step->collective->type;
+    summary.bytes = step->collective->action == ACTION_START ? ir_type_bytes(summary.type) : 0;
+    return summary;
+  }
   VEC_EACH (node, step->covered) summary.flops = saturating_sum(summary.flops, flops_of(*node));
   // A gather or a slice reads no more than it delivers, and an update in place touches only its
   // part.

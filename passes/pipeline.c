@@ -11,6 +11,11 @@ static bool is_call_or_mark(const ir_node *node, const pass_options *options) {
   return node->op == OP_CALL || node->op == OP_STOP_GRADIENT;
 }
 
+static bool is_collective(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return ir_class_of(node) == CLASS_COLLECTIVE;
+}
+
 static bool is_half(const ir_node *node, const pass_options *options) {
   (void)options;
   return dtype_is_half(ir_dtype(node));
@@ -28,6 +33,7 @@ static const struct pass {
   ir_graph *(*whole)(ir_graph *g); // for a pass that is not a rule
 } pipeline[] = {
     {"inline", rule_inline, ALWAYS, is_call_or_mark},
+    {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify loops", NULL, ALWAYS, .whole = loops_simplify},
     {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
     {"widen", rule_widen, ALWAYS, is_half},
@@ -36,6 +42,7 @@ static const struct pass {
     {"decompose norms", rule_decompose_norms, FOR(FAST)},
     {"fuse patterns", rule_fuse, FOR(FAST)},
     {"decompose", rule_decompose, ~FOR(EXPORT), needs_decomposing, true},
+    {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify", rule_simplify, FOR(FAST)},
     {"legalize", rule_legalize, FOR(FAST)},
     {"simplify", rule_simplify, FOR(FAST)},

@@ -25,6 +25,8 @@ typedef struct pass_options {
   pass_evaluator evaluator;
   bool use_blas, no_memory_reuse;
   bool every_step_can_fail;
+  int rank, ranks;      // of the entry's group. No ranks are the same as one
+  int64_t bucket_bytes; // see plan_parallel_options
 } pass_options;
 
 // Graph to graph.

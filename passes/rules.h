@@ -9,6 +9,7 @@ ir_rule rule_inline;          // lower.c: calls and stop_gradient disappear
 ir_rule rule_widen;           // lower.c: f16 and bf16 arithmetic becomes f32 between casts
 ir_rule rule_decompose_norms; // lower.c: normalizations become their statistics
 ir_rule rule_decompose;       // lower.c: one level of composites becomes what it means
+ir_rule rule_collectives;     // collectives.c: collectives become those that a group has
 ir_rule rule_simplify;        // simplify.c: constants, empty tensors, views and safe algebra
 ir_rule rule_raise;           // patterns/: primitives become the op that they spell
 ir_rule rule_fuse;            // patterns/: neighbours are rearranged so that they fuse well

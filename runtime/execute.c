@@ -1,5 +1,6 @@
 // The executor: walks an image's steps, and spreads each kernel's tasks over the pool, or hands
 // the steps to the plan's device.
+#include "runtime/collectives/ranks.h"
 #include "runtime/interp/interp.h"
 #include "runtime/pool.h"
 #include "runtime/runner.h"
@@ -222,6 +223,7 @@ plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err) {
       status = run_timed(r, step, step == first || step[-1].report != step->report, err);
     else
       status = run_plain(r, step, err);
+    if (r->in_group) r->plan->ranks->poll(r->plan->ranks->group);
   }
   return status;
 }

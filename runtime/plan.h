@@ -27,6 +27,7 @@ struct plan_plan {
   const accelerator *device;        // NULL unless the plan runs on one
   const struct device_plan *loaded; // the device's code and constants
   const host_call *hosts;
+  struct plan_ranks *ranks; // NULL unless it runs in a group of several
   mem_blob **blobs;
   const char *description;
   plan_stats stats;

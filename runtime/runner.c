@@ -1,5 +1,6 @@
 #include "runtime/runner.h"
 
+#include "runtime/collectives/ranks.h"
 #include "runtime/float_mode.h"
 #include "runtime/replica.h"
 
@@ -118,13 +119,16 @@ static void mark_assigned(plan_runner *r) {
 // Binds the state and prepares; with `buffers`, does the run as well.
 static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_error *err) {
   bool writes = buffers && r->plan->assigns;
+  const plan_ranks *ranks = buffers ? r->plan->ranks : NULL;
   plan_status status = state_lock(r->state, writes, err);
   if (status != PLAN_OK) return status;
   float_mode host_mode = float_mode_enter();
   status = runner_bind_state(r, err);
+  if (status == PLAN_OK && ranks) status = ranks->join(r, err);
   if (status == PLAN_OK) status = refresh_prepared(r, err);
   if (status == PLAN_OK && buffers) status = execute(r, buffers, err);
   if (status == PLAN_OK && writes) mark_assigned(r);
+  if (ranks) ranks->part(r, status == PLAN_OK);
   runner_leave_pool(r);
   float_mode_leave(host_mode);
   state_unlock(r->state, writes);
@@ -147,18 +151,13 @@ plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *
   return NULL;
 }
 
-plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
-                            const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
-  if (!runner) return null_plan(err);
-  run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
-  plan_status status = runner_bind_io(runner, &buffers, err);
-  return status == PLAN_OK ? use_state(runner, &buffers, err) : status;
+static plan_status run_on(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  plan_status status = runner_bind_io(r, buffers, err);
+  return status == PLAN_OK ? use_state(r, buffers, err) : status;
 }
 
-plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,
-                     size_t feed_count, const plan_fetch *fetches, size_t fetch_count,
-                     plan_error *err) {
-  if (!plan) return null_plan(err);
+static plan_status run_on_spare(const plan_t *plan, plan_state *state, const run_buffers *buffers,
+                                plan_error *err) {
   _Atomic(plan_runner *) *spare = ((plan_t *)plan)->spare;
   plan_runner *r = NULL;
   for (int i = 0; !r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], NULL);
@@ -166,10 +165,34 @@ plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *fee
   if (!r) return status;
 
   r->state = state;
-  status = plan_runner_run(r, feeds, feed_count, fetches, fetch_count, err);
+  status = run_on(r, buffers, err);
   for (int i = 0; r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], r);
   if (r) plan_runner_free(r);
   return status;
+}
+
+// With the runner if there is one. In a group, however the run ends, the other ranks hear of it.
+static plan_status run(const plan_t *plan, plan_runner *r, plan_state *state,
+                       const run_buffers *buffers, plan_error *err) {
+  plan_error unwanted;
+  if (plan->ranks && !err) err = &unwanted;
+  plan_status status = plan->ranks ? plan->ranks->enter(plan, err) : PLAN_OK;
+  if (status != PLAN_OK) return status;
+  status = r ? run_on(r, buffers, err) : run_on_spare(plan, state, buffers, err);
+  return plan->ranks ? plan->ranks->leave(plan, status, err) : status;
+}
+
+plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
+                            const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
+  run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
+  return runner ? run(runner->plan, runner, NULL, &buffers, err) : null_plan(err);
+}
+
+plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,
+                     size_t feed_count, const plan_fetch *fetches, size_t fetch_count,
+                     plan_error *err) {
+  run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
+  return plan ? run(plan, NULL, state, &buffers, err) : null_plan(err);
 }
 
 plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err) {

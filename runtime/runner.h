@@ -30,7 +30,8 @@ struct plan_runner {
   bool places_are_apart; // they were found not to overlap
   bool has_repeats;      // an output is fetched twice
 
-  int threads; // taken from the pool for this run, or 0 before its first parallel step
+  int threads;   // taken from the pool for this run, or 0 before its first parallel step
+  bool in_group; // the run has joined the other ranks, whose collectives it must move on
   bool profiling;
   plan_kernel_time *times;
 

@@ -18,6 +18,8 @@ typedef struct state_tensor {
   plan_state *owner;
   _Atomic(struct replica *) replicas;
   _Atomic(struct replica *) ahead; // the one that is newer than `data`, if any
+  // When ranks last had the same values: see runtime/collectives/replicate.c.
+  _Atomic uint64_t seal, sealed_in_run;
 } state_tensor;
 
 // A plan's packed weights. They are kept with the state, so that all of its runners share them.

@@ -322,6 +322,14 @@ static void control_flow(sample *s) {
   out(s, results[0]);
 }
 
+// A process on its own is the whole group.
+static void collectives(sample *s) {
+  plan_value x = REAL(ROWS, COLUMNS);
+  for (plan_reducer reducer = PLAN_ALL_SUM; reducer <= PLAN_ALL_MIN; reducer++)
+    out(s, plan_all_reduce(x, reducer));
+  out(s, plan_add(plan_broadcast(x, 0), plan_cast(plan_rank(s->g), s->dtype)));
+}
+
 static void training_step(sample *s) {
   plan_value x =
       plan_relu(plan_conv(noise(s, PLAN_SHAPE(4, 1, 6, 6)), "conv", 3, PLAN_SHAPE(3), NULL));
@@ -347,13 +355,13 @@ static const struct {
   void (*record)(sample *s);
   int dtypes;
 } cases[] = {
-    CASE(arithmetic, ALL),      CASE(maths, WIDE),         CASE(activations, WIDE),
-    CASE(special_values, WIDE), CASE(integer_ops, F32),    CASE(random_bits, WIDE),
-    CASE(views, ALL),           CASE(indexing, WIDE),      CASE(windows, WIDE),
-    CASE(reductions, WIDE),     CASE(softmax, WIDE),       CASE(norms, WIDE),
-    CASE(matmuls, ALL),         CASE(convolutions, WIDE),  CASE(pools, WIDE),
-    CASE(attention, WIDE),      CASE(conv_blocks, WIDE),   CASE(spelled_out, WIDE),
-    CASE(control_flow, WIDE),   CASE(training_step, WIDE),
+    CASE(arithmetic, ALL),      CASE(maths, WIDE),        CASE(activations, WIDE),
+    CASE(special_values, WIDE), CASE(integer_ops, F32),   CASE(random_bits, WIDE),
+    CASE(views, ALL),           CASE(indexing, WIDE),     CASE(windows, WIDE),
+    CASE(reductions, WIDE),     CASE(softmax, WIDE),      CASE(norms, WIDE),
+    CASE(matmuls, ALL),         CASE(convolutions, WIDE), CASE(pools, WIDE),
+    CASE(attention, WIDE),      CASE(conv_blocks, WIDE),  CASE(spelled_out, WIDE),
+    CASE(control_flow, WIDE),   CASE(collectives, F32),   CASE(training_step, WIDE),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

@@ -68,9 +68,8 @@ static ir_axes over_last_axes(norm *n, const ir_node *x, int64_t count) {
   return axes_all(ir_rank(x)) & ~axes_all(ir_rank(x) - shape.rank);
 }
 
-static ir_node *normalize(ir_node *x, ir_axes axes, double epsilon) {
-  ir_node sketch = {OP_NORMALIZE, IR_INPUTS(op_widen(x)), .attrs = &(ir_attrs){.axes = axes},
-                    .value.real = epsilon};
+static ir_node *normalize(ir_node *x, ir_attrs over, double epsilon) {
+  ir_node sketch = {OP_NORMALIZE, IR_INPUTS(op_widen(x)), .attrs = &over, .value.real = epsilon};
   return ir_record(x->graph, &sketch);
 }
 
@@ -87,11 +86,13 @@ static ir_node *scale_and_shift(ir_node *y, norm n, const ir_node *x) {
 
 // ---- Batch norm ----
 
-static ir_axes batch_axes(const ir_node *x) { return axes_all(ir_rank(x)) & ~axes_one(1); }
+static ir_attrs over_batch(const ir_node *x) {
+  return (ir_attrs){.axes = axes_all(ir_rank(x)) & ~axes_one(1), .synchronized = true};
+}
 
 static ir_node *norm_by_batch(ir_node *x, norm n) {
   n = over_channels(n, x);
-  return scale_and_shift(normalize(x, batch_axes(x), n.epsilon), n, x);
+  return scale_and_shift(normalize(x, over_batch(x), n.epsilon), n, x);
 }
 
 // The mean comes off first: folded into the bias, it would cancel the digits of a large x.
@@ -103,11 +104,21 @@ static ir_node *norm_by_statistics(ir_node *x, ir_node *mean, ir_node *variance,
   return scale_and_shift(ir_sub(op_widen(x), mean), n, x);
 }
 
-// Moves a running statistic toward `factor` times the batch's.
+// n / (n - 1), where n is `count`, or the ranks' total if they share their statistics.
+static ir_node *bessel_factor(ir_graph *g, double count) {
+  ir_node *own = ir_fill(g, PLAN_F64, &(plan_shape){0}, (ir_scalar){.real = count});
+  ir_node *total = ir_apply(OP_ALL_SUM, own, NULL, &(ir_attrs){.synchronized = true}, NULL);
+  return ir_div(total, ir_with(OP_SUB, total, 1));
+}
+
+// Moves a running statistic toward the batch's, or `factor` times that if there is one.
 static ir_node *track(ir_node *y, ir_node *running, ir_node *batch, double momentum,
-                      double factor) {
+                      ir_node *factor) {
   ir_node *kept = ir_scale(op_widen(running), 1 - momentum);
-  ir_node *next = ir_add(kept, ir_scale(ir_reshape(batch, ir_shape(running)), momentum * factor));
+  batch = ir_reshape(batch, ir_shape(running));
+  ir_node *share =
+      factor ? ir_cast(ir_scale(factor, momentum), ir_dtype(batch)) : ir_like(batch, momentum);
+  ir_node *next = ir_add(kept, ir_mul(batch, share));
   return layer_update(y, running, ir_cast(next, ir_dtype(running)));
 }
 
@@ -123,16 +134,17 @@ plan_value plan_batch_norm(plan_value x, const char *name, bool training,
   ir_node *batches = layer_buffer(&call, "num_batches_tracked", PLAN_I64, PLAN_SCALAR, 0);
   if (!training) return op_end(&call, norm_by_statistics(node, mean, variance, n));
 
-  ir_axes axes = batch_axes(node);
-  double count = (double)shape_count_over(ir_shape(node), axes);
+  ir_attrs over = over_batch(node);
+  double count = (double)shape_count_over(ir_shape(node), over.axes);
   if (!op_require_range(call.graph, "momentum", chosen.momentum, 0, 1) ||
       !OP_REQUIRE(call.graph, count > 1, PLAN_BAD_SHAPE,
                   "got input %s, expected more than one value a channel for training",
                   SHAPE_TEXT(node)))
     return op_end(&call, NULL);
   ir_node *y = norm_by_batch(node, n), *wide = op_widen(node);
-  y = track(y, mean, ir_over(OP_MEAN, wide, axes), chosen.momentum, 1);
-  y = track(y, variance, ir_over(OP_VARIANCE, wide, axes), chosen.momentum, count / (count - 1));
+  y = track(y, mean, ir_apply(OP_MEAN, wide, NULL, &over, NULL), chosen.momentum, NULL);
+  y = track(y, variance, ir_apply(OP_VARIANCE, wide, NULL, &over, NULL), chosen.momentum,
+            bessel_factor(call.graph, count));
   return op_end(&call, layer_update(y, batches, ir_with(OP_ADD, batches, 1)));
 }
 
@@ -151,7 +163,7 @@ plan_value plan_batch_norm_with(plan_value x, plan_value mean, plan_value varian
 
 static ir_node *layer_norm(ir_node *x, int64_t count, norm n) {
   ir_axes axes = over_last_axes(&n, x, count);
-  return scale_and_shift(normalize(x, axes, n.epsilon), n, x);
+  return scale_and_shift(normalize(x, (ir_attrs){.axes = axes}, n.epsilon), n, x);
 }
 
 static ir_node *rms_norm(ir_node *x, int64_t count, norm n) {
@@ -199,7 +211,7 @@ static ir_node *group_norm(ir_node *x, int64_t groups, norm n) {
     return x;
   plan_shape grouped =
       PLAN_SHAPE(ir_dim(x, 0), groups, shape_count_over(ir_shape(x), ~axes_one(0)) / groups);
-  ir_node *y = normalize(ir_reshape(x, &grouped), axes_one(2), n.epsilon);
+  ir_node *y = normalize(ir_reshape(x, &grouped), (ir_attrs){.axes = axes_one(2)}, n.epsilon);
   return scale_and_shift(ir_reshape(y, ir_shape(x)), n, x);
 }
 

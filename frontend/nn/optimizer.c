@@ -33,6 +33,16 @@ ir_node *optimizer_scalar(const char *role, ir_node *x, bool any_dtype) {
   return ir_cast(ir_squeeze(x, axes_all(ir_rank(x))), PLAN_F64);
 }
 
+// A collective that is only made in a data-parallel entry, and if the ranks' x differ.
+static ir_node *shared_by_ranks(ir_op op, ir_node *x) {
+  return ir_apply(op, x, NULL, &(ir_attrs){.implicit = true}, NULL);
+}
+
+static void average_over_ranks(plan_value *grads, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    grads[i] = value_of(shared_by_ranks(OP_ALL_MEAN, node_of(grads[i])));
+}
+
 optimizer optimizer_begin(const char *op, plan_entry *entry, plan_value loss, plan_value rate,
                           const plan_optimizer_options *options) {
   optimizer o = {begin_named(op, entry ? entry->graph : NULL, options->name), entry, *options};
@@ -166,6 +176,7 @@ plan_value plan_clip_by_norm(plan_value *grads, size_t count, double max_norm) {
   op_call call = op_begin_list("clip_by_norm", grads, count, &nodes);
   for (size_t i = 0; nodes && i < count; i++) op_require_float("gradient", nodes[i]);
   if (!op_require_range(call.graph, "max_norm", max_norm, 0, INFINITY)) return op_end(&call, NULL);
+  average_over_ranks(grads, count);
   return op_end(&call, clip_by_norm(grads, count, max_norm));
 }
 
@@ -216,6 +227,8 @@ plan_status optimizer_run(optimizer *o, optimizer_rule *rule, const void *option
                   o->options.prefix ? o->options.prefix : ""))
     return op_end_status(&o->call);
 
+  average_over_ranks(t.grads, t.count);
+  o->rate = shared_by_ranks(OP_BROADCAST, o->rate);
   if (o->options.accumulate > 1) accumulate(o, &t);
   clip(o, &t);
   ir_node *step = counter(&o->call, o->entry->graph, "step");

@@ -36,7 +36,9 @@ static ir_node *per_row(const rows *r, ir_node *node) {
 // What `node` reduces with `op` over each row, or NULL.
 static ir_node *reduced_by(const rows *r, ir_node *node, ir_op op) {
   node = per_row(r, node);
-  if (node->op != op || !shape_equal(ir_shape(node->inputs[0]), ir_shape(r->x))) return NULL;
+  if (node->op != op || node->attrs->synchronized ||
+      !shape_equal(ir_shape(node->inputs[0]), ir_shape(r->x)))
+    return NULL;
   for (int i = 0; i < ir_rank(node); i++)
     if (ir_dim(r->x, i) > 1 && axes_has(node->attrs->axes, i) != axes_has(r->axes, i)) return NULL;
   return node->inputs[0];
@@ -150,9 +152,10 @@ ir_node *pattern_one_pass_statistic(ir_node *node) {
   if ((node->op != OP_MEAN && node->op != OP_VARIANCE) || ir_dtype(x) != PLAN_F32 ||
       !axes_has(axes, 0) || length < MIN_ONE_PASS_LENGTH || ir_count(node) == 1)
     return NULL;
-  ir_node *wide = ir_cast(x, PLAN_F64),
-          *mean = ir_with(OP_DIV, ir_over(OP_SUM, wide, axes), length);
+  ir_node *wide = ir_cast(x, PLAN_F64);
+  ir_node *mean = ir_over_ranks(node, ir_with(OP_DIV, ir_over(OP_SUM, wide, axes), length));
   if (node->op == OP_MEAN) return ir_cast(mean, PLAN_F32);
-  ir_node *mean_square = ir_with(OP_DIV, ir_over(OP_SUM, ir_square(wide), axes), length);
+  ir_node *mean_square =
+      ir_over_ranks(node, ir_with(OP_DIV, ir_over(OP_SUM, ir_square(wide), axes), length));
   return ir_cast(ir_with(OP_MAX, ir_sub(mean_square, ir_square(mean)), 0), PLAN_F32);
 }

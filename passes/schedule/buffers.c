@@ -16,18 +16,18 @@ static sched_value *value_of(const binding *b, const ir_node *node) {
   return sched_value_of(b->s->block, node);
 }
 
-static bool is_alias(const binding *b, const ir_node *node) {
-  const sched_step *step = value_of(b, node)->step;
+static bool is_alias(const scheduling *s, const ir_node *node) {
+  const sched_step *step = sched_value_of(s->block, node)->step;
   return step && step->kind == STEP_ALIAS;
 }
 
-static const ir_node *holder_of(const binding *b, const ir_node *node) {
-  while (is_alias(b, node)) node = node->inputs[0];
+const ir_node *memory_holder(const scheduling *s, const ir_node *node) {
+  while (is_alias(s, node)) node = node->inputs[0];
   return node;
 }
 
 static void note_read(binding *b, const ir_node *node, int step_index) {
-  const ir_node *holder = holder_of(b, node);
+  const ir_node *holder = memory_holder(b->s, node);
   b->aliased[holder->id] |= holder != node;
   b->last_reader[holder->id] = (int)max_i64(b->last_reader[holder->id], step_index);
 }
@@ -80,7 +80,7 @@ static void bind_given(const binding *b, const ir_node *node) {
 // The sink's own entry in `values` holds its destination.
 static void bind_sink(const binding *b, const ir_node *sink) {
   sched_block *block = b->s->block;
-  const ir_node *node = holder_of(b, sink_value(sink));
+  const ir_node *node = memory_holder(b->s, sink_value(sink));
   sched_value *value = value_of(b, node);
   bool can_move = value->step && value->buffer < 0 && !value->invariant;
   int destination;
@@ -118,7 +118,7 @@ static void copy_the_rest(const binding *b) {
     VEC_EACH (each, g->nodes) {
       const ir_node *sink = *each;
       if (ir_class_of(sink) != CLASS_SINK) continue;
-      const ir_node *node = holder_of(b, sink_value(sink));
+      const ir_node *node = memory_holder(b->s, sink_value(sink));
       int from = value_of(b, node)->buffer, to = value_of(b, sink)->buffer;
       if (from == to) continue;
       if (round == 1) {
@@ -154,7 +154,7 @@ static int take_over_operand(const binding *b, const ir_node *node) {
     if (!read->aligned || !has_same_layout(b, old, node)) return -1;
     int buffer = value_of(b, old)->buffer;
     if (buffer >= 0 && b->s->schedule->buffers.items[buffer].place.space == SPACE_ARENA &&
-        !value_of(b, old)->invariant && !is_alias(b, old) && !b->donated[old->id] &&
+        !value_of(b, old)->invariant && !is_alias(b->s, old) && !b->donated[old->id] &&
         ir_dtype(old) == ir_dtype(node) && can_overwrite(b, node, old))
       donor = old;
   }
@@ -216,7 +216,10 @@ void bind_buffers(const scheduling *s) {
   VEC_EACH (each, s->block->steps) {
     sched_step *step = *each;
     VEC_EACH (member, step->members) bind_member(&b, step, *member);
-    if (step->kind != STEP_KERNEL && step->kind != STEP_ALIAS) add_launch(&b, step);
+    if (step->kind == STEP_COLLECTIVE)
+      launch_collective(s, step);
+    else if (step->kind != STEP_KERNEL && step->kind != STEP_ALIAS)
+      add_launch(&b, step);
   }
   copy_the_rest(&b);
 }

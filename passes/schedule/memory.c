@@ -18,7 +18,8 @@ typedef struct timeline {
 
 static void touch(timeline *t, const sched_launch *launch) {
   VEC_EACH (buffer, launch->buffers) {
-    lifetime *life = &t->lives[*buffer];
+    int whole = t->schedule->buffers.items[*buffer].whole;
+    lifetime *life = &t->lives[whole ? whole : *buffer];
     if (life->first == 0) life->first = t->now;
     life->last = t->now;
   }
@@ -162,4 +163,6 @@ void passes_place_memory(schedule *s, const pass_options *options) {
   walk(&t, s->blocks.items[0], false);
   s->arena_bytes = place_space(&t, SPACE_ARENA, !options->no_memory_reuse);
   s->prepared_bytes = place_space(&t, SPACE_PREPARED, !options->no_memory_reuse);
+  VEC_EACH (buffer, s->buffers)
+    if (buffer->whole) buffer->place.offset += s->buffers.items[buffer->whole].place.offset;
 }

@@ -16,6 +16,7 @@ static sched_kind kind_of(const ir_node *node, const pass_options *options) {
   if (node->op == OP_RESULT) node = node->inputs[0];
   if (node->op == OP_HOST) return STEP_HOST;
   if (ir_class_of(node) == CLASS_CONTROL) return STEP_CONTROL;
+  if (ir_class_of(node) == CLASS_COLLECTIVE) return STEP_COLLECTIVE;
   if (ir_class_of(node) == CLASS_SINK) return STEP_COPY;
   if (node->op == OP_BARRIER) return STEP_ALIAS;
   if (options->goal == GOAL_INTERP) return node->op == OP_RESHAPE ? STEP_ALIAS : STEP_INTERP;
@@ -72,6 +73,7 @@ static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varyi
       VEC_EACH (inner, step->bodies[i]->steps) step->can_fail |= (*inner)->can_fail;
     }
   }
+  if (options->ranks > 1) overlap_collectives(&s);
   bind_buffers(&s);
   return block;
 }

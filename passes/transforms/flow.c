@@ -35,6 +35,7 @@ flow flow_new(arena *a, flow_kind kind, const ir_graph *g, ir_nodes seeds) {
 int flow_followed_operands(flow_kind kind, const ir_node *node) {
   bool is_flat = node->op == OP_STOP_GRADIENT || node->op == OP_FLOOR || node->op == OP_ROUND;
   if (kind == FLOW_DERIVATIVE && (is_flat || !dtype_is_float(ir_dtype(node)))) return 0;
+  if (kind == FLOW_RANK && ir_class_of(node) == CLASS_COLLECTIVE) return 0;
   return ir_class_of(node) == CLASS_MARK ? 1 : node->input_count;
 }
 
@@ -100,7 +101,7 @@ const bool *flow_through_control(arena *a, flow_kind kind, const ir_node *contro
   }
   if (!reaches_all(a, kind, control, operands)) return results;
   for (int i = 0; i < control->result_count; i++)
-    results[i] = kind == FLOW_VALUE || dtype_is_float(control->type[i].dtype);
+    results[i] = kind != FLOW_DERIVATIVE || dtype_is_float(control->type[i].dtype);
   widen(operands, results, attrs->carried);
   return results;
 }

@@ -6,8 +6,9 @@
 #include "passes/transforms/body.h"
 
 typedef enum flow_kind {
-  FLOW_VALUE,     // any dependence
-  FLOW_DERIVATIVE // only through floats, and ops whose derivative is not always zero
+  FLOW_VALUE,      // any dependence
+  FLOW_DERIVATIVE, // only through floats, and ops whose derivative is not always zero
+  FLOW_RANK        // not through collectives, whose results are the same on all ranks
 } flow_kind;
 
 typedef struct flow_mark {

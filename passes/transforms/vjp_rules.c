@@ -185,6 +185,7 @@ static ir_node *composite_rule(ir_node *y, ir_node *dy) {
   case OP_SIGMOID: return ir_mul(dy, ir_mul(y, one_minus(y)));
   case OP_SOFTPLUS: return ir_mul(dy, ir_unary(OP_SIGMOID, x));
   case OP_VARIANCE: // the deviations sum to zero, so the mean's own derivative drops out
+    if (y->attrs->synchronized) return NULL;
     return ir_mul(ir_sub(x, ir_over(OP_MEAN, x, axes)),
                   ir_scale(dy, 2 / (double)max_i64(shape_count_over(ir_shape(x), axes), 1)));
   case OP_NORM: return ir_mul(x, zero_where(is_zero(y), ir_div(dy, one_where(is_zero(y), y))));
@@ -201,6 +202,19 @@ static ir_node *composite_rule(ir_node *y, ir_node *dy) {
   case OP_FOLD: return ir_unfold(dy, &y->attrs->window, 0);
   default: return NULL;
   }
+}
+
+// ---- Collectives. The function that is differentiated is the sum of all ranks' results. ----
+
+static ir_node *collective_rule(ir_node *y, ir_node *dy) {
+  ir_node *x = y->inputs[0];
+  if (y->op == OP_ALL_SUM || y->op == OP_ALL_MEAN) return ir_apply(y->op, dy, NULL, y->attrs, NULL);
+  if (y->attrs->implicit) return dy; // a learning rate, which is meant to be the same everywhere
+  ir_node *total = ir_unary(OP_ALL_SUM, dy);
+  if (y->op == OP_BROADCAST) return ir_only_on_rank(total, y->attrs->count);
+  ir_node *hit = ir_binary(OP_EQ, x, y); // ties share it equally
+  ir_node *ties = ir_unary(OP_ALL_SUM, ir_cast(hit, PLAN_F32));
+  return ir_mask(hit, ir_div(total, ir_cast(ties, ir_dtype(x))));
 }
 
 static ir_node *mark_rule(ir_node *y, ir_node *dy) {
@@ -235,6 +249,7 @@ ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
   case CLASS_CONTRACT: return summing_rule(y, dy, i);
   case CLASS_COMPOSITE:
     return y->op == OP_ATTENTION ? attention_rule(y, dy, i) : composite_rule(y, dy);
+  case CLASS_COLLECTIVE: return collective_rule(y, dy);
   default: return mark_rule(y, dy);
   }
 }

@@ -135,6 +135,8 @@ static ir_node *batch_matmul(ir_node *left, ir_node *right) {
 }
 
 static ir_node *batch_node(const batch *b, const ir_node *old, ir_nodes inputs) {
+  // The gradient of one slice, which is clipped by itself, is not the one that ranks share.
+  if (old->attrs->implicit) return inputs.items[0];
   switch (old->op) {
   case OP_MATMUL: return batch_matmul(inputs.items[0], inputs.items[1]);
   case OP_CONV:

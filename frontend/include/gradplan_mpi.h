@@ -1,0 +1,22 @@
+// Groups of ranks on MPI. This header belongs to libgradplan_mpi, the only part that links MPI.
+#ifndef GRADPLAN_MPI_H
+#define GRADPLAN_MPI_H
+
+#include <gradplan.h>
+#include <mpi.h>
+
+PLAN_BEGIN_DECLS
+
+// Every rank makes the same call. Each returns a group to free with plan_group_free, or NULL.
+
+// The processes that the launcher started. If MPI is not initialized, this does that, and freeing
+// the last group finalizes it. A program that no launcher started gets a group of one, without MPI.
+PLAN_API plan_group *plan_mpi_world(plan_error *err);
+
+// The ranks of the host's own communicator, which is duplicated. MPI's initialization and error
+// handlers stay the host's. Its thread level must let the threads that run plans call MPI.
+PLAN_API plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err);
+
+PLAN_END_DECLS
+
+#endif

@@ -1,0 +1,131 @@
+// libgradplan_mpi: a group's transport, as nonblocking collectives on a communicator of its own.
+#include <gradplan_mpi.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// One MPI_Test takes one round of a collective. A few more let it finish within the same poll.
+#define TESTS_A_POLL 3
+
+typedef struct link {
+  MPI_Comm communicator;
+  MPI_Request request;
+} link;
+
+// MPI itself is process-wide, and so is the duty to finalize it.
+static _Atomic bool initialized_here;
+static _Atomic int live_links;
+
+static plan_status fail(plan_error *err, plan_status code, const char *what, const char *why) {
+  if (!err) return code;
+  *err = (plan_error){.code = code};
+  snprintf(err->message, sizeof err->message, "%s: %s", what, why);
+  return code;
+}
+
+static plan_status check(const char *call, int result, plan_error *err) {
+  if (result == MPI_SUCCESS) return PLAN_OK;
+  char why[MPI_MAX_ERROR_STRING] = "it failed";
+  MPI_Error_string(result, why, &(int){0});
+  return fail(err, PLAN_IO_ERROR, call, why);
+}
+
+// MPI aborts the program at any other call once it is finalized.
+static bool is_finalized(void) {
+  int flag = 0;
+  MPI_Finalized(&flag);
+  return flag;
+}
+
+static bool is_initialized(void) {
+  int flag = 0;
+  MPI_Initialized(&flag);
+  return flag;
+}
+
+#define CALL(err, function, ...)                                                                   \
+  (is_finalized() ? fail(err, PLAN_UNAVAILABLE, #function, "MPI has been finalized")               \
+                  : check(#function, function(__VA_ARGS__), err))
+
+// ---- The transport ----
+
+static plan_status all_gather(void *context, void *parts, size_t bytes, plan_error *err) {
+  link *l = context;
+  return CALL(err, MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE, parts, (int)bytes, MPI_BYTE,
+              l->communicator, &l->request);
+}
+
+static plan_status all_to_all(void *context, const void *parts, void *out_parts, size_t bytes,
+                              plan_error *err) {
+  link *l = context;
+  return CALL(err, MPI_Ialltoall, parts, (int)bytes, MPI_BYTE, out_parts, (int)bytes, MPI_BYTE,
+              l->communicator, &l->request);
+}
+
+static plan_status broadcast(void *context, void *data, size_t bytes, int32_t root,
+                             plan_error *err) {
+  link *l = context;
+  return CALL(err, MPI_Ibcast, data, (int)bytes, MPI_BYTE, root, l->communicator, &l->request);
+}
+
+static plan_status progress(void *context, bool wait, bool *out_done, plan_error *err) {
+  link *l = context;
+  int done = wait;
+  plan_status status = wait ? CALL(err, MPI_Wait, &l->request, MPI_STATUS_IGNORE) : PLAN_OK;
+  for (int i = 0; status == PLAN_OK && !done && i < TESTS_A_POLL; i++)
+    status = CALL(err, MPI_Test, &l->request, &done, MPI_STATUS_IGNORE);
+  *out_done = done;
+  return status;
+}
+
+static void release(void *context) {
+  link *l = context;
+  if (l->communicator != MPI_COMM_NULL) CALL(NULL, MPI_Comm_free, &l->communicator);
+  if (atomic_fetch_sub(&live_links, 1) == 1 && initialized_here && !is_finalized()) MPI_Finalize();
+}
+
+// ---- Groups ----
+
+// The duplicate alone is told to return its errors.
+static plan_status connect(MPI_Comm original, link *l, plan_transport *t, plan_error *err) {
+  int between_groups = 0;
+  plan_status status = CALL(err, MPI_Comm_test_inter, original, &between_groups);
+  if (between_groups)
+    return fail(err, PLAN_INVALID_ARGUMENT, "mpi_group", "got an intercommunicator");
+  if (status == PLAN_OK) status = CALL(err, MPI_Comm_dup, original, &l->communicator);
+  if (status == PLAN_OK)
+    status = CALL(err, MPI_Comm_set_errhandler, l->communicator, MPI_ERRORS_RETURN);
+  if (status == PLAN_OK) status = CALL(err, MPI_Comm_rank, l->communicator, &t->rank);
+  return status == PLAN_OK ? CALL(err, MPI_Comm_size, l->communicator, &t->size) : status;
+}
+
+plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err) {
+  if (!is_initialized() || communicator == MPI_COMM_NULL) {
+    fail(err, PLAN_INVALID_ARGUMENT, "mpi_group",
+         is_initialized() ? "got MPI_COMM_NULL" : "MPI is not initialized (use plan_mpi_world)");
+    return NULL;
+  }
+  link l = {MPI_COMM_NULL, MPI_REQUEST_NULL};
+  plan_transport transport = {0,          0,         &l,       sizeof l, all_gather,
+                              all_to_all, broadcast, progress, release};
+  atomic_fetch_add(&live_links, 1);
+  if (connect(communicator, &l, &transport, err) == PLAN_OK) return plan_group_new(&transport, err);
+  release(&l);
+  return NULL;
+}
+
+// On its own, MPI_Init would start a daemon that listens on the network, for nothing.
+static bool was_launched(void) {
+  return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK") ||
+         getenv("SLURM_STEP_ID");
+}
+
+plan_group *plan_mpi_world(plan_error *err) {
+  if (is_initialized()) return plan_mpi_group(MPI_COMM_WORLD, err);
+  if (!was_launched()) return plan_group_new(&(plan_transport){.size = 1}, err);
+  if (CALL(err, MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &(int){0}) != PLAN_OK)
+    return NULL;
+  initialized_here = true;
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  return plan_mpi_group(MPI_COMM_WORLD, err);
+}

@@ -1,0 +1,90 @@
+// Making, sharing and leaving a group.
+#include "runtime/collectives/group.h"
+
+#include "runtime/state.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+int32_t plan_group_rank(const plan_group *group) { return group ? group->transport.rank : 0; }
+int32_t plan_group_size(const plan_group *group) { return group ? group->transport.size : 1; }
+
+static plan_status check_transport(const plan_transport *t, plan_error *err) {
+  if (t->rank < 0 || t->rank >= t->size)
+    return error_set(err, PLAN_INVALID_ARGUMENT, "group: there is no rank %d among %d", t->rank,
+                     t->size);
+  if (t->size > 1 && !(t->all_gather && t->all_to_all && t->broadcast && t->progress))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "group: a function of the transport is NULL");
+  if (t->context_size && !t->context)
+    return error_set(err, PLAN_INVALID_ARGUMENT, "group: the transport's context is NULL");
+  return PLAN_OK;
+}
+
+static void free_memory(plan_group *group) {
+  mem_free(group->context);
+  mem_free(group->ballots);
+  mem_free(group->scratch);
+  mem_free(group);
+}
+
+static plan_group *allocate(const plan_transport *t, plan_error *err) {
+  size_t scratch_bytes = t->size > 1 ? (size_t)group_scratch_bytes(t->size) : 0;
+  plan_group *group = mem_alloc_zero(sizeof *group);
+  if (group) {
+    group->context = mem_alloc(t->context_size);
+    group->ballots = mem_alloc((size_t)t->size * sizeof(ballot));
+    group->scratch = mem_alloc(scratch_bytes);
+    if (group->context && group->ballots && group->scratch) return group;
+    free_memory(group);
+  }
+  error_out_of_memory(err, sizeof *group + scratch_bytes);
+  return NULL;
+}
+
+plan_group *plan_group_new(const plan_transport *transport, plan_error *err) {
+  if (!transport) {
+    error_set(err, PLAN_INVALID_ARGUMENT, "group: the transport is NULL");
+    return NULL;
+  }
+  plan_group *group = check_transport(transport, err) == PLAN_OK ? allocate(transport, err) : NULL;
+  if (!group) {
+    if (transport->release) transport->release((void *)transport->context);
+    return NULL;
+  }
+  group->references = 1;
+  group->id = state_next_version();
+  // A host op that runs another plan of the group gets an error, not a deadlock.
+  group->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+  group->transport = *transport;
+  if (transport->context_size) memcpy(group->context, transport->context, transport->context_size);
+  return group;
+}
+
+// Plans hold NCCL's operations in their graphs, so its communicator goes after the last of them.
+static void release(void *kept) {
+  plan_group *group = kept;
+  if (atomic_fetch_sub(&group->references, 1) > 1) return;
+  if (group->nccl) group->release_nccl(group->nccl);
+  pthread_mutex_destroy(&group->turn);
+  free_memory(group);
+}
+
+plan_group *group_keep(arena *a, plan_group *group) {
+  atomic_fetch_add(&group->references, 1);
+  arena_defer(a, release, group);
+  return group;
+}
+
+void plan_group_free(plan_group *group) {
+  if (!group) return;
+  pthread_mutex_lock(&group->turn);
+  if (group->transport.size > 1 && !group->closed) {
+    group->failure.code = PLAN_OK;
+    group_do(group, &(collective){{BALLOT_LEAVING}}, NULL);
+  }
+  group->closed = true;
+  error_set(&group->failure, PLAN_INVALID_ARGUMENT, "run: the plan's group has been freed");
+  if (group->transport.release) group->transport.release(group->context);
+  pthread_mutex_unlock(&group->turn);
+  release(group);
+}
