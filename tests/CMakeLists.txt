@@ -75,3 +75,13 @@ endforeach()
 
 get_property(all_tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${all_tests} PROPERTIES SKIP_RETURN_CODE 77)
+
+# The target threaded_tests builds only the programs with the label "threads".
+add_custom_target(threaded_tests)
+foreach(name ${all_tests})
+  get_test_property(${name} LABELS labels)
+  string(MAKE_C_IDENTIFIER "test_${name}" target)
+  if("threads" IN_LIST labels AND TARGET ${target})
+    add_dependencies(threaded_tests ${target})
+  endif()
+endforeach()

@@ -3,7 +3,9 @@ set(here ${CMAKE_CURRENT_LIST_DIR})
 foreach(name settings real_time)
   target_sources(test_embedding_${name} PRIVATE ${PROJECT_SOURCE_DIR}/frontend/cli/cases.c)
 endforeach()
-set_tests_properties(embedding.threads embedding.cores PROPERTIES LABELS threads)
+set_property(TEST embedding.threads embedding.cores frontend.run frontend.state
+                  frontend.transforms.tracer codegen.nest codegen.attention numerics.values
+             APPEND PROPERTY LABELS threads)
 set_tests_properties(embedding.endurance PROPERTIES LABELS slow)
 if(NOT GRADPLAN_LLVM)
   foreach(name threads cores fork real_time endurance)
