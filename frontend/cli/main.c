@@ -49,6 +49,12 @@ static const option options[] = {
     {"--out", TEXT, AT(out), RUN | EXPORT, RUN | EXPORT, "FILE",
      "where to write; for run, a .npz, a .safetensors or, for one output, a .npy"},
     {"--to", CHOICE, AT(to), EXPORT, EXPORT, "object|stablehlo|text", "the format to export"},
+    {"--cpu", TEXT, AT(cpu), EXPORT, 0, "CPU",
+     "what an object is for, such as x86-64-v3 or aarch64 (default: native)"},
+    {"--cores", COUNT, AT(cores), EXPORT, 0, "N",
+     "how many cores an object's work is cut for (default: this machine's if native, or 8)"},
+    {"--name", TEXT, AT(name), EXPORT, 0, "NAME",
+     "the C name that an object defines (default: the file's name)"},
     {"--stage", CHOICE, AT(stage), DESCRIBE, 0, "graph|passes|plan|kernel|llvm|asm|cuda|ptx",
      "the stage to show (default: plan)"},
     {"--dot", FLAG, AT(dot), DESCRIBE, 0, "",
@@ -58,7 +64,7 @@ static const option options[] = {
      "what runs the model (default: cpu, if this build has it)"},
     {"--threads", COUNT, AT(threads), LOWERS, 0, "N",
      "how many threads (default: GRADPLAN_THREADS, or every core)"},
-    {"--exact", FLAG, AT(exact), LOWERS, 0, "", "asks for the interpreter's bits"},
+    {"--exact", FLAG, AT(exact), LOWERS | EXPORT, 0, "", "asks for the interpreter's bits"},
     {"--state", TEXT, AT(state), RUN | COMPARE | EXPORT, 0, "FILE",
      "loads the model's variables from a checkpoint"},
     {"--save-state", TEXT, AT(save_state), RUN | EXPORT, 0, "FILE",
@@ -160,6 +166,8 @@ static void check_complete(invocation *call) {
     MISUSE(r, "--dot draws the stages graph, passes and plan");
   if (r->state && r->to && strcmp(r->to, "text") == 0)
     MISUSE(r, "--state: the text form holds a model's initial values, not a state");
+  if (r->to && strcmp(r->to, "object") != 0 && (r->cpu || r->cores || r->name || r->exact))
+    MISUSE(r, "--cpu, --cores, --name and --exact are for --to object");
   const char *suffix = r->out ? strrchr(r->out, '.') : NULL;
   if (1 << call->command == RUN && (!suffix || !is_one_of(suffix, ".npz", ".safetensors", ".npy")))
     MISUSE(r, "--out: got \"%s\", expected a .npz, .safetensors or .npy file", r->out);
