@@ -27,8 +27,9 @@ static inline int64_t any_size(int64_t most) {
 static inline void assert_fused_is_exact(const plan_value *values, size_t count) {
   plan_error err;
   test_tensor expected[4], fused[4];
-  test_eval_all(values, count, expected);
+  test_interpret_all(values, count, expected);
   plan_options options = plan_options_default();
+  options.backend = test_compiled_backend();
   options.vector_width = (int32_t)PICK(0, 0, 4, 16);
   options.threads = (int32_t)PICK(1, 3);
   options.no_winograd = true;

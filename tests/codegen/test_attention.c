@@ -2,7 +2,7 @@
 #include "tests/codegen/sizes.h"
 #include "tests/passes/plans.h"
 
-TEST_ROWS(attention_and_its_gradients, ON_CPU(test_setting("GRADPLAN_SEEDS", 10))) {
+TEST_ROWS_COMPILED(attention_and_its_gradients, test_setting("GRADPLAN_SEEDS", 10)) {
   test_seed((uint64_t)row);
   plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
   int64_t heads = any_size(6), queries = test_integer(8, 200),
@@ -21,13 +21,13 @@ TEST_ROWS(attention_and_its_gradients, ON_CPU(test_setting("GRADPLAN_SEEDS", 10)
   ASSERT_CONTAINS(compile_all(values, 4).graph, "= attention %");
 }
 
-TEST_CPU(the_scores_are_never_stored) {
+TEST_COMPILED(the_scores_are_never_stored) {
   plan_shape shape = PLAN_SHAPE(2, 600, 8);
   plan_value q = floats(shape), y = plan_attention(q, floats(shape), floats(shape), NULL);
   ck_assert_int_lt(COMPILE(y, gradient(y, q)).stats.arena_bytes, 600 * 600);
 }
 
-TEST_CPU(attention_in_primitives_is_raised_and_its_bias_gets_a_gradient) {
+TEST_COMPILED(attention_in_primitives_is_raised_and_its_bias_gets_a_gradient) {
   plan_shape shape = PLAN_SHAPE(2, 3, 40, 8);
   plan_value q = floats(shape), k = floats(shape), bias = floats(PLAN_SHAPE(3, 1, 40));
   plan_value scores = plan_add(bias, plan_div(plan_matmul(q, plan_transpose(k, 2, 3)), number(3)));

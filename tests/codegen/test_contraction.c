@@ -14,7 +14,7 @@ static plan_value matrix(plan_dtype dtype, int64_t batch, int64_t rows, int64_t 
   return transposed ? plan_transpose(x, 1, 2) : x;
 }
 
-TEST_ROWS(products, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
+TEST_ROWS_COMPILED(products, test_setting("GRADPLAN_SEEDS", 30)) {
   test_seed((uint64_t)row);
   plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
   int64_t m = PICK(1, 2, 7, 64, 131, 517), n = PICK(1, 3, 16, 96, 257, 600),
@@ -33,7 +33,7 @@ TEST_ROWS(products, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
                         (size_t)PICK(1, 2));
 }
 
-TEST_ROWS(convolutions, ON_CPU(test_setting("GRADPLAN_SEEDS", 30))) {
+TEST_ROWS_COMPILED(convolutions, test_setting("GRADPLAN_SEEDS", 30)) {
   test_seed((uint64_t)row);
   int64_t groups = PICK(1, 1, 1, 2, 20),
           ins = groups == 20 ? PICK(1, 1, 2) : PICK(1, 3, 16, 70, 300);

@@ -100,11 +100,12 @@ static double error_in_ulps(double actual, long double exact, bool wide) {
   return (double)ldexpl(fabsl(fminl(fabs(actual), overflow) - size), digits - 1 - exponent);
 }
 
-static plan_t *lower_for_cpu(const plan_value *values, int count, int vector_width) {
+static plan_t *lower(const plan_value *values, int count, int vector_width) {
   plan_entry *entry = plan_entry_new(test_graph());
   for (int i = 0; i < count; i++) plan_output(entry, test_printf("y%d", i), values[i]);
   plan_error err;
-  plan_t *plan = plan_lower(entry, &(plan_options){PLAN_CPU, .vector_width = vector_width}, &err);
+  plan_options options = {test_compiled_backend(), .vector_width = vector_width};
+  plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
   return plan;
 }
@@ -136,11 +137,10 @@ static double worst_error(const function *f, const plan_feed feeds[2], test_tens
   return worst;
 }
 
-TEST_ROWS(within_the_promised_error, 2 * COUNT_OF(functions)) {
-  if (!plan_backend_available(PLAN_CPU, NULL)) return;
+TEST_ROWS_COMPILED(within_the_promised_error, 2 * COUNT_OF(functions)) {
   const function *f = &functions[row / 2];
   plan_value y = record(f, row % 2 ? PLAN_F64 : PLAN_F32);
-  plan_t *plan = lower_for_cpu(&y, 1, 0);
+  plan_t *plan = lower(&y, 1, 0);
   size_t count;
   const plan_feed *feeds = test_feeds(&count);
   test_tensor result = run(plan);
@@ -162,7 +162,7 @@ TEST_ROWS(lanes_are_independent, 2 * COUNT_OF(functions)) {
   plan_value y = record(f, row % 2 ? PLAN_F64 : PLAN_F32);
   size_t count;
   fill_arguments(f, test_feeds(&count));
-  plan_t *narrow = lower_for_cpu(&y, 1, 4), *wide = lower_for_cpu(&y, 1, 16);
+  plan_t *narrow = lower(&y, 1, 4), *wide = lower(&y, 1, 16);
   ASSERT_CLOSE(run(narrow), run(wide), 0);
   plan_free(narrow);
   plan_free(wide);

@@ -35,7 +35,7 @@ static plan_value any_view(plan_dtype dtype, plan_shape shape) {
   }
 }
 
-TEST_ROWS(maps_and_reductions, ON_CPU(test_setting("GRADPLAN_SEEDS", 40))) {
+TEST_ROWS_COMPILED(maps_and_reductions, test_setting("GRADPLAN_SEEDS", 40)) {
   test_seed((uint64_t)row);
   plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64, PLAN_I32);
   plan_shape shape = any_shape(), axes = {0};
@@ -49,7 +49,7 @@ TEST_ROWS(maps_and_reductions, ON_CPU(test_setting("GRADPLAN_SEEDS", 40))) {
   assert_fused_is_exact(values + PICK(0, 1), (size_t)PICK(1, 2, 3));
 }
 
-TEST_ROWS(pools_after_convolutions, ON_CPU(test_setting("GRADPLAN_SEEDS", 10))) {
+TEST_ROWS_COMPILED(pools_after_convolutions, test_setting("GRADPLAN_SEEDS", 10)) {
   test_seed((uint64_t)row);
   plan_value x = whole_numbers(
                  PLAN_F32, PLAN_SHAPE(any_size(9), 2, 4 + any_size(60), 4 + any_size(60)), false),

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// These tests are about PLAN_CPU, so a build without it has none.
+// For tests that are about PLAN_CPU alone, so that a build without it has none.
 #define TEST_CPU(name) TEST_ROWS(name, plan_backend_available(PLAN_CPU, NULL))
 
 #define MAX_PLAN_OUTPUTS 8
@@ -17,21 +17,23 @@ typedef struct compiled {
   plan_stats stats;
 } compiled;
 
-// Compiles the values for the CPU, and asserts that they equal the interpreter's.
+// Compiles the values for test_compiled_backend(), and asserts that they equal the interpreter's.
 static inline compiled compile_all(const plan_value *values, size_t count) {
   plan_error err;
   plan_entry *entry = plan_entry_new(test_graph());
   for (size_t i = 0; i < count; i++) plan_output(entry, test_printf("y%zu", i), values[i]);
-  plan_t *plan = plan_lower(entry, NULL, &err);
+  plan_options options = plan_options_default();
+  options.backend = test_compiled_backend();
+  plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
   plan_state *state = plan_state_for_plan(plan, 1, &err);
   test_tensor fused[MAX_PLAN_OUTPUTS], interpreted[MAX_PLAN_OUTPUTS];
   ASSERT_OK(test_run(plan, state, fused, &err), err);
-  test_eval_all(values, count, interpreted);
+  test_interpret_all(values, count, interpreted);
   for (size_t i = 0; i < count; i++)
     ASSERT_CLOSE(fused[i], interpreted[i], fused[i].dtype == PLAN_F64 ? 1e-10 : 1e-3);
 
-  char *graph = plan_stage_text(entry, NULL, PLAN_STAGE_PASSES, &err);
+  char *graph = plan_stage_text(entry, &options, PLAN_STAGE_PASSES, &err);
   compiled result = {test_printf("%s", plan_describe(plan)), test_printf("%s", graph),
                      plan_get_stats(plan)};
   plan_text_free(graph);

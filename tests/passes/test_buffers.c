@@ -7,7 +7,7 @@ static plan_value barrier(plan_value x) {
 }
 
 // A convolution's result is kept channels last, and an output is row-major.
-TEST_CPU(aliases_of_one_buffer_agree_on_its_layout) {
+TEST_COMPILED(aliases_of_one_buffer_agree_on_its_layout) {
   plan_value weight = floats(PLAN_SHAPE(8, 3, 1));
   plan_value a = plan_conv_with(floats(PLAN_SHAPE(2, 3, 5)), weight, PLAN_NONE, NULL);
   COMPILE(barrier(barrier(a)));
@@ -17,7 +17,7 @@ TEST_CPU(aliases_of_one_buffer_agree_on_its_layout) {
   COMPILE(plan_tanh(barrier(value_of(b))), value_of(later));
 }
 
-TEST_CPU(a_long_chain_of_growing_views_is_cut) {
+TEST_COMPILED(a_long_chain_of_growing_views_is_cut) {
   plan_value x = floats(PLAN_SHAPE(1));
   for (int i = 0; i < 300; i++) x = plan_pad(x, 0, i % 2, 1 - i % 2, i);
   ck_assert_int_ge(COMPILE(x).stats.kernels, 10); // in one, code generation would recurse too deep
@@ -143,14 +143,13 @@ static void run_program(const plan_entry *entry, plan_options options, plan_shap
 }
 
 // UPDATE_PROGRAMS sets how many there are.
-TEST_ROWS(updates_match_the_interpreter,
-          plan_backend_available(PLAN_CPU, NULL) ? test_setting("UPDATE_PROGRAMS", 30) : 0) {
+TEST_ROWS_COMPILED(updates_match_the_interpreter, test_setting("UPDATE_PROGRAMS", 30)) {
   static const int64_t sizes[] = {3, 8, 13, 37, 150};
   test_seed((uint64_t)row);
   program p = {sizes[row % 5]};
   plan_entry *entry = record_program(&p);
   test_tensor fused[RUNS][2 + VARIABLES], interpreted[RUNS][2 + VARIABLES];
-  plan_options options = plan_options_default();
+  plan_options options = test_options();
   options.threads = 1 + row % 3;
   options.numerics = row % 4 == 3 ? PLAN_EXACT : PLAN_FAST;
   run_program(entry, options, PLAN_SHAPE(2, p.n, p.n), fused);

@@ -1,35 +1,35 @@
 // General fusion, simplification and the memory plan, by what a graph becomes.
 #include "tests/passes/plans.h"
 
-TEST_CPU(a_chain_with_several_outputs_is_one_kernel) {
+TEST_COMPILED(a_chain_with_several_outputs_is_one_kernel) {
   plan_value x = floats(PLAN_SHAPE(300, 301)), e = plan_exp(x);
   compiled c = COMPILE(e, plan_mul(e, floats(PLAN_SHAPE(301))), plan_tanh(plan_add(e, x)));
   ASSERT_GROUPS(c, 1);
   ck_assert_int_eq(c.stats.arena_bytes, 0);
 }
 
-TEST_CPU(views_are_not_copies) {
+TEST_COMPILED(views_are_not_copies) {
   plan_value x =
       plan_flip(plan_permute(floats(PLAN_SHAPE(7, 11, 13)), PLAN_AXES(2, 0, 1)), PLAN_AXES(1));
   x = plan_pad(plan_slice(plan_reshape(x, PLAN_SHAPE(91, 11)), 0, 3, 80, 2), 1, 2, 1, 5);
   ASSERT_GROUPS(COMPILE(plan_sin(x)), 1);
 }
 
-TEST_CPU(reductions_over_a_row_share_a_kernel_with_the_ops_around_them) {
+TEST_COMPILED(reductions_over_a_row_share_a_kernel_with_the_ops_around_them) {
   plan_value x = plan_add(floats(PLAN_SHAPE(4, 50, 200)), floats(PLAN_SHAPE(4, 50, 200)));
   compiled c = COMPILE(plan_softmax(plan_gelu(plan_layer_norm(x, "norm", NULL)), -1));
   ASSERT_GROUPS(c, 1);
   ck_assert_int_eq(c.stats.arena_bytes, 0);
 }
 
-TEST_CPU(a_product_takes_its_epilogue_and_column_sums) {
+TEST_COMPILED(a_product_takes_its_epilogue_and_column_sums) {
   plan_value y = plan_gelu(plan_linear(floats(PLAN_SHAPE(5, 40, 33)), "layer", 70, NULL));
   compiled c = COMPILE(y, plan_sum_over(y, PLAN_AXES(0, 1), false));
   ASSERT_GROUPS(c, 1);
   ASSERT_CONTAINS(c.description, "matmul + bias + gelu + sum");
 }
 
-TEST_CPU(a_near_match_says_why_it_was_not_fused) {
+TEST_COMPILED(a_near_match_says_why_it_was_not_fused) {
   plan_value y = plan_exp(floats(PLAN_SHAPE(9, 9)));
   compiled c = COMPILE(y, plan_add(y, plan_transpose(y, 0, 1)));
   ASSERT_GROUPS(c, 2);
@@ -45,7 +45,7 @@ TEST(the_interpreter_fuses_nothing) {
   plan_free(plan);
 }
 
-TEST_CPU(a_stencil_chain_does_not_blow_up) {
+TEST_COMPILED(a_stencil_chain_does_not_blow_up) {
   plan_value x = test_random(PLAN_F64, PLAN_SHAPE(200), 0, 1);
   for (int i = 0; i < 60; i++)
     x = plan_mul(plan_add(plan_slice(x, 0, 1, INT64_MAX, 1), plan_slice(x, 0, 0, -1, 1)),
@@ -53,7 +53,7 @@ TEST_CPU(a_stencil_chain_does_not_blow_up) {
   ck_assert_int_le(COMPILE(x).stats.kernels, 60);
 }
 
-TEST_CPU(constants_and_repeats_are_gone) {
+TEST_COMPILED(constants_and_repeats_are_gone) {
   plan_value x = floats(PLAN_SHAPE(8));
   plan_value scale = plan_exp(plan_log(plan_add(number(1), number(2))));
   plan_value y =
@@ -63,7 +63,7 @@ TEST_CPU(constants_and_repeats_are_gone) {
   ASSERT_LACKS(strstr(graph, "= sin") + 1, "= sin");
 }
 
-TEST_CPU(algebra_keeps_nan_and_the_sign_of_zero) {
+TEST_COMPILED(algebra_keeps_nan_and_the_sign_of_zero) {
   plan_value x = INPUT(PLAN_F32, PLAN_SHAPE(4), -0.0, NAN, INFINITY, -INFINITY);
   COMPILE(plan_reciprocal(plan_add(x, number(0))), plan_mul(x, number(0)), plan_sub(x, x),
           plan_div(x, x), plan_reciprocal(plan_pow(x, number(0.5))), plan_pow(x, number(0)));
@@ -113,7 +113,7 @@ TEST_CPU(a_cache_is_updated_in_place) {
   plan_free(plan);
 }
 
-TEST_CPU(dropout_is_one_kernel) {
+TEST_COMPILED(dropout_is_one_kernel) {
   ASSERT_GROUPS(COMPILE(plan_dropout(floats(PLAN_SHAPE(50, 70)), "drop", 0.25)), 1);
 }
 

@@ -23,7 +23,7 @@ static plan_value pool_by_reshape(plan_value x) {
                        PLAN_AXES(3, 5), false);
 }
 
-TEST_CPU(a_pool_is_one_group_however_it_is_written) {
+TEST_COMPILED(a_pool_is_one_group_however_it_is_written) {
   plan_value x = floats(PLAN_SHAPE(64, 32, 28, 28));
   plan_value ways[] = {plan_max_pool(x, PLAN_SHAPE(2), NULL), pool_by_windows(x, 2, 2),
                        pool_by_im2col(x), pool_by_reshape(x)};
@@ -34,14 +34,14 @@ TEST_CPU(a_pool_is_one_group_however_it_is_written) {
   }
 }
 
-TEST_CPU(a_raised_pool_still_shares_its_gradient_among_ties) {
+TEST_COMPILED(a_raised_pool_still_shares_its_gradient_among_ties) {
   plan_value x = INPUT(PLAN_F32, PLAN_SHAPE(1, 1, 2, 2), 3, 7, 7, 7), dx;
   plan_grad(plan_sum(pool_by_windows(x, 2, 2)), &x, 1, &dx);
   ASSERT_VALUES(test_eval(dx), 0, 1 / 3.0, 1 / 3.0, 1 / 3.0);
   COMPILE(dx);
 }
 
-TEST_CPU(only_the_right_padding_goes_into_a_pool) {
+TEST_COMPILED(only_the_right_padding_goes_into_a_pool) {
   plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 3, 7, 9), -2, -1);
   for (int is_zero = 0; is_zero < 2; is_zero++) {
     double padding = is_zero ? 0 : -INFINITY;
@@ -51,7 +51,7 @@ TEST_CPU(only_the_right_padding_goes_into_a_pool) {
   }
 }
 
-TEST_CPU(a_mean_over_windows_is_a_pool) {
+TEST_COMPILED(a_mean_over_windows_is_a_pool) {
   plan_value x = floats(PLAN_SHAPE(2, 3, 9, 8));
   plan_value y = plan_mean_over(
       plan_windows(x, PLAN_SHAPE(3, 2), &(plan_window_options){.padding = PLAN_SHAPE(1)}),
@@ -80,7 +80,7 @@ static plan_value conv_by_rows(plan_value x, plan_value w, plan_value bias) {
   return plan_permute(y, PLAN_AXES(0, 3, 1, 2));
 }
 
-TEST_CPU(a_convolution_is_one_group_however_it_is_written) {
+TEST_COMPILED(a_convolution_is_one_group_however_it_is_written) {
   plan_value x = floats(PLAN_SHAPE(64, 16, 14, 14)), w = floats(PLAN_SHAPE(32, 16, 3, 3)),
              bias = floats(PLAN_SHAPE(32));
   plan_value ways[] = {
@@ -94,7 +94,7 @@ TEST_CPU(a_convolution_is_one_group_however_it_is_written) {
   }
 }
 
-TEST_CPU(the_gradient_of_a_raised_convolution_unfolds_nothing) {
+TEST_COMPILED(the_gradient_of_a_raised_convolution_unfolds_nothing) {
   plan_value x = floats(PLAN_SHAPE(3, 5, 11, 9)), w = floats(PLAN_SHAPE(7, 5, 3, 2)),
              bias = floats(PLAN_SHAPE(7));
   plan_window_options options = {
@@ -108,7 +108,7 @@ TEST_CPU(the_gradient_of_a_raised_convolution_unfolds_nothing) {
   for (int i = 0; i < 2; i++) ASSERT_CLOSE(test_eval(raised[i]), test_eval(direct[i]), 1e-4);
 }
 
-TEST_CPU(raising_copes_with_axes_of_size_one) {
+TEST_COMPILED(raising_copes_with_axes_of_size_one) {
   for (int ones = 0; ones < 16; ones++) {
     plan_value x = floats(PLAN_SHAPE(ones & 1 ? 1 : 2, ones & 2 ? 1 : 3, 4, ones & 4 ? 1 : 5));
     plan_value w = floats(PLAN_SHAPE(ones & 8 ? 1 : 4, plan_dim(x, 1), 3, 3));
@@ -134,7 +134,7 @@ static plan_value batch_norm_written_out(plan_value x, plan_value weight, plan_v
   return plan_add(plan_div(plan_mul(weight, centred), plan_sqrt(variance)), bias);
 }
 
-TEST_CPU(a_batch_norm_is_one_group_however_it_is_written) {
+TEST_COMPILED(a_batch_norm_is_one_group_however_it_is_written) {
   plan_value x = floats(PLAN_SHAPE(256, 512)), weight = floats(PLAN_SHAPE(512)),
              bias = floats(PLAN_SHAPE(512));
   for (int way = 0; way < 6; way++) {
@@ -147,11 +147,11 @@ TEST_CPU(a_batch_norm_is_one_group_however_it_is_written) {
   }
 }
 
-TEST_CPU(a_batch_norm_of_several_kernels_is_still_one_group) {
+TEST_COMPILED(a_batch_norm_of_several_kernels_is_still_one_group) {
   ASSERT_GROUPS(COMPILE(plan_batch_norm(floats(PLAN_SHAPE(4000, 24)), "norm", true, NULL)), 1);
 }
 
-TEST_CPU(a_mean_over_other_axes_is_no_normalization) {
+TEST_COMPILED(a_mean_over_other_axes_is_no_normalization) {
   plan_value x = floats(PLAN_SHAPE(6, 6)),
              centred = plan_sub(x, plan_mean_over(x, PLAN_AXES(1), false));
   plan_value variance = plan_mean_over(plan_square(centred), PLAN_AXES(0), false);
@@ -159,7 +159,7 @@ TEST_CPU(a_mean_over_other_axes_is_no_normalization) {
                "-norm");
 }
 
-TEST_CPU(softmax_and_gelu_are_raised) {
+TEST_COMPILED(softmax_and_gelu_are_raised) {
   plan_value x = floats(PLAN_SHAPE(5, 33));
   plan_value shifted = plan_sub(x, plan_stop_gradient(plan_max_over(x, PLAN_AXES(1), true))),
              e = plan_exp(shifted);
@@ -182,7 +182,7 @@ TEST_CPU(softmax_and_gelu_are_raised) {
 
 // ---- Neighbours ----
 
-TEST_CPU(inference_takes_bias_norm_residual_and_activation_into_the_convolution) {
+TEST_COMPILED(inference_takes_bias_norm_residual_and_activation_into_the_convolution) {
   plan_value x = floats(PLAN_SHAPE(2, 16, 9, 9));
   plan_value y =
       plan_conv(x, "conv", 16, PLAN_SHAPE(3), &(plan_conv_options){.padding = PLAN_SHAPE(1)});
@@ -191,7 +191,7 @@ TEST_CPU(inference_takes_bias_norm_residual_and_activation_into_the_convolution)
   ASSERT_CONTAINS(c.description, "(prepare)");
 }
 
-TEST_CPU(training_fuses_conv_norm_relu_and_pool_both_ways) {
+TEST_COMPILED(training_fuses_conv_norm_relu_and_pool_both_ways) {
   plan_value x = tied(PLAN_SHAPE(8, 3, 20, 20)), w = tied(PLAN_SHAPE(16, 3, 3, 3));
   plan_value y = plan_conv_with(x, w, PLAN_NONE, &(plan_conv_options){.padding = PLAN_SHAPE(1)});
   y = plan_batch_norm_with(y, PLAN_NONE, PLAN_NONE, floats(PLAN_SHAPE(16)), floats(PLAN_SHAPE(16)),

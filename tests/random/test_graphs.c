@@ -51,8 +51,8 @@ typedef enum run_id { INTERPRETED, FUSED, TWO_THREADS, FIVE_THREADS, PLAIN, EXAC
 
 static const struct {
   const char *name;
-  plan_options options;
-  run_id reference; // itself, if there is none
+  plan_options options; // PLAN_CPU stands for the test's backend
+  run_id reference;     // itself, if there is none
 } runs[RUNS] = {
     [INTERPRETED] = {"interpreted", {PLAN_INTERP}, INTERPRETED},
     [FUSED] = {"fused", {PLAN_CPU, .threads = 1}, INTERPRETED},
@@ -101,10 +101,12 @@ static test_tensor *evaluate(const known_value *outputs, int count, const plan_o
 
 static const char *try_outputs(const generator *gen, int first, int count, int vector_width) {
   test_tensor *results[RUNS];
-  for (run_id run = 0; run < RUNS; run++) {
+  // The later runs are about promises that only the CPU makes.
+  run_id end = test_compiled_backend() == PLAN_CPU ? RUNS : FIVE_THREADS;
+  for (run_id run = 0; run < end; run++) {
     plan_options options = runs[run].options;
+    if (options.backend == PLAN_CPU) options.backend = test_compiled_backend();
     options.vector_width = vector_width;
-    if (!plan_backend_available(options.backend, NULL)) continue;
     plan_error err;
     results[run] = evaluate(gen->outputs.items + first, count, &options, &err);
     if (!results[run]) return test_printf("%s: %s", runs[run].name, err.message);
@@ -143,7 +145,7 @@ static void report_failure(generator *gen, uint64_t seed, int steps, int width) 
                plan_dtype_name(gen->dtype), width, gen->story, fault ? fault : "fails at times");
 }
 
-TEST_ROWS(fused_equals_interpreted, test_setting("GRADPLAN_SEEDS", DEFAULT_SEEDS)) {
+TEST_ROWS_COMPILED(fused_equals_interpreted, test_setting("GRADPLAN_SEEDS", DEFAULT_SEEDS)) {
   static generator gen;
   uint64_t seed = (uint64_t)(test_setting("GRADPLAN_FIRST_SEED", 0) + row);
   int width = 4 << seed % 3, steps = generate(&gen, seed, INT_MAX);

@@ -36,10 +36,21 @@ plan_status test_try_eval(const plan_value *values, size_t count, const plan_opt
   return status;
 }
 
-void test_eval_all(const plan_value *values, size_t count, test_tensor *out_tensors) {
+static void eval_on(plan_backend backend, const plan_value *values, size_t count,
+                    test_tensor *out_tensors) {
+  plan_options options = test_options();
+  options.backend = backend;
   plan_error err;
-  if (test_try_eval(values, count, NULL, out_tensors, &err) != PLAN_OK)
+  if (test_try_eval(values, count, &options, out_tensors, &err) != PLAN_OK)
     ck_abort_msg("evaluation failed: %s", err.message);
+}
+
+void test_eval_all(const plan_value *values, size_t count, test_tensor *out_tensors) {
+  eval_on(test_options().backend, values, count, out_tensors);
+}
+
+void test_interpret_all(const plan_value *values, size_t count, test_tensor *out_tensors) {
+  eval_on(PLAN_INTERP, values, count, out_tensors);
 }
 
 test_tensor test_eval(plan_value x) {

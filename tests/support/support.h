@@ -28,7 +28,8 @@
 #define TEST_ROWS(name, count) TEST_DECLARE(name, count, TEST_ONCE)
 #define TEST_ROWS_BACKENDS(name, count) TEST_DECLARE(name, count, TEST_EACH_BACKEND)
 // The same on test_compiled_backend() alone, if this machine has it.
-#define TEST_ROWS_COMPILED(name, count) TEST_DECLARE(name, count, TEST_COMPILED)
+#define TEST_COMPILED(name) TEST_DECLARE(name, 1, TEST_COMPILED_BACKEND)
+#define TEST_ROWS_COMPILED(name, count) TEST_DECLARE(name, count, TEST_COMPILED_BACKEND)
 
 // Ends a test that cannot run here. Unless another of its tests fails, CTest then shows the program
 // as skipped. The build defines TEST_SANITIZED as 1 if it has a sanitizer, and as 0 if not.
@@ -88,6 +89,8 @@ double test_at(test_tensor tensor, int64_t index);
 // These compile one plan and run it with a new state of seed 1. An error fails the test.
 test_tensor test_eval(plan_value x);
 void test_eval_all(const plan_value *values, size_t count, test_tensor *out_tensors);
+// The same on the interpreter, whatever the test's backend.
+void test_interpret_all(const plan_value *values, size_t count, test_tensor *out_tensors);
 // The same with any options, or test_options() for NULL. It returns the error.
 plan_status test_try_eval(const plan_value *values, size_t count, const plan_options *options,
                           test_tensor *out_tensors, plan_error *err);
@@ -144,7 +147,7 @@ void test_assert_error(test_place place, const plan_error *err, plan_status code
 void test_assert_fails(test_place place, plan_value x, plan_status code, const char *part);
 void test_assert_contains(test_place place, const char *text, const char *part);
 
-typedef enum test_kind { TEST_ONCE, TEST_EACH_BACKEND, TEST_COMPILED } test_kind;
+typedef enum test_kind { TEST_ONCE, TEST_EACH_BACKEND, TEST_COMPILED_BACKEND } test_kind;
 
 void test_register(const TTest *test, int rows, test_kind kind);
 void test_play(void (*body)(int row), int turn, test_kind kind);

@@ -43,7 +43,11 @@ static test_tensor result(const char *file_name, const char *name) {
   return tensor;
 }
 
-static const char *backend(void) { return test_options().backend == PLAN_CPU ? "cpu" : "interp"; }
+static const char *backend(void) {
+  static const char *const names[] = {
+      [PLAN_INTERP] = "interp", [PLAN_CPU] = "cpu", [PLAN_CUDA] = "cuda"};
+  return names[test_options().backend];
+}
 
 TEST_BACKENDS(run_writes_outputs_gradients_and_state) {
   write_model();
