@@ -65,7 +65,7 @@ typedef struct sched_collective {
   sched_action action;
   ir_op op;     // ALL_SUM, ALL_MAX, ALL_MIN or BROADCAST
   int32_t root; // of a broadcast
-  int buffer;   // the bucket, which holds each member's value
+  int buffer;   // the bucket, which holds each member's value; to agree, the status words
   ir_type type; // the bucket's: a vector, of a length that the number of ranks divides
 } sched_collective;
 

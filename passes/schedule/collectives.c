@@ -150,7 +150,8 @@ static void add_step(overlapping *o, sched_step *step) {
 
 // The ranks agree after the last step that can fail, and so before the first write to the state.
 static void add_agreement(overlapping *o) {
-  sched_step *agree = new_step(o, (sched_collective){ACTION_AGREE, .type.dtype = PLAN_I64});
+  sched_step *agree = new_step(o, (sched_collective){ACTION_AGREE, .buffer = o->s->schedule->status,
+                                                     .type.dtype = PLAN_I64});
   VEC_PUSH(o->arena, agree->members, VEC_LAST(o->s->block->graph->nodes));
   VEC_PUSH(o->arena, o->steps, agree);
   int at = o->steps.count - 1;
@@ -196,6 +197,6 @@ void launch_collective(const scheduling *s, sched_step *step) {
     VEC_PUSH(a, copy.buffers, to);
     VEC_PUSH(a, step->launches, copy);
   }
-  if (step->collective->action == ACTION_START) VEC_PUSH(a, call.buffers, step->collective->buffer);
+  if (step->collective->action != ACTION_WAIT) VEC_PUSH(a, call.buffers, step->collective->buffer);
   VEC_PUSH(a, step->launches, call);
 }

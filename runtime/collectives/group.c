@@ -60,11 +60,9 @@ plan_group *plan_group_new(const plan_transport *transport, plan_error *err) {
   return group;
 }
 
-// Plans hold NCCL's operations in their graphs, so its communicator goes after the last of them.
 static void release(void *kept) {
   plan_group *group = kept;
   if (atomic_fetch_sub(&group->references, 1) > 1) return;
-  if (group->nccl) group->release_nccl(group->nccl);
   pthread_mutex_destroy(&group->turn);
   free_memory(group);
 }
@@ -84,6 +82,7 @@ void plan_group_free(plan_group *group) {
   }
   group->closed = true;
   error_set(&group->failure, PLAN_INVALID_ARGUMENT, "run: the plan's group has been freed");
+  if (group->nccl) group->release_nccl(group->nccl);
   if (group->transport.release) group->transport.release(group->context);
   pthread_mutex_unlock(&group->turn);
   release(group);

@@ -15,7 +15,12 @@
 // With this many collectives unfinished, starting another waits for them.
 #define GROUP_QUEUE 64
 
-typedef enum ballot_choice { BALLOT_GO, BALLOT_FAILED, BALLOT_LEAVING } ballot_choice;
+typedef enum ballot_choice {
+  BALLOT_GO,
+  BALLOT_WAITING, // this rank only asks whether any has failed; the others cast theirs again
+  BALLOT_FAILED,
+  BALLOT_LEAVING
+} ballot_choice;
 
 typedef struct ballot {
   uint64_t choice;

@@ -44,14 +44,17 @@ static int first_to_choose(const plan_group *group, ballot_choice choice) {
   return -1;
 }
 
-// Every rank sees the same ballots, and so comes to the same error.
-static void count_ballots(plan_group *group, const collective *own) {
+// Every rank sees the same ballots, and so comes to the same error. Returns whether this rank's
+// ballot has been answered.
+static bool count_ballots(plan_group *group, const collective *own) {
   int left = first_to_choose(group, BALLOT_LEAVING), failed = first_to_choose(group, BALLOT_FAILED);
   if (left >= 0) {
     error_set(&group->failure, PLAN_IO_ERROR, "run: rank %d has left the group", left);
     group->closed = true;
   } else if (failed >= 0) {
     learn_reason(group, failed, own->ballot.choice == BALLOT_FAILED ? (void *)own->data : NULL);
+  } else if (first_to_choose(group, BALLOT_WAITING) >= 0) {
+    return own->ballot.choice == BALLOT_WAITING;
   }
   for (int rank = 1; rank < group->transport.size && !has_failed(group); rank++) {
     if (group->ballots[rank].plan != group->ballots[0].plan)
@@ -65,6 +68,7 @@ static void count_ballots(plan_group *group, const collective *own) {
                 "needs the same condition on all ranks",
                 rank);
   }
+  return true;
 }
 
 bool group_notes_agree(const plan_group *group) {
@@ -77,6 +81,13 @@ bool group_notes_agree(const plan_group *group) {
 
 static int64_t piece_bytes(const plan_group *group, const collective *work) {
   return min_i64(work->bytes - group->finished_bytes, group_scratch_bytes(group->transport.size));
+}
+
+static plan_status cast_ballot(plan_group *group, const collective *work, plan_error *err) {
+  group->stage = STAGE_VOTE;
+  group->finished_bytes = 0;
+  group->ballots[group->transport.rank] = work->ballot;
+  return group->transport.all_gather(group->context, group->ballots, sizeof(ballot), err);
 }
 
 static plan_status begin_piece(plan_group *group, const collective *work, plan_error *err) {
@@ -102,12 +113,10 @@ static plan_status reduce_own_share(plan_group *group, const collective *work, p
 static plan_status advance(plan_group *group, plan_error *err) {
   const collective *work = &group->queue[group->first];
   switch (group->stage) {
-  case STAGE_IDLE:
-    group->stage = STAGE_VOTE;
-    group->finished_bytes = 0;
-    group->ballots[group->transport.rank] = work->ballot;
-    return group->transport.all_gather(group->context, group->ballots, sizeof(ballot), err);
-  case STAGE_VOTE: count_ballots(group, work); break;
+  case STAGE_IDLE: return cast_ballot(group, work, err);
+  case STAGE_VOTE:
+    if (!count_ballots(group, work)) return cast_ballot(group, work, err);
+    break;
   case STAGE_SCATTER: return reduce_own_share(group, work, err);
   case STAGE_DELIVER: group->finished_bytes += piece_bytes(group, work); break;
   }

@@ -68,3 +68,5 @@ host_call ranks_host_call(plan_t *plan, const sched_collective *what, int number
   ranks_step step = {plan, *what, PLACE_STEPS + (uint64_t)number};
   return (host_call){run_step, arena_copy(&plan->arena, &step, sizeof step)};
 }
+
+bool ranks_is_step(const host_call *call) { return call->run == run_step; }

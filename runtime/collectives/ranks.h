@@ -50,6 +50,7 @@ typedef struct ranks_step {
 
 // `number` is different for each of the plan's steps.
 host_call ranks_host_call(plan_t *plan, const sched_collective *what, int number);
+bool ranks_is_step(const host_call *call);
 
 // Waits until every rank is at this place, or one has failed.
 plan_status ranks_vote(const plan_t *plan, uint64_t place, plan_error *err);

@@ -14,6 +14,7 @@
 struct cuda_driver_table cu;
 struct cuda_nvrtc_table nvrtc;
 struct cuda_cublas_table cublas;
+struct cuda_nccl_table nccl;
 
 // ---- Opening the libraries. None is ever closed: each starts threads or registers handlers. ----
 
@@ -25,12 +26,15 @@ typedef struct symbol {
 #define DRIVER_SYMBOL(name, suffix, parameters) {"cu" #name #suffix, (void *)&cu.name},
 #define NVRTC_SYMBOL(name, suffix, parameters) {"nvrtc" #name #suffix, (void *)&nvrtc.name},
 #define CUBLAS_SYMBOL(name, suffix, parameters) {"cublas" #name #suffix, (void *)&cublas.name},
+#define NCCL_SYMBOL(name, suffix, parameters) {"nccl" #name #suffix, (void *)&nccl.name},
 
 static const symbol driver_symbols[] = {CUDA_DRIVER_FUNCTIONS(DRIVER_SYMBOL)};
 static const symbol nvrtc_symbols[] = {NVRTC_SYMBOL(GetErrorString, , )
                                            CUDA_NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
 static const symbol cublas_symbols[] = {CUBLAS_SYMBOL(GetStatusString, , )
                                             CUDA_CUBLAS_FUNCTIONS(CUBLAS_SYMBOL)};
+static const symbol nccl_symbols[] = {NCCL_SYMBOL(GetErrorString, , )
+                                          CUDA_NCCL_FUNCTIONS(NCCL_SYMBOL)};
 
 typedef struct library {
   const char *title, *stem;
@@ -47,6 +51,8 @@ static library nvrtc_library = {"NVRTC", "libnvrtc", nvrtc_symbols, COUNT_OF(nvr
                                 PTHREAD_ONCE_INIT};
 static library cublas_library = {"cuBLAS", "libcublas", cublas_symbols, COUNT_OF(cublas_symbols),
                                  PTHREAD_ONCE_INIT};
+static library nccl_library = {"NCCL", "libnccl", nccl_symbols, COUNT_OF(nccl_symbols),
+                               PTHREAD_ONCE_INIT};
 static int driver_version;
 
 static void try_to_open(library *l, int major) {
@@ -97,9 +103,11 @@ static void open_newest_usable(library *l) {
 
 static void open_nvrtc(void) { open_newest_usable(&nvrtc_library); }
 static void open_cublas(void) { open_newest_usable(&cublas_library); }
+static void open_nccl(void) { try_to_open(&nccl_library, 2); }
 
 plan_status cuda_open_nvrtc(plan_error *err) { return outcome(&nvrtc_library, open_nvrtc, err); }
 plan_status cuda_open_cublas(plan_error *err) { return outcome(&cublas_library, open_cublas, err); }
+plan_status cuda_open_nccl(plan_error *err) { return outcome(&nccl_library, open_nccl, err); }
 
 // ---- Statuses ----
 
@@ -128,4 +136,8 @@ plan_status cuda_check_cublas(unsigned result, const char *function, plan_error 
   if (result == 0) return PLAN_OK;
   return failed(err, result == NV_CUBLAS_STATUS_ALLOC_FAILED, function, result,
                 cublas.GetStatusString(result));
+}
+
+plan_status cuda_check_nccl(unsigned result, const char *function, plan_error *err) {
+  return result == 0 ? PLAN_OK : failed(err, false, function, result, nccl.GetErrorString(result));
 }

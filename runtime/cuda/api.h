@@ -1,5 +1,6 @@
-// The parts of the CUDA driver, NVRTC and cuBLAS that we use, declared here so that the library
-// builds without the toolkit. tests/runtime/test_cuda_api.c holds them against the real ones.
+// The parts of the CUDA driver, NVRTC, cuBLAS and NCCL that we use, declared here so that the
+// library builds without the toolkit. tests/runtime/test_cuda_api.c holds them against the real
+// ones.
 #ifndef RUNTIME_CUDA_API_H
 #define RUNTIME_CUDA_API_H
 
@@ -15,11 +16,16 @@ typedef struct CUgraph_st *cu_graph;
 typedef struct CUgraphExec_st *cu_graph_exec;
 typedef struct _nvrtcProgram *nvrtc_program; // NOLINT(bugprone-reserved-identifier,cert-dcl*)
 typedef struct cublasContext *cublas_handle;
+typedef struct ncclComm *nccl_comm;
+typedef struct nccl_id {
+  char bytes[128];
+} nccl_id;
 
 // Each has its own name with NV_ in front.
 #define CUDA_CONSTANTS(X)                                                                          \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                   \
   X(CUDA_ERROR_NO_DEVICE, 100)                                                                     \
+  X(CUDA_ERROR_NOT_READY, 600)                                                                     \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                  \
   X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                                         \
   X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)                                        \
@@ -50,8 +56,18 @@ typedef struct cublasContext *cublas_handle;
   X(CUDA_R_16F, 2)                                                                                 \
   X(CUDA_R_16BF, 14)
 
+#define CUDA_NCCL_CONSTANTS(X)                                                                     \
+  X(ncclSum, 0)                                                                                    \
+  X(ncclMax, 2)                                                                                    \
+  X(ncclMin, 3)                                                                                    \
+  X(ncclUint8, 1)                                                                                  \
+  X(ncclInt32, 2)                                                                                  \
+  X(ncclInt64, 4)                                                                                  \
+  X(ncclFloat32, 7)                                                                                \
+  X(ncclFloat64, 8)
+
 #define CUDA_ENUMERATOR(name, value) NV_##name = (value),
-enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
+enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
 
 // Each thread's own default stream, which is ordered with the legacy default stream.
 #define NV_CU_STREAM_PER_THREAD ((cu_stream)0x2)
@@ -90,6 +106,7 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
   X(StreamCreate, , (cu_stream *, unsigned flags))                                                 \
   X(StreamDestroy, _v2, (cu_stream))                                                               \
   X(StreamSynchronize, , (cu_stream))                                                              \
+  X(StreamQuery, , (cu_stream))                                                                    \
   X(StreamWaitEvent, , (cu_stream, cu_event, unsigned flags))                                      \
   X(StreamBeginCapture, _v2, (cu_stream, unsigned mode))                                           \
   X(StreamEndCapture, , (cu_stream, cu_graph *))                                                   \
@@ -135,6 +152,18 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) };
      int ldb, long long b_stride, const void *beta, void *c, unsigned c_type, int ldc,             \
      long long c_stride, int batch, unsigned compute_type, int algorithm))
 
+#define CUDA_NCCL_FUNCTIONS(X)                                                                     \
+  X(GetUniqueId, , (nccl_id *))                                                                    \
+  X(CommInitRank, , (nccl_comm *, int ranks, nccl_id, int rank))                                   \
+  X(CommAbort, , (nccl_comm))                                                                      \
+  X(Broadcast, ,                                                                                   \
+    (const void *from, void *to, size_t count, unsigned type, int root, nccl_comm, cu_stream))     \
+  X(AllReduce, ,                                                                                   \
+    (const void *from, void *to, size_t count, unsigned type, unsigned op, nccl_comm, cu_stream))  \
+  X(ReduceScatter, ,                                                                               \
+    (const void *from, void *to, size_t share, unsigned type, unsigned op, nccl_comm, cu_stream))  \
+  X(AllGather, , (const void *from, void *to, size_t share, unsigned type, nccl_comm, cu_stream))
+
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define CUDA_POINTER(name, suffix, parameters) unsigned(*name) parameters;
 
@@ -152,10 +181,16 @@ extern struct cuda_cublas_table {
   const char *(*GetStatusString)(unsigned status);
 } cublas;
 
+extern struct cuda_nccl_table {
+  CUDA_NCCL_FUNCTIONS(CUDA_POINTER)
+  const char *(*GetErrorString)(unsigned status);
+} nccl;
+
 // Each fills its table at the first call, or fails with PLAN_UNAVAILABLE. None starts the driver.
 plan_status cuda_open_driver(plan_error *err);
 plan_status cuda_open_nvrtc(plan_error *err);
 plan_status cuda_open_cublas(plan_error *err);
+plan_status cuda_open_nccl(plan_error *err);
 // The newest CUDA that the driver runs, as 1000 * major + 10 * minor; or 0 if there is no driver.
 int cuda_driver_version(void);
 
@@ -163,9 +198,11 @@ int cuda_driver_version(void);
 #define CUDA_CALL(err, name, ...) cuda_check(cu.name(__VA_ARGS__), "cu" #name, err)
 #define NVRTC_CALL(err, name, ...) cuda_check_nvrtc(nvrtc.name(__VA_ARGS__), "nvrtc" #name, err)
 #define CUBLAS_CALL(err, name, ...) cuda_check_cublas(cublas.name(__VA_ARGS__), "cublas" #name, err)
+#define NCCL_CALL(err, name, ...) cuda_check_nccl(nccl.name(__VA_ARGS__), "nccl" #name, err)
 
 plan_status cuda_check(unsigned result, const char *function, plan_error *err);
 plan_status cuda_check_nvrtc(unsigned result, const char *function, plan_error *err);
 plan_status cuda_check_cublas(unsigned result, const char *function, plan_error *err);
+plan_status cuda_check_nccl(unsigned result, const char *function, plan_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 // Loads a plan onto a GPU: its kernels and constants, and what its runners need to know of its
 // steps.
 #include "runtime/cuda/backend.h"
+#include "runtime/cuda/nccl.h"
 #include "runtime/cuda/run.h"
 
 #include <stdio.h>
@@ -71,7 +72,8 @@ static void survey_steps(plan_t *plan, cuda_plan *loaded) {
       loaded->reports_status = true;
   }
   int64_t launches = count_launches(plan, plan->blocks[0].steps);
-  loaded->replays = launches >= FEWEST_GRAPH_LAUNCHES && launches <= MOST_GRAPH_LAUNCHES;
+  loaded->replays =
+      !plan->ranks && launches >= FEWEST_GRAPH_LAUNCHES && launches <= MOST_GRAPH_LAUNCHES;
   loaded->steps_before_writes = count_steps_before_writes(&plan->arena, plan);
 }
 
@@ -165,6 +167,7 @@ void cuda_load(plan_t *plan, int device, const cuda_unit *units, int count) {
   }
   int kernel_count = count_kernels(units, count);
   check_launches(plan, kernel_count);
+  if (plan->ranks) nccl_load(plan);
   survey_steps(plan, loaded);
   loaded->modules = ARENA_NEW(a, cu_module, count);
   loaded->kernels = ARENA_NEW(a, cu_function, kernel_count);

@@ -1,4 +1,5 @@
 // A runner on a GPU: its memory, and the course of a run.
+#include "runtime/cuda/nccl.h"
 #include "runtime/cuda/run.h"
 #include "runtime/replica.h"
 
@@ -118,7 +119,10 @@ static plan_status run_to_end(plan_runner *r, const run_buffers *buffers, plan_e
                        (size_t)cuda_status_bytes(r->plan), d->stream);
   if (buffers) {
     if (status == PLAN_OK) status = cuda_ports_send(r, buffers, err);
+    if (status == PLAN_OK && r->in_group) status = nccl_connect(r, err);
     if (status == PLAN_OK) status = launch_steps(r, err);
+    // Receiving may block, and a rank must hear of another's failure.
+    if (status == PLAN_OK && r->in_group) status = cuda_wait(r, err);
     if (status == PLAN_OK) status = cuda_ports_receive(r, buffers, err);
   } else if (status == PLAN_OK) {
     status = runner_execute(r, r->plan->blocks[0].prepare, err);
@@ -144,6 +148,7 @@ plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err
   d->may_have_written = false;
   d->timing_count = 0;
   status = run_to_end(r, buffers, err);
+  if (buffers && r->in_group) status = nccl_finish(r, status, err);
   d->status_is_clear = status == PLAN_OK;
   // Work that has started must not outlast the call, which lends it the caller's buffers.
   if (d->has_context && status != PLAN_OK) cu.StreamSynchronize(d->stream);

@@ -1,4 +1,5 @@
 // Puts one step on a runner's stream, times it if asked, and waits where the host needs a result.
+#include "runtime/cuda/nccl.h"
 #include "runtime/cuda/run.h"
 
 // ---- Waiting ----
@@ -7,7 +8,8 @@ plan_status cuda_wait(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
   int64_t bytes = d->loaded->reports_status ? cuda_status_bytes(r->plan) : 0;
   plan_status status = cuda_copy(r->status, d->status, bytes, COPY_TO_HOST, d->stream, err);
-  if (status == PLAN_OK) status = CUDA_CALL(err, StreamSynchronize, d->stream);
+  if (status == PLAN_OK)
+    status = r->in_group ? nccl_wait(r, err) : CUDA_CALL(err, StreamSynchronize, d->stream);
   return status == PLAN_OK ? runner_take_status(r, err) : status;
 }
 

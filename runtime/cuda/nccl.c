@@ -1,0 +1,175 @@
+#include "runtime/cuda/nccl.h"
+
+#include "runtime/collectives/group.h"
+#include "runtime/collectives/ranks.h"
+#include "runtime/cuda/run.h"
+
+#include <sched.h>
+
+// A rank that waits for its device asks after the others once in this many queries, some tens of
+// milliseconds. A collective never ends if another rank's device has failed.
+#define QUERIES_A_VOTE 20000
+
+typedef struct nccl_link {
+  const cuda_device *device;
+  nccl_comm communicator;
+  cu_stream stream;
+  cu_event ready, done; // the run's stream has made a bucket; this stream has finished its work
+} nccl_link;
+
+// ---- The communicator ----
+
+// Aborting ends whatever is under way, and waits for no other rank.
+static void release_link(nccl_link *link) {
+  if (cuda_enter(link->device, NULL) == PLAN_OK) {
+    if (link->communicator) nccl.CommAbort(link->communicator);
+    if (link->stream) cu.StreamDestroy(link->stream);
+    if (link->ready) cu.EventDestroy(link->ready);
+    if (link->done) cu.EventDestroy(link->done);
+    cuda_leave(PLAN_OK, NULL);
+  }
+  mem_free(link);
+}
+
+static plan_status open_link(const plan_t *plan, nccl_link *link, plan_error *err) {
+  plan_group *group = plan->ranks->group;
+  nccl_id id = {0};
+  plan_status status = CUDA_CALL(err, StreamCreate, &link->stream, NV_CU_STREAM_NON_BLOCKING);
+  if (status == PLAN_OK)
+    status = CUDA_CALL(err, EventCreate, &link->ready, NV_CU_EVENT_DISABLE_TIMING);
+  if (status == PLAN_OK)
+    status = CUDA_CALL(err, EventCreate, &link->done, NV_CU_EVENT_DISABLE_TIMING);
+  if (status == PLAN_OK && plan_group_rank(group) == 0) status = NCCL_CALL(err, GetUniqueId, &id);
+  collective sending = {{BALLOT_GO, plan->ranks->fingerprint, PLACE_CONNECT},
+                        OP_BROADCAST,
+                        .data = id.bytes,
+                        .bytes = sizeof id};
+  if (status == PLAN_OK) status = group_do(group, &sending, err);
+  if (status != PLAN_OK) return status;
+  nccl_comm made = NULL;
+  status = NCCL_CALL(err, CommInitRank, &made, plan_group_size(group), id, plan_group_rank(group));
+  if (status != PLAN_OK) return status;
+  link->communicator = made;
+  return ranks_vote(plan, PLACE_CONNECT, err); // so that all keep their links, or none does
+}
+
+plan_status nccl_connect(plan_runner *r, plan_error *err) {
+  plan_group *group = r->plan->ranks->group;
+  const cuda_device *device = r->on_device->loaded->device;
+  if (group->nccl && group->nccl->device != device)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "run: the plan is on device %d, but this rank of its group uses device %d",
+                     device->ordinal, group->nccl->device->ordinal);
+  if (group->nccl) return PLAN_OK;
+  nccl_link *link = mem_alloc(sizeof *link);
+  if (!link) return error_out_of_memory(err, sizeof *link);
+  *link = (nccl_link){device};
+  plan_status status = open_link(r->plan, link, err);
+  if (status == PLAN_OK) {
+    group->nccl = link;
+    group->release_nccl = release_link;
+  } else {
+    release_link(link);
+  }
+  return status;
+}
+
+// ---- Steps ----
+
+static plan_status follow(cu_stream follower, cu_stream leader, cu_event event, plan_error *err) {
+  plan_status status = CUDA_CALL(err, EventRecord, event, leader);
+  return status == PLAN_OK ? CUDA_CALL(err, StreamWaitEvent, follower, event, 0) : status;
+}
+
+// As on the host, each element is reduced by one rank and copied to the rest.
+static plan_status exchange(const plan_group *group, const sched_collective *what, char *bucket,
+                            plan_error *err) {
+  static const unsigned types[] = {[PLAN_F32] = NV_ncclFloat32,
+                                   [PLAN_F64] = NV_ncclFloat64,
+                                   [PLAN_I32] = NV_ncclInt32,
+                                   [PLAN_I64] = NV_ncclInt64,
+                                   [PLAN_U8] = NV_ncclUint8};
+  const nccl_link *link = group->nccl;
+  unsigned type = types[what->type.dtype];
+  size_t count = (size_t)shape_count(&what->type.shape);
+  if (what->op == OP_BROADCAST)
+    return NCCL_CALL(err, Broadcast, bucket, bucket, count, type, what->root, link->communicator,
+                     link->stream);
+  unsigned op = what->op == OP_ALL_SUM   ? NV_ncclSum
+                : what->op == OP_ALL_MAX ? NV_ncclMax
+                                         : NV_ncclMin;
+  size_t share = count / (size_t)plan_group_size(group);
+  char *own = bucket + (size_t)plan_group_rank(group) * share * plan_dtype_size(what->type.dtype);
+  plan_status status =
+      NCCL_CALL(err, ReduceScatter, bucket, own, share, type, op, link->communicator, link->stream);
+  if (status != PLAN_OK) return status;
+  return NCCL_CALL(err, AllGather, own, bucket, share, type, link->communicator, link->stream);
+}
+
+// The number of a failed check is in the low half of the status word. The high half gets the
+// largest on any rank, so that the word stops every rank's writes, and still says who failed.
+static plan_status share_status(const nccl_link *link, int32_t *halves, plan_error *err) {
+  return NCCL_CALL(err, AllReduce, halves, halves + 1, 1, NV_ncclInt32, NV_ncclMax,
+                   link->communicator, link->stream);
+}
+
+static plan_status enqueue(const void *context, void *const *tensors, void *stream,
+                           plan_error *err) {
+  const ranks_step *step = context;
+  const plan_group *group = step->plan->ranks->group;
+  const nccl_link *link = group->nccl;
+  sched_action action = step->what.action;
+  plan_status status = PLAN_OK;
+  if (action != ACTION_WAIT) {
+    status = follow(link->stream, stream, link->ready, err);
+    if (status == PLAN_OK) status = ranks_vote(step->plan, step->place, err);
+    if (status != PLAN_OK) return status;
+    status = action == ACTION_START ? exchange(group, &step->what, tensors[0], err)
+                                    : share_status(link, tensors[0], err);
+  }
+  return status == PLAN_OK && action != ACTION_START ? follow(stream, link->stream, link->done, err)
+                                                     : status;
+}
+
+void nccl_load(plan_t *plan) {
+  plan_error err;
+  if (cuda_open_nccl(&err) != PLAN_OK) arena_fail_with(&plan->arena, &err);
+  for (int i = 0; i < plan->image->steps.count; i++) {
+    host_call *call =
+        plan->steps[i].kind == RUN_HOST ? (host_call *)&plan->hosts[plan->steps[i].code] : NULL;
+    if (call && ranks_is_step(call)) call->enqueue = enqueue;
+  }
+}
+
+// ---- Ending ----
+
+plan_status nccl_wait(plan_runner *r, plan_error *err) {
+  unsigned result;
+  for (int64_t queries = 1;
+       (result = cu.StreamQuery(r->on_device->stream)) == NV_CUDA_ERROR_NOT_READY; queries++) {
+    sched_yield();
+    if (queries % QUERIES_A_VOTE != 0) continue;
+    plan_status status = group_do(r->plan->ranks->group, &(collective){{BALLOT_WAITING}}, err);
+    if (status != PLAN_OK) return status;
+  }
+  if (result != 0) return cuda_check(result, "cuStreamQuery", err);
+  bool any_failed = r->status[0] != 0;
+  r->status[0] &= UINT32_MAX;
+  // The rank that failed is about to say why.
+  return any_failed && r->status[0] == 0 ? ranks_vote(r->plan, PLACE_END, err) : PLAN_OK;
+}
+
+plan_status nccl_finish(plan_runner *r, plan_status status, plan_error *err) {
+  plan_group *group = r->plan->ranks->group;
+  status = status == PLAN_OK ? ranks_vote(r->plan, PLACE_END, err) : group_fail(group, err);
+  group->committed = true;
+  if (status == PLAN_OK || !group->nccl) return status;
+  if (status == PLAN_DEVICE_ERROR || group->closed) {
+    // A collective may lack a rank. The group's next run makes another communicator.
+    release_link(group->nccl);
+    group->nccl = NULL;
+  } else {
+    cu.StreamSynchronize(group->nccl->stream); // it is working on the runner's memory
+  }
+  return status;
+}
