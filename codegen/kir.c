@@ -95,6 +95,26 @@ kir_value *kir_splat(kir_function *k, kir_value *x, int lanes) {
                                  .bounded = true, .least = x->least, .most = x->most});
 }
 
+static bool is_permutation(const kir_value *v) {
+  return v->op == KIR_SHUFFLE && v->args[0] == v->args[1] && v->args[0]->lanes == v->lanes;
+}
+
+// If every operand's lanes are permuted alike, the result can be permuted instead, once.
+static kir_value *permute_last(kir_function *k, const kir_value *v) {
+  const int *picks = NULL;
+  kir_value *args[3] = {NULL};
+  for (int i = 0; i < 3 && (args[i] = v->args[i]); i++) {
+    if (args[i]->op == KIR_SPLAT) continue;
+    if (!is_permutation(args[i]) ||
+        (picks && memcmp(picks, args[i]->picks, (size_t)v->lanes * sizeof *picks) != 0))
+      return NULL;
+    picks = args[i]->picks;
+    args[i] = args[i]->args[0];
+  }
+  kir_value *result = picks ? kir_apply(k, v->alu, args[0], args[1], args[2]) : NULL;
+  return picks ? kir_shuffle(k, result, result, picks, v->lanes) : NULL;
+}
+
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c) {
   kir_value v = {KIR_ALU, op, .args = {a, b, c}};
   v.dtype = op_is_comparison(op) ? PLAN_BOOL : (op == OP_SELECT ? b : a)->dtype;
@@ -105,7 +125,8 @@ kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_
     v.least = (op == OP_MAX ? max_i64 : min_i64)(a->least, b->least);
     v.most = (op == OP_MAX ? max_i64 : min_i64)(a->most, b->most);
   }
-  return kir_make(k, v);
+  kir_value *permuted = permute_last(k, &v);
+  return permuted ? permuted : kir_make(k, v);
 }
 
 kir_value *kir_convert(kir_function *k, kir_value *x, plan_dtype dtype) {
@@ -187,8 +208,16 @@ static kir_value *load_spread(kir_function *k, const kir_value *v) {
     picks[i] = (int)(at < v->lanes ? at : v->lanes + at - second);
   }
   kir_value *low = kir_load(k, v->memory, first, NULL);
-  return kir_shuffle(k, low, second ? kir_load(k, v->memory, kir_plus(first, second), NULL) : low,
-                     picks, v->lanes);
+  kir_value *high = second ? kir_load(k, v->memory, kir_plus(first, second), NULL) : low;
+  if (stride != 2 || v->lanes != 8 || plan_dtype_size(v->dtype) != 4)
+    return kir_shuffle(k, low, high, picks, v->lanes);
+
+  // Moving lanes between a register's halves is slow. As a step of its own, it can be shared.
+  static const int middle_swapped[] = {0, 1, 4, 5, 2, 3, 6, 7};
+  int within_halves[8];
+  for (int i = 0; i < 8; i++) within_halves[i] = picks[middle_swapped[i]];
+  kir_value *mixed = kir_shuffle(k, low, high, within_halves, 8);
+  return kir_shuffle(k, mixed, mixed, middle_swapped, 8);
 }
 
 kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, kir_value *mask) {

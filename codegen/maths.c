@@ -3,7 +3,7 @@
 #include "codegen/maths_notation.h"
 
 // From this many terms, the wait for each FMA costs more than one extra multiplication.
-#define TERMS_TO_SPLIT 8
+#define TERMS_TO_SPLIT 10
 // The lowest terms, which decide the rounding error, are always added one by one.
 #define TERMS_IN_ORDER 2
 

@@ -1,4 +1,5 @@
 // The exponential, and the functions that are made of it: expm1, tanh and erf.
+#include "codegen/maths.h"
 #include "codegen/maths_notation.h"
 
 // ---- exp and expm1: with x = n ln 2 + r and |r| <= ln 2 / 2, e^x = 2^n e^r ----
@@ -45,6 +46,21 @@ term maths_exp_of_sum(term high, const term *low) {
 }
 
 term maths_exp(term x) { return maths_exp_of_sum(x, NULL); }
+
+// Here 2^(n + 64) is always a normal number, and the coefficients make up for it.
+kir_value *maths_exp_up_to_zero(kir_function *k, kir_value *value) {
+  enum { LIFT = 64 };
+  term x = {k, value};
+  double lowered[1 + COUNT_OF(exp_f64)] = {ldexp(1, -LIFT)};
+  int count = is_f64(x) ? COUNT_OF(exp_f64) : COUNT_OF(exp_f32);
+  for (int i = 0; i < count; i++) lowered[1 + i] = (is_f64(x) ? exp_f64 : exp_f32)[i] * lowered[0];
+
+  x = at_least(x, pick(x, -104, -746));
+  term shifter = whole_shifter(x, exponent_bias(x) + LIFT);
+  term rounded = mul_add(x, like(x, M_LOG2E), shifter), r = remove_ln2s(x, sub(rounded, shifter));
+  term fraction = mul_add(maths_polynomial(r, lowered + 1, count), r, like(x, lowered[0]));
+  return mul(fraction, power_of_two(rounded)).value;
+}
 
 // (e^r - 1 - r) / r^2
 static const double expm1_f32[] = {0.49999997, 0.166665435, 0.0416672006, 0.00836653728,

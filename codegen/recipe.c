@@ -1,6 +1,7 @@
 #include "codegen/recipe.h"
 
 #include "codegen/elementwise.h"
+#include "codegen/maths.h"
 
 kir_value *recipe_math(kir_function *k, ir_op op, plan_dtype dtype, kir_value *const args[3]) {
   return kir_make(k, (kir_value){KIR_MATH, op, dtype, 1, {args[0], args[1], args[2]}});
@@ -76,6 +77,19 @@ kir_index instance_index(instance *in, const kir_index *index) {
   return sum;
 }
 
+static bool is_math(const kir_value *v, ir_op op) { return v->op == KIR_MATH && v->alu == op; }
+
+// Whether v is some x less the largest x of its row, or less a maximum of that, as in a softmax.
+static bool is_below_peak(const recipe *b, const kir_value *v) {
+  if (v->op == KIR_RESULT && b->effects.items[v->constant.integer].kind == EFFECT_KEEP)
+    v = b->effects.items[v->constant.integer].value;
+  if (!is_math(v, OP_SUB)) return false;
+  const kir_value *peak = is_math(v->args[1], OP_MAX) ? v->args[1]->args[0] : v->args[1];
+  const effect *source = peak->op == KIR_RESULT ? &b->effects.items[peak->constant.integer] : NULL;
+  return source && source->kind == EFFECT_REDUCE && source->combiner == OP_MAX &&
+         source->value == v->args[0];
+}
+
 static kir_value *emit_instance(instance *in, const kir_value *v) {
   kir_function *k = in->recipe->k;
   kir_value *args[3] = {NULL};
@@ -83,7 +97,10 @@ static kir_value *emit_instance(instance *in, const kir_value *v) {
   switch (v->op) {
   case KIR_INDEX: return kir_index_value(k, instance_index(in, v->index), v->dtype);
   case KIR_LOAD: return kir_load(k, v->memory, instance_index(in, v->index), args[0]);
-  case KIR_MATH: return elementwise_emit(k, v->alu, v->dtype, args);
+  case KIR_MATH:
+    if (v->alu == OP_EXP && is_below_peak(in->recipe, v->args[0]))
+      return maths_exp_up_to_zero(k, args[0]);
+    return elementwise_emit(k, v->alu, v->dtype, args);
   case KIR_RESULT: return in->result(in, (int)v->constant.integer);
   case KIR_ALU:
     return v->alu == OP_CAST ? kir_convert(k, args[0], v->dtype)

@@ -41,11 +41,12 @@ static struct {
   plan_thread_pool host;    // stands in for the workers if it has a function. `taken` guards it.
   _Atomic int host_threads; // its size, for those that have not taken the pool
 
-  // The job. A worker reads these three only while it holds a chunk, which keeps them from
+  // The job. A worker reads these four only while it holds a chunk, which keeps them from
   // changing.
   _Alignas(MEM_ALIGNMENT) pool_work *work;
   void *context;
   int64_t tasks;
+  bool backwards; // every other job is, so that it starts on what the last one left in the caches
   _Atomic int threads;
   _Atomic unsigned generation;
   _Atomic bool resting;
@@ -84,7 +85,8 @@ static void drain(int owner, int thread) {
   for (int seen = atomic_load(unclaimed); seen % CLAIM_THREADS && thread < seen / CLAIM_THREADS;) {
     if (!atomic_compare_exchange_weak(unclaimed, &seen, seen - 1)) continue;
     int64_t first = share_start(owner), tasks = share_start(owner + 1) - first;
-    int chunks = chunks_in(tasks), chunk = chunks - seen % CLAIM_THREADS;
+    int chunks = chunks_in(tasks), left = seen % CLAIM_THREADS;
+    int chunk = pool.backwards ? left - 1 : chunks - left;
     pool.work(pool.context, thread, first + part_start(tasks, chunks, chunk),
               first + part_start(tasks, chunks, chunk + 1));
     done++;
@@ -150,6 +152,7 @@ void pool_run(pool_work *work, void *context, int64_t tasks) {
   pool.work = work;
   pool.context = context;
   pool.tasks = tasks;
+  pool.backwards = !pool.backwards;
   for (int i = 0; i < threads; i++)
     total += chunks[i] = chunks_in(share_start(i + 1) - share_start(i));
   atomic_store_explicit(&pool.resting, false, memory_order_relaxed);
@@ -210,6 +213,7 @@ int pool_enter(int threads) {
   if (!pool.host.run && pool.workers < threads - 1) start_workers(threads - 1);
   threads = (int)min_i64(threads, pool.host.run ? pool.host.threads : pool.workers + 1);
   atomic_store(&pool.threads, threads);
+  pool.backwards = true;
   if (threads == 1) pool_leave();
   return threads;
 }

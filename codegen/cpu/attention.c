@@ -7,6 +7,7 @@
 //             dQ = dS K     dK += dS' Q     dV += P' dO
 #include "codegen/cpu/product.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -122,10 +123,9 @@ static void describe_softmax(recipe *b, const kir_index *at, void *context) {
   kir_value *peak = recipe_reduce(b, 0, OP_MAX, x);
   kir_value *open =
       h->node->attrs->masked_zero ? math(k, OP_NE, peak, kir_real(k, dtype, -INFINITY)) : NULL;
-  kir_value *e =
-      recipe_math(k, OP_EXP, dtype,
-                  (kir_value *[]){math(k, OP_SUB, x, open ? kir_select(k, open, peak, zero) : peak),
-                                  NULL, NULL});
+  if (open)
+    peak = math(k, OP_MAX, peak, kir_real(k, dtype, dtype == PLAN_F64 ? -DBL_MAX : -FLT_MAX));
+  kir_value *e = math(k, OP_EXP, math(k, OP_SUB, x, peak), NULL);
   if (h->dy) e = recipe_keep(b, 1, e);
   kir_value *factor = math(k, OP_DIV, kir_real(k, dtype, 1), recipe_reduce(b, 1, OP_ADD, e));
   if (open) factor = kir_select(k, open, factor, zero);

@@ -18,6 +18,8 @@
 
 // Stores go past the cache only in runs of this many elements or more.
 #define MIN_STREAMED_RUN 512
+// How far ahead a long loop fetches what it loads.
+#define STREAM_AHEAD_BYTES 2048
 
 typedef struct emitter {
   const nest *nest;
@@ -175,36 +177,49 @@ static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
           elementwise_emit(k, combiner, dtype, (kir_value *[]){kir_get(k, *total), x, NULL}));
 }
 
-// Memory is idle during a row's second pass, which reads the cache. It can fetch the next row then.
-static void prefetch_next_row(emitter *e, instance *in, const kir_memory *memory,
-                              const kir_index *index) {
+// Fetches what an access that is contiguous along the lanes will need, `ahead` elements further on.
+static void prefetch(emitter *e, instance *in, const kir_memory *memory, const kir_index *index,
+                     int64_t ahead) {
   const nest *n = e->nest;
-  kir_value *const *axes = n->recipe.axes;
-  int64_t next_row = kir_scale_of(index, axes[n->loops[n->row_start - 1].axis]);
   int64_t line = MEM_ALIGNMENT / (int64_t)plan_dtype_size(memory->dtype);
-  if (memory->arg < 0 || next_row == 0 || kir_scale_of(index, axes[n->loops[n->vector].axis]) != 1)
+  if (memory->arg < 0 || ahead == 0 || ahead == IRREGULAR || nest_stride(n, n->vector, index) != 1)
     return;
   kir_index first_lane =
       kir_add_scaled(e->k, instance_index(in, index), kir_lanes(e->k, e->lanes), -1);
   for (int64_t at = 0; kir_index_lanes(&first_lane) == 1 && at < e->lanes; at += line)
-    kir_prefetch(e->k, memory, kir_plus(first_lane, next_row + at));
+    kir_prefetch(e->k, memory, kir_plus(first_lane, ahead + at));
 }
 
-static void prefetch_for_pass(emitter *e, instance *in) {
+// Memory is idle during a row's second pass, which reads the cache. It can fetch the next row then.
+static void prefetch_next_row(emitter *e, instance *in) {
   const nest *n = e->nest;
   if (e->pass != 1 || n->row_start == 0 || !vector_is_in_row(n)) return;
   VEC_EACH (v, n->recipe.block->values)
-    if ((*v)->op == KIR_LOAD) prefetch_next_row(e, in, (*v)->memory, (*v)->index);
+    if ((*v)->op == KIR_LOAD)
+      prefetch(e, in, (*v)->memory, (*v)->index, nest_stride(n, n->row_start - 1, (*v)->index));
   VEC_EACH (each, n->recipe.effects)
     if (each->kind == EFFECT_STORE && each->pass > 1)
-      prefetch_next_row(e, in, each->memory, &each->index);
+      prefetch(e, in, each->memory, &each->index, nest_stride(n, n->row_start - 1, &each->index));
+}
+
+// The hardware's prefetcher stops at the end of each page.
+static void prefetch_streams(emitter *e, instance *in) {
+  const nest *n = e->nest;
+  if (n->count != 1 || n->row_start != 1 || n->vector != 0) return;
+  VEC_EACH (each, n->recipe.block->values) {
+    const kir_value *v = *each;
+    int64_t size = (int64_t)plan_dtype_size(v->dtype);
+    if (v->op == KIR_LOAD && kir_most(v->index) * size > 2 * e->k->target->l2_bytes)
+      prefetch(e, in, v->memory, v->index, STREAM_AHEAD_BYTES / size);
+  }
 }
 
 // If a store may overwrite an operand, all the pass's values and addresses are computed first.
 static void do_effects(emitter *e) {
   const recipe *b = &e->nest->recipe;
   instance in = instance_here(e);
-  prefetch_for_pass(e, &in);
+  prefetch_next_row(e, &in);
+  prefetch_streams(e, &in);
   VEC_EACH (each, b->effects) {
     if (each->pass != e->pass || e->nest->repeatable) continue;
     instance_value(&in, each->value);

@@ -3,9 +3,10 @@
 
 // Blocks along the axes that may become vectors are multiples of this, if those are long enough.
 #define VECTOR_GRANULE 32
-// A reduction down wide columns walks this many lines of memory side by side. More leave fewer
-// partial results; fewer suit the prefetcher. The cap bounds the launch that combines them.
-#define STRIDED_PART_LENGTH 8
+// A reduction down columns walks at least this many rows side by side, and more while they fit in
+// L1. More leave fewer partial results; fewer suit the prefetcher. The cap bounds the launch that
+// combines them.
+#define MIN_PART_LENGTH 8
 #define MAX_PARTS 256
 // What a load or a store counts for, beside an instruction.
 #define ACCESS_COST 3
@@ -64,7 +65,11 @@ static void generate_split(generator *g, int minor, int64_t tasks) {
           rows = shape_count(&step->domain) / length;
   int innermost = minor >= 0 ? minor : step->domain.rank - 1;
   bool is_strided = !axes_has(step->reduced, innermost) && rows > VECTOR_GRANULE;
-  int64_t wanted = is_strided ? min_i64(ceil_div(length, STRIDED_PART_LENGTH), MAX_PARTS) : tasks;
+  int64_t row_bytes =
+      rows * (int64_t)plan_dtype_size(
+                 ir_dtype(step->reads.count ? step->reads.items[0].node : step->members.items[0]));
+  int64_t part_length = max_i64(g->kernels->target->l1_bytes / row_bytes, MIN_PART_LENGTH);
+  int64_t wanted = is_strided ? min_i64(ceil_div(length, part_length), MAX_PARTS) : tasks;
   tiling t = rows_tile(&step->domain, minor, step->reduced, wanted);
   int64_t parts = tiling_blocks(&t);
   cut(&t, ~step->reduced, tasks);

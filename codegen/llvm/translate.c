@@ -9,7 +9,8 @@ typedef struct translator {
   LLVMValueRef function;
   LLVMBuilderRef b, entry; // `entry` adds to the function's first block
   LLVMValueRef *values;    // by id
-  bool has_fma;
+  const ir_target *target;
+  bool is_x86;
 } translator;
 
 enum { PARAM_ARGS, PARAM_SCRATCH, PARAM_BEGIN, PARAM_END, PARAM_COUNT };
@@ -170,7 +171,7 @@ static LLVMValueRef arithmetic(const translator *t, const kir_value *v) {
   if (v->alu == OP_NEG) return (as == AS_FLOAT ? LLVMBuildFNeg : LLVMBuildNeg)(t->b, args[0], "");
   if (v->alu == OP_ABS && as == AS_UNSIGNED) return args[0];
   if (v->alu == OP_ABS) args[1] = LLVMConstNull(int_type(t, 1)); // the lowest integer wraps
-  if (v->alu == OP_FMA && !t->has_fma)                           // llvm.fma would call libm
+  if (v->alu == OP_FMA && !t->target->has_fma)                   // llvm.fma would call libm
     return LLVMBuildFAdd(t->b, LLVMBuildFMul(t->b, args[0], args[1], ""), args[2], "");
   if (spelling->intrinsic[as])
     return call(t, spelling->intrinsic[as], &(LLVMTypeRef){type_of(t, v)}, 1, args);
@@ -179,6 +180,43 @@ static LLVMValueRef arithmetic(const translator *t, const kir_value *v) {
   return as == AS_FLOAT
              ? LLVMBuildFCmp(t->b, (LLVMRealPredicate)spelling->code[as], args[0], args[1], "")
              : LLVMBuildICmp(t->b, (LLVMIntPredicate)spelling->code[as], args[0], args[1], "");
+}
+
+// A vector of several registers is meant to hide each step's latency behind the other registers'.
+// But LLVM, when short of registers, finishes a polynomial on one before it starts the next. An
+// empty assembly statement that takes them all, and gives them back, keeps them in step.
+static LLVMValueRef keep_in_step(const translator *t, const kir_value *v, LLVMValueRef x) {
+  enum { MOST_PARTS = 4 };
+  static const char *const constraints[MOST_PARTS + 1] = {
+      [2] = "=v,=v,0,1", [4] = "=v,=v,=v,=v,0,1,2,3"};
+  int register_bytes = 2 * t->target->registers; // on x86 with FMA: 16 of 32 bytes, or 32 of 64
+  int lanes = register_bytes / (int)plan_dtype_size(v->dtype), count = v->lanes / lanes;
+  if (!t->is_x86 || !t->target->has_fma || v->lanes % lanes || count > MOST_PARTS ||
+      !constraints[count])
+    return x;
+  LLVMValueRef parts[MOST_PARTS];
+  LLVMTypeRef types[MOST_PARTS];
+  for (int i = 0; i < count; i++) {
+    parts[i] =
+        LLVMBuildShuffleVector(t->b, x, x, ramp(t, PLAN_I32, lanes, (int64_t)i * lanes, 1), "");
+    types[i] = LLVMTypeOf(parts[i]);
+  }
+  LLVMTypeRef type = LLVMFunctionType(LLVMStructTypeInContext(t->context, types, count, false),
+                                      types, count, false);
+  LLVMValueRef nothing =
+      LLVMGetInlineAsm(type, "", 0, constraints[count], strlen(constraints[count]), false, false,
+                       LLVMInlineAsmDialectATT, false);
+  LLVMValueRef all = LLVMBuildCall2(t->b, type, nothing, parts, count, "");
+  for (int i = 0; i < count; i++) parts[i] = LLVMBuildExtractValue(t->b, all, i, "");
+  for (; count > 1; count /= 2, lanes *= 2)
+    for (int i = 0; i < count; i += 2)
+      parts[i / 2] = LLVMBuildShuffleVector(t->b, parts[i], parts[i + 1],
+                                            ramp(t, PLAN_I32, 2 * lanes, 0, 1), "");
+  return parts[0];
+}
+
+static bool is_polynomial_step(const kir_value *v) {
+  return v->alu == OP_FMA && v->args[2]->op == KIR_SPLAT && v->args[2]->args[0]->op == KIR_CONST;
 }
 
 static LLVMValueRef bitcast(const translator *t, const kir_value *v) {
@@ -370,7 +408,10 @@ static void translate_value(const translator *t, const kir_value *v) {
   case KIR_INDEX: *out = index_value(t, v->index, v->dtype); break;
   case KIR_QUOT:
   case KIR_REM: *out = divide_index(t, v); break;
-  case KIR_ALU: *out = arithmetic(t, v); break;
+  case KIR_ALU:
+    *out = arithmetic(t, v);
+    if (is_polynomial_step(v)) *out = keep_in_step(t, v, *out);
+    break;
   case KIR_BITCAST: *out = bitcast(t, v); break;
   case KIR_SPLAT: *out = splat(t, x, v->lanes); break;
   case KIR_SHUFFLE: *out = shuffle(t, v); break;
@@ -411,7 +452,8 @@ LLVMValueRef llvm_translate(LLVMModuleRef module, const kir_function *k, const c
                   LLVMCreateBuilderInContext(context),
                   LLVMCreateBuilderInContext(context),
                   values,
-                  k->target->has_fma};
+                  k->target,
+                  strncmp(LLVMGetTarget(module), "x86_64", strlen("x86_64")) == 0};
   LLVMTypeRef params[PARAM_COUNT] = {pointer_type(&t), pointer_type(&t), int_type(&t, 64),
                                      int_type(&t, 64)};
   t.function = LLVMAddFunction(
