@@ -37,17 +37,3 @@ ir_target ir_target_host(int f32_lanes) {
   if (f32_lanes) target.vector_bytes = 4 * f32_lanes;
   return target;
 }
-
-ir_target ir_target_gpu(int architecture, int cores, int64_t shared_bytes) {
-  if (!architecture) architecture = 90;
-  bool is_data_centre = architecture % 10 == 0 && architecture <= 100;
-  return (ir_target){.vector_bytes = 16,
-                     .registers = 255,
-                     .has_fma = true,
-                     .cores = cores ? cores : 132,
-                     .architecture = architecture,
-                     .threads_a_core = is_data_centre       ? 2048
-                                       : architecture == 75 ? 1024
-                                                            : 1536,
-                     .shared_bytes = shared_bytes ? shared_bytes : 227 << 10};
-}

@@ -24,10 +24,9 @@ typedef struct ir_target {
 // This machine, with vectors of `f32_lanes`, or of its own width if that is 0.
 ir_target ir_target_host(int f32_lanes);
 
-// An NVIDIA GPU. What is given as 0 is that of an H100, which is also what is described when there
-// is no device.
-ir_target ir_target_gpu(int architecture, int cores, int64_t shared_bytes);
-
 static inline bool target_is_gpu(const ir_target *target) { return target->architecture != 0; }
+static inline int64_t target_resident_threads(const ir_target *target) {
+  return (int64_t)target->cores * target->threads_a_core;
+}
 
 #endif

@@ -10,20 +10,42 @@
 
 void cuda_generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void cuda_generate_placement(generator *g);   // placement.c: concat and the serial ops
+void cuda_generate_cumsum(generator *g);      // cumsum.c
 void cuda_generate_contraction(generator *g); // contraction.c
 void cuda_generate_attention(generator *g);   // attention.c
 
+// scatter.c: scatters the source into a result that holds the first operand. Does nothing, and
+// returns false, if a thread for each line would be faster.
+bool cuda_scatter_by_sorting(generator *g);
+
 // ---- launch.c ----
 
+kir_function *cuda_function_new(generator *g);
 // Starts a launch's function, as block `out_block` of `blocks`. Each has `threads`, a multiple of
 // KIR_WARP, which kir_thread tells apart. kir_scratch is the block's shared memory.
 kir_function *cuda_launch_begin(generator *g, int64_t blocks, int threads, kir_index *out_block);
+// The same, as thread `out_thread` of at least `count`, where blocks don't matter.
+kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_thread);
 // Adds the launch to the step. `prepare` moves it to the prepare phase.
 void cuda_launch_end(generator *g, kir_function *k, bool prepare);
+// A run goes on after a check has failed. Whether the buffer must then stay as it was, which
+// cuda_launch_end sees to.
+bool cuda_is_guarded(const generator *g, int buffer);
 
-// Combines `x` over each aligned run of `width` threads, a power of two up to KIR_WARP. All of them
-// get the same bits.
-kir_value *cuda_across_warp(kir_function *k, ir_op combiner, kir_value *x, int width);
+// An operand of the step at a position, outside a nest.
+kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at);
+// `condition` may be NULL.
+void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,
+                   kir_value *value);
+
+// Combines `x` over each `count` threads of a warp that are `stride` apart. Both are powers of two.
+// All of them get the same bits.
+kir_value *cuda_across_threads(kir_function *k, ir_op combiner, kir_value *x, int count,
+                               int stride);
+static inline kir_value *cuda_across_warp(kir_function *k, ir_op combiner, kir_value *x,
+                                          int count) {
+  return cuda_across_threads(k, combiner, x, count, 1);
+}
 
 // ---- grid.c ----
 
@@ -33,6 +55,9 @@ void cuda_launch_nest(generator *g, const plan_shape *shape, nest_spec spec, boo
 
 // ---- rows.c ----
 
+// Does the step's members, with the anchor's value read from the buffer `results`, which has the
+// anchor's layout.
+void cuda_rows_epilogue(generator *g, int results);
 // The launch that combines the `parts` results in launch_partials.
 void cuda_rows_finish(generator *g, const int *partials, int64_t parts);
 

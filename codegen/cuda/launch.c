@@ -1,43 +1,83 @@
-// Starting and ending a launch on a GPU, whose tasks are blocks of threads.
+// Launches on a GPU, whose tasks are blocks of threads, and what their threads do together.
 #include "codegen/cuda/generator.h"
 #include "codegen/elementwise.h"
 
+// A kernel's parameters may take 4 KiB.
+#define MAX_BUFFERS 512
+// For threads that don't work together.
+#define INDEPENDENT_THREADS 128
+
+// ---- Launches ----
+
+kir_function *cuda_function_new(generator *g) {
+  return kir_function_new(g->schedule->arena, g->kernels->target);
+}
+
 kir_function *cuda_launch_begin(generator *g, int64_t blocks, int threads, kir_index *out_block) {
-  kir_function *k = kir_function_new(g->schedule->arena, g->kernels->target);
+  kir_function *k = cuda_function_new(g);
   k->threads = threads;
   *out_block = kir_tasks(k, blocks);
   return k;
 }
 
-static bool plan_can_fail(const schedule *s) {
-  VEC_EACH (step, s->blocks.items[0]->steps)
+kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_thread) {
+  int threads = (int)min_i64(round_up(count, KIR_WARP), INDEPENDENT_THREADS);
+  kir_index block;
+  kir_function *k = cuda_launch_begin(g, ceil_div(count, threads), threads, &block);
+  *out_thread = kir_add_scaled(k, kir_thread(k), block, threads);
+  return k;
+}
+
+bool cuda_is_guarded(const generator *g, int buffer) {
+  if (g->schedule->buffers.items[buffer].place.space != SPACE_VARIABLE) return false;
+  VEC_EACH (step, g->schedule->blocks.items[0]->steps)
     if ((*step)->can_fail) return true;
   return false;
 }
 
 void cuda_launch_end(generator *g, kir_function *k, bool prepare) {
-  bool writes_variable = false;
+  bool is_guarded = false;
   for (int arg = 0; arg < k->buffers.count; arg++) {
-    image_buffer place = g->schedule->buffers.items[k->buffers.items[arg]].place;
+    int buffer = k->buffers.items[arg];
+    kir_memory *memory = k->memories.items[arg];
+    image_buffer place = g->schedule->buffers.items[buffer].place;
     // A port may be any one of a stack of slices of its size.
-    k->memories.items[arg]->unaligned =
-        place.space == SPACE_PORT && place.bytes % k->target->vector_bytes != 0;
-    writes_variable |= place.space == SPACE_VARIABLE && k->memories.items[arg]->written;
+    memory->unaligned = place.space == SPACE_PORT && place.bytes % k->target->vector_bytes != 0;
+    is_guarded = is_guarded || (memory->written && cuda_is_guarded(g, buffer));
   }
-  if (writes_variable && plan_can_fail(g->schedule))
-    k->guard = kir_buffer(k, g->schedule->status, PLAN_I64, false);
+  if (is_guarded) k->guard = kir_buffer(k, g->schedule->status, PLAN_I64, false);
+  if (k->buffers.count > MAX_BUFFERS)
+    arena_fail(k->arena, PLAN_INTERNAL_ERROR, "a CUDA kernel has %d buffers", k->buffers.count);
   launch_end(g, k, prepare);
+}
+
+// ---- Inside a kernel ----
+
+kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at) {
+  recipe b = {k, kir_template(k)};
+  evaluation e = launch_evaluation(g, &b);
+  kir_value *described = evaluate(&e, node, at, NULL);
+  kir_end(k);
+  instance in = instance_new(&b, NULL);
+  return instance_value(&in, described);
+}
+
+void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,
+                   kir_value *value) {
+  if (condition) kir_if(k, condition);
+  kir_store(k, memory, index, value);
+  if (condition) kir_end(k);
 }
 
 // A tie between zeros of both signs makes a maximum depend on the order, so the first thread's
 // wins.
-kir_value *cuda_across_warp(kir_function *k, ir_op combiner, kir_value *x, int width) {
-  bool commutes = combiner == OP_ADD || combiner == OP_MUL || !dtype_is_float(x->dtype);
-  for (int bit = 1; bit < width; bit *= 2) {
-    kir_value *pair[3] = {x, kir_from_partner(k, x, bit)};
-    x = elementwise_emit(k, combiner, x->dtype, pair);
-  }
-  if (commutes || width == 1) return x;
+kir_value *cuda_across_threads(kir_function *k, ir_op combiner, kir_value *x, int count,
+                               int stride) {
+  for (int bit = stride; bit < count * stride; bit *= 2)
+    x = elementwise_emit(k, combiner, x->dtype,
+                         (kir_value *[]){x, kir_from_partner(k, x, bit), NULL});
+  if (count == 1 || combiner == OP_ADD || combiner == OP_MUL || !dtype_is_float(x->dtype)) return x;
   kir_index lane = kir_mod(k, kir_thread(k), KIR_WARP);
-  return kir_from_lane(k, x, kir_add_scaled(k, kir_fixed(0), kir_div(k, lane, width), width));
+  return kir_from_lane(
+      k, x, kir_add_scaled(k, lane, kir_mod(k, kir_div(k, lane, stride), count), -stride));
 }

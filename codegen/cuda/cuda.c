@@ -1,0 +1,93 @@
+#include "codegen/cuda/cuda.h"
+
+#include "codegen/cuda/print.h"
+#include "runtime/cuda/backend.h"
+
+#define USUAL_ARCHITECTURE 80
+// NVRTC takes as long to start as to compile this much source, so no thread is given less.
+#define MIN_UNIT_BYTES 8192
+
+ir_target cuda_find_target(arena *a, const plan_options *options, bool for_text) {
+  int named = for_text ? options->cuda_arch : 0;
+  if (named < 0)
+    arena_fail(a, PLAN_INVALID_ARGUMENT,
+               "options: got CUDA architecture %d, expected one such as 90", named);
+  cuda_target device;
+  plan_error err;
+  if (named || cuda_target_of_device(options->device, &device, &err) != PLAN_OK) {
+    if (!for_text) arena_fail_with(a, &err);
+    device = cuda_target_of_arch(named ? named : USUAL_ARCHITECTURE);
+  }
+  return (ir_target){.vector_bytes = 16,
+                     .registers = 255,
+                     .has_fma = true,
+                     .l3_bytes = device.l2_bytes,
+                     .cores = device.multiprocessors,
+                     .architecture = device.arch,
+                     .threads_a_core = device.threads_per_multiprocessor,
+                     .shared_bytes = device.shared_bytes};
+}
+
+// ---- Source ----
+
+// Deals the kernels out to at most `most` units, each to the one that is shortest so far.
+static cuda_unit *make_units(arena *a, const codegen_kernels *kernels, int most, int *out_count) {
+  int kernel_count = kernels->functions.count;
+  text *printed = ARENA_NEW(a, text, kernel_count);
+  size_t bytes = 0;
+  for (int i = 0; i < kernel_count; i++) {
+    printed[i].arena = a;
+    cuda_print_kernel(&printed[i], kernels->functions.items[i], i);
+    bytes += printed[i].length;
+  }
+  int count = (int)min_i64(min_i64(most, kernel_count), 1 + (int64_t)bytes / MIN_UNIT_BYTES);
+  cuda_unit *units = ARENA_NEW(a, cuda_unit, count);
+  text *sources = ARENA_NEW(a, text, count);
+  for (int i = 0; i < kernel_count; i++) {
+    int shortest = 0;
+    for (int u = 1; u < count; u++)
+      if (sources[u].length < sources[shortest].length) shortest = u;
+    text *source = &sources[shortest];
+    source->arena = a;
+    if (!source->length) cuda_print_prelude(source);
+    text_printf(source, "%s", text_string(&printed[i]));
+    units[shortest].source = text_string(source);
+    VEC_PUSH(a, units[shortest].kernels, i);
+  }
+  *out_count = count;
+  return units;
+}
+
+void cuda_print(text *out, const codegen_kernels *kernels, bool as_ptx) {
+  int count;
+  cuda_unit *unit = make_units(out->arena, kernels, 1, &count);
+  if (count == 0) return;
+  cuda_compile_options options = {kernels->target->architecture, .ptx = true, .threads = 1};
+  if (as_ptx) cuda_compile(out->arena, unit, 1, &options);
+  text_printf(out, "%s", as_ptx ? (const char *)unit->binary : unit->source);
+}
+
+// ---- Binaries ----
+
+codegen_binaries cuda_compile_kernels(arena *a, const codegen_kernels *kernels, int threads) {
+  int count;
+  cuda_unit *units = make_units(a, kernels, threads, &count);
+  cuda_compile(a, units, count,
+               &(cuda_compile_options){kernels->target->architecture, .threads = threads});
+  codegen_binaries binaries = {0};
+  for (const cuda_unit *unit = units; unit < units + count; unit++) {
+    VEC_PUSH(a, binaries, (codegen_binary){.bytes = unit->binary, .size = unit->binary_size});
+    VEC_EACH (number, unit->kernels) VEC_PUSH(a, VEC_LAST(binaries).kernels, *number);
+  }
+  return binaries;
+}
+
+void cuda_load_kernels(arena *a, plan_t *plan, int device, codegen_binaries binaries) {
+  cuda_unit *units = ARENA_NEW(a, cuda_unit, binaries.count);
+  for (int i = 0; i < binaries.count; i++) {
+    const codegen_binary *binary = &binaries.items[i];
+    units[i] = (cuda_unit){.binary = binary->bytes, .binary_size = binary->size};
+    VEC_EACH (number, binary->kernels) VEC_PUSH(a, units[i].kernels, *number);
+  }
+  cuda_load(plan, device, units, binaries.count);
+}
