@@ -52,6 +52,7 @@ list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli|frontend/mpi)/")
 add_library(gradplan_objects OBJECT ${sources})
 target_include_directories(gradplan_objects PUBLIC . frontend/include)
 target_link_libraries(gradplan_objects PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(gradplan_objects PUBLIC -Wl,--build-id) # the disk cache knows a build by it
 target_compile_definitions(gradplan_objects PUBLIC
   GRADPLAN_VERSION="${PROJECT_VERSION}"
   GRADPLAN_HAS_LLVM=$<BOOL:${GRADPLAN_LLVM}>
@@ -66,11 +67,13 @@ include(frontend/formats/formats.cmake)
 
 gradplan_add_library(gradplan OBJECTS gradplan_objects AS gradplan
                      DESCRIPTION "${PROJECT_DESCRIPTION}")
+include(runtime/rt.cmake)
 include(frontend/mpi/mpi.cmake)
 
 # ---- Programs ----
 
 enable_testing()
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${PROJECT_SOURCE_DIR}/tests/environment.cmake)
 include(frontend/cli/cli.cmake)
 if(GRADPLAN_EXAMPLES)
   add_subdirectory(docs/examples)

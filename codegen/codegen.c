@@ -20,31 +20,11 @@ void codegen_generate(schedule *s, codegen_kernels *kernels) {
       if ((*step)->kind == STEP_KERNEL) generate_step(&(generator){s, *block, *step, kernels});
 }
 
-bool codegen_cpu_available(plan_error *err) {
-#if GRADPLAN_HAS_LLVM
-  return llvm_available(err);
-#else
-  error_set(err, PLAN_UNAVAILABLE, "the CPU back end is absent: Gradplan was built without LLVM");
-  return false;
-#endif
-}
-
-image_kernel **codegen_compile(arena *a, const codegen_kernels *kernels, int threads, arena *keep) {
-#if GRADPLAN_HAS_LLVM
-  return llvm_compile(a, kernels, threads, keep);
-#else
-  (void)kernels, (void)threads, (void)keep;
-  arena_fail(a, PLAN_UNAVAILABLE, "Gradplan was built without LLVM");
-#endif
-}
-
 void codegen_print(text *out, const codegen_kernels *kernels, plan_stage stage) {
   for (int i = 0; stage == PLAN_STAGE_KERNEL && i < kernels->functions.count; i++) {
     text_printf(out, "kernel %d:\n", i);
     kir_print(out, kernels->functions.items[i]);
   }
-#if GRADPLAN_HAS_LLVM
   if (stage != PLAN_STAGE_KERNEL && kernels->functions.count)
     llvm_print(out, kernels, stage == PLAN_STAGE_ASM);
-#endif
 }

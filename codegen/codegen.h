@@ -19,13 +19,6 @@ typedef struct codegen_kernels {
 // Gives each kernel step its launches, and the schedule the buffers that they need between them.
 void codegen_generate(schedule *s, codegen_kernels *kernels);
 
-// Whether this build and this machine can compile for the CPU. If not, `err` says why.
-bool codegen_cpu_available(plan_error *err);
-
-// Compiles the kernels on up to `threads` threads, and loads them. `keep` owns the code and the
-// list. Needs the guards of both arenas.
-image_kernel **codegen_compile(arena *a, const codegen_kernels *kernels, int threads, arena *keep);
-
 // The kernels as text: PLAN_STAGE_KERNEL, PLAN_STAGE_LLVM or PLAN_STAGE_ASM.
 void codegen_print(text *out, const codegen_kernels *kernels, plan_stage stage);
 

@@ -3,8 +3,6 @@
 #include "ir/base/float_mode.h"
 #include "ir/infer.h"
 
-const char *plan_version(void) { return GRADPLAN_VERSION; }
-
 plan_value plan_none(void) { return (plan_value){NULL}; }
 
 plan_graph *plan_graph_new(void) {

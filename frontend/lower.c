@@ -1,17 +1,17 @@
 // plan_lower: the stages of compiling, from an entry to a plan.
 #include "frontend/lower.h"
 
-#include "codegen/codegen.h"
+#include "codegen/llvm/llvm.h"
 #include "frontend/assemble.h"
 #include "frontend/entry.h"
 #include "frontend/fingerprint.h"
+#include "frontend/stored.h"
 #include "ir/print.h"
 #include "passes/describe.h"
 #include "runtime/blas.h"
 #include "runtime/collectives/ranks.h"
-#include "runtime/float_mode.h"
 #include "runtime/interp/interp.h"
-#include "runtime/pool.h"
+#include "runtime/options.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -20,10 +20,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-plan_options plan_options_default(void) { return (plan_options){.backend = PLAN_CPU}; }
-
 bool plan_backend_available(plan_backend backend, plan_error *err) {
-  if (backend == PLAN_CPU) return codegen_cpu_available(err);
+  if (backend == PLAN_CPU) return llvm_available(err);
   if (backend == PLAN_INTERP || backend == PLAN_AUTO) return true;
   if (backend == PLAN_CUDA)
     error_set(err, PLAN_UNAVAILABLE, "this version of Gradplan has no CUDA back end");
@@ -42,7 +40,7 @@ pass_options lower_pass_options(pass_goal goal) {
 }
 
 typedef struct lowering {
-  arena arena;
+  arena *arena;
   const plan_entry *entry;
   plan_options options;
   plan_t *plan; // NULL when only a stage's text is wanted
@@ -60,22 +58,21 @@ typedef struct lowering {
 static void settle_options(lowering *l) {
   plan_options *o = &l->options;
   plan_error err;
-  if (o->threads < 0 || o->threads > POOL_MAX_THREADS)
-    arena_fail(&l->arena, PLAN_INVALID_ARGUMENT, "options: got %d threads, expected 0 to %d",
-               o->threads, POOL_MAX_THREADS);
+  o->threads = options_threads(l->arena, o);
   if (o->vector_width != 0 && o->vector_width != 4 && o->vector_width != 8 && o->vector_width != 16)
-    arena_fail(&l->arena, PLAN_INVALID_ARGUMENT,
+    arena_fail(l->arena, PLAN_INVALID_ARGUMENT,
                "options: got vector width %d, expected 0, 4, 8 or 16", o->vector_width);
   if (o->numerics != PLAN_FAST && o->numerics != PLAN_EXACT)
-    arena_fail(&l->arena, PLAN_INVALID_ARGUMENT, "options: %d is not a kind of numerics",
+    arena_fail(l->arena, PLAN_INVALID_ARGUMENT, "options: %d is not a kind of numerics",
                (int)o->numerics);
-  if (o->backend == PLAN_AUTO) o->backend = codegen_cpu_available(NULL) ? PLAN_CPU : PLAN_INTERP;
-  if (!plan_backend_available(o->backend, &err)) arena_fail_with(&l->arena, &err);
+  if (o->backend == PLAN_AUTO) o->backend = llvm_available(NULL) ? PLAN_CPU : PLAN_INTERP;
+  if (!plan_backend_available(o->backend, &err)) arena_fail_with(l->arena, &err);
   if (o->check_finite) o->backend = PLAN_INTERP;
-  if (o->threads == 0) o->threads = pool_default_threads();
   if (o->backend == PLAN_INTERP) o->threads = 1;
   o->use_blas &= o->numerics == PLAN_FAST && o->backend == PLAN_CPU;
-  if (o->use_blas && blas_load(&err) != PLAN_OK) arena_fail_with(&l->arena, &err);
+  if (o->use_blas && blas_load(&err) != PLAN_OK) arena_fail_with(l->arena, &err);
+  l->target = ir_target_host(o->vector_width);
+  l->kernels.target = &l->target;
 }
 
 // The interpreter uses OpenBLAS if it is there, and plain loops if not.
@@ -95,10 +92,8 @@ static void compile_to_kernel_ir(lowering *l) {
   passes.rank = plan_group_rank(l->entry->group);
   passes.ranks = plan_group_size(l->entry->group);
   passes.bucket_bytes = l->entry->parallel ? l->entry->parallel->bucket_bytes : 0;
-  l->target = ir_target_host(o->vector_width);
-  l->kernels.target = &l->target;
   l->stats = (plan_stats){o->backend, o->threads, .nodes = l->recorded->nodes.count};
-  l->description.arena = &l->arena;
+  l->description.arena = l->arena;
 
   l->optimized = passes_optimize(l->recorded, &passes);
   l->schedule = passes_schedule(l->optimized, &passes);
@@ -108,7 +103,7 @@ static void compile_to_kernel_ir(lowering *l) {
 }
 
 static const char *text_of_stage(lowering *l, plan_stage stage) {
-  text out = {&l->arena};
+  text out = {l->arena};
   if (stage == PLAN_STAGE_GRAPH || stage == PLAN_STAGE_PASSES)
     ir_print_graph(&out, stage == PLAN_STAGE_GRAPH ? l->recorded : l->optimized);
   else if (stage == PLAN_STAGE_PLAN)
@@ -125,61 +120,82 @@ static void dump_stages(lowering *l, const char *folder) {
   int number = atomic_fetch_add(&plans, 1);
   mkdir(folder, 0777);
   for (int stage = 0; stage < COUNT_OF(endings); stage++) {
-    const char *path = arena_printf(&l->arena, "%s/%d.%s", folder, number, endings[stage]);
+    const char *path = arena_printf(l->arena, "%s/%d.%s", folder, number, endings[stage]);
     const char *content = text_of_stage(l, (plan_stage)stage);
     FILE *file = fopen(path, "we");
     bool written = file && fputs(content, file) >= 0;
     if ((file && fclose(file) != 0) || !written)
-      arena_fail(&l->arena, PLAN_IO_ERROR, "GRADPLAN_DUMP: cannot write %s: %s", path,
+      arena_fail(l->arena, PLAN_IO_ERROR, "GRADPLAN_DUMP: cannot write %s: %s", path,
                  strerror(errno));
   }
 }
 
-static void fill_plan(void *context) {
+// ---- Making the plan. These need the guard of its arena too. ----
+
+static void assemble(void *context) {
   lowering *l = context;
   plan_t *plan = l->plan;
+  compile_to_kernel_ir(l);
   plan->stats = l->stats;
   plan->description = arena_strdup(&plan->arena, text_string(&l->description));
   assemble_plan(plan, l->schedule, &l->entry->graph->ir, &l->options);
   if (l->entry->group)
     ranks_attach(plan, l->entry->group, fingerprint_of(plan, l->recorded, &l->target, &l->options),
                  l->entry->parallel);
-  if (l->kernels.functions.count)
-    plan->kernels = codegen_compile(&l->arena, &l->kernels, l->options.threads, &plan->arena);
 }
+
+// The interpreter has nothing to compile, and a plan of several ranks is tied to its group.
+static const stored_plan *find_in_cache(lowering *l) {
+  if (l->options.no_cache || l->options.backend != PLAN_CPU || l->entry->group) return NULL;
+  return stored_find(l->arena, &(stored_question){l->recorded, &l->entry->graph->ir, &l->options,
+                                                  &l->target, llvm_identity(l->arena)});
+}
+
+static void make_plan(void *context) {
+  lowering *l = context;
+  plan_t *plan = l->plan;
+  const char *dump = getenv("GRADPLAN_DUMP");
+  const stored_plan *stored = dump && *dump ? NULL : find_in_cache(l);
+  codegen_binaries binaries = {0};
+  bool from_cache = stored && stored_restore(stored, plan, &binaries);
+  if (!from_cache) {
+    assemble(l);
+    if (dump && *dump) dump_stages(l, dump);
+    load_blas_if_wanted(l);
+    if (l->kernels.functions.count) binaries = llvm_compile(l->arena, &l->kernels, plan);
+  }
+  if (binaries.count) llvm_load(plan, &binaries);
+  if (stored && !from_cache) stored_keep(stored, plan, &binaries);
+  plan->stats.from_cache = from_cache;
+}
+
+static void fill_plan(lowering *l, void (*fill)(void *context)) {
+  if (!arena_guard(&l->plan->arena, fill, l)) arena_fail_with(l->arena, &l->plan->arena.error);
+}
+
+// ---- The calls ----
 
 static void lower(void *context) {
   lowering *l = context;
-  l->recorded = entry_extract_for_group(&l->arena, l->entry);
-  if (l->last_stage != PLAN_STAGE_GRAPH) {
-    settle_options(l);
-    compile_to_kernel_ir(l);
-  }
-  if (!l->plan) {
-    l->stage_text = mem_strdup(text_of_stage(l, l->last_stage));
-    if (!l->stage_text) arena_fail(&l->arena, PLAN_OUT_OF_MEMORY, "out of memory for the text");
+  l->recorded = entry_extract_for_group(l->arena, l->entry);
+  if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
+  if (l->plan) {
+    fill_plan(l, make_plan);
     return;
   }
-  const char *dump = getenv("GRADPLAN_DUMP");
-  if (dump && *dump) dump_stages(l, dump);
-  load_blas_if_wanted(l);
-  if (!arena_guard(&l->plan->arena, fill_plan, l))
-    arena_fail_with(&l->arena, &l->plan->arena.error);
+  if (l->last_stage != PLAN_STAGE_GRAPH) compile_to_kernel_ir(l);
+  l->stage_text = mem_strdup(text_of_stage(l, l->last_stage));
+  if (!l->stage_text) arena_fail(l->arena, PLAN_OUT_OF_MEMORY, "out of memory for the text");
 }
 
 static bool run_lowering(lowering *l, const plan_options *options, plan_error *err) {
   l->options = options ? *options : plan_options_default();
-  float_mode host_mode = float_mode_enter();
-  bool done = arena_guard(&l->arena, lower, l);
-  error_copy(err, &l->arena.error);
-  arena_free(&l->arena);
-  float_mode_leave(host_mode);
-  return done;
+  return arena_run(l->arena, lower, l, err) == PLAN_OK;
 }
 
 plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_error *err) {
-  lowering l = {
-      .entry = entry, .plan = mem_alloc_zero(sizeof(plan_t)), .last_stage = PLAN_STAGE_ASM};
+  lowering l = {&(arena){0}, entry, .plan = mem_alloc_zero(sizeof(plan_t)),
+                .last_stage = PLAN_STAGE_ASM};
   if (!l.plan) error_out_of_memory(err, sizeof(plan_t));
   if (l.plan && run_lowering(&l, options, err)) return l.plan;
   plan_free(l.plan);
@@ -188,7 +204,7 @@ plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_er
 
 char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan_stage stage,
                       plan_error *err) {
-  lowering l = {.entry = entry, .last_stage = stage};
+  lowering l = {&(arena){0}, entry, .last_stage = stage};
   if ((unsigned)stage > PLAN_STAGE_ASM)
     error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a stage", (int)stage);
   else
@@ -197,3 +213,17 @@ char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan
 }
 
 void plan_text_free(char *stage_text) { mem_free(stage_text); }
+
+static void free_plan(void *plan) { plan_free(plan); }
+
+plan_t *lower_without_code(arena *a, const plan_entry *entry, const ir_graph *recorded,
+                           const plan_options *options, codegen_kernels *kernels) {
+  lowering l = {a, entry, *options, mem_alloc_zero(sizeof(plan_t)), .recorded = recorded};
+  if (!l.plan) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a plan");
+  arena_defer(a, free_plan, l.plan);
+  settle_options(&l);
+  l.kernels.target = kernels->target;
+  fill_plan(&l, assemble);
+  *kernels = l.kernels;
+  return l.plan;
+}

@@ -106,22 +106,36 @@ static void put_graph(keying *k, const ir_graph *g) {
   }
 }
 
-stored_plan *stored_find(wire *settings, const ir_graph *recorded, const ir_graph *whole) {
-  build_id build = this_build();
-  const cache_folder *folder = build.size ? cache_open(settings->arena) : NULL;
-  if (!folder) return NULL;
-  stored_plan *stored = arena_copy(settings->arena, &(stored_plan){folder}, sizeof *stored);
-  wire_put_bytes(settings, build.bytes, build.size);
+// A new option or field of the target belongs here, unless it changes nothing that is stored.
+static void put_settings(wire *w, const plan_options *o, const ir_target *t) {
+  const int64_t options[] = {o->backend,  o->numerics,    o->threads,         o->vector_width,
+                             o->use_blas, o->no_winograd, o->no_memory_reuse, o->allow_tf32};
+  const int64_t target[] = {t->vector_bytes,   t->registers,   t->has_fma, t->l1_bytes,
+                            t->l2_bytes,       t->l3_bytes,    t->cores,   t->architecture,
+                            t->threads_a_core, t->shared_bytes};
+  wire_put_bytes(w, options, sizeof options);
+  wire_put_bytes(w, target, sizeof target);
+}
+
+stored_plan *stored_find(arena *a, const stored_question *question) {
+  const cache_folder *folder = cache_open(a);
+  build_id build = folder ? this_build() : (build_id){0};
+  if (!build.size) return NULL;
+  stored_plan *stored = arena_copy(a, &(stored_plan){folder}, sizeof *stored);
+  wire w = {a};
+  wire_put_bytes(&w, build.bytes, build.size);
 #ifdef __GLIBC__
-  wire_put_string(settings, gnu_get_libc_version()); // constants are folded with its maths
+  wire_put_string(&w, gnu_get_libc_version()); // constants are folded with its maths
 #endif
-  put_graph(&(keying){settings, &stored->common}, recorded);
-  VEC_EACH (node, whole->nodes) { // a plan lists the inputs that it ignores
+  wire_put_string(&w, question->compiler);
+  put_settings(&w, question->options, question->target);
+  put_graph(&(keying){&w, &stored->common}, question->recorded);
+  VEC_EACH (node, question->whole->nodes) { // a plan lists the inputs that it ignores
     if ((*node)->op != OP_INPUT) continue;
-    wire_put_string(settings, (*node)->attrs->name);
-    ir_put_type(settings, (*node)->type);
+    wire_put_string(&w, (*node)->attrs->name);
+    ir_put_type(&w, (*node)->type);
   }
-  stored->key = digest_of(settings->bytes, settings->size);
+  stored->key = digest_of(w.bytes, w.size);
   return stored;
 }
 

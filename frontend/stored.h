@@ -4,6 +4,7 @@
 
 #include "codegen/binary.h"
 #include "codegen/cache.h"
+#include "ir/target.h"
 #include "runtime/bundle.h"
 
 // Where one plan is, or is to be, in the cache.
@@ -13,9 +14,16 @@ typedef struct stored_plan {
   bundle_common common; // the graph's constants and host functions, which stay out of the cache
 } stored_plan;
 
-// `recorded` is the extracted entry of `whole`, and `settings` all else that shapes its plan. NULL
-// if there is no cache. All of these calls need the guard of that arena.
-stored_plan *stored_find(wire *settings, const ir_graph *recorded, const ir_graph *whole);
+// All that shapes a plan, besides Gradplan itself.
+typedef struct stored_question {
+  const ir_graph *recorded, *whole; // the entry, extracted, and the graph that it is from
+  const plan_options *options;      // with no defaults left in them
+  const ir_target *target;
+  const char *compiler; // its version and settings
+} stored_question;
+
+// NULL if there is no cache. All of these calls need the guard of `a`.
+stored_plan *stored_find(arena *a, const stored_question *question);
 
 // On a hit, fills in a new plan but for its code, which goes to `out_binaries`. Needs the guard of
 // the plan's arena too.

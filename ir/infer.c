@@ -35,23 +35,6 @@ static bool require(inference *in, bool holds, plan_status code, const char *for
 #define TYPE(x) ir_type_text((x)->type).text
 #define SHAPE(x) shape_text(ir_shape(x)).text
 
-plan_status ir_check_type(const char *what, const ir_type *type, plan_error *err) {
-  const plan_shape *shape = &type->shape;
-  if (!plan_dtype_size(type->dtype))
-    return error_set(err, PLAN_BAD_DTYPE, "%s: %d is not a dtype", what, (int)type->dtype);
-  if (shape->rank < 0 || shape->rank > PLAN_MAX_RANK)
-    return error_set(err, PLAN_BAD_SHAPE, "%s: got rank %d, expected 0 to %d", what, shape->rank,
-                     PLAN_MAX_RANK);
-  for (int i = 0; i < shape->rank; i++)
-    if (shape->dims[i] < 0)
-      return error_set(err, PLAN_BAD_SHAPE, "%s: shape %s has a negative size", what,
-                       shape_text(shape).text);
-  if (plan_shape_count(*shape) < 0)
-    return error_set(err, PLAN_BAD_SHAPE, "%s: the size of shape %s overflows (the limit is 2^48)",
-                     what, shape_text(shape).text);
-  return PLAN_OK;
-}
-
 static bool check_domain(inference *in, plan_dtype dtype) {
   static const char *const wanted[] = {[ON_NUMBER] = "a float or an integer",
                                        [ON_FLOAT] = "a float",

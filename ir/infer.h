@@ -9,10 +9,7 @@
 // and writes nothing out of bounds.
 plan_status ir_infer(const ir_node *node, ir_type *out_type, plan_error *err);
 
-// Checks a dtype and a shape from outside. `what` starts the message.
-plan_status ir_check_type(const char *what, const ir_type *type, plan_error *err);
-
-// The same for a control node's operands and results against its bodies.
+// Checks a control node's operands and results against its bodies.
 plan_status ir_check_control(const ir_node *node, plan_error *err);
 
 // How many terms a fold sums for each element along window axis `i`.

@@ -1,5 +1,7 @@
 #include "ir/type.h"
 
+#include "ir/base/error.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -56,6 +58,23 @@ int64_t plan_shape_count(plan_shape shape) {
 
 static int stored_rank(const plan_shape *shape) {
   return shape->rank < PLAN_MAX_RANK ? shape->rank : PLAN_MAX_RANK;
+}
+
+plan_status ir_check_type(const char *what, const ir_type *type, plan_error *err) {
+  const plan_shape *shape = &type->shape;
+  if (!plan_dtype_size(type->dtype))
+    return error_set(err, PLAN_BAD_DTYPE, "%s: %d is not a dtype", what, (int)type->dtype);
+  if (shape->rank < 0 || shape->rank > PLAN_MAX_RANK)
+    return error_set(err, PLAN_BAD_SHAPE, "%s: got rank %d, expected 0 to %d", what, shape->rank,
+                     PLAN_MAX_RANK);
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] < 0)
+      return error_set(err, PLAN_BAD_SHAPE, "%s: shape %s has a negative size", what,
+                       shape_text(shape).text);
+  if (plan_shape_count(*shape) < 0)
+    return error_set(err, PLAN_BAD_SHAPE, "%s: the size of shape %s overflows (the limit is 2^48)",
+                     what, shape_text(shape).text);
+  return PLAN_OK;
 }
 
 bool shape_equal(const plan_shape *a, const plan_shape *b) {

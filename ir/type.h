@@ -34,6 +34,9 @@ typedef struct ir_type {
   plan_shape shape;
 } ir_type;
 
+// Checks a dtype and a shape from outside. `what` starts the message.
+plan_status ir_check_type(const char *what, const ir_type *type, plan_error *err);
+
 bool shape_equal(const plan_shape *a, const plan_shape *b);
 static inline bool ir_type_equal(const ir_type *a, const ir_type *b) {
   return a->dtype == b->dtype && shape_equal(&a->shape, &b->shape);

@@ -4,6 +4,8 @@
 
 #include <stdatomic.h>
 
+const char *plan_version(void) { return GRADPLAN_VERSION; }
+
 // A token's one byte says whether its plan still exists.
 static _Atomic bool *token_flag(const mem_blob *token) { return (_Atomic bool *)token->bytes; }
 

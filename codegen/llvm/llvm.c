@@ -1,16 +1,18 @@
-// A fatal error inside LLVM ends the process, so it is given no cause: every module is verified,
-// and its other errors are caught by handlers of our own.
+// Compiling kernels to objects. A fatal error inside LLVM ends the process, so it is given no
+// cause: every module is verified, and its other errors are caught by handlers of our own.
 #include "codegen/llvm/llvm.h"
 
+#include "codegen/llvm/targets.h"
 #include "codegen/llvm/translate.h"
+#include "codegen/symbols.h"
+#include "runtime/fork.h"
+#include "runtime/plan.h"
 #include "runtime/pool.h"
 
 #include <llvm-c/Analysis.h>
-#include <llvm-c/LLJIT.h>
+#include <llvm-c/DebugInfo.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 
 // The builder has already shared and hoisted what it can. This leaves variables to put in registers
@@ -20,38 +22,7 @@
 // A thread takes at least this many kernel IR values to compile. Fewer don't repay its set-up.
 #define MIN_VALUES_A_THREAD 150
 
-// ---- The host ----
-
-static struct {
-  char *triple, *cpu, *features;
-  LLVMTargetRef target;
-} host;
-
-static void find_host(void) {
-  if (LLVMInitializeNativeTarget() || LLVMInitializeNativeAsmPrinter()) return;
-  char *message = NULL;
-  host.triple = LLVMGetDefaultTargetTriple();
-  host.cpu = LLVMGetHostCPUName();
-  host.features = LLVMGetHostCPUFeatures();
-  if (LLVMGetTargetFromTriple(host.triple, &host.target, &message)) LLVMDisposeMessage(message);
-}
-
-bool llvm_available(plan_error *err) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, find_host);
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("sse4.1")) { // rounding would call libm
-    error_set(err, PLAN_UNAVAILABLE, "the CPU back end needs SSE4.1, which this CPU lacks");
-    return false;
-  }
-#endif
-  if (!host.target)
-    error_set(err, PLAN_UNAVAILABLE, "this LLVM has no code generator for this machine");
-  return host.target;
-}
-
-// ---- Compiling: each thread makes one object, of its share of the kernels ----
-
+// Each thread makes one object, of its share of the kernels.
 typedef struct unit {
   LLVMValueRef *values;
   LLVMMemoryBufferRef output;
@@ -62,23 +33,68 @@ typedef enum product { PRODUCT_OBJECT, PRODUCT_ASSEMBLY, PRODUCT_IR } product;
 
 typedef struct compilation {
   const codegen_kernels *kernels;
+  const char **names;
+  llvm_target target;
   product product;
   unit *units;
   int unit_count;
   int *unit_of; // by kernel
+
+  // An export is one unit.
+  const char *symbol, *bundle_section;
+  LLVMValueRef *fields; // of its plan_exported
 } compilation;
 
-static void kernel_name(char out_name[32], int number) {
-  snprintf(out_name, 32, "gradplan_kernel_%d", number);
+// ---- What a module has besides its kernels ----
+
+// A compile unit, though empty, makes LLVM describe each frame in .debug_frame, for a debugger's
+// backtraces. An .eh_frame would be registered with the process's unwinder, and slow its
+// exceptions.
+static void describe_frames(LLVMModuleRef module) {
+  static const char flag[] = "Debug Info Version", name[] = "gradplan";
+  LLVMValueRef version = LLVMConstInt(LLVMInt32TypeInContext(LLVMGetModuleContext(module)),
+                                      LLVMDebugMetadataVersion(), false);
+  LLVMAddModuleFlag(module, LLVMModuleFlagBehaviorWarning, flag, strlen(flag),
+                    LLVMValueAsMetadata(version));
+  LLVMDIBuilderRef builder = LLVMCreateDIBuilder(module);
+  LLVMDIBuilderCreateCompileUnit(builder, LLVMDWARFSourceLanguageC,
+                                 LLVMDIBuilderCreateFile(builder, name, strlen(name), "", 0), "", 0,
+                                 true, "", 0, 0, "", 0, LLVMDWARFEmissionLineTablesOnly, 0, false,
+                                 false, "", 0, "", 0);
+  LLVMDIBuilderFinalize(builder);
+  LLVMDisposeDIBuilder(builder);
 }
 
-static bool failed(plan_error *out_error, LLVMErrorRef error) {
-  if (!error) return false;
-  char *message = LLVMGetErrorMessage(error);
-  if (out_error && !out_error->code) error_set(out_error, PLAN_INTERNAL_ERROR, "LLVM: %s", message);
-  LLVMDisposeErrorMessage(message);
-  return true;
+// Its symbol is local, so that many exports link into one program, and it unwinds like C.
+static void adapt_for_export(LLVMValueRef kernel, const char *tuning) {
+  enum { FROM_ANY_INSTRUCTION = 2 };
+  LLVMContextRef context = LLVMGetTypeContext(LLVMTypeOf(kernel));
+  LLVMSetLinkage(kernel, LLVMInternalLinkage);
+  LLVMAddTargetDependentFunctionAttr(kernel, "tune-cpu", tuning);
+  unsigned unwinds = LLVMGetEnumAttributeKindForName("uwtable", strlen("uwtable"));
+  LLVMAddAttributeAtIndex(kernel, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
+                          LLVMCreateEnumAttribute(context, unwinds, FROM_ANY_INSTRUCTION));
 }
+
+static LLVMValueRef add_constant(LLVMModuleRef module, const char *name, LLVMValueRef value) {
+  LLVMValueRef global = LLVMAddGlobal(module, LLVMTypeOf(value), name);
+  LLVMSetInitializer(global, value);
+  LLVMSetGlobalConstant(global, true);
+  return global;
+}
+
+// The struct of runtime/exported.h. One byte stands for the bundle: LLVM would copy it many times.
+static void define_export(const compilation *c, LLVMModuleRef module) {
+  LLVMContextRef context = LLVMGetModuleContext(module);
+  c->fields[0] = add_constant(module, "", LLVMConstInt(LLVMInt8TypeInContext(context), 1, false));
+  LLVMSetLinkage(c->fields[0], LLVMPrivateLinkage);
+  LLVMSetSection(c->fields[0], c->bundle_section);
+  LLVMSetAlignment(c->fields[0], MEM_ALIGNMENT);
+  unsigned count = 1 + (unsigned)c->kernels->functions.count;
+  add_constant(module, c->symbol, LLVMConstStructInContext(context, c->fields, count, false));
+}
+
+// ---- Compiling ----
 
 static void take_message(unit *u, bool is_error, char *message) {
   if (is_error && !u->error.code) error_set(&u->error, PLAN_INTERNAL_ERROR, "LLVM: %s", message);
@@ -89,21 +105,21 @@ static void on_diagnostic(LLVMDiagnosticInfoRef info, void *u) {
   take_message(u, LLVMGetDiagInfoSeverity(info) == LLVMDSError, LLVMGetDiagInfoDescription(info));
 }
 
-static void finish_module(unit *u, LLVMModuleRef module, LLVMTargetMachineRef machine,
+static void finish_module(unit *u, LLVMModuleRef module, LLVMTargetMachineRef generator,
                           product wanted) {
   char *message = NULL;
   bool invalid = LLVMVerifyModule(module, LLVMReturnStatusAction, &message);
   take_message(u, invalid, message);
   if (invalid) return;
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  failed(&u->error, LLVMRunPasses(module, PIPELINE, machine, options));
+  llvm_failed(&u->error, LLVMRunPasses(module, PIPELINE, generator, options));
   LLVMDisposePassBuilderOptions(options);
   if (wanted == PRODUCT_IR) {
     message = LLVMPrintModuleToString(module);
     u->output = LLVMCreateMemoryBufferWithMemoryRangeCopy(message, strlen(message), "");
     LLVMDisposeMessage(message);
   } else if (LLVMTargetMachineEmitToMemoryBuffer(
-                 machine, module, wanted == PRODUCT_OBJECT ? LLVMObjectFile : LLVMAssemblyFile,
+                 generator, module, wanted == PRODUCT_OBJECT ? LLVMObjectFile : LLVMAssemblyFile,
                  &message, &u->output)) {
     take_message(u, true, message);
   }
@@ -111,31 +127,38 @@ static void finish_module(unit *u, LLVMModuleRef module, LLVMTargetMachineRef ma
 
 static void compile_unit(const compilation *c, int number) {
   unit *u = &c->units[number];
+  const llvm_target *target = &c->target;
   LLVMContextRef context = LLVMContextCreate();
   LLVMContextSetDiagnosticHandler(context, on_diagnostic, u);
-  LLVMTargetMachineRef machine =
-      LLVMCreateTargetMachine(host.target, host.triple, host.cpu, host.features,
+  LLVMTargetMachineRef generator =
+      LLVMCreateTargetMachine(target->generator, target->triple, target->cpu, target->features,
                               LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
   LLVMModuleRef module = LLVMModuleCreateWithNameInContext("gradplan", context);
-  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
-  LLVMSetTarget(module, host.triple);
+  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(generator);
+  LLVMSetTarget(module, target->triple);
   LLVMSetModuleDataLayout(module, layout);
   for (int i = 0; i < c->kernels->functions.count; i++) {
-    char name[32];
-    kernel_name(name, i);
-    if (c->unit_of[i] == number)
-      llvm_translate(module, c->kernels->functions.items[i], name, u->values);
+    if (c->unit_of[i] != number) continue;
+    LLVMValueRef kernel =
+        llvm_translate(module, c->kernels->functions.items[i], c->names[i], u->values);
+    if (c->symbol) adapt_for_export(c->fields[1 + i] = kernel, target->tuning);
   }
-  finish_module(u, module, machine, c->product);
+  if (c->symbol)
+    define_export(c, module);
+  else if (c->product == PRODUCT_OBJECT)
+    describe_frames(module);
+  finish_module(u, module, generator, c->product);
   LLVMDisposeTargetData(layout);
   LLVMDisposeModule(module);
-  LLVMDisposeTargetMachine(machine);
+  LLVMDisposeTargetMachine(generator);
   LLVMContextDispose(context);
 }
 
 static void compile_units(void *context, int thread, int64_t begin, int64_t end) {
   (void)thread;
+  fork_hold_off();
   for (int64_t i = begin; i < end; i++) compile_unit(context, (int)i);
+  fork_allow();
 }
 
 static void drop_outputs(void *context) {
@@ -145,7 +168,9 @@ static void drop_outputs(void *context) {
 }
 
 // Each kernel goes to the unit that has the least so far.
-static compilation *plan_units(arena *a, const codegen_kernels *kernels, int threads) {
+static compilation *plan_units(arena *a, const codegen_kernels *kernels, const plan_t *plan,
+                               const machine *m) {
+  int threads = plan && !m ? plan->stats.threads : 1;
   int64_t total = 0, largest = 0;
   VEC_EACH (k, kernels->functions) {
     total += (*k)->value_count;
@@ -154,8 +179,11 @@ static compilation *plan_units(arena *a, const codegen_kernels *kernels, int thr
   int count = (int)max_i64(
       min_i64(min_i64(threads, kernels->functions.count), total / MIN_VALUES_A_THREAD), 1);
   compilation *c = ARENA_NEW(a, compilation, 1);
-  *c = (compilation){kernels, PRODUCT_OBJECT, ARENA_NEW(a, unit, count), count,
-                     ARENA_NEW(a, int, kernels->functions.count)};
+  *c = (compilation){kernels, .product = PRODUCT_OBJECT, .unit_count = count};
+  c->names = symbols_name_kernels(a, plan, kernels->functions.count);
+  c->target = llvm_target_for(a, m);
+  c->units = ARENA_NEW(a, unit, count);
+  c->unit_of = ARENA_NEW(a, int, kernels->functions.count);
   for (int i = 0; i < count; i++) c->units[i].values = ARENA_NEW(a, LLVMValueRef, largest);
   int64_t *loads = ARENA_NEW(a, int64_t, count);
   for (int i = 0; i < kernels->functions.count; i++) {
@@ -181,41 +209,36 @@ static void compile(arena *a, compilation *c) {
 }
 
 void llvm_print(text *out, const codegen_kernels *kernels, bool assembly) {
-  compilation *c = plan_units(out->arena, kernels, 1);
+  compilation *c = plan_units(out->arena, kernels, NULL, NULL);
   c->product = assembly ? PRODUCT_ASSEMBLY : PRODUCT_IR;
   compile(out->arena, c);
   LLVMMemoryBufferRef output = c->units[0].output;
   text_printf(out, "%.*s", (int)LLVMGetBufferSize(output), LLVMGetBufferStart(output));
 }
 
-// ---- Linking ----
+static codegen_binary binary_of(arena *a, const compilation *c, int number) {
+  LLVMMemoryBufferRef output = c->units[number].output;
+  codegen_binary binary = {.bytes = LLVMGetBufferStart(output), .size = LLVMGetBufferSize(output)};
+  for (int i = 0; i < c->kernels->functions.count; i++)
+    if (c->unit_of[i] == number) VEC_PUSH(a, binary.kernels, i);
+  return binary;
+}
 
-static void keep_error(void *context, LLVMErrorRef error) { failed(context, error); }
-
-static void drop_jit(void *jit) { failed(NULL, LLVMOrcDisposeLLJIT(jit)); }
-
-image_kernel **llvm_compile(arena *a, const codegen_kernels *kernels, int threads, arena *keep) {
-  compilation *c = plan_units(a, kernels, threads);
+codegen_binaries llvm_compile(arena *a, const codegen_kernels *kernels, const plan_t *plan) {
+  compilation *c = plan_units(a, kernels, plan, NULL);
   compile(a, c);
+  codegen_binaries binaries = {0};
+  for (int i = 0; i < c->unit_count; i++) VEC_PUSH(a, binaries, binary_of(a, c, i));
+  return binaries;
+}
 
-  plan_error *error = ARENA_NEW(keep, plan_error, 1); // the JIT reports to it as long as it lives
-  LLVMOrcLLJITRef jit = NULL;
-  if (failed(error, LLVMOrcCreateLLJIT(&jit, NULL))) arena_fail_with(keep, error);
-  arena_defer(keep, drop_jit, jit);
-  LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(jit), keep_error, error);
-  for (int i = 0; i < c->unit_count; i++) {
-    failed(error,
-           LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), c->units[i].output));
-    c->units[i].output = NULL; // the JIT has taken it
-  }
-
-  image_kernel **functions = ARENA_NEW(keep, image_kernel *, kernels->functions.count);
-  for (int i = 0; i < kernels->functions.count; i++) {
-    char name[32];
-    LLVMOrcExecutorAddress address = 0;
-    kernel_name(name, i);
-    if (failed(error, LLVMOrcLLJITLookup(jit, &address, name))) arena_fail_with(keep, error);
-    memcpy((void *)&functions[i], &address, sizeof address);
-  }
-  return functions;
+codegen_binary llvm_compile_export(arena *a, const codegen_kernels *kernels, const plan_t *plan,
+                                   const machine *m, const char *symbol, const char **out_section) {
+  compilation *c = plan_units(a, kernels, plan, m);
+  c->symbol = symbol;
+  // On x86-64, linkers put this section last, where gigabytes of it part no code from its data.
+  c->bundle_section = *out_section = m->family == FAMILY_X86_64 ? ".lrodata" : ".rodata.gradplan";
+  c->fields = ARENA_NEW(a, LLVMValueRef, 1 + kernels->functions.count);
+  compile(a, c);
+  return binary_of(a, c, 0);
 }

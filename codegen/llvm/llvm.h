@@ -1,12 +1,28 @@
-// The CPU back end: kernels become objects in memory, and ORC links those into the process.
+// The CPU back end: kernels become ELF objects, which ORC links into the process or an export
+// writes to a file. A build without LLVM has these too, and they fail. All but the first need the
+// guards of their arenas.
 #ifndef CODEGEN_LLVM_LLVM_H
 #define CODEGEN_LLVM_LLVM_H
 
+#include "codegen/binary.h"
 #include "codegen/codegen.h"
+#include "codegen/machine.h"
 
 bool llvm_available(plan_error *err);
-// See codegen_compile and codegen_print.
-image_kernel **llvm_compile(arena *a, const codegen_kernels *kernels, int threads, arena *keep);
+// What shapes the code besides the kernels: LLVM's version, and this CPU and its features.
+const char *llvm_identity(arena *a);
+
+// Compiles a plan's kernels for this machine, on as many threads as the plan has. `a` owns them.
+codegen_binaries llvm_compile(arena *a, const codegen_kernels *kernels, const plan_t *plan);
+// Makes them the plan's kernels. Keeps no pointer into them.
+void llvm_load(plan_t *plan, const codegen_binaries *binaries);
+
+// One object that defines only `symbol`, a plan_exported. Its bundle is the start of the section
+// named `*out_section`, which the caller is to fill.
+codegen_binary llvm_compile_export(arena *a, const codegen_kernels *kernels, const plan_t *plan,
+                                   const machine *m, const char *symbol, const char **out_section);
+
+// See codegen_print.
 void llvm_print(text *out, const codegen_kernels *kernels, bool assembly);
 
 #endif

@@ -23,13 +23,22 @@ void command_run(request *r) {
   save_state(r, s.state);
 }
 
+// The variables keep their initializers, unless the command line says what values they have.
+static plan_status export_object(request *r, const model *m, const plan_state *state,
+                                 plan_error *err) {
+  plan_options options = model_options(r);
+  options.backend = PLAN_CPU;
+  plan_export_options how = {r->name, r->cpu, (int32_t)min_i64(r->cores, INT32_MAX),
+                             r->state || r->seed ? state : NULL};
+  return plan_export(m->entry, r->out, &options, &how, err);
+}
+
 void command_export(request *r) {
-  if (strcmp(r->to, "object") == 0)
-    arena_fail(&r->arena, PLAN_UNSUPPORTED, "--to object is not supported by this build");
   model m = model_load(r);
   const plan_state *state = model_state(r, &m);
   plan_error err;
-  plan_status status = strcmp(r->to, "text") == 0
+  plan_status status = strcmp(r->to, "object") == 0 ? export_object(r, &m, state, &err)
+                       : strcmp(r->to, "text") == 0
                            ? plan_entry_save(m.entry, r->out, &err)
                            : plan_entry_save_stablehlo(m.entry, state, r->out, &err);
   require(r, status == PLAN_OK, &err);

@@ -2,7 +2,6 @@
 #include "frontend/formats/tensor_file.h"
 
 #include "frontend/formats/numpy.h"
-#include "ir/infer.h"
 #include "runtime/files/load.h"
 #include "runtime/files/safetensors.h"
 #include "runtime/replica.h"

@@ -6,6 +6,7 @@
 #include <gradplan/check.h>
 #include <gradplan/control.h>
 #include <gradplan/distributed.h>
+#include <gradplan/export.h>
 #include <gradplan/files.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>

@@ -1,6 +1,7 @@
 // The gradplan command, run as a user runs it.
 #include "tests/support/files.h"
 
+#include <elf.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -71,6 +72,18 @@ TEST(an_exported_model_runs) {
   ASSERT_CONTAINS(test_read_file(test_temp_path("m.mlir"), NULL), "stablehlo.multiply");
 }
 
+TEST(an_object_is_exported_with_its_header) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) test_skip("no CPU back end");
+  write_model();
+  gradplan(0, "export model --grad --to object --cpu aarch64 --out my-step.o");
+  const char *header = test_read_file(test_temp_path("my-step.h"), NULL);
+  ASSERT_CONTAINS(header, "extern const plan_exported my_step;");
+  ASSERT_CONTAINS(header, "\"grad.w\" f32[3]");
+  ck_assert_int_eq(((Elf64_Ehdr *)test_read_file(test_temp_path("my-step.o"), NULL))->e_machine,
+                   EM_AARCH64);
+  ASSERT_CONTAINS(gradplan(1, "export model --to object --cpu z80 --out m.o"), "x86-64-v3");
+}
+
 static const struct {
   const char *arguments;
   int status;
@@ -110,11 +123,11 @@ static const struct {
     {"describe model other", 2, "unexpected argument"},
     {"describe model --dim n=-1", 2, "whole number"},
     {"describe model --stage ir", 2, "expected graph|"},
+    {"export model --to text --cpu aarch64 --out m", 2, "are for --to object"},
     {"describe model --stage asm --dot", 2, "--dot draws"},
 
     {"run model --backend cuda --out y.npz", 3, "cuda is not supported"},
     {"describe model --stage ptx", 3, "ptx is not supported"},
-    {"export model --to object --out m.o", 3, "object is not supported"},
 };
 
 TEST_ROWS(each_call_ends_as_it_should, sizeof calls / sizeof *calls) {

@@ -1,0 +1,45 @@
+// Compiling ahead of time: an entry becomes an object file, which a program links with
+// libgradplan_rt to run it without LLVM. See docs/export.md.
+#ifndef GRADPLAN_EXPORT_H
+#define GRADPLAN_EXPORT_H
+
+#include <gradplan/control.h>
+#include <gradplan/plan.h>
+
+PLAN_BEGIN_DECLS
+
+typedef struct plan_export_options {
+  // The C name that the object defines. NULL takes the file's name without its ending.
+  const char *name;
+  // What to compile for, such as "x86-64-v3", "znver3", "aarch64" or "cortex-a72"; the error for an
+  // unknown name lists them all. NULL or "native" is this machine, and gives plan_lower's bits.
+  const char *cpu;
+  // How many cores the work is cut for. It runs on any number, with the same bits. 0 is this
+  // machine's count for "native", and otherwise 8.
+  int32_t cores;
+  // If set, the variables' initial values are this state's tensors, which go into the object.
+  const plan_state *state;
+  uint64_t reserved[8];
+} plan_export_options;
+
+PLAN_API plan_export_options plan_export_options_default(void);
+
+// Compiles `entry` as plan_lower would for PLAN_CPU, and writes the object file `path` and, with
+// the ending .h instead, a header that declares its plan_exported. Either options may be NULL.
+// `use_blas` gives PLAN_UNSUPPORTED.
+PLAN_API plan_status plan_export(const plan_entry *entry, const char *path,
+                                 const plan_options *options,
+                                 const plan_export_options *export_options, plan_error *err);
+
+typedef struct plan_exported plan_exported;
+
+// The plan of a linked export, to free with plan_free. Of `options`, which may be NULL, only those
+// apply that don't change the code, such as `threads`. `ops` give the `run` and `context` of each
+// custom op that the entry calls, by name. Returns NULL with PLAN_UNAVAILABLE if this CPU lacks the
+// export's instructions, or with PLAN_UNSUPPORTED if this library doesn't read its format.
+PLAN_API plan_t *plan_from_export(const plan_exported *exported, const plan_options *options,
+                                  const plan_custom_op *ops, size_t op_count, plan_error *err);
+
+PLAN_END_DECLS
+
+#endif
