@@ -1,10 +1,12 @@
 # gradplan-bench, which sees the library through its public headers alone.
 
-if(PkgConfig_FOUND)
-  pkg_check_modules(BENCH_JANSSON QUIET IMPORTED_TARGET jansson>=2.14)
+find_path(JANSSON_INCLUDE_DIR jansson.h)
+find_library(JANSSON_LIBRARY jansson)
+if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
+  file(STRINGS ${JANSSON_INCLUDE_DIR}/jansson.h recent_jansson REGEX json_object_setn_new)
 endif()
-if(NOT BENCH_JANSSON_FOUND)
-  message(STATUS "Not building gradplan-bench: it needs pkg-config and Jansson 2.14")
+if(NOT recent_jansson)
+  message(STATUS "Not building gradplan-bench: it needs Jansson 2.14")
   return()
 endif()
 
@@ -17,7 +19,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(gradplan-bench ${sources})
 add_dependencies(gradplan-bench bench_commit)
 target_include_directories(gradplan-bench PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(gradplan-bench PRIVATE gradplan PkgConfig::BENCH_JANSSON Threads::Threads m)
+target_include_directories(gradplan-bench SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
+target_link_libraries(gradplan-bench PRIVATE gradplan ${JANSSON_LIBRARY} Threads::Threads m
+                                             ${CMAKE_DL_LIBS})
 
 # The probes measure the machine, so they are compiled alike in every kind of build.
 set_source_files_properties(machine.c PROPERTIES COMPILE_OPTIONS

@@ -22,6 +22,7 @@ typedef struct bench_case {
   case_mode mode;
   int64_t n;           // a size, for functions that serve several rows
   double target;       // the speed-up wanted over the fastest peer; 0 for "no slower"
+  double gpu_target;   // the same on a GPU
   double least_scale;  // errors are relative to at least this, for a result that cancels
   bool minor;          // left out of the headline mean
   bool one_group;      // a fused plan must be one group

@@ -190,17 +190,21 @@ static void complete_result(const contest *c, entrant *e) {
     if (value) json_object_set(result, shared[i], value);
   }
   json_object_set_new(result, "headline", json_boolean(!c->row->minor));
-  if (c->row->target > 0) set_number(result, "target", c->row->target);
+  const bench_backend *backend = e->process->backend;
+  bool on_gpu = backend->is_peer ? c->field->peers_on_gpu : backend->backend == PLAN_CUDA;
+  double target = on_gpu ? c->row->gpu_target : c->row->target;
+  if (target > 0) set_number(result, "target", target);
   if (c->row->same_as) json_object_set_new(result, "same_as", json_string(c->row->same_as));
   if (e->out) json_object_del(result, "samples_us");
   if (!json_object_get(result, "samples_us")) return;
 
   result_summarize(result);
   bool is_f64 = strcmp(text_at(result, "dtype"), "f64") == 0;
-  if (e->process->backend->backend != PLAN_CUDA)
-    set_number(result, "floor_us",
-               machine_floor_us(c->field->system, number_at(result, "flops"),
-                                number_at(result, "bytes"), is_f64));
+  const json_t *system = c->field->system;
+  double bytes = number_at(result, "bytes");
+  set_number(result, "floor_us",
+             on_gpu ? bytes / number_at(system, "gpu_copy_gb_per_s") * 1e-3
+                    : machine_floor_us(system, number_at(result, "flops"), bytes, is_f64));
 }
 
 static entrant enter(process *p, const bench_case *row) {

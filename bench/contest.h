@@ -22,7 +22,7 @@ typedef struct field {
   // The interpreter is first. It gives the reference even when it was not asked for.
   process processes[BACKEND_COUNT];
   size_t count;
-  bool interpreter_competes;
+  bool interpreter_competes, peers_on_gpu;
 } field;
 
 // Returns a list with one result for each contestant.

@@ -40,17 +40,20 @@ static void set_environment(const field *f, const char *peer_cache) {
   snprintf(threads, sizeof threads, "%d", f->options.threads);
   for (size_t i = 0; i < COUNT_OF(thread_counts); i++) setenv(thread_counts[i], threads, 1);
   setenv("GRADPLAN_CACHE", "off", 1);
+  setenv("GRADPLAN_BENCH_DEVICE", f->peers_on_gpu ? "cuda" : "cpu", 1);
   setenv("TORCHINDUCTOR_CACHE_DIR", peer_cache ? peer_cache : f->scratch, 1);
 }
 
 // Starts a backend's process. If the backend is absent, lists it in `system` with the reason.
 static bool greet(process *p, const run_options *options, json_t *system) {
   json_t *reply =
-      process_ask(p, json_pack("{ss sb}", "do", "hello", "cached", options->peer_cache != NULL));
+      process_ask(p, json_pack("{ss sb sb}", "do", "hello", "cached", options->peer_cache != NULL,
+                               "timed", !options->contest.untimed));
   json_t *error = json_object_get(reply, "error");
   bool present = !error;
   if (present) {
     json_object_update(json_object_get(system, "versions"), json_object_get(reply, "versions"));
+    json_object_update(system, json_object_get(reply, "system"));
   } else {
     json_object_set(json_object_get(system, "absent"), p->backend->name, error);
     process_end(p);
@@ -150,6 +153,9 @@ static int run_in_field(field *f, const run_options *options) {
 int driver_run(const run_options *options) {
   char scratch[PATH_MAX];
   field f = {.options = options->contest, .scratch = scratch};
+  // The peers run where the backend does that they are compared with.
+  f.peers_on_gpu =
+      json_object_get(options->backends, "cuda") && !json_object_get(options->backends, "cpu");
   f.options.threads = machine_confine(options->contest.threads);
   if (f.options.threads < options->contest.threads)
     complain("using %d threads, not %d: this process has no more cores", f.options.threads,

@@ -1,12 +1,28 @@
 // One case on one of Gradplan's backends: its plan, state and buffers, ready to run.
 #include "job.h"
 
+#include "gpu.h"
 #include "util.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { WEIGHT_SEED = 1 };
+
+// Takes `data`, and returns it where the plan runs.
+static void *place(const job *j, void *data, size_t bytes) {
+  if (!j->on_gpu) return data;
+  void *on_gpu = gpu_upload(data, bytes);
+  free(data);
+  return on_gpu;
+}
+
+static void release(const job *j, const void *data) {
+  if (j->on_gpu)
+    gpu_free(data);
+  else
+    free((void *)data);
+}
 
 static void make_buffers(job *j) {
   for (size_t i = 0; i < j->recorded.input_count; i++) {
@@ -15,7 +31,8 @@ static void make_buffers(job *j) {
     plan_shape shape = plan_value_shape(in->value);
     void *data = allocate(tensor_bytes(dtype, shape), 1);
     recording_fill_input(in, data);
-    j->feeds[i] = plan_feed_of(in->name, dtype, shape, data);
+    j->feeds[i] = plan_feed_of(in->name, dtype, shape, place(j, data, tensor_bytes(dtype, shape)));
+    j->feeds[i].on_device = j->on_gpu;
   }
   j->fetch_count = plan_output_count(j->plan);
   j->fetches = allocate(j->fetch_count, sizeof *j->fetches);
@@ -23,11 +40,13 @@ static void make_buffers(job *j) {
     plan_tensor_info out = plan_output_info(j->plan, i);
     size_t bytes = tensor_bytes(out.dtype, out.shape);
     void *data = memset(allocate(bytes, 1), 0xFF, bytes); // NaN, so an unwritten element shows
-    j->fetches[i] = plan_fetch_of(out.name, out.dtype, out.shape, data);
+    j->fetches[i] = plan_fetch_of(out.name, out.dtype, out.shape, place(j, data, bytes));
+    j->fetches[i].on_device = j->on_gpu;
   }
 }
 
 bool job_prepare(job *j, const bench_case *row, bool small, const plan_options *options) {
+  j->on_gpu = options->backend == PLAN_CUDA;
   recording_start(&j->recorded, row, small);
   double start = now();
   j->plan = plan_lower(j->recorded.entry, options, &j->error);
@@ -40,8 +59,8 @@ bool job_prepare(job *j, const bench_case *row, bool small, const plan_options *
 }
 
 void job_clear(job *j) {
-  for (size_t i = 0; i < j->recorded.input_count; i++) free((void *)j->feeds[i].data);
-  for (size_t i = 0; i < j->fetch_count; i++) free(j->fetches[i].data);
+  for (size_t i = 0; i < j->recorded.input_count; i++) release(j, j->feeds[i].data);
+  for (size_t i = 0; i < j->fetch_count; i++) release(j, j->fetches[i].data);
   free(j->fetches);
   if (j->runner) plan_runner_free(j->runner);
   plan_state_free(j->state);
@@ -90,8 +109,14 @@ bool job_write_data(job *j, tensor_file *file) {
 
 static bool run_and_write(job *j, tensor_file *file, const char *role) {
   if (!job_run(j, 1)) return false;
-  for (size_t i = 0; i < j->fetch_count; i++)
-    tensor_file_add(file, role, plan_output_info(j->plan, i), j->fetches[i].data);
+  for (size_t i = 0; i < j->fetch_count; i++) {
+    plan_tensor_info info = plan_output_info(j->plan, i);
+    size_t bytes = tensor_bytes(info.dtype, info.shape);
+    void *copy = j->on_gpu ? allocate(bytes, 1) : NULL;
+    if (copy) gpu_download(copy, j->fetches[i].data, bytes);
+    tensor_file_add(file, role, info, copy ? copy : j->fetches[i].data);
+    free(copy);
+  }
   return true;
 }
 

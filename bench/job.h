@@ -13,6 +13,7 @@ typedef struct job {
   plan_feed feeds[MAX_INPUTS];
   plan_fetch *fetches;
   size_t fetch_count;
+  bool on_gpu; // where the feeds and fetches are
   double compile_seconds;
   plan_error error; // why the last call that returned false did so
 } job;
@@ -23,7 +24,8 @@ void job_clear(job *j);
 
 bool job_run(job *j, int64_t times);
 
-// Writes the inputs, params and buffers, for the peers. Call it before the first run.
+// Writes the inputs, params and buffers, for the peers. Call it before the first run, on the
+// interpreter.
 bool job_write_data(job *j, tensor_file *file);
 // Makes the first run, and writes what it gave. For a training step that is also each param's
 // gradient, in the form of Adam's first moment, and the loss of a second step, which shows the

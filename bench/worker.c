@@ -1,6 +1,7 @@
 // The process that runs cases on one of Gradplan's backends.
 #include "worker.h"
 
+#include "gpu.h"
 #include "job.h"
 #include "util.h"
 
@@ -45,10 +46,13 @@ static bool start_backend(const worker *w, plan_error *err) {
 }
 
 static json_t *hello(worker *w, const json_t *request) {
-  (void)request;
   plan_error err;
   if (!start_backend(w, &err)) return failure(text_of("%s", err.message));
-  return json_pack("{s{ss}}", "versions", "gradplan", plan_version());
+  json_t *reply = json_pack("{s{ss}}", "versions", "gradplan", plan_version());
+  if (w->backend->backend == PLAN_CUDA)
+    json_object_set_new(reply, "system",
+                        gpu_describe(json_is_true(json_object_get(request, "timed"))));
+  return reply;
 }
 
 // ---- Preparing ----

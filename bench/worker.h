@@ -3,7 +3,7 @@
 // It reads requests from standard input, one line of JSON each, and answers each with one line.
 // "do" names the request:
 //
-//   hello                       {"versions"}
+//   hello    cached, timed      {"versions"}, and from a GPU {"system"}: more fields for the run's
 //   prepare  case, function, mode, small, threads, data
 //                               records and compiles; fields for the result, such as "compile_ms"
 //   data     path               {"path", "index"}: the inputs and weights (Gradplan only)

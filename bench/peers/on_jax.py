@@ -1,13 +1,26 @@
 """JAX: the whole run under one jit, with donated buffers, and with the layouts that Flax uses."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from protocol import EPSILON, LEARNING_RATE, MOMENTUM, Array, Job, Json, Ops, Problem, Tensors
+from protocol import (
+    DEVICE,
+    EPSILON,
+    LEARNING_RATE,
+    MOMENTUM,
+    Array,
+    Job,
+    Json,
+    Ops,
+    Problem,
+    Tensors,
+    UnsupportedError,
+)
 
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
 
@@ -122,6 +135,7 @@ class JaxJob(Job):
         has_f64 = any(x.dtype == np.float64 for x in problem.inputs.values())
         jax.config.update("jax_enable_x64", has_f64)
         self.problem = problem
+        self.latest: Array = None  # a result of the last run that was given to the GPU
         fixed = self.to_device(problem.inputs)
         self.state = {"buffers": self.to_device(problem.buffers)} if problem.buffers else {}
         if problem.mode == "step":
@@ -176,16 +190,22 @@ class JaxJob(Job):
         return [y, *(grads[name] for name in names)], changed
 
     # The results of one executable are all ready at once, so it is enough to wait for one.
-    def run_without_state(self) -> list[Array]:
-        outputs: list[Array] = self.compiled(*self.fixed)
-        outputs[0].block_until_ready()
+    def started(self, outputs: list[Array]) -> list[Array]:
+        if DEVICE == "cpu":
+            outputs[0].block_until_ready()
+        else:
+            self.latest = outputs[0]
         return outputs
 
+    def run_without_state(self) -> list[Array]:
+        return self.started(self.compiled(*self.fixed))
+
     def run_with_state(self) -> list[Array]:
-        outputs: list[Array]
         outputs, self.state = self.compiled(self.state, *self.fixed)
-        outputs[0].block_until_ready()
-        return outputs
+        return self.started(outputs)
+
+    def wait(self) -> None:
+        jax.block_until_ready(self.latest)
 
     def outputs(self) -> list[Array]:
         names = self.problem.output_names()
@@ -201,7 +221,14 @@ class JaxJob(Job):
 
 def start(backend: str, *, cached: bool) -> Json:
     # XLA has no setting for its threads: it takes one for each core that the driver left it.
-    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_platforms", DEVICE)
+    if DEVICE == "cuda":
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the others need memory too
+        jax.config.update("jax_default_matmul_precision", "highest")  # not TF32
+        try:
+            jax.devices()
+        except (RuntimeError, AssertionError) as error:
+            raise UnsupportedError("JAX finds no GPU") from error
     jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # saves a hand-over to a thread
     jax.jit(lambda x: jnp.sin(x) + 1)(jnp.ones(64))  # starts XLA, which no case should pay for

@@ -12,7 +12,7 @@ import onnxruntime
 import torch
 from on_torch import Model, TorchOps, to_tensors
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingKernelError
-from protocol import Array, Job, Json, Problem, Tensors, UnsupportedError
+from protocol import DEVICE, Array, Job, Json, Problem, Tensors, UnsupportedError
 
 OPSET = 20  # the first with Gelu
 
@@ -73,12 +73,17 @@ class OnnxRuntimeJob(Job):
         binding.bind_ortvalue_output("y", self.y)
         self.run = partial(session.run_with_iobinding, binding)
 
+    def wait(self) -> None:
+        pass
+
     def outputs(self) -> list[Array]:
         self.run()
         return [self.y.numpy()]
 
 
 def start(backend: str, *, cached: bool) -> Json:
+    if DEVICE != "cpu":
+        raise UnsupportedError("it is only set up for the CPU")
     torch.set_num_threads(1)  # it only exports, and must leave no pool behind
     return {"onnxruntime": onnxruntime.__version__, "onnx": onnx.__version__}
 

@@ -6,7 +6,19 @@ from functools import partial
 from itertools import accumulate
 
 import torch
-from protocol import EPSILON, LEARNING_RATE, MOMENTUM, Array, Job, Json, Ops, Problem, Tensors
+from protocol import (
+    DEVICE,
+    EPSILON,
+    LEARNING_RATE,
+    MOMENTUM,
+    Array,
+    Job,
+    Json,
+    Ops,
+    Problem,
+    Tensors,
+    UnsupportedError,
+)
 from torch.nn import functional
 
 # Whether torch.compile may find its kernels on disk, so that its time means nothing.
@@ -108,7 +120,7 @@ def to_tensors(problem: Problem, *, channels_last: bool) -> Tensors:
     for name, array in (arrays | {"dy": problem.cotangent}).items():
         if array is None:
             continue
-        tensor = torch.tensor(array)
+        tensor = torch.tensor(array, device=DEVICE)
         if channels_last and tensor.ndim == 4:
             tensor = tensor.to(memory_format=torch.channels_last)
         if name in problem.params:
@@ -165,7 +177,16 @@ class TorchJob(Job):
         if not compiled:
             return partial(function, tensors) if summed or copied else partial(case, ops, tensors)
         torch.compiler.reset()
-        model = torch.compile(Model(function, self.problem, tensors), fullgraph=True, dynamic=False)
+        # A model has many kernels, so it gains from CUDA graphs, if they need not copy its tensors.
+        graphed = DEVICE == "cuda" and bool(self.problem.params)
+        for tensor in tensors.values() if graphed else ():
+            torch._dynamo.mark_static_address(tensor)
+        model = torch.compile(
+            Model(function, self.problem, tensors),
+            fullgraph=True,
+            dynamic=False,
+            mode="reduce-overhead" if graphed else None,
+        )
         return partial(model, *(tensors[name] for name in self.problem.inputs))
 
     def differentiate(self) -> list[Array]:
@@ -186,15 +207,24 @@ class TorchJob(Job):
         outputs = self.run()
         return outputs if isinstance(outputs, list) else [outputs]
 
+    def wait(self) -> None:
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+
     def outputs(self) -> list[Array]:
-        return [x.detach().numpy() for x in self.listed_run()]
+        return [x.detach().cpu().numpy() for x in self.listed_run()]
 
     def moments(self) -> Tensors:
-        state = self.adam.state
-        return {name: state[self.tensors[name]]["exp_avg"].numpy() for name in self.problem.params}
+        state, names = self.adam.state, self.problem.params
+        return {name: state[self.tensors[name]]["exp_avg"].cpu().numpy() for name in names}
 
     def memory(self) -> Json:
         """What one run takes from PyTorch's allocator. The peak leaves the outputs out."""
+        if DEVICE == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            output_bytes = sum(x.nbytes for x in self.listed_run())
+            return {"peak_bytes": max(torch.cuda.max_memory_allocated() - before - output_bytes, 0)}
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             output_bytes = sum(x.nbytes for x in self.listed_run())
         assert profile.kineto_results is not None
@@ -205,13 +235,18 @@ class TorchJob(Job):
 
 
 def start(backend: str, *, cached: bool) -> Json:
+    if DEVICE == "cuda":
+        if not torch.cuda.is_available():
+            raise UnsupportedError("PyTorch finds no GPU")
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
     if backend == "torch-compile":
         from torch._inductor import config
 
         settings["cached"] = cached
         config.freezing = True  # folds and packs the weights for inference
         # The first compilation also probes the C++ compiler, which no case should pay for.
-        torch.compile(lambda x: x.sin() + 1)(torch.ones(64))
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(64, device=DEVICE))
     return {"torch": str(torch.__version__)}
 
 

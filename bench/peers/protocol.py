@@ -1,5 +1,6 @@
 """What the worker, the cases and the frameworks share. ../worker.h describes the requests."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ Array = Any  # a tensor of whichever framework runs the case
 Tensors = dict[str, Array]
 Json = dict[str, Any]
 
+DEVICE = os.environ.get("GRADPLAN_BENCH_DEVICE", "cpu")  # or "cuda"
 LEARNING_RATE = 1e-4  # as in ../recording.c
 EPSILON = 1e-5  # of both norms
 MOMENTUM = 0.1  # of batch norm's running statistics
@@ -108,8 +110,12 @@ class Problem:
 class Job(ABC):
     """A problem on one framework, compiled and ready to run."""
 
-    run: Callable[[], Any]  # one run, finished when it returns
+    run: Callable[[], Any]  # one run: on the CPU it is finished when it returns
     compile_ms: float | None = None
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Until the GPU has finished every run."""
 
     @abstractmethod
     def outputs(self) -> list[Array]:

@@ -43,7 +43,7 @@ class Worker:
         self.backend = backend
         self.job: Any = None
         self.output_names: list[str] = []
-        self.is_step = False
+        self.is_step = self.started = False
 
     def hello(self, request: Json) -> Json:
         try:
@@ -54,6 +54,7 @@ class Worker:
                 "GRADPLAN_BENCH_PYTHON to a Python that has the peers' requirements.txt"
             }
         versions = module.start(self.backend, cached=request["cached"])
+        self.started = True
         gc.freeze()  # the collector need not walk the framework's own objects again
         return {"versions": versions}
 
@@ -61,6 +62,8 @@ class Worker:
         from cases import make_problem
         from protocol import UnsupportedError
 
+        if not self.started:  # after a crash; it cannot tell whether compiling is cached
+            self.hello({"cached": True})
         self.job = None
         problem = make_problem(request)
         self.output_names, self.is_step = problem.output_names(), problem.mode == "step"
@@ -85,11 +88,13 @@ class Worker:
 
     def time(self, request: Json) -> Json:
         run, seconds = self.job.run, []
+        self.job.wait()
         gc.disable()  # as timeit does
         for _ in range(request["samples"]):
             start = time.perf_counter()
             for _ in range(request["runs"]):
                 run()
+            self.job.wait()
             seconds.append(time.perf_counter() - start)
         gc.enable()
         return {"seconds": seconds}

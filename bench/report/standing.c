@@ -89,6 +89,9 @@ json_t *standing_setting(const json_t *run) {
                        figure(number_at(system, "peak_gflops")).text,
                        figure(number_at(system, "cache_gb_per_s")).text,
                        figure(number_at(system, "memory_gb_per_s")).text));
+  if (number_at(system, "gpu_copy_gb_per_s") > 0)
+    json_array_append_new(lines, text_of("Measured on the GPU: %s GB/s in a copy",
+                                         figure(number_at(system, "gpu_copy_gb_per_s")).text));
   return lines;
 }
 
