@@ -46,10 +46,10 @@ onnx_time onnx_time_of(onnx_importer *im, const ir_node *x) { return fact_of(im,
 // shapes that it has decided.
 static void hold_input(onnx_importer *im, ir_node *input) {
   const plan_feed *given = onnx_given_input(im, input->attrs->name);
-  if (!given || (!given->data && ir_count(input) > 0))
+  if (!given || given->on_device || (!given->data && ir_count(input) > 0))
     arena_fail(&im->arena, PLAN_INVALID_ARGUMENT,
-               "input \"%.100s\" decides a shape, so its value must be given to the import",
-               input->attrs->name);
+               "input \"%.100s\" decides a shape, so its value must be given to the import%s",
+               input->attrs->name, given && given->on_device ? " in host memory" : "");
   const ir_node *constant = ir_constant(input->graph, input->type, given->data);
   onnx_check_graph(im);
   input->op = OP_CONSTANT;

@@ -22,6 +22,9 @@ plan_status checker_finish(checker *c, const char *name, void (*work)(void *cont
                      "%s: tolerance, step and max_elements must be 0 or more", name);
   if (c->feed_count && !c->feeds)
     return error_set(err, PLAN_INVALID_ARGUMENT, "%s: `feeds` is NULL", name);
+  for (size_t i = 0; i < c->feed_count; i++)
+    if (c->feeds[i].on_device)
+      return error_set(err, PLAN_INVALID_ARGUMENT, "%s: feed %zu is not in host memory", name, i);
   if (plan_graph_status(c->graph, NULL) != PLAN_OK) return plan_graph_status(c->graph, err);
 
   plan_status status = PLAN_OK;

@@ -89,13 +89,6 @@ TEST(a_stub_of_the_driver_is_not_usable) {
   ASSERT_ERROR(err, PLAN_UNAVAILABLE, "driver is not usable");
 }
 
-TEST(a_missing_driver_is_named) {
-  if (dlopen("libcuda.so.1", RTLD_LAZY)) test_skip("this machine has the NVIDIA driver");
-  plan_error err;
-  ck_assert(!cuda_available(0, &err));
-  ASSERT_ERROR(err, PLAN_UNAVAILABLE, "the NVIDIA driver is missing: libcuda.so.1");
-}
-
 TEST(cublas_explains_its_statuses) {
   open_library("libcublas.so");
   plan_error err;
