@@ -6,6 +6,8 @@
 
 // A kernel takes no more nodes once it has this many.
 #define MAX_KERNEL_NODES 256
+// Nor may it read and write more values than this: a CUDA kernel has room for 512 pointers.
+#define MAX_KERNEL_VALUES 500
 // How many recent steps a root tries to share a loop with.
 #define RECENT_STEPS 6
 // Up to this many elements, a kernel stays on one thread and in the nearest caches.
@@ -15,6 +17,9 @@
 #define MIN_ROWS 16
 #define MIN_STRIDED_ROWS 128
 #define MAX_STRIDED_ROW_LENGTH 256
+// On a GPU a block of threads takes a row, or this many strided ones. With too few blocks for half
+// of the cores, it takes them whole only if that is sooner done than two more launches.
+#define STRIDED_ROWS_A_BLOCK 32
 
 static bool is_reduction(const ir_node *node) { return ir_class_of(node) == CLASS_REDUCE; }
 
@@ -25,11 +30,16 @@ static int innermost_axis(const sched_block *block, const ir_node *x) {
   return axis;
 }
 
-static bool suits_whole_rows(const sched_block *block, const ir_node *reduction) {
+static bool suits_whole_rows(const scheduling *s, const ir_node *reduction) {
   const ir_node *x = reduction->inputs[0];
   int64_t rows = ir_count(reduction), length = ir_count(x) / rows;
   if (ir_count(x) <= SMALL_ELEMENTS) return true;
-  if (axes_has(reduction->attrs->axes, innermost_axis(block, x))) return rows >= MIN_ROWS;
+  bool is_contiguous = axes_has(reduction->attrs->axes, innermost_axis(s->block, x));
+  if (passes_for_gpu(s->options)) {
+    int64_t blocks = ceil_div(rows, is_contiguous ? 1 : STRIDED_ROWS_A_BLOCK);
+    return 2 * blocks >= s->options->target->cores || ir_count(x) / blocks <= SMALL_ELEMENTS;
+  }
+  if (is_contiguous) return rows >= MIN_ROWS;
   return rows >= MIN_STRIDED_ROWS && length <= MAX_STRIDED_ROW_LENGTH;
 }
 
@@ -91,7 +101,8 @@ static fit try_step(const sched_block *block, const sched_step *step, const ir_n
     return refuse("");
   if (step->anchor && ir_class_of(step->anchor) != CLASS_CONTRACT)
     return refuse("that kernel takes no epilogue");
-  if (step->covered.count + e->inlined.count >= MAX_KERNEL_NODES)
+  if (step->covered.count + e->inlined.count >= MAX_KERNEL_NODES ||
+      step->reads.count + step->members.count + e->leaves.count >= MAX_KERNEL_VALUES)
     return refuse("the kernel is full");
   if (!is_reduction(root) && step->reduced &&
       ir_count(root) == shape_count_over(&step->domain, ~step->reduced))
@@ -137,7 +148,7 @@ static void join(const scheduling *s, sched_step *step, ir_node *root, const exp
   step->can_fail |= root->op == OP_CHECK || root->op == OP_HOST || s->options->every_step_can_fail;
   if (where.level == LEVEL_REDUCE && !step->reduced) {
     step->reduced = step->anchor ? side_sum_axes(step, root) : root->attrs->axes;
-    step->whole_rows = !step->anchor && suits_whole_rows(s->block, root);
+    step->whole_rows = !step->anchor && suits_whole_rows(s, root);
     step->domain = step->anchor ? step->domain : *ir_shape(root->inputs[0]);
   }
   VEC_EACH (leaf, e->leaves)

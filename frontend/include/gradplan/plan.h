@@ -74,10 +74,14 @@ typedef enum plan_stage {
   PLAN_STAGE_PLAN = 2,   // the text of plan_describe
   PLAN_STAGE_KERNEL = 3, // the kernel IR
   PLAN_STAGE_LLVM = 4,
-  PLAN_STAGE_ASM = 5
+  PLAN_STAGE_ASM = 5,
+  PLAN_STAGE_CUDA = 6, // the source that NVRTC is given
+  PLAN_STAGE_PTX = 7
 } plan_stage;
 
 // Compiles `entry` and returns the text of one stage, to free with plan_text_free; NULL on failure.
+// The last two stages are PLAN_CUDA's, whatever the options say. That backend needs no GPU here,
+// and needs NVRTC only for PTX.
 PLAN_API char *plan_stage_text(const plan_entry *entry, const plan_options *options,
                                plan_stage stage, plan_error *err);
 PLAN_API void plan_text_free(char *stage_text);
