@@ -11,6 +11,7 @@
 // skipped.
 #include "codegen/cuda/tile.h"
 #include "codegen/elementwise.h"
+#include "codegen/maths.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,8 +25,6 @@
 #define MAX_THREAD_BYTES 384
 // Shared memory for one block. With more, too few would run together to hide their loads.
 #define WANTED_SHARED_BYTES (80 << 10)
-// Weights are stored by four rows of eight threads at once, which this keeps in different banks.
-#define WEIGHT_PADDING 8
 
 typedef enum role { FORWARD, QUERY_GRADS, KEY_GRADS } role;
 
@@ -48,7 +47,6 @@ typedef struct attention {
 } attention;
 
 static plan_dtype dtype_of(const attention *a) { return ir_dtype(a->node); }
-static int64_t span_of_deal(tile_deal deal) { return (int64_t)deal.threads * deal.count; }
 static int64_t count_heads(const attention *a) {
   return ir_count(a->q) / ir_dim(a->q, -2) / ir_dim(a->q, -1);
 }
@@ -61,6 +59,10 @@ static const ir_node *operand(const attention *a, bool owned, int i) {
 
 static kir_value *math(kir_function *k, ir_op op, kir_value *x, kir_value *y) {
   return elementwise_emit(k, op, x->dtype, (kir_value *[]){x, y, NULL});
+}
+
+static kir_value *exp_below(kir_function *k, kir_value *x, kir_value *peak) {
+  return maths_exp_up_to_zero(k, kir_binary(k, OP_SUB, x, peak));
 }
 
 static kir_value *number(const attention *a, double x) { return kir_real(a->k, dtype_of(a), x); }
@@ -78,15 +80,14 @@ static tile_deal features_of(const ir_node *x) {
 static tile_matrix shape_operand(const attention *a, bool owned, int i) {
   const ir_node *x = operand(a, owned, i);
   if (!x) return (tile_matrix){0};
-  int64_t columns = span_of_deal(features_of(x));
-  return (tile_matrix){span_of_deal(owned ? a->rows : a->columns), columns,
+  int64_t columns = tile_span(features_of(x));
+  return (tile_matrix){tile_span(owned ? a->rows : a->columns), columns,
                        tile_spread_stride(dtype_of(a), columns)};
 }
 
 static tile_matrix shape_weights(const attention *a) {
-  int64_t columns = span_of_deal(a->columns);
-  return (tile_matrix){span_of_deal(a->rows), columns,
-                       a->columns.count > 1 ? columns + WEIGHT_PADDING : columns};
+  int64_t columns = tile_span(a->columns);
+  return (tile_matrix){tile_span(a->rows), columns, tile_stride_for_results(columns)};
 }
 
 static bool tile_fits(const attention *a) {
@@ -106,10 +107,10 @@ static bool tile_fits(const attention *a) {
 // Not mostly empty, and not so large that multiprocessors would go without a block.
 static bool tile_is_useful(const attention *a) {
   int64_t rows = ir_dim(operand(a, true, 0), -2), columns = ir_dim(operand(a, false, 0), -2);
-  int64_t blocks = count_heads(a) * ceil_div(rows, span_of_deal(a->rows));
+  int64_t blocks = count_heads(a) * ceil_div(rows, tile_span(a->rows));
   return (a->rows.count == 1 ||
-          (span_of_deal(a->rows) < 2 * rows && blocks >= a->generator->kernels->target->cores)) &&
-         (a->columns.count == 1 || span_of_deal(a->columns) < 2 * columns);
+          (tile_span(a->rows) < 2 * rows && blocks >= a->generator->kernels->target->cores)) &&
+         (a->columns.count == 1 || tile_span(a->columns) < 2 * columns);
 }
 
 // The best has the most multiply-adds for each load. The passes leave only heads for which the
@@ -157,7 +158,7 @@ static void stage(const attention *a, bool owned) {
     kir_value *inside = kir_within(k, piece.column, 0, ir_dim(x, -1));
     inside = kir_both(k, inside, kir_within(k, row, 0, ir_dim(x, -2)));
     position_in_head(a, row, tile_run(k, piece.column, lanes), at);
-    tile_put_piece(k, to, &piece, lanes, tile_read(a->generator, k, x, at, inside));
+    tile_put_piece(k, to, &piece, lanes, cuda_value_at(a->generator, k, x, at, inside));
     kir_end(k);
   }
 }
@@ -173,10 +174,8 @@ static void store_result(const attention *a, const tile *t, int64_t offset) {
       kir_value *inside = kir_within(k, row, 0, ir_dim(operand(a, true, 0), -2));
       inside = kir_both(k, inside, kir_within(k, column, 0, ir_dim(a->node, -1)));
       position_in_head(a, kir_plus(row, offset), tile_run(k, column, t->columns.lanes), at);
-      tile_if(k, inside);
-      kir_store(k, evaluate_memory(&e, a->node), evaluate_offset(&e, a->node, at),
-                kir_get(k, tile_sum(t, r, c)));
-      tile_end_if(k, inside);
+      cuda_store_if(k, inside, evaluate_memory(&e, a->node), evaluate_offset(&e, a->node, at),
+                    kir_get(k, tile_sum(t, r, c)));
     }
   }
 }
@@ -186,14 +185,14 @@ static void store_result(const attention *a, const tile *t, int64_t offset) {
 // Opens the loop over the tiles of columns that the block's rows can meet, and stages each.
 static void loop_over_columns(attention *a) {
   kir_function *k = a->k;
-  int64_t width = span_of_deal(a->columns);
+  int64_t width = tile_span(a->columns);
   kir_index first = kir_fixed(0),
             end = kir_fixed(ceil_div(ir_dim(operand(a, false, 0), -2), width));
   if (a->node->attrs->causal && a->role == KEY_GRADS)
     first = kir_div(k, a->first_row, width);
   else if (a->node->attrs->causal)
-    end = kir_min(k, end,
-                  kir_div(k, kir_plus(a->first_row, span_of_deal(a->rows) + width - 1), width));
+    end =
+        kir_min(k, end, kir_div(k, kir_plus(a->first_row, tile_span(a->rows) + width - 1), width));
   kir_index turn = kir_add_scaled(k, first, kir_loop(k, kir_add_scaled(k, end, first, -1)), 1);
   kir_unroll(k, 1);
   a->first_column = kir_add_scaled(k, kir_fixed(0), turn, width);
@@ -229,7 +228,7 @@ static kir_value *score_at(const attention *a, const tile *t, int r, int c) {
     kir_value *inside =
         kir_both(k, kir_within(k, row, 0, ir_dim(operand(a, true, 0), -2)), visible);
     position_in_head(a, query, key, at);
-    x = math(k, OP_ADD, x, tile_read(a->generator, k, a->bias, at, inside));
+    x = math(k, OP_ADD, x, cuda_value_at(a->generator, k, a->bias, at, inside));
   }
   if (a->node->attrs->causal)
     visible = kir_both(k, visible, kir_within(k, kir_add_scaled(k, query, key, -1), 0, INT32_MAX));
@@ -277,10 +276,10 @@ static kir_value *advance(const attention *a, const running *row, const tile *t,
   kir_set(k, row->peak, peak);
   peak = usable_peak(a, peak);
 
-  kir_value *shrink = math(k, OP_EXP, math(k, OP_SUB, earlier, peak), NULL);
+  kir_value *shrink = exp_below(k, earlier, peak);
   kir_value *total = math(k, OP_MUL, kir_get(k, row->total), shrink);
   for (int c = 0; c < t->columns.count; c++) {
-    kir_value *weight = math(k, OP_EXP, math(k, OP_SUB, scores[c], peak), NULL);
+    kir_value *weight = exp_below(k, scores[c], peak);
     kir_set(k, tile_sum(t, r, c), weight);
     total = math(k, OP_ADD, total, weight);
   }
@@ -362,8 +361,7 @@ static void find_statistics(attention *a, const tile *shape, kir_value *out[MAX_
 static void differentiate(const attention *a, const tile *p, const tile *dp, int r, int c,
                           kir_value *const statistics[STATISTICS]) {
   kir_function *k = a->k;
-  kir_value *weight =
-      math(k, OP_EXP, math(k, OP_SUB, score_at(a, p, r, c), statistics[PEAK]), NULL);
+  kir_value *weight = exp_below(k, score_at(a, p, r, c), statistics[PEAK]);
   weight = math(k, OP_MUL, weight, statistics[FACTOR]);
   kir_value *slope = math(k, OP_SUB, kir_get(k, tile_sum(dp, r, c)), statistics[MEAN]);
   kir_set(k, tile_sum(p, r, c), weight);
@@ -421,7 +419,7 @@ static void emit_key_grads(attention *a) {
 static void launch(attention *a, role which, void (*emit)(attention *a)) {
   a->role = which;
   choose_tile(a);
-  int64_t heads = count_heads(a), height = span_of_deal(a->rows);
+  int64_t heads = count_heads(a), height = tile_span(a->rows);
   int64_t tiles = ceil_div(ir_dim(operand(a, true, 0), -2), height);
   kir_index block;
   kir_function *k = a->k = cuda_launch_begin(a->generator, heads * tiles, TILE_THREADS, &block);

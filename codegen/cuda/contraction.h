@@ -126,9 +126,7 @@ typedef struct gemm_plan {
   int64_t turns; // of each
 } gemm_plan;
 
-static inline int64_t gemm_span(const gemm_operand *x) {
-  return (int64_t)x->deal.threads * x->deal.count;
-}
+static inline int64_t gemm_span(const gemm_operand *x) { return tile_span(x->deal); }
 
 gemm_plan gemm_plan_tiles(const gemm *m);
 

@@ -116,7 +116,7 @@ gemm gemm_describe(generator *g) {
   contraction_forms(g->step->anchor, forms);
   gemm_group none = {.size = 1};
   gemm m = {g, forms[0], none, none, {none, none}, .packed = -1};
-  kir_function *k = kir_function_new(g->schedule->arena, g->kernels->target);
+  kir_function *k = cuda_function_new(g);
   ir_axes varying[2] = {probe_operand(&m, k, LEFT), probe_operand(&m, k, RIGHT)};
   probe_results(&m, k);
 
@@ -187,7 +187,7 @@ kir_value *gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_p
   if (side == LEFT || m->packed < 0) {
     kir_index at[PLAN_MAX_RANK];
     kir_value *inside = gemm_coordinates(k, m, side, p, at);
-    return tile_read(m->generator, k, m->form.sides[side].node, at, inside);
+    return cuda_value_at(m->generator, k, m->form.sides[side].node, at, inside);
   }
   kir_value *x = kir_load(k, kir_buffer(k, m->packed, m->form.dtype, false),
                           offset_at(k, m, m->strides[RIGHT], p), p->exists);

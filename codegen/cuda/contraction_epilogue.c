@@ -69,11 +69,11 @@ void gemm_deliver(const gemm_epilogue *e, const gemm_position *p, kir_value *sum
   kir_function *k = e->recipe.k;
   kir_index at[EPILOGUE_AXES] = {{0}};
   kir_value *inside = gemm_coordinates(k, e->gemm, OUT, p, at);
-  tile_if(k, inside);
+  if (inside) kir_if(k, inside);
   instance in = instance_new(&e->recipe, at);
   instance_set(&in, e->anchor, sum);
   do_pass(e, &in, 0);
-  tile_end_if(k, inside);
+  if (inside) kir_end(k);
 }
 
 static kir_value *find_total(instance *in, int effect_number) {
@@ -86,10 +86,10 @@ void gemm_deliver_sums(const gemm_epilogue *e, const gemm_position *p, kir_index
   kir_index at[EPILOGUE_AXES];
   contraction_coordinates(k, &e->gemm->form, OUT, p->at, at);
   at[ir_rank(e->gemm->form.sides[OUT].node)] = part;
-  tile_if(k, p->exists);
+  if (p->exists) kir_if(k, p->exists);
   instance in = instance_new(&e->recipe, at);
   in.result = find_total;
   in.context = totals;
   do_pass(e, &in, RECIPE_AFTER_ROW);
-  tile_end_if(k, p->exists);
+  if (p->exists) kir_end(k);
 }

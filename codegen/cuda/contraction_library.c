@@ -64,7 +64,7 @@ static bool describe_product(const gemm *m, int first_row, image_product *out) {
 // The buffer that an operand is a strided view of, from its start; or -1.
 static int find_buffer(const gemm *m, con_side side) {
   generator *g = m->generator;
-  kir_function *k = kir_function_new(g->schedule->arena, g->kernels->target);
+  kir_function *k = cuda_function_new(g);
   int64_t strides[PLAN_MAX_RANK];
   const kir_value *load =
       contraction_find_load(k, g->schedule, g->block, g->step, m->form.sides[side].node, strides);

@@ -50,10 +50,8 @@ static kir_index share_offset(kir_function *k, const gemm *m, const gemm_shares 
 
 void gemm_store_share(kir_function *k, const gemm *m, const gemm_shares *shares, kir_index part,
                       const gemm_position *p, kir_value *x) {
-  tile_if(k, p->exists);
-  kir_store(k, kir_buffer(k, shares->buffer, m->form.dtype, true),
-            share_offset(k, m, shares, part, p), x);
-  tile_end_if(k, p->exists);
+  cuda_store_if(k, p->exists, kir_buffer(k, shares->buffer, m->form.dtype, true),
+                share_offset(k, m, shares, part, p), x);
 }
 
 // ---- The kernel ----

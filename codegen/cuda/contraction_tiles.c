@@ -9,8 +9,6 @@
 
 // The most pieces of an operand that a thread loads in a turn.
 #define MAX_PIECES 32
-// Results are stored by four rows of eight threads at once, which this keeps in different banks.
-#define RESULT_PADDING 8
 
 typedef struct staged {
   const gemm_operand *plan;
@@ -103,7 +101,7 @@ static void lay_out_memory(product *p) {
   *rows = shape_matrix(p, p->rows.plan);
   *columns = shape_matrix(p, p->columns.plan);
   int64_t width = gemm_span(p->columns.plan);
-  p->results = (tile_matrix){gemm_span(p->rows.plan), width, width + RESULT_PADDING};
+  p->results = (tile_matrix){gemm_span(p->rows.plan), width, tile_stride_for_results(width)};
   columns->base = kir_fixed(2 * size_of(rows));
   int64_t count = max_i64(2 * (size_of(rows) + size_of(columns)), size_of(&p->results));
   count = max_i64(count, 2 * TILE_THREADS * tile_lanes(p->gemm->form.dtype)); // side sums in f64

@@ -55,7 +55,7 @@ static kir_value *loop_over_part(const scan *s, const worker *w, kir_index *out_
   *out_valid = NULL;
   out_at[s->axis] = grid_clamp(k, kir_add_scaled(k, w->member, turn, s->team),
                                ir_dim(s->node, s->axis), out_valid);
-  return cuda_value_at(s->generator, k, s->node->inputs[0], out_at);
+  return cuda_value_at(s->generator, k, s->node->inputs[0], out_at, NULL);
 }
 
 static kir_index place_of_total(const scan *s, const worker *w, kir_index part) {

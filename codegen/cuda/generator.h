@@ -32,8 +32,10 @@ void cuda_launch_end(generator *g, kir_function *k, bool prepare);
 // cuda_launch_end sees to.
 bool cuda_is_guarded(const generator *g, int buffer);
 
-// An operand of the step at a position, outside a nest.
-kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at);
+// An operand of the step at a position, outside a nest. One index may be a vector. Unless the
+// scalar `valid` holds or is NULL, nothing is read and the value is 0.
+kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
+                         kir_value *valid);
 // `condition` may be NULL.
 void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,
                    kir_value *value);

@@ -53,13 +53,19 @@ void cuda_launch_end(generator *g, kir_function *k, bool prepare) {
 
 // ---- Inside a kernel ----
 
-kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at) {
+kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
+                         kir_value *valid) {
   recipe b = {k, kir_template(k)};
   evaluation e = launch_evaluation(g, &b);
-  kir_value *described = evaluate(&e, node, at, NULL);
+  kir_index axes[PLAN_MAX_RANK];
+  for (int dim = 0; dim < ir_rank(node); dim++)
+    axes[dim] = kir_index_of(k, kir_axis(k, dim, ir_dim(node, dim)));
+  kir_value *described = evaluate(&e, node, axes, valid);
   kir_end(k);
-  instance in = instance_new(&b, NULL);
-  return instance_value(&in, described);
+
+  instance in = instance_new(&b, at);
+  kir_value *x = instance_value(&in, described);
+  return valid ? kir_select(k, valid, x, kir_real(k, x->dtype, 0)) : x;
 }
 
 void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,

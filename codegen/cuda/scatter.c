@@ -160,7 +160,7 @@ static kir_value *element_at(worker *w, kir_index place) {
   const line *l = &w->line;
   kir_value *position = kir_binary(l->k, OP_AND, key_at(l, place, NULL), last_position(l));
   return cuda_value_at(l->sorting->generator, l->k, l->sorting->source,
-                       moved_to(w, up_to(l, position, l->sorting->length - 1)));
+                       moved_to(w, up_to(l, position, l->sorting->length - 1)), NULL);
 }
 
 static plan_shape shape_of_chunks(const sorting *s) {

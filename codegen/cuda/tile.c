@@ -16,33 +16,14 @@ kir_index tile_run(kir_function *k, kir_index index, int lanes) {
   return kir_add_scaled(k, index, kir_lanes(k, lanes), 1);
 }
 
-kir_value *tile_read(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
-                     kir_value *valid) {
-  recipe b = {k, kir_template(k)};
-  evaluation e = launch_evaluation(g, &b);
-  kir_index axes[PLAN_MAX_RANK];
-  for (int dim = 0; dim < ir_rank(node); dim++)
-    axes[dim] = kir_index_of(k, kir_axis(k, dim, ir_dim(node, dim)));
-  kir_value *described = evaluate(&e, node, axes, valid);
-  kir_end(k);
-
-  instance in = instance_new(&b, at);
-  kir_value *x = instance_value(&in, described);
-  return valid ? kir_select(k, valid, x, kir_real(k, x->dtype, 0)) : x;
-}
-
-void tile_if(kir_function *k, kir_value *condition) {
-  if (condition) kir_if(k, condition);
-}
-
-void tile_end_if(kir_function *k, const kir_value *condition) {
-  if (condition) kir_end(k);
-}
-
 // ---- Matrices in shared memory ----
 
 int64_t tile_spread_stride(plan_dtype dtype, int64_t columns) {
   return (ceil_div(columns, tile_lanes(dtype)) | 1) * tile_lanes(dtype);
+}
+
+int64_t tile_stride_for_results(int64_t columns) {
+  return (ceil_div(columns, TILE_WARP_COLUMNS) | 1) * TILE_WARP_COLUMNS;
 }
 
 kir_index tile_offset(kir_function *k, const tile_matrix *m, kir_index row, kir_index column) {
@@ -53,15 +34,17 @@ int64_t tile_piece_count(const tile_matrix *m, int lanes) {
   return ceil_div(m->rows * m->columns / lanes, TILE_THREADS);
 }
 
-// Short rows are stored several at once. With a spread stride, those that share no bank are as many
-// rows apart as each is long.
+// Short rows are moved several at once. Those that share no bank may be a few rows apart.
 static kir_index row_without_conflicts(kir_function *k, const tile_matrix *m, kir_index turn) {
-  int64_t length = m->columns / tile_lanes(m->memory->dtype);
-  if (m->stride == m->columns || (length != 2 && length != 4) || m->rows % BANK_GROUPS) return turn;
+  int lanes = tile_lanes(m->memory->dtype);
+  int64_t length = m->columns / lanes, apart = 1;
+  if ((length != 2 && length != 4) || m->rows % BANK_GROUPS) return turn;
+  while (apart * m->stride / lanes % length) apart *= 2;
+  if (apart == 1) return turn;
   int64_t together = BANK_GROUPS / length;
-  kir_index digits[] = {kir_div(k, turn, BANK_GROUPS), kir_mod(k, turn, together),
-                        kir_mod(k, kir_div(k, turn, together), length)};
-  return kir_dot(k, digits, (int64_t[]){BANK_GROUPS, length, 1}, 3);
+  kir_index digits[] = {kir_div(k, turn, together * apart), kir_mod(k, turn, together),
+                        kir_mod(k, kir_div(k, turn, together), apart)};
+  return kir_dot(k, digits, (int64_t[]){together * apart, apart, 1}, 3);
 }
 
 tile_piece tile_piece_at(kir_function *k, const tile_matrix *m, int lanes, kir_index number) {
@@ -74,9 +57,8 @@ tile_piece tile_piece_at(kir_function *k, const tile_matrix *m, int lanes, kir_i
 
 void tile_put_piece(kir_function *k, const tile_matrix *m, const tile_piece *piece, int lanes,
                     kir_value *x) {
-  tile_if(k, piece->exists);
-  kir_store(k, m->memory, tile_run(k, tile_offset(k, m, piece->row, piece->column), lanes), x);
-  tile_end_if(k, piece->exists);
+  cuda_store_if(k, piece->exists, m->memory,
+                tile_run(k, tile_offset(k, m, piece->row, piece->column), lanes), x);
 }
 
 // ---- Tiles of registers ----

@@ -18,15 +18,6 @@ int tile_lanes_in(plan_dtype dtype, int64_t count);
 // `index` and the `lanes - 1` after it.
 kir_index tile_run(kir_function *k, kir_index index, int lanes);
 
-// The value of a step's operand at `at`, of which one index may be a vector. Unless the scalar
-// `valid` holds or is NULL, nothing is read and the value is 0.
-kir_value *tile_read(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
-                     kir_value *valid);
-
-// kir_if and kir_end, for a condition that is NULL if it always holds.
-void tile_if(kir_function *k, kir_value *condition);
-void tile_end_if(kir_function *k, const kir_value *condition);
-
 // ---- Matrices in shared memory ----
 
 typedef struct tile_matrix {
@@ -37,6 +28,8 @@ typedef struct tile_matrix {
 
 // A stride for rows of this length that puts the starts of any eight neighbours in different banks.
 int64_t tile_spread_stride(plan_dtype dtype, int64_t columns);
+// One that does so for the rows that a warp stores together in tile_store.
+int64_t tile_stride_for_results(int64_t columns);
 kir_index tile_offset(kir_function *k, const tile_matrix *m, kir_index row, kir_index column);
 
 // The threads go through a matrix together, a piece each, along its rows.
@@ -58,6 +51,8 @@ void tile_put_piece(kir_function *k, const tile_matrix *m, const tile_piece *pie
 typedef struct tile_deal {
   int threads, count, lanes;
 } tile_deal;
+
+static inline int64_t tile_span(tile_deal deal) { return (int64_t)deal.threads * deal.count; }
 
 typedef struct tile {
   tile_deal rows, columns;
