@@ -2,12 +2,18 @@
 # of two ways:
 #   target_link_libraries(TARGET PRIVATE cuda_standins)     which also gives it standin.h
 #   set_tests_properties(NAME PROPERTIES ENVIRONMENT "${standin_environment}")
-# Without the headers, the target cuda_standins does not exist.
+# Without the toolkit, the target cuda_standins does not exist.
 
+option(GRADPLAN_REQUIRE_CUDA_TESTS "Fail if the CUDA tests lack NVRTC or the headers" OFF)
 find_path(GRADPLAN_CUDA_INCLUDE nvrtc.h PATH_SUFFIXES include
-          HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          HINTS ENV CUDA_HOME PATHS /usr/local/cuda
           DOC "The folder of cuda.h, nvrtc.h and cublas_v2.h, for the tests")
-if(NOT GRADPLAN_CUDA_INCLUDE)
+find_path(GRADPLAN_CUDA_LIBRARIES libnvrtc.so HINTS ${GRADPLAN_CUDA_INCLUDE}/..
+          PATH_SUFFIXES lib64 lib DOC "The folder of the CUDA toolkit's libraries, for the tests")
+if(NOT GRADPLAN_CUDA_INCLUDE OR NOT GRADPLAN_CUDA_LIBRARIES)
+  if(GRADPLAN_REQUIRE_CUDA_TESTS)
+    message(FATAL_ERROR "The CUDA tests need NVRTC and its headers: see tests/cuda/find_toolkit")
+  endif()
   return()
 endif()
 find_program(GRADPLAN_TCC tcc DOC "A quick C compiler, for the stand-in for NVRTC")
