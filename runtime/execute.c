@@ -3,10 +3,9 @@
 #include "runtime/collectives/ranks.h"
 #include "runtime/interp/interp.h"
 #include "runtime/pool.h"
-#include "runtime/runner.h"
+#include "runtime/profile.h"
 
 #include <string.h>
-#include <time.h>
 
 // ---- Kernels, host calls and copies ----
 
@@ -98,16 +97,10 @@ static plan_status run_plain(plan_runner *r, const image_step *step, plan_error 
   return call->run(call->context, r->step_args, err);
 }
 
-static double now_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static plan_status run_timed(plan_runner *r, const image_step *step, bool first, plan_error *err) {
-  double start = now_seconds();
+  double start = profile_now();
   plan_status status = run_plain(r, step, err);
-  r->times[step->report].seconds += now_seconds() - start;
+  profile_add(r, step->report, start, profile_now() - start);
   r->times[step->report].calls += first;
   return status;
 }

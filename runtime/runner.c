@@ -1,7 +1,8 @@
 #include "runtime/runner.h"
 
+#include "ir/base/float_mode.h"
 #include "runtime/collectives/ranks.h"
-#include "runtime/float_mode.h"
+#include "runtime/profile.h"
 #include "runtime/replica.h"
 
 #include <stdatomic.h>
@@ -76,6 +77,7 @@ void plan_runner_free(plan_runner *runner) {
   if (!runner) return;
   if (runner->on_device) runner->plan->device->close(runner);
   state_prepared_free(runner->own_prepared);
+  mem_free(runner->timeline);
   mem_free(runner);
 }
 
@@ -123,6 +125,7 @@ static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_er
   plan_status status = state_lock(r->state, writes, err);
   if (status != PLAN_OK) return status;
   float_mode host_mode = float_mode_enter();
+  if (r->timeline) profile_begin_run(r->timeline);
   status = runner_bind_state(r, err);
   if (status == PLAN_OK && ranks) status = ranks->join(r, err);
   if (status == PLAN_OK) status = refresh_prepared(r, err);
@@ -130,6 +133,7 @@ static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_er
   if (status == PLAN_OK && writes) mark_assigned(r);
   if (ranks) ranks->part(r, status == PLAN_OK);
   runner_leave_pool(r);
+  if (r->timeline) profile_end_run(r->timeline);
   float_mode_leave(host_mode);
   state_unlock(r->state, writes);
   return status;
@@ -202,24 +206,4 @@ plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error
                      "run: got a stream, but the plan runs on the host");
   runner->stream = stream;
   return PLAN_OK;
-}
-
-// ---- Profiling ----
-
-void plan_runner_set_profiling(plan_runner *runner, bool enabled) {
-  if (!runner) return;
-  const plan_t *plan = runner->plan;
-  runner->profiling = enabled;
-  for (int i = 0; i < plan->image->reports.count; i++) {
-    const image_report *report = &plan->reports[i];
-    runner->times[i] =
-        (plan_kernel_time){plan->strings + report->name, 0, 0, report->flops, report->bytes};
-  }
-}
-
-size_t plan_runner_profile(const plan_runner *runner, plan_kernel_time *out_times,
-                           size_t capacity) {
-  size_t count = runner ? (size_t)runner->plan->image->reports.count : 0;
-  for (size_t i = 0; out_times && i < count && i < capacity; i++) out_times[i] = runner->times[i];
-  return count;
 }

@@ -34,6 +34,7 @@ struct plan_runner {
   bool in_group; // the run has joined the other ranks, whose collectives it must move on
   bool profiling;
   plan_kernel_time *times;
+  struct profile_timeline *timeline; // or NULL
 
   struct device_runner *on_device; // what the plan's device keeps for this runner
   unsigned char *flags;            // by block, in the plan's memory: the result of a while's test

@@ -18,7 +18,7 @@ typedef struct request {
   const char *model;
   VEC(named_file) inputs;
   VEC(plan_onnx_dim) dims;
-  const char *backend, *stage, *to, *out, *state, *save_state, *only, *cpu, *name;
+  const char *backend, *stage, *to, *out, *state, *save_state, *only, *trace, *cpu, *name;
   int64_t threads, seed, cores;
   bool grad, dot, json, exact;
 } request;

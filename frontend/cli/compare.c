@@ -9,6 +9,8 @@
 // Each timing lasts about this long, or one run if that is longer.
 #define TIMING_SECONDS 0.25
 #define MAX_RUNS 1000
+// The most that --trace writes: some 15 MB, which a viewer opens at once.
+#define TRACE_EVENTS 100000
 
 typedef struct timing {
   double median_seconds;
@@ -63,20 +65,22 @@ static void measure_errors(request *r, comparison *c, int first_gradient) {
 
 static void profile(request *r, comparison *c) {
   plan_runner *runner = c->fused->runner;
+  plan_error err;
   plan_runner_set_profiling(runner, true);
+  if (r->trace) require(r, !plan_runner_start_timeline(runner, TRACE_EVENTS, &err), &err);
   c->profiled_runs = time_runs(r, c->fused).runs;
   c->kernel_count = plan_runner_profile(runner, NULL, 0);
   c->kernels = ARENA_NEW(&r->arena, plan_kernel_time, c->kernel_count);
   plan_runner_profile(runner, c->kernels, c->kernel_count);
+  if (r->trace) require(r, !plan_runner_save_timeline(runner, r->trace, &err), &err);
 }
 
 // ---- Reporting. The command never sets a locale, so printf's numbers are JSON's. ----
 
-static void print_json_string(const char *string) {
-  putchar('"');
-  for (const unsigned char *c = (const unsigned char *)string; *c; c++)
-    printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-  putchar('"');
+static void print_json_string(request *r, const char *string) {
+  text quoted = {&r->arena};
+  text_json_string(&quoted, string);
+  fputs(text_string(&quoted), stdout);
 }
 
 // JSON has no infinity.
@@ -87,7 +91,7 @@ static void print_json_error(double error) {
     printf("\"max_rel_error\": null");
 }
 
-static void print_json(const comparison *c) {
+static void print_json(request *r, const comparison *c) {
   plan_stats interp = plan_get_stats(c->interp->plan), fused = plan_get_stats(c->fused->plan);
   printf("{\n  \"version\": 1,\n  \"interp_us\": %.3f,\n  \"fused_us\": %.3f,\n"
          "  \"compile_ms\": %.3f,\n  \"interp_bytes\": %lld,\n  \"fused_bytes\": %lld,\n"
@@ -99,7 +103,7 @@ static void print_json(const comparison *c) {
   printf(",\n  \"outputs\": [");
   for (int i = 0; i < c->fused->fetches.count; i++) {
     printf("%s\n    {\"name\": ", i ? "," : "");
-    print_json_string(c->fused->fetches.items[i].name);
+    print_json_string(r, c->fused->fetches.items[i].name);
     printf(", ");
     print_json_error(c->errors[i]);
     printf("}");
@@ -108,7 +112,7 @@ static void print_json(const comparison *c) {
   for (size_t i = 0; i < c->kernel_count; i++) {
     const plan_kernel_time *kernel = &c->kernels[i];
     printf("%s\n    {\"name\": ", i ? "," : "");
-    print_json_string(kernel->name);
+    print_json_string(r, kernel->name);
     printf(", \"us\": %.3f, \"calls\": %.9g, \"flops\": %lld, \"bytes\": %lld}",
            1e6 * kernel->seconds / c->profiled_runs, (double)kernel->calls / c->profiled_runs,
            (long long)kernel->flops, (long long)kernel->bytes);
@@ -161,7 +165,7 @@ void command_compare(request *r) {
   c.fused_time = time_runs(r, &fused);
   profile(r, &c);
   if (r->json)
-    print_json(&c);
+    print_json(r, &c);
   else
     print_tables(r, &c);
 }

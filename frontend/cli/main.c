@@ -60,6 +60,8 @@ static const option options[] = {
     {"--dot", FLAG, AT(dot), DESCRIBE, 0, "",
      "draws the stage graph (default), passes or plan for Graphviz"},
     {"--json", FLAG, AT(json), COMPARE, 0, "", "prints JSON"},
+    {"--trace", TEXT, AT(trace), COMPARE, 0, "FILE",
+     "also writes each kernel's calls as a Chrome trace, for Perfetto"},
     {"--backend", CHOICE, AT(backend), LOWERS, 0, "interp|cpu|cuda",
      "what runs the model (default: cpu, if this build has it)"},
     {"--threads", COUNT, AT(threads), LOWERS, 0, "N",

@@ -44,9 +44,16 @@ void text_quantity(text *t, int64_t count, const char *unit) {
   text_printf(t, " %s%s", prefixes[prefix], unit);
 }
 
-void text_quoted(text *t, const char *string) {
+// `digits` hexadecimal ones follow `escape`.
+static void quote(text *t, const char *string, const char *escape, int digits) {
   text_printf(t, "\"");
   for (const unsigned char *c = (const unsigned char *)string; *c; c++)
-    text_printf(t, *c < ' ' || *c == '"' || *c == '\\' || *c == 127 ? "\\x%02x" : "%c", *c);
+    if (*c < ' ' || *c == '"' || *c == '\\' || *c == 127)
+      text_printf(t, "%s%0*x", escape, digits, *c);
+    else
+      text_printf(t, "%c", *c);
   text_printf(t, "\"");
 }
+
+void text_quoted(text *t, const char *string) { quote(t, string, "\\x", 2); }
+void text_json_string(text *t, const char *string) { quote(t, string, "\\u", 4); }

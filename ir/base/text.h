@@ -19,6 +19,8 @@ void text_number(text *t, double value, int digits);
 void text_quantity(text *t, int64_t count, const char *unit);
 // `string` between double quotes, with quotes, backslashes and control characters as \xNN.
 void text_quoted(text *t, const char *string);
+// The same with JSON's escapes.
+void text_json_string(text *t, const char *string);
 
 static inline const char *text_string(const text *t) { return t->data ? t->data : ""; }
 

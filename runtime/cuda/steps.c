@@ -1,6 +1,7 @@
 // Puts one step on a runner's stream, times it if asked, and waits where the host needs a result.
 #include "runtime/cuda/nccl.h"
 #include "runtime/cuda/run.h"
+#include "runtime/profile.h"
 
 // ---- Waiting ----
 
@@ -84,13 +85,14 @@ static plan_status launch(plan_runner *r, const image_step *step, plan_error *er
 
 plan_status cuda_read_timings(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
-  for (; d->timing_count > 0; d->timing_count--) {
-    const cuda_timing *timing = &d->timings[d->timing_count - 1];
+  const cuda_timing *end = d->timings + d->timing_count;
+  d->timing_count = 0;
+  for (const cuda_timing *timing = d->timings; timing < end; timing++) {
     float milliseconds = 0;
     plan_status status =
         CUDA_CALL(err, EventElapsedTime, &milliseconds, timing->start, timing->end);
     if (status != PLAN_OK) return status;
-    r->times[timing->report].seconds += 1e-3 * milliseconds;
+    profile_add(r, timing->report, PROFILE_AFTER_LAST, 1e-3 * milliseconds);
   }
   return PLAN_OK;
 }

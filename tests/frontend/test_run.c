@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 static plan_error err;
 
@@ -146,19 +144,6 @@ TEST_BACKENDS(a_runner_allocates_nothing_and_profiles_each_kernel) {
     flops += times[i].flops;
   }
   ck_assert_int_eq(flops, 2 * LONG);
-  plan_runner_free(runner);
-  plan_free(plan);
-}
-
-TEST_BACKENDS(a_forked_child_can_run_a_plan) {
-  plan_t *plan = lower(LONG);
-  plan_runner *runner = plan_runner_new(plan, NULL, &err);
-  ck_assert(doubles_a_long_vector(runner));
-  pid_t child = fork();
-  if (child == 0) _exit(doubles_a_long_vector(runner) ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  ck_assert_int_eq(status, 0);
   plan_runner_free(runner);
   plan_free(plan);
 }

@@ -48,7 +48,10 @@ typedef struct plan_options {
   // PLAN_CUDA: the architecture that plan_stage_text compiles for, such as 90 for sm_90. It then
   // needs no GPU. 0 is the device's own, or 80 if there is none. plan_lower ignores it.
   int32_t cuda_arch;
-  uint64_t reserved[15];
+  // A plan whose plan_stats.memory_bytes would be more is refused with PLAN_OUT_OF_MEMORY, before
+  // any of that is allocated. 0 is no limit.
+  uint64_t memory_limit;
+  uint64_t reserved[14];
 } plan_options;
 
 PLAN_API plan_options plan_options_default(void);
@@ -110,8 +113,9 @@ typedef struct plan_stats {
   int64_t io_bytes;       // inputs, outputs and variables, each counted once a read and a write
   int64_t arena_bytes;    // peak memory of a run's intermediate values
   int64_t prepared_bytes; // weights packed ahead of time
+  int64_t memory_bytes;   // all tensors that one runner needs, variables and constants included
   bool from_cache;        // plan_lower found it compiled on disk
-  uint64_t reserved[7];
+  uint64_t reserved[6];
 } plan_stats;
 
 PLAN_API plan_stats plan_get_stats(const plan_t *plan);
@@ -180,11 +184,20 @@ typedef struct plan_kernel_time {
   uint64_t reserved[4];
 } plan_kernel_time;
 
-// Turns the timing of each kernel on or off for the runs that follow, and clears the totals.
+// Turns the timing of each kernel on or off for the runs that follow, clears the totals and
+// drops any timeline.
 PLAN_API void plan_runner_set_profiling(plan_runner *runner, bool enabled);
 // Writes up to `capacity` totals, in the order of plan_describe, and returns how many there are.
 PLAN_API size_t plan_runner_profile(const plan_runner *runner, plan_kernel_time *out_times,
                                     size_t capacity);
+
+// Turns profiling on afresh, and also keeps the last `capacity` events: one for each call of a
+// kernel, and one for each run. The runs still allocate nothing.
+PLAN_API plan_status plan_runner_start_timeline(plan_runner *runner, size_t capacity,
+                                                plan_error *err);
+// Writes those events as a Chrome trace, which Perfetto and chrome://tracing show.
+PLAN_API plan_status plan_runner_save_timeline(const plan_runner *runner, const char *path,
+                                               plan_error *err);
 
 PLAN_END_DECLS
 

@@ -1,0 +1,45 @@
+#include "runtime/limit.h"
+
+#include "ir/base/text.h"
+
+static int64_t add_saturating(int64_t a, int64_t b) {
+  return a > INT64_MAX - b ? INT64_MAX : a + b;
+}
+
+static int64_t bytes_in_space(const plan_t *plan, image_space space) {
+  int64_t total = 0;
+  for (int i = 0; i < plan->image->buffers.count; i++)
+    if (plan->buffers[i].space == space) total = add_saturating(total, plan->buffers[i].bytes);
+  return total;
+}
+
+void limit_check(plan_t *plan, const plan_options *options) {
+  const image *whole = plan->image;
+  bool stages_inputs = plan->stats.backend == PLAN_CUDA;
+  const struct {
+    int64_t bytes;
+    const char *unit;
+  } parts[] = {
+      {whole->arena_bytes, "B of intermediate values"},
+      {whole->scratch_bytes * plan->stats.threads, "B of scratch"},
+      {whole->prepared_bytes, "B of packed weights and folded constants"},
+      {bytes_in_space(plan, SPACE_VARIABLE), "B of variables"},
+      {bytes_in_space(plan, SPACE_CONSTANT), "B of constants"},
+      {stages_inputs ? bytes_in_space(plan, SPACE_FEED) : 0, "B of inputs"},
+      {bytes_in_space(plan, SPACE_FETCH), "B of outputs"},
+  };
+  int64_t total = 0;
+  for (int i = 0; i < COUNT_OF(parts); i++) total = add_saturating(total, parts[i].bytes);
+  plan->stats.memory_bytes = total;
+  if (options->memory_limit == 0 || (uint64_t)total <= options->memory_limit) return;
+
+  text needs = {.arena = &plan->arena};
+  for (int i = 0; i < COUNT_OF(parts); i++) {
+    if (parts[i].bytes == 0) continue;
+    text_printf(&needs, needs.length ? ", " : "");
+    text_quantity(&needs, parts[i].bytes, parts[i].unit);
+  }
+  arena_fail(&plan->arena, PLAN_OUT_OF_MEMORY,
+             "the plan needs %lld bytes, but the memory limit is %llu: %s", (long long)total,
+             (unsigned long long)options->memory_limit, text_string(&needs));
+}
