@@ -1,6 +1,7 @@
 // plan_lower: the stages of compiling, from an entry to a plan.
 #include "frontend/lower.h"
 
+#include "codegen/cuda/cuda.h"
 #include "codegen/llvm/llvm.h"
 #include "frontend/assemble.h"
 #include "frontend/entry.h"
@@ -10,6 +11,7 @@
 #include "passes/describe.h"
 #include "runtime/blas.h"
 #include "runtime/collectives/ranks.h"
+#include "runtime/cuda/backend.h"
 #include "runtime/interp/interp.h"
 #include "runtime/options.h"
 
@@ -22,11 +24,9 @@
 
 bool plan_backend_available(plan_backend backend, plan_error *err) {
   if (backend == PLAN_CPU) return llvm_available(err);
+  if (backend == PLAN_CUDA) return cuda_available(0, err);
   if (backend == PLAN_INTERP || backend == PLAN_AUTO) return true;
-  if (backend == PLAN_CUDA)
-    error_set(err, PLAN_UNAVAILABLE, "this version of Gradplan has no CUDA back end");
-  else
-    error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)backend);
+  error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)backend);
   return false;
 }
 
@@ -43,8 +43,8 @@ typedef struct lowering {
   arena *arena;
   const plan_entry *entry;
   plan_options options;
-  plan_t *plan; // NULL when only a stage's text is wanted
-  plan_stage last_stage;
+  plan_t *plan;          // NULL when only a stage's text is wanted
+  plan_stage last_stage; // of those that every backend has, if a plan is wanted
 
   const ir_graph *recorded, *optimized;
   schedule *schedule;
@@ -54,6 +54,27 @@ typedef struct lowering {
   text description;
   char *stage_text;
 } lowering;
+
+// The text of a stage can be had for a GPU that isn't there.
+static void settle_backend(lowering *l) {
+  plan_options *o = &l->options;
+  plan_error err;
+  if (l->last_stage >= PLAN_STAGE_CUDA) o->backend = PLAN_CUDA;
+  if (o->backend == PLAN_AUTO)
+    o->backend = l->last_stage <= PLAN_STAGE_KERNEL && cuda_available(o->device, NULL) ? PLAN_CUDA
+                 : llvm_available(NULL)                                                ? PLAN_CPU
+                                        : PLAN_INTERP;
+  bool is_usable = o->backend == PLAN_CUDA ? !l->plan || cuda_available(o->device, &err)
+                                           : plan_backend_available(o->backend, &err);
+  if (!is_usable) arena_fail_with(l->arena, &err);
+  if (o->check_finite) o->backend = PLAN_INTERP;
+  l->target = o->backend == PLAN_CUDA ? cuda_find_target(l->arena, o, !l->plan)
+                                      : ir_target_host(o->vector_width);
+  l->kernels.target = &l->target;
+  if (o->backend == PLAN_CUDA && !codegen_has_stage(&l->target, l->last_stage))
+    arena_fail(l->arena, PLAN_INVALID_ARGUMENT,
+               "got a stage of LLVM's, but PLAN_CUDA has CUDA source and PTX in their place");
+}
 
 static void settle_options(lowering *l) {
   plan_options *o = &l->options;
@@ -65,14 +86,10 @@ static void settle_options(lowering *l) {
   if (o->numerics != PLAN_FAST && o->numerics != PLAN_EXACT)
     arena_fail(l->arena, PLAN_INVALID_ARGUMENT, "options: %d is not a kind of numerics",
                (int)o->numerics);
-  if (o->backend == PLAN_AUTO) o->backend = llvm_available(NULL) ? PLAN_CPU : PLAN_INTERP;
-  if (!plan_backend_available(o->backend, &err)) arena_fail_with(l->arena, &err);
-  if (o->check_finite) o->backend = PLAN_INTERP;
+  settle_backend(l);
   if (o->backend == PLAN_INTERP) o->threads = 1;
   o->use_blas &= o->numerics == PLAN_FAST && o->backend == PLAN_CPU;
   if (o->use_blas && blas_load(&err) != PLAN_OK) arena_fail_with(l->arena, &err);
-  l->target = ir_target_host(o->vector_width);
-  l->kernels.target = &l->target;
 }
 
 // The interpreter uses OpenBLAS if it is there, and plain loops if not.
@@ -85,6 +102,7 @@ static void load_blas_if_wanted(const lowering *l) {
 static void compile_to_kernel_ir(lowering *l) {
   const plan_options *o = &l->options;
   pass_options passes = lower_pass_options(lower_goal(o));
+  passes.target = l->kernels.target;
   passes.use_blas = o->use_blas;
   l->kernels.no_winograd = o->no_winograd;
   passes.no_memory_reuse = o->no_memory_reuse;
@@ -115,11 +133,13 @@ static const char *text_of_stage(lowering *l, plan_stage stage) {
 
 // GRADPLAN_DUMP=DIR: the process's plan number N goes to DIR/N.graph, DIR/N.passes and so on.
 static void dump_stages(lowering *l, const char *folder) {
-  static const char *const endings[] = {"graph", "passes", "plan", "kernel", "ll", "s"};
+  static const char *const endings[] = {"graph", "passes", "plan", "kernel",
+                                        "ll",    "s",      "cu",   "ptx"};
   static _Atomic int plans;
   int number = atomic_fetch_add(&plans, 1);
   mkdir(folder, 0777);
   for (int stage = 0; stage < COUNT_OF(endings); stage++) {
+    if (!codegen_has_stage(l->kernels.target, (plan_stage)stage)) continue;
     const char *path = arena_printf(l->arena, "%s/%d.%s", folder, number, endings[stage]);
     const char *content = text_of_stage(l, (plan_stage)stage);
     FILE *file = fopen(path, "we");
@@ -146,14 +166,16 @@ static void assemble(void *context) {
 
 // The interpreter has nothing to compile, and a plan of several ranks is tied to its group.
 static const stored_plan *find_in_cache(lowering *l) {
-  if (l->options.no_cache || l->options.backend != PLAN_CPU || l->entry->group) return NULL;
-  return stored_find(l->arena, &(stored_question){l->recorded, &l->entry->graph->ir, &l->options,
-                                                  &l->target, llvm_identity(l->arena)});
+  if (l->options.no_cache || l->options.backend == PLAN_INTERP || l->entry->group) return NULL;
+  return stored_find(l->arena,
+                     &(stored_question){l->recorded, &l->entry->graph->ir, &l->options, &l->target,
+                                        codegen_backend_of(&l->target)->identity(l->arena)});
 }
 
 static void make_plan(void *context) {
   lowering *l = context;
   plan_t *plan = l->plan;
+  const codegen_backend *backend = codegen_backend_of(&l->target);
   const char *dump = getenv("GRADPLAN_DUMP");
   const stored_plan *stored = dump && *dump ? NULL : find_in_cache(l);
   codegen_binaries binaries = {0};
@@ -162,9 +184,9 @@ static void make_plan(void *context) {
     assemble(l);
     if (dump && *dump) dump_stages(l, dump);
     load_blas_if_wanted(l);
-    if (l->kernels.functions.count) binaries = llvm_compile(l->arena, &l->kernels, plan);
+    if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);
   }
-  if (binaries.count) llvm_load(plan, &binaries);
+  backend->load(l->arena, plan, &l->options, &binaries);
   if (stored && !from_cache) stored_keep(stored, plan, &binaries);
   plan->stats.from_cache = from_cache;
 }
@@ -195,7 +217,7 @@ static bool run_lowering(lowering *l, const plan_options *options, plan_error *e
 
 plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_error *err) {
   lowering l = {&(arena){0}, entry, .plan = mem_alloc_zero(sizeof(plan_t)),
-                .last_stage = PLAN_STAGE_ASM};
+                .last_stage = PLAN_STAGE_KERNEL};
   if (!l.plan) error_out_of_memory(err, sizeof(plan_t));
   if (l.plan && run_lowering(&l, options, err)) return l.plan;
   plan_free(l.plan);
@@ -205,7 +227,7 @@ plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_er
 char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan_stage stage,
                       plan_error *err) {
   lowering l = {&(arena){0}, entry, .last_stage = stage};
-  if ((unsigned)stage > PLAN_STAGE_ASM)
+  if ((unsigned)stage > PLAN_STAGE_PTX)
     error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a stage", (int)stage);
   else
     run_lowering(&l, options, err);

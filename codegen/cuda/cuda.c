@@ -61,7 +61,6 @@ static cuda_unit *make_units(arena *a, const codegen_kernels *kernels, int most,
 void cuda_print(text *out, const codegen_kernels *kernels, bool as_ptx) {
   int count;
   cuda_unit *unit = make_units(out->arena, kernels, 1, &count);
-  if (count == 0) return;
   cuda_compile_options options = {kernels->target->architecture, .ptx = true, .threads = 1};
   if (as_ptx) cuda_compile(out->arena, unit, 1, &options);
   text_printf(out, "%s", as_ptx ? (const char *)unit->binary : unit->source);
@@ -69,8 +68,15 @@ void cuda_print(text *out, const codegen_kernels *kernels, bool as_ptx) {
 
 // ---- Binaries ----
 
-codegen_binaries cuda_compile_kernels(arena *a, const codegen_kernels *kernels, int threads) {
-  int count;
+// Products go to cuBLAS only if it is there.
+const char *cuda_identity(arena *a) {
+  return arena_printf(a, "NVRTC %d, cuBLAS %d", cuda_compiler_version(NULL),
+                      cuda_blas_available(NULL));
+}
+
+codegen_binaries cuda_compile_kernels(arena *a, const codegen_kernels *kernels,
+                                      const plan_t *plan) {
+  int count, threads = plan->stats.threads;
   cuda_unit *units = make_units(a, kernels, threads, &count);
   cuda_compile(a, units, count,
                &(cuda_compile_options){kernels->target->architecture, .threads = threads});
@@ -82,12 +88,13 @@ codegen_binaries cuda_compile_kernels(arena *a, const codegen_kernels *kernels, 
   return binaries;
 }
 
-void cuda_load_kernels(arena *a, plan_t *plan, int device, codegen_binaries binaries) {
-  cuda_unit *units = ARENA_NEW(a, cuda_unit, binaries.count);
-  for (int i = 0; i < binaries.count; i++) {
-    const codegen_binary *binary = &binaries.items[i];
+void cuda_load_kernels(arena *a, plan_t *plan, const plan_options *options,
+                       const codegen_binaries *binaries) {
+  cuda_unit *units = ARENA_NEW(a, cuda_unit, binaries->count);
+  for (int i = 0; i < binaries->count; i++) {
+    const codegen_binary *binary = &binaries->items[i];
     units[i] = (cuda_unit){.binary = binary->bytes, .binary_size = binary->size};
     VEC_EACH (number, binary->kernels) VEC_PUSH(a, units[i].kernels, *number);
   }
-  cuda_load(plan, device, units, binaries.count);
+  cuda_load(plan, options->device, units, binaries->count);
 }

@@ -19,7 +19,7 @@ typedef struct request {
   VEC(named_file) inputs;
   VEC(plan_onnx_dim) dims;
   const char *backend, *stage, *to, *out, *state, *save_state, *only, *trace, *cpu, *name;
-  int64_t threads, seed, cores;
+  int64_t threads, seed, cuda_arch, cores;
   bool grad, dot, json, exact;
 } request;
 

@@ -1,5 +1,6 @@
 // `gradplan describe`: a stage of compiling as text, or as a drawing for Graphviz.
 #include "passes/describe.h"
+#include "codegen/cuda/cuda.h"
 #include "frontend/cli/model.h"
 #include "frontend/entry.h"
 #include "frontend/lower.h"
@@ -9,7 +10,8 @@
 
 static const char *const stage_names[] = {
     [PLAN_STAGE_GRAPH] = "graph",   [PLAN_STAGE_PASSES] = "passes", [PLAN_STAGE_PLAN] = "plan",
-    [PLAN_STAGE_KERNEL] = "kernel", [PLAN_STAGE_LLVM] = "llvm",     [PLAN_STAGE_ASM] = "asm"};
+    [PLAN_STAGE_KERNEL] = "kernel", [PLAN_STAGE_LLVM] = "llvm",     [PLAN_STAGE_ASM] = "asm",
+    [PLAN_STAGE_CUDA] = "cuda",     [PLAN_STAGE_PTX] = "ptx"};
 
 // ---- Drawing ----
 
@@ -84,6 +86,11 @@ static void draw_graph(const drawing *d) {
 
 static void draw(request *r, const plan_entry *entry, const plan_options *options, int stage) {
   pass_options passes = lower_pass_options(lower_goal(options));
+  ir_target gpu;
+  if (options->backend == PLAN_CUDA) {
+    gpu = cuda_find_target(&r->arena, options, true);
+    passes.target = &gpu;
+  }
   drawing d = {&r->arena, entry_extract(&r->arena, entry), .drawing_count = &(int){1}};
   if (stage >= PLAN_STAGE_PASSES) d.graph = passes_optimize(d.graph, &passes);
   if (stage == PLAN_STAGE_PLAN) {
@@ -97,16 +104,28 @@ static void draw(request *r, const plan_entry *entry, const plan_options *option
 
 // ---- The command ----
 
+// Describing a CUDA plan takes no GPU.
+static plan_options options_for_stage(request *r, int stage) {
+  const char *backend = r->backend;
+  bool is_cuda = backend ? strcmp(backend, "cuda") == 0 : stage >= PLAN_STAGE_CUDA || r->cuda_arch;
+  if (is_cuda) r->backend = NULL;
+  plan_options options = model_options(r);
+  if (is_cuda) options.backend = PLAN_CUDA;
+  options.cuda_arch = (int32_t)min_i64(r->cuda_arch, INT32_MAX);
+  if (stage > PLAN_STAGE_PLAN && options.backend == PLAN_INTERP)
+    arena_fail(&r->arena, PLAN_UNSUPPORTED, "--stage %s: the interpreter generates no code",
+               stage_names[stage]);
+  if (stage > PLAN_STAGE_KERNEL && is_cuda != (stage >= PLAN_STAGE_CUDA))
+    arena_fail(&r->arena, PLAN_UNSUPPORTED, "--stage %s: the stages of --backend %s",
+               stage_names[stage], is_cuda ? "cuda are cuda and ptx" : "cpu are llvm and asm");
+  return options;
+}
+
 void command_describe(request *r) {
   const char *name = r->stage ? r->stage : r->dot ? "graph" : "plan";
   int stage = 0;
-  while (stage < COUNT_OF(stage_names) && strcmp(stage_names[stage], name) != 0) stage++;
-  if (stage == COUNT_OF(stage_names))
-    arena_fail(&r->arena, PLAN_UNSUPPORTED,
-               "--stage %s is not supported by this build, which has no CUDA back end", name);
-  plan_options options = model_options(r);
-  if (stage > PLAN_STAGE_PLAN && options.backend == PLAN_INTERP)
-    arena_fail(&r->arena, PLAN_UNSUPPORTED, "--stage %s: the interpreter generates no code", name);
+  while (stage < PLAN_STAGE_PTX && strcmp(stage_names[stage], name) != 0) stage++;
+  plan_options options = options_for_stage(r, stage);
   model m = model_load(r);
   if (r->dot) {
     draw(r, m.entry, &options, stage);

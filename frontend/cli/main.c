@@ -57,6 +57,8 @@ static const option options[] = {
      "the C name that an object defines (default: the file's name)"},
     {"--stage", CHOICE, AT(stage), DESCRIBE, 0, "graph|passes|plan|kernel|llvm|asm|cuda|ptx",
      "the stage to show (default: plan)"},
+    {"--cuda-arch", COUNT, AT(cuda_arch), DESCRIBE, 0, "N",
+     "describes the plan for a GPU such as 90, for sm_90 (default: this machine's, or 80)"},
     {"--dot", FLAG, AT(dot), DESCRIBE, 0, "",
      "draws the stage graph (default), passes or plan for Graphviz"},
     {"--json", FLAG, AT(json), COMPARE, 0, "", "prints JSON"},

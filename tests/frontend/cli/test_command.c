@@ -127,7 +127,7 @@ static const struct {
     {"describe model --stage asm --dot", 2, "--dot draws"},
 
     {"run model --backend cuda --out y.npz", 3, "cuda is not supported"},
-    {"describe model --stage ptx", 3, "ptx is not supported"},
+    {"describe model --stage ptx --backend cpu", 3, "the stages of --backend cpu are llvm and asm"},
 };
 
 TEST_ROWS(each_call_ends_as_it_should, sizeof calls / sizeof *calls) {
