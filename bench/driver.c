@@ -39,7 +39,7 @@ static void set_environment(const field *f, const char *peer_cache) {
   char threads[16];
   snprintf(threads, sizeof threads, "%d", f->options.threads);
   for (size_t i = 0; i < COUNT_OF(thread_counts); i++) setenv(thread_counts[i], threads, 1);
-  setenv("GRADPLAN_CACHE", "off", 1);
+  setenv("GRADPLAN_CACHE", f->scratch, 1);
   setenv("GRADPLAN_BENCH_DEVICE", f->peers_on_gpu ? "cuda" : "cpu", 1);
   setenv("TORCHINDUCTOR_CACHE_DIR", peer_cache ? peer_cache : f->scratch, 1);
 }

@@ -15,6 +15,7 @@ enum { RECORDING_TRIALS = 25 }; // the fastest counts
 
 typedef struct worker {
   const bench_backend *backend;
+  bool timed; // the cases will be, and not only checked
   job job;
   int64_t timed_runs;
   uint64_t timed_allocations;
@@ -27,6 +28,7 @@ static plan_options options_of(const worker *w) {
   plan_options options = plan_options_default();
   options.backend = w->backend->backend;
   options.use_blas = w->backend->use_blas;
+  options.no_cache = true;
   return options;
 }
 
@@ -48,10 +50,10 @@ static bool start_backend(const worker *w, plan_error *err) {
 static json_t *hello(worker *w, const json_t *request) {
   plan_error err;
   if (!start_backend(w, &err)) return failure(text_of("%s", err.message));
+  w->timed = json_is_true(json_object_get(request, "timed"));
   json_t *reply = json_pack("{s{ss}}", "versions", "gradplan", plan_version());
   if (w->backend->backend == PLAN_CUDA)
-    json_object_set_new(reply, "system",
-                        gpu_describe(json_is_true(json_object_get(request, "timed"))));
+    json_object_set_new(reply, "system", gpu_describe(w->timed));
   return reply;
 }
 
@@ -84,7 +86,18 @@ static void add_recording_times(json_t *fields, const recording *first) {
     set_number(fields, "differentiate_ns_per_node", differentiate / nodes * 1e9);
 }
 
-static json_t *describe_job(const job *j) {
+// The first plan_lower fills the run's own cache, and the second finds it there.
+static void add_cached_time(json_t *fields, const job *j, plan_options options) {
+  options.no_cache = false;
+  plan_free(plan_lower(j->recorded.entry, &options, NULL));
+  double start = now();
+  plan_t *plan = plan_lower(j->recorded.entry, &options, NULL);
+  if (plan_get_stats(plan).from_cache) set_number(fields, "cached_ms", (now() - start) * 1e3);
+  plan_free(plan);
+}
+
+static json_t *describe_job(const worker *w, const plan_options *options) {
+  const job *j = &w->job;
   json_t *shapes = json_object();
   for (size_t i = 0; i < j->recorded.input_count; i++)
     json_object_set_new(shapes, j->feeds[i].name, shape_to_json(j->feeds[i].shape));
@@ -94,6 +107,7 @@ static json_t *describe_job(const job *j) {
       "compile_ms", j->compile_seconds * 1e3, "flops", (json_int_t)stats.flops, "bytes",
       (json_int_t)stats.io_bytes, "peak_bytes", (json_int_t)stats.arena_bytes, "groups",
       (json_int_t)stats.groups, "kernels", (json_int_t)stats.kernels);
+  if (w->timed && stats.backend != PLAN_INTERP) add_cached_time(fields, j, *options);
   if (j->recorded.row->time_recording) add_recording_times(fields, &j->recorded);
   return fields;
 }
@@ -108,7 +122,7 @@ static json_t *prepare(worker *w, const json_t *request) {
   w->timed_runs = 0;
   w->timed_allocations = 0;
   if (job_prepare(&w->job, row, json_is_true(json_object_get(request, "small")), &options))
-    return describe_job(&w->job);
+    return describe_job(w, &options);
   if (w->job.error.code != PLAN_UNAVAILABLE) return job_failure(&w->job);
   return json_pack("{so}", "skip", text_of("%s", w->job.error.message));
 }

@@ -59,13 +59,14 @@ static void add_result_row(json_t *rows, const json_t *run, const json_t *result
   cell_figure(row, number_at(result, "gflops"), "");
   cell_figure(row, number_at(result, "gb_per_s"), "");
   compile_cell(row, result);
+  cell_figure(row, number_at(result, "cached_ms"), "");
   memory_cell(row, result);
   json_array_append_new(row, isnan(allocations) ? json_string("") : text_of("%.4g", allocations));
 }
 
 json_t *table_of_results(const json_t *run) {
   json_t *header = text_of("case|backend|median µs|±|vs %s|speed-up|target|vs floor|GFLOP/s|GB/s|"
-                           "compile ms|memory|allocs",
+                           "compile ms|cached ms|memory|allocs",
                            standing_subject(run));
   json_t *rows = table_new(json_string_value(header)), *result;
   json_decref(header);
