@@ -1,0 +1,3 @@
+if(TARGET cuda_standins)
+  target_link_options(test_runtime_cuda_libraries PRIVATE LINKER:--wrap=dlopen)
+endif()
