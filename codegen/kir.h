@@ -54,7 +54,7 @@ typedef enum kir_op {
   KIR_SHUFFLE, // lanes `picks` of args[0] followed by args[1]
   KIR_ANY,
   // Lane i is at index + i * constant + args[1][i], if the mask args[0] allows. Both args may be
-  // NULL. A lane that is masked off reads as anything.
+  // NULL. A lane that is masked off reads as anything, but as 0 on a GPU.
   KIR_LOAD,
   // Only in the template of a loop nest (codegen/recipe.h).
   KIR_AXIS,   // the position along axis `constant`

@@ -41,16 +41,27 @@ ir_node *rule_widen(ir_rewriter *r, const ir_node *old, ir_node *node) {
 // With fewer queries, copying a head's keys and values costs as much as using them.
 #define MIN_FUSED_QUERIES 8
 
-static bool has_own_kernel(const ir_node *node) {
+// A GPU keeps this many of a head's rows in shared memory, and a part of each in registers.
+#define GPU_SHARED_ROWS 64
+#define MAX_GPU_ROW_BYTES 1024
+
+static bool head_fits(const ir_node *node, const pass_options *options) {
+  int64_t features = max_i64(ir_dim(node, -1), ir_dim(node->inputs[0], -1));
+  return !passes_for_gpu(options) ||
+         features * (int64_t)plan_dtype_size(ir_dtype(node)) <=
+             min_i64(MAX_GPU_ROW_BYTES, options->target->shared_bytes / GPU_SHARED_ROWS);
+}
+
+static bool has_own_kernel(const ir_node *node, const pass_options *options) {
   if (node->op != OP_ATTENTION && node->op != OP_ATTENTION_GRAD) return false;
   for (int i = 0; i < node->input_count; i++)
     if (ir_count(node->inputs[i]) == 0 || ir_dim(node->inputs[i], -2) > INT32_MAX / 2) return false;
-  return ir_dim(node->inputs[0], -2) >= MIN_FUSED_QUERIES;
+  return ir_dim(node->inputs[0], -2) >= MIN_FUSED_QUERIES && head_fits(node, options);
 }
 
 bool needs_decomposing(const ir_node *node, const pass_options *options) {
   if (ir_class_of(node) != CLASS_COMPOSITE) return false;
-  return options->goal == GOAL_FAST ? !has_own_kernel(node)
+  return options->goal == GOAL_FAST ? !has_own_kernel(node, options)
                                     : !options->evaluator.supports(node->op);
 }
 

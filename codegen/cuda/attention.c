@@ -25,6 +25,8 @@
 #define MAX_THREAD_BYTES 384
 // Shared memory for one block. With more, too few would run together to hide their loads.
 #define WANTED_SHARED_BYTES (80 << 10)
+// Fewer than in a contraction, since a kernel has up to five products to compile.
+#define UNROLLED_FMAS 256
 
 typedef enum role { FORWARD, QUERY_GRADS, KEY_GRADS } role;
 
@@ -205,7 +207,7 @@ static void loop_over_columns(attention *a) {
 static tile *multiply_sides(const attention *a, int i) {
   tile *t = tile_new(a->k, dtype_of(a), a->rows, a->columns);
   tile_multiply(a->k, t, (tile_factor){&a->owned[i]}, (tile_factor){&a->passing[i]},
-                round_up(ir_dim(operand(a, true, i), -1), tile_lanes(dtype_of(a))));
+                round_up(ir_dim(operand(a, true, i), -1), tile_lanes(dtype_of(a))), UNROLLED_FMAS);
   return t;
 }
 
@@ -238,7 +240,7 @@ static kir_value *score_at(const attention *a, const tile *t, int r, int c) {
 // Adds the product of a tile of weights and a passing operand to `out`.
 static void add_weighted(const attention *a, const tile *out, const tile_matrix *weights, int i) {
   tile_multiply(a->k, out, (tile_factor){weights}, (tile_factor){&a->passing[i], true},
-                weights->columns);
+                weights->columns, UNROLLED_FMAS);
 }
 
 static void scale_row(kir_function *k, const tile *t, int r, kir_value *factor) {
@@ -400,9 +402,8 @@ static void emit_key_grads(attention *a) {
     kir_index query = column_at(a, p, c);
     kir_value *statistics[STATISTICS], *exists = kir_within(k, query, 0, ir_dim(a->q, -2));
     for (int i = 0; i < STATISTICS; i++) {
-      kir_value *x = kir_load(k, kir_buffer(k, a->statistics, dtype_of(a), false),
-                              statistic_offset(a, i, query), exists);
-      statistics[i] = exists ? kir_select(k, exists, x, number(a, 0)) : x;
+      statistics[i] = kir_load(k, kir_buffer(k, a->statistics, dtype_of(a), false),
+                               statistic_offset(a, i, query), exists);
     }
     for (int r = 0; r < p->rows.count; r++) differentiate(a, p, ds, r, c, statistics);
   }

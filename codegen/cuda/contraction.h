@@ -22,7 +22,7 @@ typedef struct gemm {
   contraction form;
   gemm_group batch, terms;
   gemm_group own[2]; // the axes of the results that only `left` moves along, or only `right`
-  // How far a step along an axis moves through a side's memory; 0 if not at all, or irregularly.
+  // How far the first step along an axis moves through a side's memory.
   int64_t strides[SIDES][CON_MAX_AXES];
   int packed; // the buffer of a copy of `right`, at those strides; or -1
 } gemm;
@@ -60,8 +60,8 @@ kir_index gemm_number(kir_function *k, const gemm *m, const gemm_group *group,
 // Gives a side's coordinates, with all the lanes. Returns whether they are in range.
 kir_value *gemm_coordinates(kir_function *k, const gemm *m, con_side side, const gemm_position *p,
                             kir_index out[PLAN_MAX_RANK]);
-// An operand's value, which is 0 out of range.
-kir_value *gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p);
+// Starts to read an operand, which is 0 out of range.
+cuda_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p);
 
 // Adds a launch that copies a convolution's weights into the order of the results, if that pays.
 void gemm_pack_weights(gemm *m);

@@ -58,44 +58,48 @@ int gemm_ragged_phases(const gemm *m, int axis) {
 
 // ---- Describing ----
 
-static void set_strides(gemm *m, con_side side, const int64_t *by_dim) {
+// How far an index of a recipe moves with the first step along `dim`. Through a reshape, later
+// steps may differ.
+static int64_t first_step(const recipe *b, const kir_index *index, int dim) {
+  kir_index at[RECIPE_MAX_AXES] = {{0}};
+  instance origin = instance_new(b, at), next = instance_new(b, at);
+  int64_t start = instance_index(&origin, index).constant;
+  at[dim] = kir_fixed(1);
+  return instance_index(&next, index).constant - start;
+}
+
+static void set_strides(gemm *m, con_side side, const recipe *b, const kir_index *index) {
   for (int i = 0; i < m->form.count; i++) {
     const struct con_move *move = &m->form.axes[i].moves[side];
-    m->strides[side][i] = move->step * by_dim[move->dim];
+    m->strides[side][i] = move->step * first_step(b, index, move->dim);
   }
 }
 
-// Sets an operand's strides, and returns the dimensions along which its value changes.
+// An operand's strides are those of its last load. Returns the dimensions that it varies along.
 static ir_axes probe_operand(gemm *m, kir_function *k, con_side side) {
-  generator *g = m->generator;
   const ir_node *node = m->form.sides[side].node;
-  int64_t by_dim[PLAN_MAX_RANK] = {0};
-  contraction_find_load(k, g->schedule, g->block, g->step, node, by_dim);
-  set_strides(m, side, by_dim);
-
   recipe b = {k, kir_template(k)};
-  evaluation e = launch_evaluation(g, &b);
+  evaluation e = launch_evaluation(m->generator, &b);
   kir_index at[PLAN_MAX_RANK];
   for (int dim = 0; dim < ir_rank(node); dim++)
     at[dim] = kir_index_of(k, kir_axis(k, dim, ir_dim(node, dim)));
   ir_axes varying = evaluate(&e, node, at, NULL)->axes;
   kir_end(k);
+  VEC_EACH (v, b.block->values)
+    if ((*v)->op == KIR_LOAD) set_strides(m, side, &b, (*v)->index);
   return varying;
 }
 
-// The results' strides are those of the first member that is stored.
+// The results' strides are those of the first member that is stored, or else the anchor's own.
 static void probe_results(gemm *m, kir_function *k) {
-  const ir_node *anchor = m->form.sides[OUT].node;
-  int64_t by_dim[PLAN_MAX_RANK] = {0};
-  sched_strides(ir_shape(anchor), sched_value_of(m->generator->block, anchor)->minor, by_dim);
-  gemm_epilogue e = gemm_members(k, m, NULL, 1);
-  VEC_EACH (each, e.recipe.effects) {
-    if (each->kind != EFFECT_STORE || each->pass == RECIPE_AFTER_ROW) continue;
-    for (int dim = 0; dim < ir_rank(anchor); dim++)
-      by_dim[dim] = kir_scale_of(&each->index, e.recipe.axes[dim]);
-    break;
+  gemm_epilogue tries[] = {gemm_members(k, m, NULL, 1), gemm_plain_store(k, m, -1)};
+  for (int i = 0; i < COUNT_OF(tries); i++) {
+    VEC_EACH (each, tries[i].recipe.effects) {
+      if (each->kind != EFFECT_STORE || each->pass == RECIPE_AFTER_ROW) continue;
+      set_strides(m, OUT, &tries[i].recipe, &each->index);
+      return;
+    }
   }
-  set_strides(m, OUT, by_dim);
 }
 
 // A matmul's batch axis that one operand is broadcast along gives the other more rows. Phases that
@@ -183,15 +187,14 @@ kir_value *gemm_coordinates(kir_function *k, const gemm *m, con_side side, const
   return inside;
 }
 
-kir_value *gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p) {
+cuda_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p) {
   if (side == LEFT || m->packed < 0) {
     kir_index at[PLAN_MAX_RANK];
     kir_value *inside = gemm_coordinates(k, m, side, p, at);
-    return cuda_value_at(m->generator, k, m->form.sides[side].node, at, inside);
+    return cuda_start_read(m->generator, k, m->form.sides[side].node, at, inside);
   }
-  kir_value *x = kir_load(k, kir_buffer(k, m->packed, m->form.dtype, false),
-                          offset_at(k, m, m->strides[RIGHT], p), p->exists);
-  return p->exists ? kir_select(k, p->exists, x, kir_real(k, x->dtype, 0)) : x;
+  return (cuda_read){kir_load(k, kir_buffer(k, m->packed, m->form.dtype, false),
+                              offset_at(k, m, m->strides[RIGHT], p), p->exists)};
 }
 
 // ---- Packing ----
@@ -224,8 +227,9 @@ void gemm_pack_weights(gemm *m) {
   gemm_group results = m->batch;
   gemm_append(&results, &m->own[RIGHT]);
   if (m->own[RIGHT].size == 1) gemm_sort(m, &results, OUT);
-  if ((op != OP_CONV && op != OP_CONV_INPUT) || results.size == 1 ||
-      gemm_pace(m, &m->terms, RIGHT) == 1 || gemm_pace(m, &results, RIGHT) == 1 ||
+  bool is_in_order = gemm_pace(m, &results, RIGHT) == 1 ||
+                     (m->own[RIGHT].size > 1 && gemm_pace(m, &m->terms, RIGHT) == 1);
+  if ((op != OP_CONV && op != OP_CONV_INPUT) || results.size == 1 || is_in_order ||
       (!once && m->own[LEFT].size < MIN_USES_TO_PACK))
     return;
 

@@ -7,10 +7,10 @@
 // A thread has up to this many rows and columns, and this many bytes of sums. More would spill.
 #define MAX_THREAD_SIDE 8
 #define MAX_THREAD_BYTES 256
-// The bytes of terms in a turn. A tile with few rows and columns takes twice as many, to keep more
-// loads in flight.
-#define TURN_BYTES 64
-#define MAX_SMALL_TILE 96
+// Of both operands in a turn. They wait in registers, and shared memory holds two turns.
+#define MAX_TURN_BYTES (12 << 10)
+// Of one row's terms in a turn: two of the sectors that memory is read in.
+#define MIN_ROW_BYTES 64
 // Of shares, all together.
 #define MAX_SHARE_BYTES (64 << 20)
 
@@ -67,10 +67,6 @@ static bool can_split(const gemm *m) {
 }
 
 static void try_splits(const gemm *m, gemm_plan p, gemm_plan *best, double *least) {
-  plan_dtype dtype = m->form.dtype;
-  bool is_small = gemm_span(&p.rows) + gemm_span(&p.columns) <= MAX_SMALL_TILE;
-  p.depth = min_i64((is_small ? 2 : 1) * TURN_BYTES / (int64_t)plan_dtype_size(dtype),
-                    round_up(m->terms.size, tile_lanes(dtype)));
   int64_t turns = ceil_div(m->terms.size, p.depth);
   int64_t most = can_split(m) ? MAX_SHARE_BYTES / ir_bytes(m->form.sides[OUT].node) : 1;
   for (int64_t parts = 1; parts == 1 || parts <= min_i64(most, turns); parts += 1 + parts / 8) {
@@ -80,6 +76,17 @@ static void try_splits(const gemm *m, gemm_plan p, gemm_plan *best, double *leas
     if (cycles >= *least) continue;
     *least = cycles;
     *best = p;
+  }
+}
+
+// Deeper turns keep more loads in flight, but leave more of the last one empty.
+static void try_depths(const gemm *m, gemm_plan p, gemm_plan *best, double *least) {
+  int64_t element = (int64_t)plan_dtype_size(m->form.dtype);
+  int64_t all = round_up(m->terms.size, tile_lanes(m->form.dtype));
+  int64_t most = MAX_TURN_BYTES / element / (gemm_span(&p.rows) + gemm_span(&p.columns));
+  for (int64_t depth = MIN_ROW_BYTES / element; depth <= most && p.depth < all; depth *= 2) {
+    p.depth = min_i64(depth, all);
+    try_splits(m, p, best, least);
   }
 }
 
@@ -96,7 +103,7 @@ gemm_plan gemm_plan_tiles(const gemm *m) {
         if (plan_dtype_size(m->form.dtype) * rows * columns > MAX_THREAD_BYTES) continue;
         gemm_plan p = {operand_of(m, swaps ? RIGHT : LEFT, TILE_THREADS / across, rows),
                        operand_of(m, swaps ? LEFT : RIGHT, across, columns)};
-        try_splits(m, p, &best, &least);
+        try_depths(m, p, &best, &least);
       }
     }
   }

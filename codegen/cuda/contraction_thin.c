@@ -80,15 +80,14 @@ static kir_value *add_term(kir_function *k, const summing *s, gemm_position p, k
     kir_value *exists = kir_both(k, p.exists, kir_within(k, term, 0, s->terms.size));
     kir_value *share = kir_load(k, kir_buffer(k, s->shares->buffer, sum->dtype, false),
                                 share_offset(k, m, s->shares, term, &p), exists);
-    return kir_binary(k, OP_ADD, sum,
-                      exists ? kir_select(k, exists, share, kir_real(k, sum->dtype, 0)) : share);
+    return kir_binary(k, OP_ADD, sum, share);
   }
   gemm_locate(k, m, &s->terms, term, &p);
   if (s->along_terms) gemm_widen(&s->terms, s->lanes, &p);
-  kir_value *right = gemm_read(k, m, RIGHT, &p);
+  kir_value *right = cuda_finish_read(gemm_read(k, m, RIGHT, &p));
   kir_index unused[PLAN_MAX_RANK]; // a tap that a phase lacks must not meet an infinity
   p.exists = gemm_coordinates(k, m, RIGHT, &p, unused);
-  return kir_apply(k, OP_FMA, gemm_read(k, m, LEFT, &p), right, sum);
+  return kir_apply(k, OP_FMA, cuda_finish_read(gemm_read(k, m, LEFT, &p)), right, sum);
 }
 
 // The sharers of a result are `apart` threads from each other. Only the first gets the total.

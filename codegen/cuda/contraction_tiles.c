@@ -9,13 +9,15 @@
 
 // The most pieces of an operand that a thread loads in a turn.
 #define MAX_PIECES 32
+// Enough for a whole turn of the largest tile.
+#define UNROLLED_FMAS 1024
 
 typedef struct staged {
   const gemm_operand *plan;
   kir_index first; // of the block's rows or columns
   tile_matrix matrix;
   tile_piece pieces[MAX_PIECES];
-  kir_value *values[MAX_PIECES];
+  cuda_read values[MAX_PIECES];
 } staged;
 
 typedef struct product {
@@ -135,7 +137,7 @@ static void load_pieces(const product *p, staged *s, kir_index first_term, kir_v
 static void store_pieces(kir_function *k, const staged *s, kir_index turn) {
   tile_matrix to = matrix_of_turn(k, s, turn);
   for (int i = 0; i < tile_piece_count(&to, s->plan->lanes); i++)
-    tile_put_piece(k, &to, &s->pieces[i], s->plan->lanes, s->values[i]);
+    tile_put_piece(k, &to, &s->pieces[i], s->plan->lanes, cuda_finish_read(s->values[i]));
 }
 
 static tile *emit_product(product *p) {
@@ -159,7 +161,7 @@ static tile *emit_product(product *p) {
   tile_matrix left = matrix_of_turn(k, &p->rows, kir_plus(turn, 1));
   tile_matrix right = matrix_of_turn(k, &p->columns, kir_plus(turn, 1));
   tile_multiply(k, t, (tile_factor){&left, plan->rows.terms_are_rows},
-                (tile_factor){&right, plan->columns.terms_are_rows}, plan->depth);
+                (tile_factor){&right, plan->columns.terms_are_rows}, plan->depth, UNROLLED_FMAS);
   kir_end(k);
 
   store_pieces(k, &p->rows, turn);

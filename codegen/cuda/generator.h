@@ -33,9 +33,20 @@ void cuda_launch_end(generator *g, kir_function *k, bool prepare);
 bool cuda_is_guarded(const generator *g, int buffer);
 
 // An operand of the step at a position, outside a nest. One index may be a vector. Unless the
-// scalar `valid` holds or is NULL, nothing is read and the value is 0.
-kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
-                         kir_value *valid);
+// scalar `valid` holds or is NULL, nothing is read and the value is 0. It comes in two steps, the
+// loads and then the arithmetic, so that a thread can do other work while it waits.
+typedef struct cuda_read {
+  kir_value *value;
+  instance rest; // empty if `value` is all there is to it
+} cuda_read;
+
+cuda_read cuda_start_read(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
+                          kir_value *valid);
+kir_value *cuda_finish_read(cuda_read read);
+static inline kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node,
+                                       const kir_index *at, kir_value *valid) {
+  return cuda_finish_read(cuda_start_read(g, k, node, at, valid));
+}
 // `condition` may be NULL.
 void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,
                    kir_value *value);

@@ -16,6 +16,11 @@ static text *line(const cuda_printer *p) {
 // The element that a lane reads or writes.
 static const char *element(const cuda_printer *p, const kir_value *v, int lane) {
   kir_index index = kir_plus(*v->index, lane * v->constant.integer);
+  int64_t offset = v->memory->offset;
+  if (v->memory->arg < 0) { // NVRTC then makes the constant a part of the instruction
+    offset += index.constant * (int64_t)plan_dtype_size(v->dtype);
+    index.constant = 0;
+  }
   const char *at = cuda_index(p, &index, 0);
   if (v->args[1]) {
     bool is_far = max_i64(kir_most(&index), -kir_least(&index)) +
@@ -26,7 +31,7 @@ static const char *element(const cuda_printer *p, const kir_value *v, int lane) 
   }
   if (v->memory->arg >= 0) return arena_printf(p->arena, "a%d[%s]", v->memory->arg, at);
   return arena_printf(p->arena, "((%s *)(shared + %lld))[%s]", cuda_stored_type(v->dtype),
-                      (long long)v->memory->offset, at);
+                      (long long)offset, at);
 }
 
 // How many neighbouring lanes one instruction can move.

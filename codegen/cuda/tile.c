@@ -3,8 +3,6 @@
 
 // Shared memory serves this many of the widest accesses at once, if they are in different banks.
 #define BANK_GROUPS 8
-// Multiply-adds in a row without a branch. More hide the loads better, and take longer to compile.
-#define UNROLLED_FMAS 512
 
 int tile_lanes_in(plan_dtype dtype, int64_t count) {
   int lanes = tile_lanes(dtype);
@@ -122,10 +120,10 @@ static kir_value *fragment_at(kir_function *k, const tile *t, fragment *f, kir_i
 }
 
 void tile_multiply(kir_function *k, const tile *t, tile_factor left, tile_factor right,
-                   int64_t terms) {
+                   int64_t terms, int unrolled) {
   int step = tile_lanes(t->sums[0]->dtype), vectors = t->columns.count / t->columns.lanes;
   int64_t turns = terms / step;
-  int copies = (int)max_i64(UNROLLED_FMAS / (step * t->rows.count * t->columns.count), 1);
+  int copies = (int)max_i64(unrolled / (step * t->rows.count * t->columns.count), 1);
   while (turns % copies) copies--;
 
   kir_index first = kir_add_scaled(k, kir_fixed(0), kir_loop(k, kir_fixed(turns)), step);

@@ -74,9 +74,10 @@ typedef struct tile_factor {
   bool terms_are_rows;
 } tile_factor;
 
-// Adds the product over `terms`, a multiple of tile_lanes, to the tile.
+// Adds the product over `terms`, a multiple of tile_lanes, to the tile. About `unrolled`
+// multiply-adds come in a row: more hide the loads better, and take longer to compile.
 void tile_multiply(kir_function *k, const tile *t, tile_factor left, tile_factor right,
-                   int64_t terms);
+                   int64_t terms, int unrolled);
 void tile_store(kir_function *k, const tile *t, const tile_matrix *to);
 
 #endif

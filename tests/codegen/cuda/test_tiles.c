@@ -23,6 +23,7 @@ static void generate(void *context) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", t->value);
   pass_options options = lower_pass_options(GOAL_FAST);
+  options.target = &target;
   schedule *s =
       passes_schedule(passes_optimize(entry_extract(&t->arena, entry), &options), &options);
   VEC_EACH (step, s->blocks.items[0]->steps) {

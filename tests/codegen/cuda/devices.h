@@ -1,0 +1,26 @@
+// Running on stand-in devices of several sizes. With few multiprocessors, small problems get the
+// large tiles; with many, they get split sums.
+#ifndef TESTS_CODEGEN_CUDA_DEVICES_H
+#define TESTS_CODEGEN_CUDA_DEVICES_H
+
+#include "tests/codegen/sizes.h"
+#include "tests/cuda/standin/standin.h"
+
+#include <stdlib.h>
+
+// Before the test's first use of CUDA.
+static inline void use_multiprocessors(int64_t count) {
+  setenv("STANDIN_MULTIPROCESSORS", test_printf("%d", (int)count), 1);
+}
+
+static inline void assert_cuda_matches(const plan_value *values, size_t count, double tolerance) {
+  plan_error err;
+  test_tensor expected[8], fused[8];
+  test_eval_all(values, count, expected);
+  plan_options options = plan_options_default();
+  options.backend = PLAN_CUDA;
+  ASSERT_OK(test_try_eval(values, count, &options, fused, &err), err);
+  for (size_t i = 0; i < count; i++) ASSERT_CLOSE(fused[i], expected[i], tolerance);
+}
+
+#endif

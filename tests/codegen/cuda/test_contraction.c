@@ -1,0 +1,171 @@
+// The GPU's contractions against the interpreter, at ragged sizes. Operands are small whole
+// numbers, so that every order of summing gives the same bits.
+#include "tests/codegen/cuda/devices.h"
+
+#define SEEDS(count) test_setting("GRADPLAN_SEEDS", count)
+
+static void start(int row) {
+  test_seed((uint64_t)row);
+  use_multiprocessors(PICK(1, 1, 4, 108));
+}
+
+// Often a multiple of the widest access.
+static int64_t any_length(int64_t most) {
+  return PICK(0, 1) ? any_size(most) : 4 * any_size(most / 4);
+}
+
+// Stored either way round, and perhaps as a slice of something wider or in a narrower dtype.
+static plan_value matrix(plan_dtype dtype, int64_t batch, int64_t rows, int64_t columns) {
+  bool transposed = PICK(0, 1);
+  int64_t length = transposed ? rows : columns, margin = PICK(0, 0, 0, 1, 4);
+  plan_dtype stored = PICK(0, 0, 0, 0, 1) ? PLAN_BF16 : dtype;
+  plan_shape shape = PLAN_SHAPE(batch, transposed ? columns : rows, length + margin);
+  // A product with a vector stays a contraction only if the matrix is a constant or a variable.
+  plan_value x = whole_numbers(stored, shape, false);
+  if (rows > 1 && columns > 1 && PICK(0, 1, 1))
+    x = plan_constant(test_graph(), stored, shape, test_eval(x).data);
+  x = plan_cast(x, dtype);
+  int64_t first = PICK(0, margin);
+  x = plan_slice(x, 2, first, first + length, 1);
+  return transposed ? plan_transpose(x, 1, 2) : x;
+}
+
+static void check_product(plan_dtype dtype, int64_t batch, int64_t m, int64_t n, int64_t k) {
+  plan_value a = matrix(dtype, PICK(1, batch, batch), m, k);
+  plan_value b = matrix(dtype, PICK(1, batch), k, n);
+  plan_value y = plan_relu(plan_add(plan_matmul(a, b), whole_numbers(dtype, PLAN_SHAPE(n), false)));
+  plan_value sums =
+      PICK(0, 0, 1) ? plan_sum(plan_cast(y, PLAN_F64)) : plan_sum_over(y, PLAN_AXES(0, 1), false);
+  assert_cuda_matches((plan_value[]){y, sums}, (size_t)PICK(1, 2), 0);
+}
+
+static plan_dtype any_dtype(void) { return (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64); }
+
+TEST_ROWS(products_in_tiles, SEEDS(16)) {
+  start(row);
+  int64_t m = 4 + any_length(200), n = 4 + any_length(200), batch = PICK(1, 1, 3);
+  check_product(any_dtype(), batch, m, n, 1 + any_length(4 + 1000000 / (batch * m * n)));
+}
+
+TEST_ROWS(long_sums_are_split, SEEDS(4)) {
+  test_seed((uint64_t)row);
+  int64_t m = 8 + any_length(12), n = 8 + any_length(12);
+  check_product(any_dtype(), 1, m, n, 2000 + any_length(2000));
+}
+
+TEST_ROWS(products_with_a_vector, SEEDS(12)) {
+  start(row);
+  int64_t length = any_length(600), k = 1 + any_length(200000 / length), other = PICK(1, 1, 1, 2);
+  check_product(any_dtype(), PICK(1, 1, 2), row % 2 ? other : length, row % 2 ? length : other, k);
+}
+
+// ---- Convolutions ----
+
+// As a convolution leaves it, with its channels last in memory.
+static plan_value image(plan_dtype dtype, plan_shape shape) {
+  if (PICK(0, 0, 1)) return whole_numbers(dtype, shape, false);
+  int last = shape.rank - 1;
+  int64_t channels = shape.dims[1];
+  for (int i = 1; i < last; i++) shape.dims[i] = shape.dims[i + 1];
+  shape.dims[last] = channels;
+  plan_value x = whole_numbers(dtype, shape, false);
+  for (int i = last; i > 1; i--) x = plan_transpose(x, i, i - 1);
+  return x;
+}
+
+static void check_convolution(int64_t groups, int64_t ins, int64_t outs) {
+  plan_dtype dtype = any_dtype();
+  int rank = (int)PICK(1, 2, 2, 3);
+  plan_shape x = PLAN_SHAPE(PICK(1, 2, 3), groups * ins), w = PLAN_SHAPE(groups * outs, ins);
+  plan_conv_options options = {.groups = groups};
+  options.stride.rank = options.padding.rank = options.dilation.rank = rank;
+  plan_shape others = PLAN_AXES(0);
+  for (int i = 0; i < rank; i++) {
+    int64_t size = w.dims[w.rank++] = rank == 3 ? PICK(1, 2, 3) : PICK(1, 2, 3, 3, 3, 5);
+    options.stride.dims[i] = PICK(1, 1, 2, 2, 3);
+    options.padding.dims[i] = PICK(0, 1, 1, 2);
+    options.dilation.dims[i] = PICK(1, 1, 1, 2);
+    x.dims[x.rank++] =
+        (size - 1) * options.dilation.dims[i] + any_length(rank == 1 ? 80 : 24 / rank);
+    others.dims[others.rank++] = 2 + i;
+  }
+  plan_value wrt[] = {image(dtype, x), whole_numbers(dtype, w, PICK(0, 1))};
+  plan_value values[5] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &options)};
+  plan_value dy = image(dtype, plan_value_shape(values[0]));
+  plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  values[3] = plan_sum_over(values[0], others, false);
+  values[4] = plan_sum_over(values[1], others, false);
+  if (PICK(0, 1)) // an output is stored channels first, and anything else channels last
+    for (int i = 0; i < 2; i++) values[i] = plan_flip(values[i], PLAN_AXES(-1));
+  assert_cuda_matches(values, (size_t)PICK(3, 5), 0);
+}
+
+TEST_ROWS(convolutions, SEEDS(16)) {
+  start(row);
+  int64_t ins = PICK(1, 3, 8, 16, 21), outs = PICK(3, 8, 20, 33);
+  check_convolution(PICK(1, 1, 1, 2), ins, outs);
+}
+
+TEST_ROWS(depthwise_convolutions, SEEDS(8)) {
+  start(row);
+  int64_t groups = 1 + any_length(40), ins = PICK(1, 1, 1, 2);
+  check_convolution(PICK(groups, groups - 1), ins, PICK(1, 1, 1, 2));
+}
+
+// Weights that change are packed in each run, if there are enough pixels to repay that.
+TEST(weights_are_packed_for_a_large_image) {
+  plan_value x = whole_numbers(PLAN_F32, PLAN_SHAPE(1, 8, 50, 50), false);
+  plan_value w = whole_numbers(PLAN_F32, PLAN_SHAPE(8, 8, 3, 3), false);
+  plan_value y = plan_conv_with(x, w, PLAN_NONE, NULL), dx;
+  plan_vjp(&y, &y, 1, &x, 1, &dx);
+  assert_cuda_matches((plan_value[]){y, dx}, 2, 0);
+}
+
+// With a stride of 2, three taps reach some inputs twice and others once. The tap that those lack
+// is no zero to be multiplied.
+TEST_ROWS(an_infinite_gradient_reaches_only_its_window, 2) {
+  int64_t groups = row ? 8 : 1;
+  double dy_values[8 * 10] = {[4] = INFINITY};
+  plan_value x = whole_numbers(PLAN_F32, PLAN_SHAPE(1, 8, 21), false), dx;
+  plan_value w = test_random(PLAN_F32, PLAN_SHAPE(8, 8 / groups, 3), 1, 2);
+  plan_value y = plan_conv_with(x, w, PLAN_NONE,
+                                &(plan_conv_options){.stride = PLAN_SHAPE(2), .groups = groups});
+  plan_value dy = test_input(PLAN_F32, PLAN_SHAPE(1, 8, 10), dy_values, 8 * 10);
+  plan_vjp(&y, &dy, 1, &x, 1, &dx);
+  assert_cuda_matches(&dx, 1, 0);
+}
+
+// ---- cuBLAS ----
+
+static int64_t library_calls(void) {
+  return standin_calls_of("cublasGemmEx") + standin_calls_of("cublasGemmStridedBatchedEx");
+}
+
+// Each operand is stored either way, in wider rows, and one or the other may serve the whole batch.
+TEST_ROWS(large_plain_products_go_to_cublas, 12) {
+  test_seed((uint64_t)row);
+  use_multiprocessors(1);
+  plan_dtype dtype = any_dtype();
+  plan_value sides[2];
+  for (int i = 0; i < 2; i++) {
+    bool lengthwise = row >> i & 1;
+    int64_t batch = row / 4 == i && (i == 0 || row & 1) ? 1 : 3, width = i ? 40 : 37,
+            length = lengthwise ? 260 : width;
+    plan_shape shape = PLAN_SHAPE(batch, lengthwise ? width : 260, length + 3);
+    sides[i] = plan_slice(test_random(dtype, shape, -1, 1), 2, 0, length, 1);
+    if (lengthwise == i) sides[i] = plan_transpose(sides[i], 1, 2);
+  }
+  plan_value values[2] = {plan_matmul(sides[0], sides[1])};
+  if (row % 3) values[0] = plan_relu(values[0]);
+  values[1] = plan_sum_over(values[0], PLAN_AXES(0, 1), false);
+  assert_cuda_matches(values, row % 3 == 2 ? 2 : 1, 1e-4);
+  ck_assert_int_gt(library_calls(), 0);
+}
+
+TEST(a_short_sum_keeps_its_epilogue) {
+  use_multiprocessors(1);
+  plan_value a = test_random(PLAN_F32, PLAN_SHAPE(192, 32), -1, 1);
+  plan_value y = plan_relu(plan_matmul(a, plan_transpose(a, 0, 1)));
+  assert_cuda_matches(&y, 1, 1e-5);
+  ck_assert_int_eq(library_calls(), 0);
+}
