@@ -1,6 +1,9 @@
 // What is missing, full or failing, on the stand-in driver: each gives an error that the caller
 // survives, and never a wrong number.
+#include "runtime/plan.h"
 #include "tests/runtime/cuda/trainer.h"
+
+#include <stdlib.h>
 
 TEST_ROWS(a_missing_device_is_named, 3) {
   standin()->devices = row > 0;
@@ -86,11 +89,52 @@ TEST(running_out_of_device_memory_is_survived_at_every_size) {
 
 // ---- Each call of the driver's, in turn ----
 
-typedef struct attempt {
+// Repeats `attempt` with its first call failing, then its second, and so on until it meets no
+// failure. It must leave nothing on the device, and no context current.
+static void fail_each_call(void (*attempt)(const void *context), const void *context,
+                           int at_least) {
+  attempt(context); // starts the driver, which happens only once
+  int64_t objects = standin()->live_objects;
+  int call = 0;
+  do {
+    standin()->failed = NULL;
+    standin()->fail_call = standin()->calls + ++call;
+    attempt(context);
+    standin()->fail_call = 0;
+    CUcontext current;
+    ASSERT_CUDA(cuCtxGetCurrent(&current));
+    ck_assert_ptr_null(current);
+    ck_assert_msg(standin()->live_objects == objects, "a leak after %s", standin()->failed);
+  } while (standin()->failed);
+  ck_assert_int_gt(call, at_least);
+}
+
+static void attempt_lowering(const void *entry) {
+  plan_options options = plan_options_default();
+  options.backend = PLAN_CUDA;
+  plan_error err;
+  plan_t *plan = plan_lower(entry, &options, &err);
+  ck_assert_int_eq(plan == NULL, standin()->failed != NULL);
+  if (!plan) ASSERT_CONTAINS(err.message, "CUDA: ");
+  plan_free(plan);
+}
+
+TEST(each_call_of_lowering_may_fail) {
+  plan_value x = plan_input(test_graph(), "x", PLAN_F32, PLAN_SHAPE(3));
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(
+      entry, "y",
+      plan_add(x, plan_constant(test_graph(), PLAN_F32, PLAN_SHAPE(3), (float[]){1, 2, 4})));
+  fail_each_call(attempt_lowering, entry, 4);
+}
+
+typedef struct training {
   trainer *trainer;
-  plan_t *step, *measure; // the references
+  plan_t *step, *measure, *reference_step, *reference_measure;
   bool profile;
-} attempt;
+} training;
+
+static int losses;
 
 // Every tensor is what the runs that succeeded made of it, or says that it was lost.
 static void assert_right_or_lost(plan_state *state, const plan_state *expected) {
@@ -100,36 +144,32 @@ static void assert_right_or_lost(plan_state *state, const plan_state *expected) 
   plan_error err;
   plan_state_read(state, "head.weight", PLAN_F32, shape, weight, &err);
   ASSERT_ERROR(err, PLAN_DEVICE_ERROR, "\"head.weight\" was lost");
+  losses++;
   ASSERT_OK(plan_state_write(state, "head.weight", PLAN_F32, shape, weight, &err), err);
   ASSERT_OK(plan_state_read(state, "head.weight", PLAN_F32, shape, weight, &err), err);
 }
 
-// Lowers two plans, trains twice and measures. Returns whether it got to the call that was to fail.
-static bool attempt_failing(const attempt *a, int call) {
+// Trains twice, and measures.
+static void attempt_training(const void *context) {
+  const training *a = context;
   const trainer *t = a->trainer;
-  plan_options options = plan_options_default();
-  options.backend = PLAN_CUDA;
-  options.threads = 1;
   plan_state *state = fresh_state(), *expected = fresh_state();
   plan_error err = {0};
-  standin()->fail_call = standin()->calls + call;
-
-  plan_t *step = plan_lower(t->step, &options, &err);
-  plan_t *measure = step ? plan_lower(t->measure, &options, &err) : NULL;
-  plan_runner *runner = measure ? plan_runner_new(step, state, &err) : NULL;
+  plan_runner *runner = plan_runner_new(a->step, state, &err);
   plan_runner_set_profiling(runner, a->profile);
   float loss;
   plan_fetch fetch = plan_fetch_of("loss", PLAN_F32, PLAN_SCALAR, &loss);
   int steps = 0;
-  for (; runner && steps < 2 && plan_runner_run(runner, t->feeds, 2, &fetch, 1, &err) == PLAN_OK;
-       steps++)
-    ASSERT_LOSS(loss, loss_of(t, a->step, expected));
-  if (steps == 2 && try_run(t, measure, state, &loss, &err) == PLAN_OK)
-    ASSERT_LOSS(loss, loss_of(t, a->measure, expected));
+  for (; runner && steps < 2; steps++) {
+    if (plan_runner_run(runner, t->feeds, 2, &fetch, 1, &err) != PLAN_OK) break;
+    ASSERT_LOSS(loss, loss_of(t, a->reference_step, expected));
+  }
+  plan_runner *measurer = steps == 2 ? plan_runner_new(a->measure, state, &err) : NULL;
+  if (measurer && plan_runner_run(measurer, t->feeds, 2, &fetch, 1, &err) == PLAN_OK)
+    ASSERT_LOSS(loss, loss_of(t, a->reference_measure, expected));
   else
     ASSERT_CONTAINS(err.message, "CUDA: ");
 
-  bool reached = standin()->calls >= standin()->fail_call;
   standin()->fail_call = 0;
   if (steps == 1)
     assert_right_or_lost(state, expected);
@@ -137,25 +177,80 @@ static bool attempt_failing(const attempt *a, int call) {
     ck_assert_msg(states_match(state, expected), "after %s", err.message);
   if (runner && steps == 0) { // the runner goes on working
     ASSERT_OK(plan_runner_run(runner, t->feeds, 2, &fetch, 1, &err), err);
-    ASSERT_LOSS(loss, loss_of(t, a->step, expected));
+    ASSERT_LOSS(loss, loss_of(t, a->reference_step, expected));
   }
-  plan_runner_free(runner), plan_free(step), plan_free(measure), plan_state_free(state),
-      plan_state_free(expected);
-  return reached;
+  plan_runner_free(runner), plan_runner_free(measurer);
+  plan_state_free(state), plan_state_free(expected);
 }
 
-TEST_ROWS(each_call_may_fail, 2) {
+TEST_ROWS(each_call_of_training_may_fail, 2) {
   trainer *t = trainer_new();
-  attempt a = {t, lower_on(t->step, PLAN_INTERP, 0), lower_on(t->measure, PLAN_INTERP, 0), row};
-  plan_free(lower_on(t->step, PLAN_CUDA, 0)); // starts the driver, which happens only once
-  int64_t objects = standin()->live_objects;
-  int call = 1;
-  for (; attempt_failing(&a, call); call++) {
-    CUcontext current;
-    ASSERT_CUDA(cuCtxGetCurrent(&current));
-    ck_assert_ptr_null(current);
-    ck_assert_msg(standin()->live_objects == objects, "a leak after call %d failed", call);
-  }
-  ck_assert_int_gt(call, 20);
+  training a = {t,
+                lower_on(t->step, PLAN_CUDA, 0),
+                lower_on(t->measure, PLAN_CUDA, 0),
+                lower_on(t->step, PLAN_INTERP, 0),
+                lower_on(t->measure, PLAN_INTERP, 0),
+                row};
+  fail_each_call(attempt_training, &a, 20);
+  ck_assert_int_gt(losses, 0);
   plan_free(a.step), plan_free(a.measure);
+  plan_free(a.reference_step), plan_free(a.reference_measure);
+}
+
+TEST(a_read_that_fails_can_be_made_again) {
+  trainer *t = trainer_new();
+  plan_t *plan = lower_on(t->step, PLAN_CUDA, 0), *reference = lower_on(t->step, PLAN_INTERP, 0);
+  plan_state *state = fresh_state(), *expected = fresh_state();
+  ASSERT_LOSS(loss_of(t, plan, state), loss_of(t, reference, expected));
+  plan_error err;
+  standin()->fail_call = standin()->calls + 1;
+  ck_assert(!plan_state_copy(state, &err));
+  ASSERT_CONTAINS(err.message, "CUDA: ");
+  ck_assert(states_match(state, expected));
+  plan_state_free(state), plan_state_free(expected), plan_free(plan), plan_free(reference);
+}
+
+enum { SIDE = 256 };
+
+static bool halve(void *context, const plan_feed *args, const plan_fetch *results,
+                  plan_error *err) {
+  (void)context, (void)err;
+  *(float *)results[0].data = *(const float *)args[0].data / 2;
+  return true;
+}
+
+static void attempt_product(const void *plan) {
+  static float ones[SIDE * SIDE];
+  for (int i = 0; i < SIDE * SIDE; i++) ones[i] = 1;
+  float y = 0;
+  plan_feed feed = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(SIDE, SIDE), ones);
+  plan_fetch fetch = plan_fetch_of("y", PLAN_F32, PLAN_SCALAR, &y);
+  plan_error err;
+  plan_runner *runner = plan_runner_new(plan, NULL, &err);
+  if (!runner || plan_runner_run(runner, &feed, 1, &fetch, 1, &err) != PLAN_OK) {
+    ASSERT_CONTAINS(err.message, "CUDA: ");
+    if (!runner) return;
+    ASSERT_OK(plan_runner_run(runner, &feed, 1, &fetch, 1, &err), err);
+  }
+  ck_assert_float_eq(y, SIDE * SIDE * SIDE / 2.0);
+  plan_runner_free(runner);
+}
+
+// The first row is a graph. The second has a custom op, and so is not.
+TEST_ROWS(each_call_around_cublas_and_the_host_may_fail, 2) {
+  setenv("STANDIN_MULTIPROCESSORS", "1", 1); // which a small product fills
+  plan_graph *g = test_graph();
+  plan_value x = plan_input(g, "x", PLAN_F32, PLAN_SHAPE(SIDE, SIDE));
+  plan_value product = plan_matmul(x, x), sum = plan_sum(product),
+             half = plan_mul(sum, plan_scalar(g, 0.5));
+  plan_custom_op op = {"halve", halve, NULL, 1, 1, &(plan_tensor_info){.dtype = PLAN_F32}};
+  if (row) plan_custom(g, &op, &sum, &half);
+  plan_entry *entry = plan_entry_new(g);
+  plan_output(entry, "product", product);
+  plan_output(entry, "y", half);
+  plan_t *plan = lower_on(entry, PLAN_CUDA, 0);
+  ck_assert_int_eq(plan->image->products.count, 1);
+  fail_each_call(attempt_product, plan, 10);
+  ck_assert_int_eq(standin()->graph_launches == 0, row);
+  plan_free(plan);
 }

@@ -3,6 +3,8 @@
 #include "runtime/cuda/run.h"
 #include "tests/runtime/cuda/trainer.h"
 
+#include <stdlib.h>
+
 enum { M = 3, N = 5, K = 4, ROOM = 128, BYTES = ROOM * sizeof(double) };
 
 static double element(const image_product *p, const double *values, int which, int64_t matrix,
@@ -52,4 +54,20 @@ TEST_ROWS(a_product_matches_three_loops, 8) {
   cublas.Destroy(d.blas);
   cuda_release(d.workspace);
   for (int i = 0; i < 3; i++) cuda_release(buffers[i]);
+}
+
+// 2049 needs 12 bits, and TF32 has 11.
+TEST_ROWS(tf32_is_used_only_on_request, 2) {
+  enum { SIDE = 128 };
+  setenv("STANDIN_MULTIPROCESSORS", "1", 1); // which a small product fills
+  plan_value left = test_random(PLAN_F32, PLAN_SHAPE(SIDE, SIDE), 2049, 2049);
+  plan_value product = plan_matmul(left, test_random(PLAN_F32, PLAN_SHAPE(SIDE, SIDE), 1, 1));
+  plan_options options = plan_options_default();
+  options.backend = PLAN_CUDA;
+  options.allow_tf32 = row;
+  test_tensor result;
+  plan_error err;
+  ASSERT_OK(test_try_eval(&product, 1, &options, &result, &err), err);
+  ck_assert_int_eq(standin_calls_of("cublasGemmEx"), 1);
+  ck_assert_double_eq(fabs(test_at(result, 0) / SIDE - 2049), row);
 }
