@@ -25,13 +25,15 @@ foreach(linker lld gold)
   endif()
 endforeach()
 
+string(COMPARE NOTEQUAL "${GRADPLAN_SANITIZE}" "" sanitized)
+
 # The archive holds the library's objects too, so tests reach its internal functions.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC gradplan_objects PkgConfig::CHECK)
 target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                TEST_BINARY_DIR="${PROJECT_BINARY_DIR}"
-                                               TEST_SANITIZED=$<BOOL:${GRADPLAN_SANITIZE}>)
+                                               TEST_SANITIZED=$<BOOL:${sanitized}>)
 
 function(add_skipped_test name reason)
   add_test(NAME ${name} COMMAND sh -c "echo \"SKIPPED: ${reason}\"; exit 77")

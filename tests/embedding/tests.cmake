@@ -18,7 +18,7 @@ endif()
 
 add_executable(plugin_host ${here}/plugin/host.c ${here}/process.c)
 target_include_directories(plugin_host PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(plugin_host PRIVATE TEST_SANITIZED=$<BOOL:${GRADPLAN_SANITIZE}>)
+target_compile_definitions(plugin_host PRIVATE TEST_SANITIZED=$<BOOL:${sanitized}>)
 target_link_libraries(plugin_host PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 set_target_properties(plugin_host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
