@@ -11,12 +11,13 @@ void use_device(int ordinal) {
   ASSERT_CUDA(cuCtxSetCurrent(context));
 }
 
-CUfunction kernel_of(const char *body) {
-  const char *source =
-      test_printf("extern \"C\" __global__ void __launch_bounds__(256) k(float *x) {\n"
-                  "  extern __shared__ __align__(16) float s[];\n"
-                  "  int t = threadIdx.x;\n%s\n}\n",
-                  body);
+CUfunction kernel_of(const char *body) { return kernel_with("float *x", body); }
+
+CUfunction kernel_with(const char *parameters, const char *body) {
+  const char *source = test_printf("extern \"C\" __global__ void __launch_bounds__(256) k(%s) {\n"
+                                   "  extern __shared__ __align__(16) float s[];\n"
+                                   "  int t = threadIdx.x;\n%s\n}\n",
+                                   parameters, body);
   nvrtcProgram program = NULL;
   ck_assert(!nvrtcCreateProgram(&program, source, "k.cu", 0, NULL, NULL));
   nvrtcResult failed =

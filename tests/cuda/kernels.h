@@ -18,6 +18,7 @@ void use_device(int ordinal);
 // A kernel of up to 256 threads with this body, which sees `float *x`, the shared array `s`, and
 // its thread's number `t`.
 CUfunction kernel_of(const char *body);
+CUfunction kernel_with(const char *parameters, const char *body);
 CUresult launch_on(CUstream stream, CUfunction kernel, unsigned blocks, unsigned threads,
                    unsigned shared_bytes, CUdeviceptr x);
 // Device floats 0, 1, 2, ..., ready for any stream.

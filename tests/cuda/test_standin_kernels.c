@@ -120,3 +120,15 @@ TEST(launches_keep_to_the_limits) {
   ASSERT_CUDA(launch_on(NULL, k, 1, 32, 50000, 0));
   ASSERT_CUDA(cuStreamSynchronize(NULL));
 }
+
+TEST(restricted_pointers_may_coincide_only_if_both_are_read) {
+  use_device(0);
+  CUfunction k = kernel_with("const float *__restrict__ a, const float *__restrict__ b, "
+                             "float *__restrict__ x",
+                             "x[t] = a[t] + b[t];");
+  CUdeviceptr a = device_ramp(32), x = device_ramp(32);
+  ASSERT_CUDA(cuLaunchKernel(k, 1, 1, 1, 32, 1, 1, 0, NULL, (void *[]){&a, &a, &x}, NULL));
+  ck_assert_float_eq(device_floats(x, 32)[7], 14);
+  ASSERT_REFUSED(cuLaunchKernel(k, 1, 1, 1, 32, 1, 1, 0, NULL, (void *[]){&a, &x, &x}, NULL),
+                 INVALID_VALUE, "restricted");
+}

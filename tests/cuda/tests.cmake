@@ -1,3 +1,53 @@
-if(TARGET cuda_standins)
-  target_link_options(test_cuda_standin_cublas PRIVATE -rdynamic) # so that OpenBLAS finds xerbla_
+# docs/cuda-testing.md describes these.
+
+# ---- The real NVRTC ----
+
+target_sources(test_cuda_nvrtc_ops PRIVATE ${PROJECT_SOURCE_DIR}/frontend/cli/cases.c)
+add_dependencies(test_cuda_nvrtc_reports gradplan_cli)
+set_tests_properties(cuda.nvrtc.ops cuda.nvrtc.benchmarks PROPERTIES LABELS slow COST 100)
+if(TARGET gradplan-bench)
+  file(GLOB suites ${PROJECT_SOURCE_DIR}/bench/suites/*.c)
+  target_sources(test_cuda_nvrtc_benchmarks PRIVATE ${suites}
+                 ${PROJECT_SOURCE_DIR}/bench/recording.c ${PROJECT_SOURCE_DIR}/bench/util.c)
+  target_include_directories(test_cuda_nvrtc_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/bench)
+  target_include_directories(test_cuda_nvrtc_benchmarks SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
+  target_link_libraries(test_cuda_nvrtc_benchmarks PRIVATE ${JANSSON_LIBRARY})
+else()
+  set_target_properties(test_cuda_nvrtc_benchmarks PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_tests_properties(cuda.nvrtc.benchmarks PROPERTIES DISABLED ON)
 endif()
+
+set(nvrtc_tests cuda.nvrtc.ops cuda.nvrtc.benchmarks cuda.nvrtc.reports)
+if(NOT TARGET cuda_standins)
+  set_tests_properties(${nvrtc_tests} PROPERTIES DISABLED ON)
+  return()
+endif()
+set_tests_properties(${nvrtc_tests} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${GRADPLAN_CUDA_LIBRARIES})
+
+# ---- The stand-ins ----
+
+target_link_options(test_cuda_standin_cublas PRIVATE -rdynamic) # so that OpenBLAS finds xerbla_
+
+# on_standins(NAME [SLOW] [ENV VARIABLE=VALUE...] [COMMAND ...]) adds the test on_cuda.NAME, which by
+# default is the program of the test NAME with PLAN_CUDA as its only backend.
+function(on_standins name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg SLOW "" "ENV;COMMAND")
+  if(NOT arg_COMMAND)
+    get_test_property(${name} DISABLED disabled)
+    if(disabled)
+      return()
+    endif()
+    string(MAKE_C_IDENTIFIER "test_${name}" arg_COMMAND)
+  endif()
+  add_test(NAME on_cuda.${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(on_cuda.${name} PROPERTIES
+    ENVIRONMENT "${standin_environment};TEST_CUDA=1;GRADPLAN_CACHE=off;${arg_ENV}")
+  if(arg_SLOW)
+    set_tests_properties(on_cuda.${name} PROPERTIES LABELS slow)
+  endif()
+endfunction()
+
+foreach(name numerics.values numerics.gradients numerics.edges frontend.ops.ops passes.patterns
+             frontend.run)
+  on_standins(${name})
+endforeach()

@@ -31,7 +31,9 @@ typedef struct shim_machine {
 typedef struct shim_kernel {
   const char *name;
   void (*call)(void **arguments);
-  int parameters, most_threads;
+  // A letter for each: 'w' if it is restricted and may be written, 'r' if restricted and const.
+  const char *parameters;
+  int most_threads;
 } shim_kernel;
 
 // A stand-in cubin is this, followed by a shared object.

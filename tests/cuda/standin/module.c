@@ -98,7 +98,7 @@ static CUresult run_launch(const void *data) {
   const launch *l = data;
   REQUIRE(l->function->module->object.kind == OBJECT_MODULE, LAUNCH_FAILED,
           "a kernel's module was unloaded before it ran");
-  int count = l->grid.kernel->parameters;
+  int count = (int)strlen(l->grid.kernel->parameters);
   void *arguments[SHIM_MAX_PARAMETERS];
   for (int i = 0; i < count; i++) {
     arguments[i] = l->arguments[i] ? standin_reach(l->arguments[i], 0) : NULL;
@@ -129,6 +129,17 @@ static CUresult check_limits(const grid *g, int shared_limit) {
   return CUDA_SUCCESS;
 }
 
+// A device may read what is restricted through a cache that never sees the other pointer's writes.
+static CUresult check_aliases(const shim_kernel *kernel, const CUdeviceptr *arguments) {
+  const char *kinds = kernel->parameters;
+  for (int i = 0; kinds[i]; i++)
+    for (int j = 0; kinds[i] == 'w' && kinds[j]; j++)
+      REQUIRE(i == j || !arguments[i] || arguments[i] != arguments[j], INVALID_VALUE,
+              "%s: parameter %d is restricted and written, but %d points to the same place",
+              kernel->name, i, j);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
@@ -137,7 +148,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
   TRY(object_check(f ? f->module : NULL, OBJECT_MODULE));
   REQUIRE(f->module->object.context == context_current(), INVALID_HANDLE,
           "the kernel was loaded in another context");
-  int count = f->kernel->parameters;
+  int count = (int)strlen(f->kernel->parameters);
   REQUIRE(!extra && (kernelParams || !count), INVALID_VALUE, "the stand-in needs kernelParams");
   launch l = {f,
               {f->kernel,
@@ -146,6 +157,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                sharedMemBytes}};
   TRY(check_limits(&l.grid, f->shared_limit));
   for (int i = 0; i < count; i++) memcpy(&l.arguments[i], kernelParams[i], sizeof(CUdeviceptr));
+  TRY(check_aliases(f->kernel, l.arguments));
   return standin_enqueue(hStream, run_launch, &l,
                          offsetof(launch, arguments) + count * sizeof(CUdeviceptr));
 }

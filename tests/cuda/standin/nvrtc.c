@@ -68,16 +68,23 @@ static void write_caller(FILE *out, FILE *table, const char *at) {
   }
   if (!open) return;
   const char *name = name_before(open);
-  int length = (int)(open - name), pointers = 0, commas = 0;
-  for (const char *c = open; *c && *c != ')'; c++) pointers += *c == '*', commas += *c == ',';
-  if (commas && pointers != commas + 1) fputs("#error a kernel takes only pointers\n", out);
-  if (pointers > SHIM_MAX_PARAMETERS) fputs("#error a kernel's parameters exceed 4 KiB\n", out);
-
+  int length = (int)(open - name), count = 0;
   fprintf(out, "static void shim_call_%.*s(void **a) { %.*s(", length, name, length, name);
-  for (int i = 0; i < pointers; i++) fprintf(out, "%sa[%d]", i ? ", " : "", i);
+  fprintf(table, "{\"%.*s\", shim_call_%.*s, \"", length, name, length, name);
+  for (const char *c = open; (*c == '(' && c[1] != ')') || *c == ','; count++) {
+    size_t size = strcspn(++c, ",)");
+    bool is_const = memmem(c, size, "const ", strlen("const "));
+    fputc(!memmem(c, size, "__restrict__", strlen("__restrict__")) ? '-'
+          : is_const                                               ? 'r'
+                                                                   : 'w',
+          table);
+    fprintf(out, "%sa[%d]", count ? ", " : "", count);
+    if (!memchr(c, '*', size)) fputs("\n#error a kernel takes only pointers\n", out);
+    c += size;
+  }
   fputs("); }\n", out);
-  fprintf(table, "{\"%.*s\", shim_call_%.*s, %d, %ld},\n", length, name, length, name, pointers,
-          most_threads);
+  if (count > SHIM_MAX_PARAMETERS) fputs("#error a kernel's parameters exceed 4 KiB\n", out);
+  fprintf(table, "\", %ld},\n", most_threads);
 }
 
 static void write_unit(FILE *out, const char *source) {

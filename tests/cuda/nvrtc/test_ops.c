@@ -1,0 +1,14 @@
+// NVRTC compiles every op and every pattern, with their gradients, in each dtype.
+#include "frontend/cli/cases.h"
+#include "ir/type.h"
+#include "tests/cuda/nvrtc/resources.h"
+
+TEST_ROWS(every_case_fits, case_count() * ARCHITECTURES) {
+  int index = row / ARCHITECTURES;
+  for (plan_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+    if (!case_takes(index, dtype)) continue;
+    const char *name = test_printf("%s.%s", case_name(index), plan_dtype_name(dtype));
+    assert_kernels_fit(name, case_record(index, test_graph(), dtype), row, false);
+    test_reset();
+  }
+}
