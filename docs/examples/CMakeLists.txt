@@ -32,6 +32,11 @@ foreach(program ${programs})
   add_example(${name} ${program})
 endforeach()
 
+find_package(ZLIB QUIET)
+if(GRADPLAN_LLVM AND ZLIB_FOUND AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(exported)
+endif()
+
 # The C blocks of the tutorial, in order, are one program.
 set(page ${PROJECT_SOURCE_DIR}/docs/tutorial.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})

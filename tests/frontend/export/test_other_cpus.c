@@ -41,8 +41,11 @@ static plan_feed *make_inputs(const plan_t *plan, input_maker *make) {
   return feeds;
 }
 
+static plan_numerics numerics = PLAN_FAST;
+
 static const char *play(int cpu, const plan_entry *entry) {
-  export_as("model", entry, NULL, &(plan_export_options){.cpu = cpus[cpu].name});
+  export_as("model", entry, &(plan_options){.numerics = numerics},
+            &(plan_export_options){.cpu = cpus[cpu].name});
   run_tool(1, "nm -uP model.o | grep -v ^mem");
   run_tool(0, test_printf("%s -shared model.o -o model.so && %s %s ./model.so model in out",
                           cpus[cpu].compiler, cpus[cpu].emulator, cpus[cpu].player));
@@ -106,6 +109,12 @@ TEST_ROWS(each_case_matches, 2 * CPU_COUNT * case_count()) {
   plan_dtype dtype = row / CPU_COUNT % 2 ? PLAN_BF16 : PLAN_F32;
   while (!case_takes(index, dtype)) dtype--;
   check_on(row % CPU_COUNT, case_record(index, test_graph(), dtype), near_zero, false);
+}
+
+// An exact plan interprets some of its steps, with the other CPU's build of the interpreter.
+TEST_ROWS(exact_cases_match, CPU_COUNT *case_count()) {
+  numerics = PLAN_EXACT;
+  check_on(row % CPU_COUNT, case_record(row / CPU_COUNT, test_graph(), PLAN_F32), near_zero, false);
 }
 
 static plan_value input(const char *name, plan_shape shape) {

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MOST_RT_BYTES 300000
 
@@ -23,6 +24,19 @@ TEST(the_runtime_is_small_and_stands_alone) {
   run_tool(1, "ldd rt.so | grep -iE 'llvm|blas|stdc|proto'");
   run_tool(1, "nm -D --undefined-only rt.so | grep -E 'dlopen|LLVM'");
   run_tool(1, "nm -DP --defined-only rt.so | grep -vE '^(plan_|GRADPLAN)'");
+}
+
+TEST(the_example_trains_and_resumes_without_llvm) {
+#if defined(TEST_EXAMPLE) && GRADPLAN_HAS_JANSSON
+  if (access("/usr/share/datasets/fashion-mnist", R_OK) != 0) test_skip("no Fashion-MNIST");
+  const char *libraries = run_tool(0, "ldd " TEST_EXAMPLE " | cut -d' ' -f1");
+  ASSERT_CONTAINS(libraries, "libgradplan_rt.so");
+  ck_assert_msg(!strcasestr(libraries, "llvm") && !strstr(libraries, "blas"), "%s", libraries);
+  ASSERT_CONTAINS(run_tool(0, TEST_EXAMPLE " --quick w.safetensors"), "after 60 steps");
+  ASSERT_CONTAINS(run_tool(0, TEST_EXAMPLE " --quick w.safetensors"), "after 120 steps");
+#else
+  test_skip("the example was not built, or has no checkpoints");
+#endif
 }
 
 static const char *const links[] = {

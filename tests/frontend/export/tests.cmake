@@ -25,3 +25,9 @@ add_test(NAME frontend.export.build_for_aarch64
 set_tests_properties(frontend.export.build_for_aarch64 PROPERTIES LABELS slow FIXTURES_SETUP aarch64)
 set_tests_properties(frontend.export.other_cpus PROPERTIES LABELS slow FIXTURES_REQUIRED aarch64)
 set_tests_properties(frontend.export.cache PROPERTIES LABELS threads)
+
+if(TARGET fashion_mnist_exported)
+  add_dependencies(test_frontend_export_programs fashion_mnist_exported)
+  target_compile_definitions(test_frontend_export_programs PRIVATE
+                             TEST_EXAMPLE="$<TARGET_FILE:fashion_mnist_exported>")
+endif()
