@@ -13,6 +13,7 @@
 #include "runtime/collectives/ranks.h"
 #include "runtime/cuda/backend.h"
 #include "runtime/interp/interp.h"
+#include "runtime/limit.h"
 #include "runtime/options.h"
 
 #include <errno.h>
@@ -180,8 +181,9 @@ static void make_plan(void *context) {
   const stored_plan *stored = dump && *dump ? NULL : find_in_cache(l);
   codegen_binaries binaries = {0};
   bool from_cache = stored && stored_restore(stored, plan, &binaries);
+  if (!from_cache) assemble(l);
+  limit_check(plan, &l->options);
   if (!from_cache) {
-    assemble(l);
     if (dump && *dump) dump_stages(l, dump);
     load_blas_if_wanted(l);
     if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);

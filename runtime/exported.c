@@ -3,6 +3,7 @@
 
 #include "runtime/bundle.h"
 #include "runtime/cpu_features.h"
+#include "runtime/limit.h"
 #include "runtime/options.h"
 
 typedef struct loading {
@@ -33,6 +34,7 @@ static void load(void *context) {
   check_cpu(&rest);
   plan->kernels = (image_kernel **)job->exported->kernels;
   if (plan->stats.backend != PLAN_INTERP) plan->stats.threads = threads;
+  limit_check(plan, &job->options);
 }
 
 plan_t *plan_from_export(const plan_exported *exported, const plan_options *options,

@@ -4,6 +4,7 @@
 #include "tests/embedding/process.h"
 #include "tests/support/support.h"
 
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -60,6 +61,7 @@ static bool publishes(void) {
 static int in_child(bool (*work)(void)) {
   pid_t child = fork();
   if (child == 0) {
+    signal(SIGALRM, SIG_DFL); // Check has a handler
     alarm(CHILD_SECONDS);
     _exit(work() ? 0 : 1);
   }
@@ -86,8 +88,9 @@ TEST(a_child_and_its_child_use_the_parents_plans_and_start_their_own_workers) {
 
 static void fork_or_keep_busy(void *failures, int i) {
   bool (*const chores[])(void) = {lowers, trains, publishes};
+  int64_t rounds = test_setting("FORKS", 25);
   while (i > 0 && !parent.finished) *(_Atomic int *)failures += !chores[i - 1]();
-  for (int round = 0; i == 0 && round < test_setting("FORKS", 25); round++)
+  for (int round = 0; i == 0 && round < rounds && !*(_Atomic int *)failures; round++)
     *(_Atomic int *)failures += in_child(does_everything) != 0;
   parent.finished = true;
 }

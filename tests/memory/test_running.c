@@ -2,6 +2,8 @@
 // and nothing is leaked.
 #include "tests/support/failing.h"
 
+#include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,6 +77,38 @@ static plan_status train(void *unused, plan_error *err) {
 TEST_BACKENDS(each_allocation_of_a_training_step_may_fail) {
   ck_assert_int_gt(test_fail_each_allocation(train, NULL), 10);
   ck_assert_int_gt(test_fail_arena_items(train, NULL, 20), 500);
+}
+
+// A failure while the cache is read or written costs a recompile at most. The first attempt fills
+// the cache, so unless it is emptied, all the others read it.
+static plan_status train_with_cache(void *entries, plan_error *err) {
+  glob_t found = {0};
+  if (entries) glob(entries, 0, NULL, &found);
+  for (size_t i = 0; i < found.gl_pathc; i++) remove(found.gl_pathv[i]);
+  globfree(&found);
+  return train(NULL, err);
+}
+
+TEST_ROWS_COMPILED(each_allocation_of_using_the_cache_may_fail, 2) {
+  setenv("GRADPLAN_CACHE", test_temp_path("cache"), 1);
+  void *entries = row ? (void *)test_temp_path("cache/*") : NULL;
+  test_fail_each_allocation(train_with_cache, entries);
+  test_fail_arena_items(train_with_cache, entries, row ? 4 : 20);
+  plan_t *plan = lower_step(NULL);
+  ck_assert(plan_get_stats(plan).from_cache);
+  plan_free(plan);
+}
+
+static plan_status export_step(void *path, plan_error *err) {
+  plan_graph *g = plan_graph_new();
+  plan_status status = plan_export(new_step(g), path, NULL, NULL, err);
+  plan_graph_free(g);
+  return status;
+}
+
+TEST(each_allocation_of_an_export_may_fail) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) test_skip("no CPU back end");
+  ck_assert_int_gt(test_fail_each_allocation(export_step, (void *)test_temp_path("step.o")), 10);
 }
 
 // Copies a state, publishes it, and runs on a child of it.

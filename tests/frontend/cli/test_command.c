@@ -63,6 +63,14 @@ TEST_BACKENDS(run_writes_outputs_gradients_and_state) {
   ASSERT_VALUES(result("y.safetensors", "grad.w"), 1, 10, 0);
 }
 
+TEST(compare_writes_a_chrome_trace) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) test_skip("no CPU back end");
+  write_model();
+  gradplan(0, "compare model --trace trace.json");
+  ASSERT_CONTAINS(test_read_file(test_temp_path("trace.json"), NULL), "\"cat\":\"kernel\"");
+  ASSERT_CONTAINS(gradplan(1, "compare model --trace no/trace.json"), "cannot create it");
+}
+
 TEST(an_exported_model_runs) {
   write_model();
   gradplan(0, "export model --grad --to text --out copy");
