@@ -204,6 +204,19 @@ static void list_nodes(text *out, const sched_step *step, int indent) {
   text_printf(out, "\n");
 }
 
+static void list_launches(text *out, const sched_step *step, int indent) {
+  text list = {out->arena};
+  VEC_EACH (launch, step->launches) {
+    const char *comma = list.length ? ", " : "";
+    if (launch->kind == RUN_PRODUCT) text_printf(&list, "%scuBLAS", comma);
+    if (launch->kind == RUN_HOST) text_printf(&list, "%sa call on the host", comma);
+    if (launch->kind == RUN_KERNEL)
+      text_printf(&list, "%skernel %d on %lld x %d threads", comma, launch->code,
+                  (long long)launch->tasks, launch->threads);
+  }
+  if (list.length) text_printf(out, "%*s     runs %s\n", indent, "", text_string(&list));
+}
+
 static void list_step(const describing *d, const sched_step *step, step_summary summary, int line,
                       int indent) {
   text *out = d->out;
@@ -213,6 +226,7 @@ static void list_step(const describing *d, const sched_step *step, step_summary 
   text_quantity(out, summary.bytes, "B\n");
   if (step->kind == STEP_KERNEL) list_nodes(out, step, indent);
   if (step->algorithm) text_printf(out, "%*s     by %s\n", indent, "", step->algorithm);
+  if (d->stats->backend == PLAN_CUDA) list_launches(out, step, indent);
   if (step->not_fused) text_printf(out, "%*s     %s\n", indent, "", step->not_fused);
 }
 
@@ -260,9 +274,12 @@ void describe_schedule(text *out, const schedule *s, plan_stats *stats) {
   stats->arena_bytes = s->arena_bytes;
   stats->prepared_bytes = s->prepared_bytes;
 
-  text_printf(out, "plan for %s, %d thread%s\n",
-              stats->backend == PLAN_INTERP ? "the interpreter" : "the CPU", stats->threads,
-              stats->threads == 1 ? "" : "s");
+  if (stats->backend == PLAN_CUDA)
+    text_printf(out, "plan for CUDA\n");
+  else
+    text_printf(out, "plan for %s, %d thread%s\n",
+                stats->backend == PLAN_INTERP ? "the interpreter" : "the CPU", stats->threads,
+                stats->threads == 1 ? "" : "s");
   describe_block(&d, s->blocks.items[0], 1, 2);
   text_printf(out, "fused %lld groups, replacing %lld nodes (%lld recorded); %lld kernels, ",
               (long long)stats->groups, (long long)d.fused_nodes, (long long)stats->nodes,

@@ -111,7 +111,7 @@ static char *read_all(int file, size_t gap, size_t *out_bytes) {
   return bytes;
 }
 
-static bool run_compiler(int input, const char *output, int log) {
+static bool run_compiler(int input, const char *output, int log, bool quickly) {
   // clang-format off
   const char *quick[] = {STANDIN_TCC, "-shared", "-Wl,-Bsymbolic", "-Werror", "-", "-o", output, NULL};
   const char *optimizing[] = {
@@ -120,8 +120,8 @@ static bool run_compiler(int input, const char *output, int log) {
       "-fsanitize=alignment,signed-integer-overflow,shift-exponent",
       "-fsanitize-undefined-trap-on-error", "-xc", "-", "-o", output, "-lm", NULL};
   // clang-format on
-  const char *optimize = getenv("STANDIN_OPTIMIZE");
-  const char **command = !*STANDIN_TCC || (optimize && *optimize == '1') ? optimizing : quick;
+  const char **command = quickly ? quick : optimizing;
+  if (lseek(input, 0, SEEK_SET) || lseek(log, 0, SEEK_SET) || ftruncate(log, 0)) abort();
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -141,8 +141,12 @@ static nvrtcResult compile(nvrtcProgram program, int architecture) {
   FILE *input = fdopen(memfd_create("unit", MFD_CLOEXEC), "w");
   if (!input || log < 0 || close(mkostemp(path, O_CLOEXEC))) abort();
   write_unit(input, program->source);
-  fseek(input, 0, SEEK_SET);
-  bool compiled = run_compiler(fileno(input), path, log);
+  fflush(input);
+  const char *optimize = getenv("STANDIN_OPTIMIZE");
+  bool quickly = *STANDIN_TCC && !(optimize && *optimize == '1');
+  // tcc cannot make a call with hundreds of arguments.
+  bool compiled = (quickly && run_compiler(fileno(input), path, log, true)) ||
+                  run_compiler(fileno(input), path, log, false);
   fclose(input);
 
   size_t bytes = 0;
