@@ -189,7 +189,7 @@ void launch_collective(const scheduling *s, sched_step *step) {
   arena *a = s->schedule->arena;
   sched_launch call = {RUN_HOST};
   for (int i = 0; i < step->reads.count; i++) {
-    int from = sched_value_of(s->block, step->reads.items[i].node)->buffer;
+    int from = sched_value_of(s->block, memory_holder(s, step->reads.items[i].node))->buffer;
     int to = sched_value_of(s->block, step->members.items[i])->buffer;
     if (from == to) continue;
     sched_launch copy = {RUN_COPY};

@@ -1,0 +1,64 @@
+// Ranks on stand-in GPUs: what only NCCL's path does. The other cases run on these too.
+#include "runtime/cuda/api.h"
+#include "tests/cuda/standin/standin.h"
+#include "tests/mpi/ranks.h"
+
+#include <string.h>
+
+typedef struct training {
+  model model;
+  plan_t *plan;
+  plan_state *state;
+} training;
+
+static training training_new(void) {
+  plan_group *group = ranks_begin();
+  model m = model_record(WHOLE_BATCH / ranks, false);
+  plan_sgd(m.entry, m.loss, plan_scalar(test_graph(), 0.1), NULL);
+  plan_data_parallel(m.entry, group, &(plan_parallel_options){.bucket_bytes = 1000});
+  return (training){m, ranks_lower(m.entry), ranks_state(1)};
+}
+
+static plan_status train(const training *t) { return model_step(&t->model, t->plan, t->state, 0); }
+
+TEST_BACKENDS(gradients_stay_on_the_device) {
+  training t = training_new();
+  ASSERT_OK(train(&t), err);
+  int64_t to_host = standin()->bytes_to_host, reductions = standin_calls_of("ncclReduceScatter");
+  int64_t communicators = standin_calls_of("ncclCommInitRank");
+  ASSERT_OK(train(&t), err);
+  ck_assert_int_lt(standin()->bytes_to_host - to_host, 100); // the status words
+  ck_assert_int_eq(standin_calls_of("ncclReduceScatter") - reductions, 2);
+  ck_assert_int_eq(standin_calls_of("ncclCommInitRank"), communicators);
+}
+
+// Rank 1's device faults, and the others' collectives never end.
+static unsigned query_after_a_fault(cu_stream stream) {
+  (void)stream;
+  return rank == 1 ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_NOT_READY;
+}
+
+// Each call of a first run fails in turn, the making of the communicator included. At last none
+// does, and the device faults.
+TEST_BACKENDS(a_failed_call_or_a_fault_on_one_rank_is_an_error_on_all) {
+  training t = training_new();
+  uint64_t before = state_bits(t.state);
+  unsigned (*query)(cu_stream) = cu.StreamQuery;
+  int failing = 0;
+  do {
+    t.state = ranks_state(1);
+    int64_t agreements = standin_calls_of("ncclAllReduce");
+    standin()->fail_call = rank == 1 ? standin()->calls + ++failing : 0;
+    cu.StreamQuery = query_after_a_fault;
+    plan_status status = train(&t);
+    cu.StreamQuery = query;
+    standin()->fail_call = 0;
+    ck_assert(same_on_all_ranks(status) && status != PLAN_OK);
+    ASSERT_CONTAINS(err.message, "rank 1: ");
+    if (standin_calls_of("ncclAllReduce") == agreements) ck_assert(state_bits(t.state) == before);
+  } while (!strstr(err.message, "cuStreamQuery"));
+  ck_assert(rank != 1 || failing > 20);
+  t.state = ranks_state(1);
+  ASSERT_OK(train(&t), err);
+  ck_assert(same_on_all_ranks(state_bits(t.state)));
+}
