@@ -73,11 +73,11 @@ static int in_child(bool (*work)(void)) {
 static bool does_everything(void) {
   bool right = serves_with(parent.serve) && trains() && wait_for_workers(2) && lowers();
   tear_down();
-  return right && wait_for_workers(0);
+  return right;
 }
 
 static bool does_everything_and_forks(void) {
-  return trains() && in_child(does_everything) == 0 && does_everything();
+  return trains() && in_child(does_everything) == 0 && does_everything() && wait_for_workers(0);
 }
 
 TEST(a_child_and_its_child_use_the_parents_plans_and_start_their_own_workers) {
