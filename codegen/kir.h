@@ -109,7 +109,8 @@ typedef struct kir_function {
   VEC(int) buffers; // the schedule's buffer for each arg
   VEC(kir_memory *) memories;
   int64_t scratch_bytes;
-  int threads;             // in a GPU's block; 0 on a CPU
+  int threads;         // in a GPU's block; 0 on a CPU
+  int resident_blocks; // if set, a multiprocessor need hold no more, so threads get more registers
   const kir_memory *guard; // if set, the function does nothing unless this starts with a 0
 } kir_function;
 

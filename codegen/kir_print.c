@@ -85,6 +85,7 @@ static void print_block(printer *p, const kir_block *block) {
 
 void kir_print(text *out, const kir_function *k) {
   if (k->threads) text_printf(out, "  threads %d\n", k->threads);
+  if (k->resident_blocks) text_printf(out, "  resident blocks %d\n", k->resident_blocks);
   if (k->guard) text_printf(out, "  unless arg%d[0]\n", k->guard->arg);
   print_block(&(printer){out, ARENA_NEW(out->arena, int, k->value_count), 0}, k->root);
 }

@@ -27,6 +27,8 @@
 #define WANTED_SHARED_BYTES (80 << 10)
 // Fewer than in a contraction, since a kernel has up to five products to compile.
 #define UNROLLED_FMAS 256
+// The pieces of an operand that are in flight together, if they need no arithmetic.
+#define UNROLLED_LOADS 8
 
 typedef enum role { FORWARD, QUERY_GRADS, KEY_GRADS } role;
 
@@ -154,13 +156,14 @@ static void stage(const attention *a, bool owned) {
     const tile_matrix *to = owned ? &a->owned[i] : &a->passing[i];
     int lanes = tile_lanes_in(dtype_of(a), ir_dim(x, -1));
     kir_index turn = kir_loop(k, kir_fixed(tile_piece_count(to, lanes))), at[PLAN_MAX_RANK];
-    kir_unroll(k, owned ? 2 : 4);
     tile_piece piece = tile_piece_at(k, to, lanes, turn);
     kir_index row = kir_add_scaled(k, owned ? a->first_row : a->first_column, piece.row, 1);
     kir_value *inside = kir_within(k, piece.column, 0, ir_dim(x, -1));
     inside = kir_both(k, inside, kir_within(k, row, 0, ir_dim(x, -2)));
     position_in_head(a, row, tile_run(k, piece.column, lanes), at);
-    tile_put_piece(k, to, &piece, lanes, cuda_value_at(a->generator, k, x, at, inside));
+    kir_value *value = cuda_value_at(a->generator, k, x, at, inside);
+    kir_unroll(k, value->op == KIR_LOAD ? UNROLLED_LOADS : 2);
+    tile_put_piece(k, to, &piece, lanes, value);
     kir_end(k);
   }
 }
@@ -424,6 +427,7 @@ static void launch(attention *a, role which, void (*emit)(attention *a)) {
   int64_t tiles = ceil_div(ir_dim(operand(a, true, 0), -2), height);
   kir_index block;
   kir_function *k = a->k = cuda_launch_begin(a->generator, heads * tiles, TILE_THREADS, &block);
+  k->resident_blocks = TILE_RESIDENT_BLOCKS;
 
   // Under a causal mask the last queries and the first keys have the most to do, so they start.
   plan_shape batch = plan_shape_of(ir_rank(a->node) - 2, ir_shape(a->node)->dims);

@@ -9,8 +9,10 @@
 #include "codegen/elementwise.h"
 
 #define THIN_THREADS 256
-// Neighbouring threads that read a run of memory together. Fewer waste part of a cache line.
-#define MIN_RUN 8
+// Neighbouring threads that read a run of memory together: a cache line, or if that would leave
+// multiprocessors idle and the sum is short, a sector.
+#define USUAL_RUN 8
+#define MIN_RUN 2
 // Threads share a sum until a multiprocessor has this many, but each keeps a few terms.
 #define WANTED_THREADS_A_CORE 1024
 #define MIN_THREAD_TERMS 2
@@ -56,20 +58,27 @@ void gemm_store_share(kir_function *k, const gemm *m, const gemm_shares *shares,
 
 // ---- The kernel ----
 
+// Whether twice as many threads should share each result.
+static bool wants_more_sharers(const summing *s, int64_t results, int64_t terms, int64_t cores) {
+  int64_t threads = results * s->sharers;
+  int run = THIN_THREADS / s->sharers;
+  if (run == 1 || terms < 2 * MIN_THREAD_TERMS * s->sharers) return false;
+  if (s->along_terms ? s->sharers < KIR_WARP : 2 * threads <= THIN_THREADS) return true;
+  if (threads >= cores * WANTED_THREADS_A_CORE || (!s->shares && terms <= MAX_UNROLLED_SUM))
+    return false;
+  bool is_short = terms < 2 * MIN_SPLIT_TERMS * THIN_THREADS / MIN_RUN;
+  return s->along_terms || run > USUAL_RUN ||
+         (run > MIN_RUN && threads < cores * THIN_THREADS && (is_short || s->shares));
+}
+
 static void share_out(summing *s) {
   int64_t results = s->results.size / result_lanes(s), terms = s->terms.size / term_lanes(s);
-  int64_t wanted = (int64_t)s->gemm->generator->kernels->target->cores * WANTED_THREADS_A_CORE;
-  int most = s->along_terms ? THIN_THREADS : THIN_THREADS / MIN_RUN;
-  for (s->sharers = 1; s->sharers < THIN_THREADS; s->sharers *= 2) {
-    bool is_needed =
-        s->along_terms ? s->sharers < KIR_WARP : 2 * results * s->sharers <= THIN_THREADS;
-    bool helps = s->sharers < most && results * s->sharers < wanted &&
-                 terms > (s->shares ? 0 : MAX_UNROLLED_SUM);
-    if (!(is_needed || helps) || terms < 2 * MIN_THREAD_TERMS * s->sharers) break;
-  }
+  int64_t cores = s->gemm->generator->kernels->target->cores;
+  for (s->sharers = 1; wants_more_sharers(s, results, terms, cores);) s->sharers *= 2;
   int64_t turns = ceil_div(terms, s->sharers);
-  int64_t parts = s->shares ? 1 : min_i64(wanted / (results * s->sharers), turns / MIN_SPLIT_TERMS);
-  s->turns = ceil_div(turns, max_i64(parts, 1));
+  int64_t parts =
+      min_i64(cores * WANTED_THREADS_A_CORE / (results * s->sharers), turns / MIN_SPLIT_TERMS);
+  s->turns = ceil_div(turns, s->shares ? 1 : max_i64(parts, 1));
   s->parts = ceil_div(turns, s->turns);
 }
 
@@ -122,6 +131,7 @@ static void emit(summing s) {
 
   kir_index block;
   kir_function *k = cuda_launch_begin(g, blocks * s.parts, THIN_THREADS, &block);
+  k->resident_blocks = TILE_RESIDENT_BLOCKS;
   kir_index part = kir_div(k, block, blocks), thread = kir_thread(k);
   kir_index sharer = kir_mod(k, kir_div(k, thread, apart), s.sharers);
   kir_index result = s.along_terms ? kir_div(k, thread, s.sharers) : kir_mod(k, thread, in_block);

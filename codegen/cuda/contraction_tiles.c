@@ -207,7 +207,8 @@ static gemm_group other_reduced_axes(const product *p) {
   gemm_append(&all, group_of(p, &p->columns));
   for (int i = 0; i < all.count; i++) {
     const con_axis *axis = &m->form.axes[all.axes[i]];
-    if (axes_has(m->generator->step->reduced, axis->moves[OUT].dim))
+    int dim = axis->moves[OUT].dim; // phases may outnumber a dimension of 1, which is not listed
+    if (axes_has(m->generator->step->reduced, dim) || ir_dim(m->form.sides[OUT].node, dim) == 1)
       gemm_append(&reduced, &(gemm_group){{all.axes[i]}, 1, axis->extent});
   }
   return reduced;
@@ -260,6 +261,7 @@ void gemm_by_tiles(gemm *m) {
       .dims = {p->plan.parts, m->batch.size, max_i64(down, across), min_i64(down, across)}};
   kir_index block, place[4];
   kir_function *k = p->k = cuda_launch_begin(g, shape_count(&grid), TILE_THREADS, &block);
+  k->resident_blocks = TILE_RESIDENT_BLOCKS;
   kir_unflatten(k, block, &grid, place);
   p->part = place[0];
   gemm_locate(k, m, &m->batch, place[1], &p->batch);

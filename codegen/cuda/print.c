@@ -224,8 +224,9 @@ void cuda_print_prelude(text *out) {
 
 // No buffer of a launch overlaps one that it writes, so every pointer is restricted.
 static void print_signature(text *out, const kir_function *k, int number) {
-  text_printf(out, "\nextern \"C\" __global__ void __launch_bounds__(%d) " CUDA_KERNEL_NAME "(",
-              k->threads, number);
+  text_printf(out, "\nextern \"C\" __global__ void __launch_bounds__(%d", k->threads);
+  if (k->resident_blocks) text_printf(out, ", %d", k->resident_blocks);
+  text_printf(out, ") " CUDA_KERNEL_NAME "(", number);
   VEC_EACH (each, k->memories)
     text_printf(out, "%s\n    %s%s *__restrict__ a%d", (*each)->arg ? "," : "",
                 (*each)->written ? "" : "const ", cuda_stored_type((*each)->dtype), (*each)->arg);

@@ -8,6 +8,8 @@
 // A block's threads stand in a grid, of which a warp is 4 rows by 8 columns.
 #define TILE_THREADS 128
 #define TILE_WARP_COLUMNS 8
+// Left to itself, NVRTC spills registers or puts loads off, to fit more blocks than this at once.
+#define TILE_RESIDENT_BLOCKS 2
 // The most results that one thread keeps in one tile.
 #define TILE_MAX_RESULTS 128
 

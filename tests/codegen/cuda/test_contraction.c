@@ -121,6 +121,16 @@ TEST(weights_are_packed_for_a_large_image) {
   assert_cuda_matches((plan_value[]){y, dx}, 2, 0);
 }
 
+TEST(side_sums_count_the_phases_of_a_single_row) {
+  plan_value x = whole_numbers(PLAN_F32, PLAN_SHAPE(2, 8, 1, 20), false), values[2];
+  plan_value w = whole_numbers(PLAN_F32, PLAN_SHAPE(8, 8, 3, 3), false);
+  plan_conv_options options = {.stride = PLAN_SHAPE(2), .padding = PLAN_SHAPE(1)};
+  plan_value y = plan_conv_with(x, w, PLAN_NONE, &options);
+  plan_vjp(&y, &y, 1, &x, 1, values);
+  values[1] = plan_sum_over(values[0], PLAN_AXES(0, 2, 3), false);
+  assert_cuda_matches(values, 2, 0);
+}
+
 // With a stride of 2, three taps reach some inputs twice and others once. The tap that those lack
 // is no zero to be multiplied.
 TEST_ROWS(an_infinite_gradient_reaches_only_its_window, 2) {
