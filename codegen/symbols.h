@@ -1,4 +1,4 @@
-// The names of CPU kernels, and making them known to gdb and perf. All of it needs the guard of the
+// The names of CPU kernels, and making them known to perf. All of it needs the guard of the
 // arena.
 #ifndef CODEGEN_SYMBOLS_H
 #define CODEGEN_SYMBOLS_H
@@ -12,8 +12,7 @@
 const char **symbols_name_kernels(arena *a, const plan_t *plan, int count);
 int symbols_kernel_number(const char *name);
 
-// Tells of an ELF object whose ".text" was loaded at `text_address`, until the arena is freed. The
-// arena owns `object`, which is changed.
-void symbols_announce(arena *a, void *object, size_t size, uint64_t text_address);
+// If the environment asks, names the functions of an ELF object whose ".text" is at this address.
+void symbols_tell_perf(arena *a, void *object, uint64_t text_address);
 
 #endif

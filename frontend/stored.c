@@ -64,8 +64,9 @@ static void put_blob(keying *k, const ir_node *node) {
   const mem_blob *data = node->attrs->data;
   int number = bundle_share(a, k->common, node->attrs);
   wire_put(k->out, 1 + number);
-  if (number == k->hashed.count) VEC_PUSH(a, k->hashed, false);
-  if (!data || node->op == OP_VARIABLE || k->hashed.items[number]) return;
+  if (!data || node->op == OP_VARIABLE) return;
+  while (!k->hashed.items || k->hashed.count <= number) VEC_PUSH(a, k->hashed, false);
+  if (k->hashed.items[number]) return;
   digest content = digest_of(data->bytes, data->size);
   wire_put_bytes(k->out, &content, sizeof content);
   k->hashed.items[number] = true;

@@ -1,5 +1,6 @@
 // Linking a plan's objects into the process, with an ORC JIT of the plan's own.
 #include "codegen/elf_object.h"
+#include "codegen/llvm/gdb.h"
 #include "codegen/llvm/llvm.h"
 #include "codegen/llvm/targets.h"
 #include "codegen/symbols.h"
@@ -61,6 +62,7 @@ void llvm_load(plan_t *plan, const codegen_binaries *binaries) {
       uint64_t address = text_address + f.offset;
       memcpy((void *)&plan->kernels[symbols_kernel_number(f.name)], &address, sizeof address);
     }
-    symbols_announce(a, object, binary->size, text_address);
+    gdb_announce(a, object, binary->size, text_address);
+    symbols_tell_perf(a, object, text_address);
   }
 }

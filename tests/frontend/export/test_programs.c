@@ -49,7 +49,8 @@ static const char *const links[] = {
 TEST_ROWS(two_exports_share_a_program_and_a_checkpoint, sizeof links / sizeof *links) {
   need_plain_build();
   need_tool("c++");
-  if (!GRADPLAN_HAS_JANSSON || !GRADPLAN_HAS_ZLIB) test_skip("no Jansson, or no zlib");
+  if (!GRADPLAN_HAS_JANSSON) test_skip("no Jansson");
+  if (!GRADPLAN_HAS_ZLIB) test_skip("no zlib");
   plan_graph *g = test_graph();
   plan_value x = plan_input(g, "x", PLAN_F32, PLAN_SHAPE(2));
   plan_value w = plan_param(g, "w", PLAN_F32, PLAN_SHAPE(2), plan_init_data((float[]){5, 7}));

@@ -12,25 +12,46 @@ static void need_plain_build(void) {
   if (TEST_SANITIZED) test_skip("a sanitized program cannot be traced");
 }
 
-// The second turn's kernels come from the cache.
+#define GDB "gdb -nx -batch -iex 'set debuginfod enabled off' "
+
+// The spinner has freed its plan of two rows, and holds those of one and 192.
+static void assert_lists_live_kernels(const char *log) {
+  ASSERT_CONTAINS(log, KERNEL);
+  ASSERT_CONTAINS(log, "_f32_1x256");
+  ck_assert_ptr_null(strstr(log, "_f32_2x256"));
+}
+
+// The library is stripped, as a package's is, and the kernels come from the cache.
 TEST(gdb_shows_a_kernel_in_a_backtrace) {
   need_plain_build();
   need_tool("gdb");
   setenv("GRADPLAN_CACHE", test_temp_path("cache"), true);
-  run_tool(0, TEST_SPINNER " 1");
+  const char *library = test_printf("libgradplan.so.%.1s", plan_version());
+  run_tool(
+      0, test_printf("strip -o %s " TEST_BINARY_DIR "/%s && " TEST_SPINNER " 1", library, library));
   // Some instructions in, the kernel has a frame of its own.
-  const char *log =
-      run_tool(0, "gdb -nx -batch -iex 'set debuginfod enabled off' "
-                  "-ex 'set breakpoint pending on' -ex 'break plan_state_for_plan' -ex run "
-                  "-ex 'info functions ^gradplan_kernel' -ex 'rbreak ^gradplan_kernel_1.*192x256' "
-                  "-ex continue -ex 'stepi 200' -ex backtrace --args " TEST_SPINNER " 1");
+  const char *log = run_tool(
+      0, GDB "-ex 'set environment LD_LIBRARY_PATH .' -ex 'set breakpoint pending on' "
+             "-ex 'break plan_state_for_plan' -ex run -ex 'info functions ^gradplan_kernel' "
+             "-ex 'rbreak ^gradplan_kernel.*192x256' -ex continue -ex 'stepi 200' "
+             "-ex backtrace --args " TEST_SPINNER " 1");
+  assert_lists_live_kernels(log);
   const char *innermost = strstr(log, "#0 ");
   ck_assert_msg(innermost, "%.3000s", log);
   ASSERT_CONTAINS(innermost, KERNEL);
   ASSERT_CONTAINS(innermost, "plan_run");
   ASSERT_CONTAINS(innermost, " main ");
-  ASSERT_CONTAINS(log, "_f32_1x256");
-  ck_assert_ptr_null(strstr(log, "_f32_2x256"));
+}
+
+TEST(gdb_finds_the_kernels_in_a_core_file) {
+  need_plain_build();
+  need_tool("gdb");
+  if (*run_tool(0, "gdb --version | head -1 | grep -E ' 1[45]\\.' || true"))
+    test_skip("this gdb overlooks a descriptor that is a local symbol");
+  run_tool(0, GDB "-ex 'set breakpoint pending on' -ex 'break plan_state_for_plan' -ex run "
+                  "-ex 'gcore core' --args " TEST_SPINNER " 1");
+  assert_lists_live_kernels(
+      run_tool(0, GDB "-ex 'info functions ^gradplan_kernel' " TEST_SPINNER " core"));
 }
 
 TEST(the_perf_map_is_written_only_on_request) {

@@ -25,6 +25,12 @@ static size_t bytes_of(plan_tensor_info t) {
   return (size_t)plan_shape_count(t.shape) * plan_dtype_size(t.dtype);
 }
 
+static void *read_bytes(FILE *file, size_t size) {
+  void *bytes = malloc(size + 1);
+  check(bytes && fread(bytes, 1, size, file) == size && !feof(file) && !ferror(file));
+  return bytes;
+}
+
 int main(int argc, char **argv) {
   void *library = argc == 5 ? dlopen(argv[1], RTLD_NOW) : NULL;
   check(library);
@@ -37,9 +43,7 @@ int main(int argc, char **argv) {
 
   for (size_t i = 0; i < inputs; i++) {
     plan_tensor_info t = plan_input_info(plan, i);
-    void *data = malloc(bytes_of(t) + 1);
-    check(data && fread(data, 1, bytes_of(t), in) == bytes_of(t));
-    feeds[i] = plan_feed_of(t.name, t.dtype, t.shape, data);
+    feeds[i] = plan_feed_of(t.name, t.dtype, t.shape, read_bytes(in, bytes_of(t)));
   }
   for (size_t i = 0; i < outputs; i++) {
     plan_tensor_info t = plan_output_info(plan, i);
