@@ -230,24 +230,22 @@ static const int fault_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 #define FAULT_SIGNALS (sizeof fault_signals / sizeof *fault_signals)
 static struct sigaction host_actions[FAULT_SIGNALS];
 
+static void restore_host_actions(void) {
+  for (size_t i = 0; i < FAULT_SIGNALS; i++) sigaction(fault_signals[i], &host_actions[i], NULL);
+}
+
 static void on_fault(int number) {
   if (escape && (number == SIGSEGV || number == SIGBUS))
     fail(CUDA_ERROR_ILLEGAL_ADDRESS, "an access out of bounds");
   if (escape && number == SIGFPE) fail(CUDA_ERROR_LAUNCH_FAILED, "an integer division overflowed");
   if (escape) fail(CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access, or undefined arithmetic");
-  // It is the host's own fault, and happens again under the host's handler.
-  for (size_t i = 0; i < FAULT_SIGNALS; i++) sigaction(fault_signals[i], &host_actions[i], NULL);
-}
-
-static void prepare_once(void) {
-  if (shared_region) return;
-  if (!(shared_region = guarded_map(SHARED_REGION))) abort();
-  struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
-  for (size_t i = 0; i < FAULT_SIGNALS; i++) sigaction(fault_signals[i], &action, &host_actions[i]);
+  restore_host_actions(); // it is another thread's fault, and happens again under them
 }
 
 CUresult grid_run(const grid *launch) {
-  prepare_once();
+  if (!shared_region && !(shared_region = guarded_map(SHARED_REGION))) abort();
+  struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
+  for (size_t i = 0; i < FAULT_SIGNALS; i++) sigaction(fault_signals[i], &action, &host_actions[i]);
   fenv_t host_mode; // which a device knows nothing of
   fegetenv(&host_mode);
   fesetenv(FE_DFL_ENV);
@@ -258,6 +256,7 @@ CUresult grid_run(const grid *launch) {
   if (!sigsetjmp(here, 0)) run_blocks(launch);
   escape = NULL;
   fesetenv(&host_mode);
+  restore_host_actions();
   if (!failure) return CUDA_SUCCESS;
   for (int i = 0; i < SHIM_MAX_THREADS; i++) release_stack(&threads[i]);
   return standin_complain(failure, "%s, block %u, thread %u: %s", launch->kernel->name,
