@@ -74,6 +74,9 @@ file(GLOB_RECURSE extras CONFIGURE_DEPENDS tests.cmake)
 foreach(extra ${extras})
   include(${extra})
 endforeach()
+if(TARGET cuda_standins)
+  include(cuda/on_standins.cmake) # last, when it is known which tests are disabled
+endif()
 
 get_property(all_tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${all_tests} PROPERTIES SKIP_RETURN_CODE 77)

@@ -240,7 +240,9 @@ void cuda_print_kernel(text *out, const kir_function *k, int number) {
     if (p.numbers[id]) p.numbers[id] = ++count;
 
   print_signature(out, k, number);
-  if (k->scratch_bytes) text_printf(line(&p), "extern __shared__ __align__(16) u8 shared[];\n");
+  if (k->scratch_bytes)
+    text_printf(line(&p), "extern __shared__ __align__(16) u8 shared[]; // %lld bytes\n",
+                (long long)k->scratch_bytes);
   if (k->guard) text_printf(line(&p), "if (a%d[0] != 0) return;\n", k->guard->arg);
   print_block(&p, k->root);
   text_printf(out, "}\n");

@@ -27,27 +27,3 @@ set_tests_properties(${nvrtc_tests} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${GRA
 # ---- The stand-ins ----
 
 target_link_options(test_cuda_standin_cublas PRIVATE -rdynamic) # so that OpenBLAS finds xerbla_
-
-# on_standins(NAME [SLOW] [ENV VARIABLE=VALUE...] [COMMAND ...]) adds the test on_cuda.NAME, which by
-# default is the program of the test NAME with PLAN_CUDA as its only backend.
-function(on_standins name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg SLOW "" "ENV;COMMAND")
-  if(NOT arg_COMMAND)
-    get_test_property(${name} DISABLED disabled)
-    if(disabled)
-      return()
-    endif()
-    string(MAKE_C_IDENTIFIER "test_${name}" arg_COMMAND)
-  endif()
-  add_test(NAME on_cuda.${name} COMMAND ${arg_COMMAND})
-  set_tests_properties(on_cuda.${name} PROPERTIES
-    ENVIRONMENT "${standin_environment};TEST_CUDA=1;GRADPLAN_CACHE=off;${arg_ENV}")
-  if(arg_SLOW)
-    set_tests_properties(on_cuda.${name} PROPERTIES LABELS slow)
-  endif()
-endfunction()
-
-foreach(name numerics.values numerics.gradients numerics.edges frontend.ops.ops passes.patterns
-             frontend.run)
-  on_standins(${name})
-endforeach()

@@ -60,8 +60,9 @@ static const char *part_from(const char *start, const char *end) {
 }
 
 static long number_after(const char *text, const char *label) {
-  ASSERT_CONTAINS(text, label);
-  return strtol(strstr(text, label) + strlen(label), NULL, 10);
+  const char *found = strstr(text, label);
+  if (!found) ck_abort_msg("\"%s\" is missing from: %.300s", label, text);
+  return strtol(found + strlen(label), NULL, 10);
 }
 
 // ptxas says of each kernel:

@@ -1,0 +1,46 @@
+# The rest of the tests again, with PLAN_CUDA on the stand-ins as their backend.
+
+# on_standins(NAME [SLOW] [ENV VARIABLE=VALUE...] [COMMAND ...]) adds the test on_cuda.NAME, which by
+# default is the program of the test NAME with PLAN_CUDA as its only backend.
+function(on_standins name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg SLOW "" "ENV;COMMAND")
+  if(NOT arg_COMMAND)
+    get_test_property(${name} DISABLED disabled)
+    if(disabled)
+      return()
+    endif()
+    string(MAKE_C_IDENTIFIER "test_${name}" arg_COMMAND)
+  endif()
+  add_test(NAME on_cuda.${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(on_cuda.${name} PROPERTIES
+    ENVIRONMENT "${standin_environment};TEST_CUDA=1;GRADPLAN_CACHE=off;${arg_ENV}")
+  if(arg_SLOW)
+    set_tests_properties(on_cuda.${name} PROPERTIES LABELS slow)
+  endif()
+endfunction()
+
+foreach(name
+    bench.cases
+    codegen.attention codegen.contraction codegen.maths codegen.nest
+    embedding.settings embedding.timeline memory.running
+    frontend.cli.command frontend.formats.checkpoints frontend.formats.text
+    frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
+    frontend.onnx.import frontend.onnx.nodes frontend.onnx.ops frontend.run frontend.state
+    frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
+    frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
+    numerics.edges numerics.finite_differences numerics.gradients numerics.plans numerics.values
+    passes.buffers passes.fusion passes.patterns passes.transforms.raising)
+  on_standins(${name})
+endforeach()
+on_standins(random.graphs ENV GRADPLAN_SEEDS=30)
+on_standins(check COMMAND gradplan_cli check --backend cuda)
+
+# Other graphs, on a small device, whose grids and tiles differ. Then the other compiler, which traps
+# on undefined arithmetic, and the other orders.
+on_standins(random.more_graphs SLOW COMMAND test_random_graphs
+            ENV GRADPLAN_FIRST_SEED=30 GRADPLAN_SEEDS=90 STANDIN_ARCH=75 STANDIN_MULTIPROCESSORS=2)
+on_standins(check_optimized SLOW COMMAND gradplan_cli check --backend cuda --only .f32
+            ENV STANDIN_OPTIMIZE=1 STANDIN_ARCH=90)
+foreach(order forward reverse)
+  on_standins(check_${order} SLOW COMMAND gradplan_cli check --backend cuda ENV STANDIN_ORDER=${order})
+endforeach()
