@@ -16,12 +16,23 @@ add_custom_target(bench_commit
   BYPRODUCTS commit.h)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/parallel/[^/]*$")
 add_executable(gradplan-bench ${sources})
 add_dependencies(gradplan-bench bench_commit)
 target_include_directories(gradplan-bench PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(gradplan-bench SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
 target_link_libraries(gradplan-bench PRIVATE gradplan ${JANSSON_LIBRARY} Threads::Threads m
                                              ${CMAKE_DL_LIBS})
+
+# A rank of parallel/run is a program of its own, so that gradplan-bench does not link MPI.
+if(TARGET gradplan_mpi)
+  file(GLOB suites CONFIGURE_DEPENDS suites/*.c)
+  add_executable(gradplan-bench-ranks parallel/ranks.c cases.c recording.c tensor_file.c util.c
+                                      ${suites})
+  target_include_directories(gradplan-bench-ranks PRIVATE .)
+  target_include_directories(gradplan-bench-ranks SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
+  target_link_libraries(gradplan-bench-ranks PRIVATE gradplan_mpi MPI::MPI_C ${JANSSON_LIBRARY} m)
+endif()
 
 # The probes measure the machine, so they are compiled alike in every kind of build.
 set_source_files_properties(machine.c PROPERTIES COMPILE_OPTIONS

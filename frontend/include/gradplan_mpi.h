@@ -3,7 +3,11 @@
 #define GRADPLAN_MPI_H
 
 #include <gradplan.h>
+
+// Only plan_mpi_group needs it.
+#if __has_include(<mpi.h>)
 #include <mpi.h>
+#endif
 
 PLAN_BEGIN_DECLS
 
@@ -13,9 +17,11 @@ PLAN_BEGIN_DECLS
 // the last group finalizes it. A program that no launcher started gets a group of one, without MPI.
 PLAN_API plan_group *plan_mpi_world(plan_error *err);
 
+#ifdef MPI_VERSION
 // The ranks of the host's own communicator, which is duplicated. MPI's initialization and error
 // handlers stay the host's. Its thread level must let the threads that run plans call MPI.
 PLAN_API plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err);
+#endif
 
 PLAN_END_DECLS
 

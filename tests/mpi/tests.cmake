@@ -32,6 +32,10 @@ add_mpi_test(four_ranks ${here}/launch 4 $<TARGET_FILE:test_mpi_ranks>)
 add_mpi_program(test_mpi_checkpoints ${here}/checkpoints.c)
 add_mpi_test(checkpoints ${here}/resume $<TARGET_FILE:test_mpi_checkpoints>)
 
+if(TARGET data_parallel)
+  add_mpi_test(example ${here}/launch 3 $<TARGET_FILE:data_parallel>)
+endif()
+
 # The same cases on stand-ins for the CUDA driver and NCCL.
 find_file(GRADPLAN_NCCL_HEADER nccl.h HINTS ${GRADPLAN_CUDA_INCLUDE} DOC "NCCL's header, for the tests")
 if(NOT TARGET cuda_standins OR NOT GRADPLAN_NCCL_HEADER)
