@@ -79,8 +79,11 @@ kir_index instance_index(instance *in, const kir_index *index) {
 
 static bool is_math(const kir_value *v, ir_op op) { return v->op == KIR_MATH && v->alu == op; }
 
-// Whether v is some x less the largest x of its row, or less a maximum of that, as in a softmax.
-static bool is_below_peak(const recipe *b, const kir_value *v) {
+// Whether v is a negated square; or as in a softmax, some x less the largest x of its row, or less
+// a maximum of that.
+static bool is_never_positive(const recipe *b, const kir_value *v) {
+  if (is_math(v, OP_NEG))
+    return is_math(v->args[0], OP_MUL) && v->args[0]->args[0] == v->args[0]->args[1];
   if (v->op == KIR_RESULT && b->effects.items[v->constant.integer].kind == EFFECT_KEEP)
     v = b->effects.items[v->constant.integer].value;
   if (!is_math(v, OP_SUB)) return false;
@@ -98,7 +101,7 @@ static kir_value *emit_instance(instance *in, const kir_value *v) {
   case KIR_INDEX: return kir_index_value(k, instance_index(in, v->index), v->dtype);
   case KIR_LOAD: return kir_load(k, v->memory, instance_index(in, v->index), args[0]);
   case KIR_MATH:
-    if (v->alu == OP_EXP && is_below_peak(in->recipe, v->args[0]))
+    if (v->alu == OP_EXP && is_never_positive(in->recipe, v->args[0]))
       return maths_exp_up_to_zero(k, args[0]);
     return elementwise_emit(k, v->alu, v->dtype, args);
   case KIR_RESULT: return in->result(in, (int)v->constant.integer);

@@ -19,18 +19,30 @@ static ir_node *softplus(ir_node *x) {
   return ir_add(relu(x), tail);
 }
 
-// x * (1 + s) / 2, for s in [-1, 1].
-static ir_node *gate(ir_node *x, ir_node *s) {
-  return ir_mul(x, ir_with(OP_ADD, ir_scale(s, 0.5), 0.5));
+// Both GELUs are x (1 + s) / 2, where s is erf(x / sqrt 2), or tanh(x (a + b x^2)) stands in for
+// it.
+#define GELU_A (M_2_SQRTPI * M_SQRT1_2)
+#define GELU_B (0.044715 * GELU_A)
+
+static ir_node *gelu_sign(ir_op op, ir_node *x) {
+  if (op == OP_GELU) return ir_unary(OP_ERF, ir_scale(x, M_SQRT1_2));
+  return ir_unary(OP_TANH, ir_mul(x, ir_with(OP_ADD, ir_scale(ir_square(x), GELU_B), GELU_A)));
 }
 
-static ir_node *gelu(ir_node *x) { return gate(x, ir_unary(OP_ERF, ir_scale(x, M_SQRT1_2))); }
+static ir_node *gelu_gate(ir_op op, ir_node *x) {
+  return ir_with(OP_ADD, ir_scale(gelu_sign(op, x), 0.5), 0.5);
+}
 
-// tanh(sqrt(2 / pi) * (x + 0.044715 x^3)) stands in for the erf.
-static ir_node *gelu_tanh(ir_node *x) {
-  double slope = sqrt(2 / M_PI);
-  ir_node *factor = ir_with(OP_ADD, ir_scale(ir_square(x), 0.044715 * slope), slope);
-  return gate(x, ir_unary(OP_TANH, ir_mul(x, factor)));
+ir_node *ir_gelu_slope(const ir_node *node) {
+  ir_node *x = node->inputs[0], *fading, *rate; // the gate's own slope
+  if (node->op == OP_GELU) {
+    fading = ir_unary(OP_EXP, ir_neg(ir_square(ir_scale(x, M_SQRT1_2))));
+    rate = ir_scale(fading, GELU_A / 2);
+  } else {
+    fading = ir_sub(ir_like(x, 1), ir_square(gelu_sign(node->op, x)));
+    rate = ir_mul(fading, ir_with(OP_ADD, ir_scale(ir_square(x), 1.5 * GELU_B), GELU_A / 2));
+  }
+  return ir_add(ir_mul(x, rate), gelu_gate(node->op, x));
 }
 
 // ---- Statistics ----
@@ -239,8 +251,8 @@ ir_node *ir_decompose(ir_node *node) {
   case OP_RELU: return relu(x);
   case OP_SIGMOID: return sigmoid(x);
   case OP_SOFTPLUS: return softplus(x);
-  case OP_GELU: return gelu(x);
-  case OP_GELU_TANH: return gelu_tanh(x);
+  case OP_GELU:
+  case OP_GELU_TANH: return ir_mul(x, gelu_gate(node->op, x));
   case OP_MEAN: return mean(node, x);
   case OP_VARIANCE: return statistic(node, OP_MEAN, ir_square(centred(node, x)));
   case OP_NORM: return ir_unary(OP_SQRT, ir_over(OP_SUM, ir_square(x), axes));

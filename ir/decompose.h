@@ -19,4 +19,7 @@ ir_axes ir_tap_axes(const ir_node *unfolded, const ir_window *window);
 // Gives `x`, one value a window position, axes of size 1 for the taps.
 ir_node *ir_add_tap_axes(ir_node *x, const ir_window *window);
 
+// The derivative of either GELU, which shares its gate with the decomposition.
+ir_node *ir_gelu_slope(const ir_node *node);
+
 #endif

@@ -19,7 +19,7 @@
 // Spins between looks at the clock, and between offers of the core to another thread.
 #define SPINS_A_ROUND 256
 // A thread's share of a job comes in this many chunks. More balance better; fewer cost less.
-#define CHUNKS_A_SHARE 8
+#define CHUNKS_A_SHARE 16
 
 // Each thread starts on its own share of the tasks, so that it meets the same data from job to job,
 // and then takes chunks that others have not reached. Nobody waits for a worker that is asleep.

@@ -12,7 +12,9 @@
 #include <string.h>
 
 // Queries in a block. Fewer skip more of a causal mask; more add to dK and dV less often.
-#define QUERY_BLOCK 48
+#define SHORT_BLOCK 24
+#define LONG_BLOCK 48
+#define MOST_QUERIES_FOR_SHORT 256
 // Instructions for each score, beside its multiply-adds.
 #define SOFTMAX_WORK 30
 
@@ -22,6 +24,7 @@ typedef struct head {
   const ir_node *node;
   const ir_node *dy, *q, *key, *v, *bias; // dy is NULL going forward
   kir_index batch[PLAN_MAX_RANK];
+  int64_t block;                        // of queries
   span queries, keys;                   // the current block, and what it can see
   product_matrix weights, weight_grads; // P and dP, which becomes dS
   const kir_memory *factors; // forward: P is left unnormalized, and its rows' factors are here
@@ -155,12 +158,12 @@ static void emit_softmax(head *h) {
 static void enter_block(head *h, kir_index number) {
   int64_t queries = ir_dim(h->q, -2), keys = ir_dim(h->key, -2);
   tiling t = {.count = 0};
-  tiling_add(&t, 0, queries, QUERY_BLOCK);
+  tiling_add(&t, 0, queries, h->block);
   tiling_locate(h->k, &t, number, &h->queries, NULL);
   h->keys = span_of(keys);
   if (!h->node->attrs->causal) return;
-  h->keys.count = kir_min(h->k, h->keys.count, kir_plus(h->queries.origin, QUERY_BLOCK));
-  for (int64_t end = QUERY_BLOCK; end < min_i64(keys, queries + QUERY_BLOCK); end += QUERY_BLOCK)
+  h->keys.count = kir_min(h->k, h->keys.count, kir_plus(h->queries.origin, h->block));
+  for (int64_t end = h->block; end < min_i64(keys, queries + h->block); end += h->block)
     span_allow(&h->keys, end);
 }
 
@@ -171,14 +174,14 @@ static void emit_forward(head *h, kir_index share, int64_t shares) {
   span all_keys = span_of(ir_dim(h->key, -2));
   kir_index depth = kir_fixed(ir_dim(h->q, -1)), width = kir_fixed(ir_dim(h->v, -1));
   product_matrix keys = stage(h, h->key, all_keys, true), values = stage(h, h->v, all_keys, false);
-  product_matrix out = new_matrix(h, QUERY_BLOCK, width.constant);
+  product_matrix out = new_matrix(h, h->block, width.constant);
   kir_index left =
-      kir_add_scaled(k, kir_fixed(ceil_div(ir_dim(h->q, -2), QUERY_BLOCK) + shares - 1), share, -1);
+      kir_add_scaled(k, kir_fixed(ceil_div(ir_dim(h->q, -2), h->block) + shares - 1), share, -1);
 
   enter_block(h, kir_add_scaled(k, share, kir_loop(k, kir_div(k, left, shares)), shares));
   product_matrix q = stage(h, h->q, h->queries, false);
   product_emit(k, &(product){h->weights, q, keys, {h->queries.count, h->keys.count, depth}});
-  h->factors = kir_scratch(k, ir_dtype(h->node), QUERY_BLOCK);
+  h->factors = kir_scratch(k, ir_dtype(h->node), h->block);
   emit_softmax(h);
   product_emit(k, &(product){out, h->weights, values, {h->queries.count, width, h->keys.count}});
   copy((copying){h, NULL, out}, h->queries);
@@ -194,14 +197,14 @@ static void emit_backward(head *h) {
   product_matrix keys = stage(h, h->key, all_keys, false),
                  keys_t = stage(h, h->key, all_keys, true);
   product_matrix values_t = stage(h, h->v, all_keys, true),
-                 dq = new_matrix(h, QUERY_BLOCK, depth.constant);
+                 dq = new_matrix(h, h->block, depth.constant);
   product_matrix dk = new_matrix(h, all_keys.most, depth.constant),
                  dv = new_matrix(h, all_keys.most, depth.constant);
-  h->weight_grads = new_matrix(h, QUERY_BLOCK, all_keys.most);
+  h->weight_grads = new_matrix(h, h->block, all_keys.most);
   contraction_fill_zeros(k, dk.memory, all_keys.most * dk.strides[0]);
   contraction_fill_zeros(k, dv.memory, all_keys.most * dv.strides[0]);
 
-  enter_block(h, kir_loop(k, kir_fixed(ceil_div(queries, QUERY_BLOCK))));
+  enter_block(h, kir_loop(k, kir_fixed(ceil_div(queries, h->block))));
   kir_index rows = h->queries.count, seen = h->keys.count;
   product_matrix q = stage(h, h->q, h->queries, false), dy = stage(h, h->dy, h->queries, false);
   product_emit(k, &(product){h->weights, q, keys_t, {rows, seen, depth}});
@@ -230,14 +233,14 @@ void generate_attention(generator *g) {
 
   plan_shape batch = plan_shape_of(ir_rank(node) - 2, ir_shape(node)->dims);
   int64_t heads = shape_count(&batch), queries = ir_dim(h->q, -2), keys = ir_dim(h->key, -2);
+  h->block = node->attrs->causal && queries <= MOST_QUERIES_FOR_SHORT ? SHORT_BLOCK : LONG_BLOCK;
   int64_t wanted = launch_tasks_for(g, (double)(heads * queries) * (double)keys *
                                            (double)(SOFTMAX_WORK + ir_dim(h->q, -1)));
-  int64_t shares =
-      backward ? 1 : min_i64(ceil_div(wanted, 2 * heads), ceil_div(queries, QUERY_BLOCK));
+  int64_t shares = backward ? 1 : min_i64(ceil_div(wanted, 2 * heads), ceil_div(queries, h->block));
   kir_index task;
   kir_function *k = h->k = launch_begin(g, heads * shares, wanted > 1, &task);
   kir_unflatten(k, kir_div(k, task, shares), &batch, h->batch);
-  h->weights = new_matrix(h, QUERY_BLOCK, keys);
+  h->weights = new_matrix(h, h->block, keys);
   if (backward)
     emit_backward(h);
   else

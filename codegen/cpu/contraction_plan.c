@@ -7,8 +7,10 @@
 #define MAX_TILE_VECTORS 8
 // Cycles that an element takes to come from the shared cache, beyond what the tiles hide.
 #define FETCH_CYCLES 0.05
-// A packed copy is also written to the shared cache, and mostly read by another core.
+// A packed copy is mostly read by another core: from the shared cache, or if it is small, from the
+// writer's own, which is slower.
 #define PACK_CYCLES 0.25
+#define SMALL_PACK_CYCLES 1.0
 // Blocks of the sum are cut no shorter than this to make room for more rows.
 #define MIN_TERMS 128
 // Addresses this far apart share a few sets of the cache, and evict each other.
@@ -24,6 +26,10 @@
 #define RESULTS_SHARE_OF_L2 0.25
 // Long blocks of the sum are multiples of this, so that copying them leaves nothing over.
 #define SUM_GRANULE 16
+// Blocks of rows may lose up to this many tiles to come out even. Halving one costs about this
+// much.
+#define EVENING_TRIES 16
+#define SHRINKING_COST 0.04
 // Multiply-adds count as this much of the work of launch_tasks_for.
 #define FMA_WORK 0.5
 
@@ -235,9 +241,15 @@ static bool halve_task(contraction *c) {
   return true;
 }
 
+// Neighbouring tasks go to one thread. Other kernels share a tensor out by rows, so doing the same
+// leaves `left` and the results in that core's caches; but then every core reads all of `right`.
+static bool threads_take_columns(const contraction *c) {
+  return ir_count(c->sides[RIGHT].node) >=
+         ir_count(c->sides[LEFT].node) + ir_count(c->sides[OUT].node);
+}
+
 tiling contraction_task_tiling(const contraction *c) {
-  // Neighbouring tasks go to one thread, so they should share the larger operand.
-  bool columns_first = ir_count(c->sides[RIGHT].node) >= ir_count(c->sides[LEFT].node);
+  bool columns_first = threads_take_columns(c);
   tiling t = {.count = 0};
   for (int round = 0; round < 2; round++)
     for (int i = 0; i < c->count; i++)
@@ -283,21 +295,50 @@ static void fit_caches(contraction *c, const ir_target *target) {
     if (!axis) break;
     shrink(axis, 2);
   }
+  // A short sum takes less time than passing its results through L2 would.
+  bool is_short = volume(c, is_summed, false) < 32;
+  for (con_axis *row; is_short && box_bytes(c, OUT) > panel_limit && (row = best_cut_of_left(c));)
+    shrink(row, 2);
   while (box_bytes(c, OUT) > RESULTS_SHARE_OF_L2 * (double)target->l2_bytes && halve_task(c))
     continue;
 }
 
+// The results that the busiest core computes, if all of its blocks are whole.
+static double longest_share(const contraction *c, int64_t cores) {
+  return (double)ceil_div(count_tasks(c), cores) * volume(c, is_kept, true);
+}
+
+// A short last block leaves one core idle. Slightly smaller blocks may come out even.
+static void even_out(contraction *c, con_axis *axis, int64_t cores) {
+  int64_t first = axis->block, best = first;
+  double least = longest_share(c, cores);
+  if (first >= axis->extent || first % axis->tile) return;
+  for (int i = 1; i <= EVENING_TRIES && 3 * i * axis->tile <= first; i++) {
+    axis->block = first - i * axis->tile;
+    double share =
+        longest_share(c, cores) * (1 + SHRINKING_COST * (double)(i * axis->tile) / (double)first);
+    if (share >= least) continue;
+    least = share;
+    best = axis->block;
+  }
+  axis->block = best;
+}
+
 static void choose_blocks(contraction *c, const generator *g) {
+  c->parts = 1;
   for (int i = 0; i < c->count; i++) // a task takes one of a batch, or one group
     if (i != c->vector && is_kept(c, i) && con_moves(&c->axes[i], LEFT) && moves_right(c, i))
       c->axes[i].block = 1;
-  fit_caches(c, g->kernels->target);
-
   int64_t wanted =
       launch_tasks_for(g, FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false));
+  int64_t cores = min_i64(g->kernels->target->cores, wanted);
+  con_axis *rows = c->rows[1] >= 0 ? &c->axes[c->rows[1]] : NULL;
+  if (c->sides[RIGHT].placement == CON_STAGED && !threads_take_columns(c) && rows &&
+      can_shrink(rows) && count_tasks(c) < cores)
+    shrink(rows, (double)cores);
+  fit_caches(c, g->kernels->target);
   tiling sums = contraction_sum_tiling(c);
   c->parallel = wanted > 1;
-  c->parts = 1;
   // A small result of a long sum, such as a convolution's weight gradient, is shared out by its
   // terms.
   int64_t parts = min_i64(ceil_div(wanted, count_tasks(c)), tiling_blocks(&sums));
@@ -305,6 +346,7 @@ static void choose_blocks(contraction *c, const generator *g) {
   if (!g->step->reduced && 8 * parts * ir_count(c->sides[OUT].node) <= operands)
     c->parts = ceil_div(tiling_blocks(&sums), ceil_div(tiling_blocks(&sums), parts));
   while (2 * count_tasks(c) <= wanted && halve_task(c)) continue;
+  if (rows && cores > 1) even_out(c, rows, cores);
 }
 
 // ---- The choice ----
@@ -327,7 +369,9 @@ static double moving_cycles(const contraction *c, const generator *g, con_side s
   if (placement == CON_BOXED || placement == CON_STAGED)
     return readers(c, side) * (FETCH_CYCLES + copy);
   bool packs = placement == CON_PACKED && !is_invariant(g, c, side);
-  return readers(c, side) * FETCH_CYCLES + (packs ? copy + PACK_CYCLES : 0);
+  bool is_small = ir_bytes(c->sides[side].node) <= g->kernels->target->l2_bytes;
+  return readers(c, side) * FETCH_CYCLES +
+         (packs ? copy + (is_small ? SMALL_PACK_CYCLES : PACK_CYCLES) : 0);
 }
 
 static void add_overheads(contraction *c, const generator *g) {

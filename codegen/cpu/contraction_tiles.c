@@ -91,7 +91,9 @@ static bool can_unroll(const contraction *c, const kir_index *terms) {
     if (c->rows[i] >= 0 &&
         c->axes[c->rows[i]].moves[LEFT].dim == c->axes[c->count - 1].moves[LEFT].dim)
       return false;
-  return kir_is_fixed(terms) && terms->constant % 2 == 0;
+  const con_axis *axis = &c->axes[c->count - 1];
+  if (kir_is_fixed(terms)) return terms->constant % 2 == 0;
+  return !axis->is_tap && axis->extent > 0 && axis->extent % 2 == 0 && axis->block % 2 == 0;
 }
 
 static void emit_tile(tiles *t, int64_t inner) {

@@ -3,6 +3,12 @@
 #include <llvm/Config/llvm-config.h>
 #include <string.h>
 
+typedef struct open_loop {
+  const struct open_loop *outer;
+  int depth; // of its body
+  LLVMBasicBlockRef preheader;
+} open_loop;
+
 typedef struct translator {
   LLVMContextRef context;
   LLVMModuleRef module;
@@ -11,6 +17,7 @@ typedef struct translator {
   LLVMValueRef *values;    // by id
   const ir_target *target;
   bool is_x86;
+  const open_loop *loop; // the innermost
 } translator;
 
 enum { PARAM_ARGS, PARAM_SCRATCH, PARAM_BEGIN, PARAM_END, PARAM_COUNT };
@@ -79,6 +86,14 @@ static LLVMValueRef call(const translator *t, const char *intrinsic, LLVMTypeRef
   LLVMValueRef function = LLVMGetIntrinsicDeclaration(t->module, id, overloads, overload_count);
   return LLVMBuildCall2(t->b, LLVMGlobalGetValueType(function), function, args,
                         LLVMCountParams(function), "");
+}
+
+// An empty assembly statement, which gives back its operands. LLVM cannot see through it.
+static LLVMValueRef pass_through(const translator *t, LLVMTypeRef type, const char *constraints,
+                                 LLVMValueRef *operands) {
+  LLVMValueRef nothing = LLVMGetInlineAsm(type, "", 0, constraints, strlen(constraints), false,
+                                          false, LLVMInlineAsmDialectATT, false);
+  return LLVMBuildCall2(t->b, type, nothing, operands, LLVMCountParamTypes(type), "");
 }
 
 // ---- Indices ----
@@ -203,10 +218,7 @@ static LLVMValueRef keep_in_step(const translator *t, const kir_value *v, LLVMVa
   }
   LLVMTypeRef type = LLVMFunctionType(LLVMStructTypeInContext(t->context, types, count, false),
                                       types, count, false);
-  LLVMValueRef nothing =
-      LLVMGetInlineAsm(type, "", 0, constraints[count], strlen(constraints[count]), false, false,
-                       LLVMInlineAsmDialectATT, false);
-  LLVMValueRef all = LLVMBuildCall2(t->b, type, nothing, parts, count, "");
+  LLVMValueRef all = pass_through(t, type, constraints[count], parts);
   for (int i = 0; i < count; i++) parts[i] = LLVMBuildExtractValue(t->b, all, i, "");
   for (; count > 1; count /= 2, lanes *= 2)
     for (int i = 0; i < count; i += 2)
@@ -242,6 +254,35 @@ static LLVMValueRef step_by(const translator *t, const kir_value *v, LLVMValueRe
   return LLVMBuildGEP2(t->b, stored_type(t, v->memory->dtype, 1), pointer, &count, 1, "");
 }
 
+// The LLVM block from which the outermost loop that `atom` does not vary in is entered; or NULL.
+static LLVMBasicBlockRef preheader_for(const translator *t, const kir_value *atom) {
+  int depth = (atom->body ? atom->body : atom->block)->depth;
+  LLVMBasicBlockRef outermost = NULL;
+  for (const open_loop *loop = t->loop; loop && loop->depth > depth; loop = loop->outer)
+    outermost = loop->preheader;
+  return outermost;
+}
+
+// Adds the terms that can be added in one preheader, or with NULL, those that cannot in any.
+static LLVMValueRef add_terms(const translator *t, const kir_value *v, LLVMValueRef pointer,
+                              LLVMBasicBlockRef preheader) {
+  LLVMBasicBlockRef here = LLVMGetInsertBlock(t->b);
+  if (preheader) LLVMPositionBuilderBefore(t->b, LLVMGetBasicBlockTerminator(preheader));
+  for (int i = 0; i < v->index->count; i++) {
+    const struct kir_term *term = &v->index->terms[i];
+    if (preheader_for(t, term->atom) != preheader) continue;
+    LLVMValueRef scale = integer(t, PLAN_I64, term->scale);
+    pointer = step_by(t, v, pointer, LLVMBuildMul(t->b, value_of(t, term->atom), scale, ""));
+  }
+  LLVMPositionBuilderAtEnd(t->b, here);
+  return pointer;
+}
+
+static LLVMValueRef add_outer_terms(const translator *t, const kir_value *v, LLVMValueRef base,
+                                    const open_loop *loop) {
+  return loop ? add_terms(t, v, add_outer_terms(t, v, base, loop->outer), loop->preheader) : base;
+}
+
 // Where the access's first lane would be without its irregular part.
 static LLVMValueRef address(const translator *t, const kir_value *v) {
   const kir_memory *memory = v->memory;
@@ -250,7 +291,7 @@ static LLVMValueRef address(const translator *t, const kir_value *v) {
   base = LLVMBuildGEP2(t->entry, memory->arg < 0 ? int_type(t, 8) : pointer_type(t), base, &offset,
                        1, "");
   if (memory->arg >= 0) base = LLVMBuildLoad2(t->entry, pointer_type(t), base, "");
-  base = step_by(t, v, base, sum_terms(t, v->index, PLAN_I64, 0));
+  base = add_terms(t, v, add_outer_terms(t, v, base, t->loop), NULL);
   return v->index->constant ? step_by(t, v, base, integer(t, PLAN_I64, v->index->constant)) : base;
 }
 
@@ -358,6 +399,13 @@ static void prefetch(const translator *t, const kir_value *v) {
 
 static void translate_block(const translator *t, const kir_block *block);
 
+// LLVM's search for the best induction variables takes a third of the compile time, and addresses
+// are already summed outside the loops. So it is not shown how a turn goes.
+static LLVMValueRef hide_turn(const translator *t, LLVMValueRef turn) {
+  LLVMTypeRef type = LLVMTypeOf(turn);
+  return pass_through(t, LLVMFunctionType(type, &type, 1, false), "=r,0", &turn);
+}
+
 static void translate_loop(const translator *t, const kir_value *v) {
   bool is_tasks = v->op == KIR_TASKS;
   if (kir_is_fixed(v->index) && v->index->constant == 1) {
@@ -374,10 +422,13 @@ static void translate_loop(const translator *t, const kir_value *v) {
     LLVMBuildCondBr(t->b, LLVMBuildICmp(t->b, LLVMIntSLT, begin, end, ""), body, after);
 
   LLVMPositionBuilderAtEnd(t->b, body);
-  LLVMValueRef turn = t->values[v->id] = LLVMBuildPhi(t->b, LLVMTypeOf(begin), "");
-  translate_block(t, v->body);
+  LLVMValueRef phi = LLVMBuildPhi(t->b, LLVMTypeOf(begin), "");
+  LLVMValueRef turn = t->values[v->id] = hide_turn(t, phi);
+  translator inside = *t;
+  inside.loop = &(open_loop){t->loop, v->body->depth, before};
+  translate_block(&inside, v->body);
   LLVMValueRef next = LLVMBuildNSWAdd(t->b, turn, integer(t, PLAN_I64, 1), "");
-  LLVMAddIncoming(turn, (LLVMValueRef[]){begin, next},
+  LLVMAddIncoming(phi, (LLVMValueRef[]){begin, next},
                   (LLVMBasicBlockRef[]){before, LLVMGetInsertBlock(t->b)}, 2);
   LLVMBuildCondBr(t->b, LLVMBuildICmp(t->b, LLVMIntNE, next, end, ""), body, after);
   LLVMMoveBasicBlockAfter(after, LLVMGetInsertBlock(t->b));

@@ -6,6 +6,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 // Beyond any address space, and small enough that sums of a few sizes cannot overflow.
 #define MAX_ALLOCATION ((size_t)1 << 56)
@@ -26,6 +29,15 @@ plan_status plan_set_allocator(const plan_allocator *allocator, plan_error *err)
   return PLAN_OK;
 }
 
+// Large tensors are read from end to end, and in small pages that misses the TLB all the way.
+static void ask_for_huge_pages(char *block, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  size_t skipped = -(uintptr_t)block % HUGE_PAGE_BYTES;
+  if (bytes >= skipped + HUGE_PAGE_BYTES)
+    madvise(block + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+#endif
+}
+
 void *mem_alloc(size_t bytes) {
   atomic_fetch_add_explicit(&allocation_count, 1, memory_order_relaxed);
   if (bytes > MAX_ALLOCATION) return NULL;
@@ -34,8 +46,8 @@ void *mem_alloc(size_t bytes) {
   if (header.allocator) {
     header.bytes = (size_t)round_up((int64_t)header.bytes, MEM_ALIGNMENT);
     block = header.allocator->allocate(header.allocator->context, header.bytes, MEM_ALIGNMENT);
-  } else if (posix_memalign(&block, MEM_ALIGNMENT, header.bytes) != 0) {
-    return NULL;
+  } else if (posix_memalign(&block, MEM_ALIGNMENT, header.bytes) == 0) {
+    ask_for_huge_pages(block, header.bytes);
   }
   return block ? (block_header *)memcpy(block, &header, sizeof header) + 1 : NULL;
 }

@@ -15,8 +15,11 @@ typedef struct placing {
   bool cheap;
   int cost, view_depth;
   int64_t bytes;
+  int stage; // the last contraction that it depends on, or 0
 
   // From the users.
+  int users;
+  bool waits;    // one of them is of a later stage
   uint64_t path; // names the root that needs it and the views on the way; 0 if nothing does
   int owner;     // that root
   bool shared;   // needed along several paths
@@ -76,6 +79,52 @@ static void measure(const scheduling *s, const ir_node *node, placing *all) {
       !value->root && (is_free_view(node) || (p->cost <= MAX_RECOMPUTED_COST && reads_little));
 }
 
+static void find_stage(const ir_node *node, placing *all) {
+  placing *p = &all[node->id];
+  if (ir_class_of(node) == CLASS_CONTRACT) p->stage = node->id;
+  for (int i = 0; i < node->input_count; i++)
+    p->stage = (int)max_i64(p->stage, all[node->inputs[i]->id].stage);
+  for (int i = 0; i < node->input_count; i++) {
+    placing *operand = &all[node->inputs[i]->id];
+    operand->users += i == 0 || node->inputs[i] != node->inputs[i - 1];
+    operand->waits |= p->stage > operand->stage;
+  }
+}
+
+typedef struct leaf_search {
+  const ir_node *first;
+  bool has_second, some_wait;
+  int budget;
+} leaf_search;
+
+// Finds the values that would be stored for an elementwise node to read.
+static void find_leaves(const scheduling *s, const ir_node *node, const placing *all, bool shared,
+                        leaf_search *search) {
+  for (int i = 0; i < node->input_count && --search->budget > 0; i++) {
+    const ir_node *x = node->inputs[i];
+    const placing *p = &all[x->id];
+    if (p->stage != all[node->id].stage || ir_count(x) < ir_count(node)) continue;
+    search->some_wait |= p->waits;
+    bool is_shared = shared || p->users > 1;
+    if (!sched_value_of(s->block, x)->root && (p->cheap || !is_shared))
+      find_leaves(s, x, all, is_shared, search);
+    else if (!search->first)
+      search->first = x;
+    else
+      search->has_second |= x != search->first;
+  }
+}
+
+// An activation's slope is wanted only by the backward pass. If it takes two values that nothing
+// else needs by then, computing it at once leaves one to keep.
+static bool is_better_early(const scheduling *s, const ir_node *node, const placing *all) {
+  const placing *p = &all[node->id];
+  leaf_search search = {.budget = MAX_TREE_NODES};
+  if (p->stage == 0 || !p->waits || ir_class_of(node) != CLASS_ELEMENTWISE) return false;
+  find_leaves(s, node, all, false, &search);
+  return search.has_second && !search.some_wait && search.budget > 0;
+}
+
 // It is better to read the operand than to store this.
 static bool is_conversion_on_the_way(const ir_node *node) {
   return node->op == OP_CAST &&
@@ -87,6 +136,7 @@ static bool deserves_root(const scheduling *s, const ir_node *node, const placin
   if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
   if (p->repeated) return !is_conversion_on_the_way(node);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
+  if (is_better_early(s, node, all)) return true;
   return p->shared ? !p->cheap : all[p->owner].tree_nodes >= MAX_TREE_NODES;
 }
 
@@ -118,6 +168,7 @@ void choose_roots(const scheduling *s) {
   if (s->options->goal == GOAL_INTERP) return;
   placing *all = ARENA_NEW(s->schedule->arena, placing, nodes->count);
   VEC_EACH (node, *nodes) measure(s, *node, all);
+  VEC_EACH (node, *nodes) find_stage(*node, all);
   for (int id = nodes->count - 1; id >= 0; id--) {
     const ir_node *node = nodes->items[id];
     sched_value *value = &s->block->values[id];

@@ -183,6 +183,8 @@ static ir_node *composite_rule(ir_node *y, ir_node *dy) {
   switch (y->op) {
   case OP_RELU: return zero_where(ir_with(OP_LE, y, 0), dy); // a NaN lets dy through
   case OP_SIGMOID: return ir_mul(dy, ir_mul(y, one_minus(y)));
+  case OP_GELU:
+  case OP_GELU_TANH: return ir_mul(dy, ir_gelu_slope(y));
   case OP_SOFTPLUS: return ir_mul(dy, ir_unary(OP_SIGMOID, x));
   case OP_VARIANCE: // the deviations sum to zero, so the mean's own derivative drops out
     if (y->attrs->synchronized) return NULL;
