@@ -12,7 +12,7 @@
 // A plan's distinct kernels, by the number that launches give them.
 typedef struct codegen_kernels {
   const ir_target *target;
-  bool no_winograd;
+  bool no_winograd, allow_tf32;
   VEC(struct kir_function *) functions;
   map by_text; // finds a kernel that has been made before
 } codegen_kernels;

@@ -106,6 +106,7 @@ static void compile_to_kernel_ir(lowering *l) {
   passes.target = l->kernels.target;
   passes.use_blas = o->use_blas;
   l->kernels.no_winograd = o->no_winograd;
+  l->kernels.allow_tf32 = o->allow_tf32;
   passes.no_memory_reuse = o->no_memory_reuse;
   passes.every_step_can_fail = o->check_finite;
   passes.rank = plan_group_rank(l->entry->group);

@@ -41,7 +41,7 @@ typedef struct image_tensor {
 // `batch` matrix products for cuBLAS, in row-major terms: result[m, n] = left[m, k] right[k, n]. A
 // transposed operand is stored as [k, m] or [n, k]. Every size but a batch stride fits an int32.
 typedef struct image_product {
-  plan_dtype dtype; // of all three: f32, f64, f16 or bf16. The last two are summed in f32
+  plan_dtype dtype; // of the operands: f32, f64, f16 or bf16. The last two have an f32 result
   bool transpose_left, transpose_right;
   bool tf32; // f32 operands may be rounded to TF32
   int64_t m, n, k, batch;

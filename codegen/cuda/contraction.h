@@ -24,6 +24,12 @@ typedef struct gemm {
   gemm_group own[2]; // the axes of the results that only `left` moves along, or only `right`
   // How far the first step along an axis moves through a side's memory.
   int64_t strides[SIDES][CON_MAX_AXES];
+  // If an operand is a strided view of a buffer from its start, perhaps widened: that buffer and
+  // its dtype. Otherwise the buffer is -1.
+  struct gemm_source {
+    int buffer;
+    plan_dtype dtype;
+  } sources[2];
   int packed; // the buffer of a copy of `right`, at those strides; or -1
 } gemm;
 

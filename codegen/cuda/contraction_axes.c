@@ -75,6 +75,16 @@ static void set_strides(gemm *m, con_side side, const recipe *b, const kir_index
   }
 }
 
+static struct gemm_source find_source(const kir_function *k, const kir_value *x) {
+  if (x->op == KIR_MATH && x->alu == OP_CAST && x->dtype == PLAN_F32 &&
+      dtype_is_half(x->args[0]->dtype))
+    x = x->args[0];
+  bool is_view = x->op == KIR_LOAD && !x->args[0] && x->index->constant == 0;
+  for (int i = 0; is_view && i < x->index->count; i++)
+    is_view = x->index->terms[i].atom->op == KIR_AXIS;
+  return (struct gemm_source){is_view ? k->buffers.items[x->memory->arg] : -1, x->dtype};
+}
+
 // An operand's strides are those of its last load. Returns the dimensions that it varies along.
 static ir_axes probe_operand(gemm *m, kir_function *k, con_side side) {
   const ir_node *node = m->form.sides[side].node;
@@ -83,11 +93,12 @@ static ir_axes probe_operand(gemm *m, kir_function *k, con_side side) {
   kir_index at[PLAN_MAX_RANK];
   for (int dim = 0; dim < ir_rank(node); dim++)
     at[dim] = kir_index_of(k, kir_axis(k, dim, ir_dim(node, dim)));
-  ir_axes varying = evaluate(&e, node, at, NULL)->axes;
+  const kir_value *x = evaluate(&e, node, at, NULL);
   kir_end(k);
+  m->sources[side] = find_source(k, x);
   VEC_EACH (v, b.block->values)
     if ((*v)->op == KIR_LOAD) set_strides(m, side, &b, (*v)->index);
-  return varying;
+  return x->axes;
 }
 
 // The results' strides are those of the first member that is stored, or else the anchor's own.

@@ -11,6 +11,9 @@
 #define MIN_SIDE 32
 // Storing and loading a result takes as long as a quarter of this many multiply-adds.
 #define MIN_TERMS_BEFORE_EPILOGUE 256
+// With tensor cores nearly all the time is saved, not a quarter, so this much less work repays.
+#define TENSOR_CORE_GAIN 4
+#define FIRST_WITH_BF16_AND_TF32 80
 
 // Whether axes `first` to `end - 1` walk a side's memory as one would. Gives its stride.
 static bool merges(const gemm *m, con_side side, int first, int end, int64_t *out_stride) {
@@ -43,7 +46,7 @@ static bool find_layout(int64_t rows, int64_t row_stride, int64_t columns, int64
 // the column are taken as rows.
 static bool describe_product(const gemm *m, int first_row, image_product *out) {
   int term = m->form.count - 1, column = term - 1;
-  *out = (image_product){m->form.dtype, .m = volume(m, first_row, column),
+  *out = (image_product){m->sources[LEFT].dtype, .m = volume(m, first_row, column),
                          .n = m->form.axes[column].extent, .k = m->form.axes[term].extent,
                          .batch = volume(m, 0, first_row)};
   out->leading[OUT] = out->n;
@@ -61,16 +64,6 @@ static bool describe_product(const gemm *m, int first_row, image_product *out) {
                      &out->transpose_right, &out->leading[RIGHT]);
 }
 
-// The buffer that an operand is a strided view of, from its start; or -1.
-static int find_buffer(const gemm *m, con_side side) {
-  generator *g = m->generator;
-  kir_function *k = cuda_function_new(g);
-  int64_t strides[PLAN_MAX_RANK];
-  const kir_value *load =
-      contraction_find_load(k, g->schedule, g->block, g->step, m->form.sides[side].node, strides);
-  return load && load->index->constant == 0 ? k->buffers.items[load->memory->arg] : -1;
-}
-
 // The buffer that cuBLAS can leave the step's whole result in, or -1. A variable may be written
 // only by a kernel that first looks whether the run has failed.
 static int final_buffer(const generator *g) {
@@ -82,10 +75,15 @@ static int final_buffer(const generator *g) {
 }
 
 static bool pays(const generator *g, const image_product *p, bool has_epilogue) {
+  const ir_target *target = g->kernels->target;
+  bool is_recent = target->architecture >= FIRST_WITH_BF16_AND_TF32;
+  if (p->dtype == PLAN_BF16 && !is_recent) return false;
+  bool is_tf32 = p->dtype == PLAN_F32 && g->kernels->allow_tf32 && is_recent;
+  int gain = dtype_is_half(p->dtype) || is_tf32 ? TENSOR_CORE_GAIN : 1;
   double work = (double)p->batch * (double)p->m * (double)p->n * (double)p->k;
-  return work >= (double)MIN_WORK_A_CORE * g->kernels->target->cores &&
-         min_i64(p->m, p->n) >= MIN_SIDE &&
-         p->k >= (has_epilogue ? MIN_TERMS_BEFORE_EPILOGUE : MIN_SIDE);
+  return gain * work >= (double)MIN_WORK_A_CORE * target->cores &&
+         min_i64(min_i64(p->m, p->n), p->k) >= MIN_SIDE &&
+         (!has_epilogue || gain * p->k >= MIN_TERMS_BEFORE_EPILOGUE);
 }
 
 bool gemm_by_library(const gemm *m) {
@@ -95,14 +93,14 @@ bool gemm_by_library(const gemm *m) {
   if (anchor->op != OP_MATMUL ||
       !(describe_product(m, 0, &product) || describe_product(m, ir_rank(anchor) - 2, &product)))
     return false;
-  int buffers[SIDES] = {find_buffer(m, LEFT), find_buffer(m, RIGHT), final_buffer(g)};
+  int buffers[SIDES] = {m->sources[LEFT].buffer, m->sources[RIGHT].buffer, final_buffer(g)};
   bool has_epilogue = buffers[OUT] < 0;
-  if (buffers[LEFT] < 0 || buffers[RIGHT] < 0 || !pays(g, &product, has_epilogue) ||
-      !cuda_blas_available(NULL))
+  if (buffers[LEFT] < 0 || buffers[RIGHT] < 0 || m->sources[RIGHT].dtype != product.dtype ||
+      !pays(g, &product, has_epilogue) || !cuda_blas_available(NULL))
     return false;
 
   arena *a = g->schedule->arena;
-  if (has_epilogue) buffers[OUT] = launch_workspace(g, product.dtype, ir_count(anchor), false);
+  if (has_epilogue) buffers[OUT] = launch_workspace(g, m->form.dtype, ir_count(anchor), false);
   sched_launch launch = {RUN_PRODUCT, g->step->prepare,
                          .product = arena_copy(a, &product, sizeof product)};
   for (int side = 0; side < SIDES; side++) VEC_PUSH(a, launch.buffers, buffers[side]);

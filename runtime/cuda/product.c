@@ -48,19 +48,19 @@ plan_status cuda_product(cuda_runner *d, const image_product *p, void *const *bu
   const void *zero = is_f64 ? (const void *)&scales_f64[1] : &scales_f32[1];
   unsigned left_op = p->transpose_left ? NV_CUBLAS_OP_T : NV_CUBLAS_OP_N;
   unsigned right_op = p->transpose_right ? NV_CUBLAS_OP_T : NV_CUBLAS_OP_N;
-  unsigned type = element_type(p->dtype);
+  unsigned type = element_type(p->dtype), result_type = is_f64 ? NV_CUDA_R_64F : NV_CUDA_R_32F;
 
   plan_status status = follow_stream(d, err);
   if (status != PLAN_OK) return status;
   if (p->batch == 1)
     return CUBLAS_CALL(err, GemmEx, d->blas, right_op, left_op, (int)p->n, (int)p->m, (int)p->k,
                        one, buffers[RIGHT], type, (int)p->leading[RIGHT], buffers[LEFT], type,
-                       (int)p->leading[LEFT], zero, buffers[RESULT], type, (int)p->leading[RESULT],
-                       compute_type(p), NV_CUBLAS_GEMM_DEFAULT);
+                       (int)p->leading[LEFT], zero, buffers[RESULT], result_type,
+                       (int)p->leading[RESULT], compute_type(p), NV_CUBLAS_GEMM_DEFAULT);
   return CUBLAS_CALL(err, GemmStridedBatchedEx, d->blas, right_op, left_op, (int)p->n, (int)p->m,
                      (int)p->k, one, buffers[RIGHT], type, (int)p->leading[RIGHT],
                      p->batch_stride[RIGHT], buffers[LEFT], type, (int)p->leading[LEFT],
-                     p->batch_stride[LEFT], zero, buffers[RESULT], type, (int)p->leading[RESULT],
-                     p->batch_stride[RESULT], (int)p->batch, compute_type(p),
-                     NV_CUBLAS_GEMM_DEFAULT);
+                     p->batch_stride[LEFT], zero, buffers[RESULT], result_type,
+                     (int)p->leading[RESULT], p->batch_stride[RESULT], (int)p->batch,
+                     compute_type(p), NV_CUBLAS_GEMM_DEFAULT);
 }

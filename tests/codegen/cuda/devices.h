@@ -23,4 +23,14 @@ static inline void assert_cuda_matches(const plan_value *values, size_t count, d
   for (size_t i = 0; i < count; i++) ASSERT_CLOSE(fused[i], expected[i], tolerance);
 }
 
+static inline void assert_order_does_not_matter(const plan_value *values, size_t count) {
+  plan_error err;
+  test_tensor results[2][8];
+  for (int i = 0; i < 2; i++) {
+    standin()->order = i ? STANDIN_REVERSE : STANDIN_FORWARD;
+    ASSERT_OK(test_try_eval(values, count, &(plan_options){PLAN_CUDA}, results[i], &err), err);
+  }
+  for (size_t i = 0; i < count; i++) ASSERT_CLOSE(results[0][i], results[1][i], 0);
+}
+
 #endif

@@ -68,3 +68,10 @@ TEST(a_masked_row_of_a_plain_softmax_is_nan) {
   plan_value y = plan_matmul(plan_softmax(scores, -1), test_random(PLAN_F32, shape, -1, 1));
   assert_cuda_matches(&y, 1, 1e-5);
 }
+
+TEST(gradients_have_the_same_bits_in_any_order_of_threads) {
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(70, 8), -1, 1), dx;
+  plan_value y = plan_attention(x, x, x, NULL);
+  plan_vjp(&y, &y, 1, &x, 1, &dx);
+  assert_order_does_not_matter(&dx, 1);
+}

@@ -145,6 +145,15 @@ TEST_ROWS(an_infinite_gradient_reaches_only_its_window, 2) {
   assert_cuda_matches(&dx, 1, 0);
 }
 
+TEST(split_sums_give_the_same_bits_in_any_order_of_threads) {
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(4, 4, 30, 30), -1, 1), values[2];
+  plan_value w = test_random(PLAN_F32, PLAN_SHAPE(12, 4, 3, 3), -1, 1);
+  plan_value y = plan_conv_with(x, w, PLAN_NONE, NULL);
+  plan_vjp(&y, &y, 1, &w, 1, values);
+  values[1] = plan_sum_over(y, PLAN_AXES(0, 2, 3), false);
+  assert_order_does_not_matter(values, 2);
+}
+
 // ---- cuBLAS ----
 
 static int64_t library_calls(void) {
@@ -170,6 +179,17 @@ TEST_ROWS(large_plain_products_go_to_cublas, 12) {
   values[1] = plan_sum_over(values[0], PLAN_AXES(0, 1), false);
   assert_cuda_matches(values, row % 3 == 2 ? 2 : 1, 1e-4);
   ck_assert_int_gt(library_calls(), 0);
+}
+
+TEST_ROWS(half_products_go_to_cublas_if_both_sides_match, 3) {
+  use_multiprocessors(1);
+  plan_value a = whole_numbers(row ? PLAN_BF16 : PLAN_F16, PLAN_SHAPE(40, 300), false);
+  plan_value b = whole_numbers(row == 1 ? PLAN_BF16 : PLAN_F16, PLAN_SHAPE(36, 300), false);
+  a = test_input_bytes(plan_value_dtype(a), plan_value_shape(a), test_eval(plan_exp(a)).data);
+  b = test_input_bytes(plan_value_dtype(b), plan_value_shape(b), test_eval(b).data);
+  plan_value y = plan_matmul(plan_cast(a, PLAN_F32), plan_transpose(plan_cast(b, PLAN_F32), 0, 1));
+  assert_cuda_matches(&y, 1, 1e-4);
+  ck_assert_int_eq(library_calls(), row < 2);
 }
 
 TEST(a_short_sum_keeps_its_epilogue) {

@@ -49,7 +49,21 @@ static plan_value input(const char *name, plan_dtype dtype, plan_shape shape) {
 
 // ---- Limits ----
 
+// Indices are as wide as their bounds need, so those must reach the last result.
+static int64_t furthest_store(const kir_block *block) {
+  int64_t most = 0;
+  VEC_EACH (each, block->values) {
+    const kir_value *v = *each;
+    if (v->body) most = max_i64(most, furthest_store(v->body));
+    if (v->op == KIR_STORE && v->memory->arg >= 0)
+      most = max_i64(most, kir_most(v->index) + (v->lanes - 1) * v->constant.integer);
+  }
+  return most;
+}
+
 static void check_limits(const generator *g) {
+  if (furthest_store(VEC_LAST(g->kernels->functions)->root) < ir_count(g->step->anchor) - 1)
+    ck_abort_msg("no store reaches result %ld", ir_count(g->step->anchor) - 1);
   bool is_attention = ir_class_of(g->step->anchor) == CLASS_COMPOSITE;
   int64_t shared = is_attention ? g->kernels->target->shared_bytes : CUDA_USUAL_SHARED_BYTES;
   VEC_EACH (launch, g->step->launches)

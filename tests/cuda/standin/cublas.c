@@ -3,6 +3,7 @@
 #include "tests/cuda/standin/standin.h"
 
 #include <cublas_v2.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,7 +44,10 @@ static cublasStatus_t refuse(cublasStatus_t status, const char *why) {
 
 // ---- Elements ----
 
-static size_t type_size(cudaDataType type) { return type == CUDA_R_64F ? 8 : 4; }
+static bool is_half(cudaDataType type) { return type == CUDA_R_16F || type == CUDA_R_16BF; }
+static size_t type_size(cudaDataType type) {
+  return type == CUDA_R_64F ? 8 : is_half(type) ? 2 : 4;
+}
 static int stored_rows(const matrix *x) { return x->transposed ? x->columns : x->rows; }
 
 static size_t position(const matrix *x, int i, int j) {
@@ -57,8 +61,18 @@ static void *reach(const matrix *x, int item) {
                        (position(x, x->rows - 1, x->columns - 1) + 1) * size);
 }
 
+static double widen_half(cudaDataType type, uint16_t bits) {
+  int digits = type == CUDA_R_16F ? 10 : 7, top = 0x7fff >> digits;
+  int exponent = bits >> digits & top, fraction = bits & ((1 << digits) - 1);
+  double size =
+      ldexp(exponent ? fraction + (1 << digits) : 2 * fraction, exponent - top / 2 - digits);
+  if (exponent == top) size = fraction ? NAN : INFINITY;
+  return bits >> 15 ? -size : size;
+}
+
 static double element(const matrix *x, const void *data, int i, int j, bool tf32) {
   if (x->type == CUDA_R_64F) return ((const double *)data)[position(x, i, j)];
+  if (is_half(x->type)) return widen_half(x->type, ((const uint16_t *)data)[position(x, i, j)]);
   union {
     float value;
     uint32_t bits;
@@ -119,7 +133,7 @@ static cublasStatus_t check_matrix(const matrix *x, cudaDataType type) {
   if (x->ld < 1 || x->ld < stored_rows(x))
     return refuse(CUBLAS_STATUS_INVALID_VALUE, "a leading dimension is too small");
   if (x->type != type)
-    return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the stand-in needs data of the compute type");
+    return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the stand-in lacks this mix of types");
   if (x->address % type_size(type))
     return refuse(CUBLAS_STATUS_INVALID_VALUE, "a matrix is misaligned");
   return CUBLAS_STATUS_SUCCESS;
@@ -139,7 +153,9 @@ static cublasStatus_t submit(cublasHandle_t handle, product p, const void *alpha
     return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the stand-in lacks this compute type");
   const matrix *matrices[] = {&p.a, &p.b, &p.c};
   for (int i = 0; i < 3; i++) {
-    cublasStatus_t status = check_matrix(matrices[i], wide ? CUDA_R_64F : CUDA_R_32F);
+    cudaDataType type = wide ? CUDA_R_64F : CUDA_R_32F;
+    if (i < 2 && compute == CUBLAS_COMPUTE_32F && is_half(p.a.type)) type = p.a.type;
+    cublasStatus_t status = check_matrix(matrices[i], type);
     if (status) return status;
   }
   if (p.batch < 0 || (p.batch > 1 && !p.c.stride))

@@ -47,7 +47,7 @@ add_standin(cuda 1 ${driver_sources})
 target_link_libraries(standin_cuda PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_standin(cublas ${cuda_major} ${CMAKE_CURRENT_LIST_DIR}/cublas.c)
-target_link_libraries(standin_cublas PRIVATE standin_cuda)
+target_link_libraries(standin_cublas PRIVATE standin_cuda m)
 
 add_standin(nvrtc ${cuda_major} ${CMAKE_CURRENT_LIST_DIR}/nvrtc.c)
 target_compile_definitions(standin_nvrtc PRIVATE
