@@ -6,14 +6,14 @@
 
 static const char *hidden = "none";
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*)
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
 void *__real_dlopen(const char *file, int flags);
 
 void *__wrap_dlopen(const char *file, int flags) {
   bool hide = file && strncmp(file, hidden, strlen(hidden)) == 0;
   return __real_dlopen(hide ? test_temp_path(file) : file, flags);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl*)
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
 
 TEST_ROWS(the_missing_library_is_named_and_the_rest_works, 2) {
   hidden = row ? "libnvrtc.so" : "libcuda.so";

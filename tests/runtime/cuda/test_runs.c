@@ -1,4 +1,5 @@
 // Runs on the stand-in driver: graphs, the caller's buffers, streams and contexts, and profiles.
+#include "runtime/cuda/backend.h"
 #include "runtime/cuda/run.h"
 #include "tests/runtime/cuda/trainer.h"
 
@@ -262,6 +263,44 @@ TEST_ROWS(the_callers_context_stays_current_even_in_a_custom_op, 2) {
   ck_assert_ptr_eq(seen, mine);
   ck_assert_ptr_eq(current_context(), mine);
   ck_assert_int_eq(standin()->captures, 0);
+}
+
+// ---- Shared memory ----
+
+// Gives a plan's only launch a kernel that passes x through the far end of 96 KiB.
+static void load_greedy_kernel(void *context) {
+  plan_t *plan = context;
+  image_step *step = (image_step *)plan->steps;
+  ck_assert(plan->image->steps.count == 1 && step->buffers.count == 2);
+  step->threads = LENGTH;
+  step->shared_bytes = 96 << 10;
+  bool x_is_first = plan->lists[step->buffers.first] == plan->inputs->buffer;
+  cuda_unit unit = {test_printf("extern \"C\" __global__ void gradplan_kernel_0(float *%s) {\n"
+                                "  extern __shared__ __align__(16) float room[];\n"
+                                "  float *mine = &room[24 * 1024 - 1 - threadIdx.x];\n"
+                                "  *mine = x[threadIdx.x];\n"
+                                "  y[threadIdx.x] = *mine * *mine;\n"
+                                "}\n",
+                                x_is_first ? "x, float *y" : "y, float *x")};
+  VEC_PUSH(&plan->arena, unit.kernels, 0);
+  cuda_compile(&plan->arena, &unit, 1, &(cuda_compile_options){standin()->architecture});
+  cuda_load(plan, 0, &unit, 1);
+}
+
+TEST(a_kernel_may_have_more_than_48_kib_of_shared_memory) {
+  plan_value x = plan_input(test_graph(), "x", PLAN_F32, PLAN_SHAPE(LENGTH));
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", plan_neg(x));
+  plan_t *plan = lower_on(entry, PLAN_CUDA, 0);
+  ck_assert_msg(arena_guard(&plan->arena, load_greedy_kernel, plan), "%s",
+                plan->arena.error.message);
+  float y[LENGTH];
+  plan_feed feed = feed_x(counting(LENGTH), false);
+  plan_fetch fetch = fetch_y(y, false);
+  plan_error err;
+  ASSERT_OK(plan_run(plan, NULL, &feed, 1, &fetch, 1, &err), err);
+  assert_squares(y, false, 0);
+  plan_free(plan);
 }
 
 // ---- Profiles ----
