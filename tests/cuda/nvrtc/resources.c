@@ -4,6 +4,7 @@
 #include "ir/type.h"
 #include "runtime/cuda/backend.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,13 @@ static long number_after(const char *text, const char *label) {
   return strtol(found + strlen(label), NULL, 10);
 }
 
+static long number_before(const char *text, const char *label) {
+  const char *end = strstr(text, label), *start = end;
+  while (start && start > text && isdigit((unsigned char)start[-1])) start--;
+  if (start == end) ck_abort_msg("no number stands before \"%s\" in: %.300s", label, text);
+  return strtol(start, NULL, 10);
+}
+
 // ptxas says of each kernel:
 //   Function properties for gradplan_kernel_0
 //       0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
@@ -76,12 +84,12 @@ resources resources_of(const char *kernel, const char *report) {
   return (resources){.threads = number_after(kernel, "__launch_bounds__("),
                      .shared_bytes =
                          strstr(kernel, "__shared__") ? number_after(kernel, "shared[]; //") : 0,
-                     .registers = number_after(report, "Used"),
-                     .local_bytes = number_after(report, "\n"),
-                     .spilled_bytes = number_after(report, "stack frame,")};
+                     .registers = number_before(report, " registers"),
+                     .local_bytes = number_before(report, " bytes stack frame"),
+                     .spilled_bytes = number_before(report, " bytes spill stores")};
 }
 
-void assert_kernels_fit(const char *name, const plan_entry *entry, int row, bool is_hot) {
+int assert_kernels_fit(const char *name, const plan_entry *entry, int row, bool is_hot) {
   int turn = row % ARCHITECTURES, architecture = architectures[turn].number;
   const char *source = source_of(entry, architecture), *report = compile_for(architecture, source);
   name = test_printf("%s for sm_%d", name, architecture);
@@ -100,7 +108,7 @@ void assert_kernels_fit(const char *name, const plan_entry *entry, int row, bool
     most.shared_bytes = max_i64(most.shared_bytes, r.shared_bytes);
     most.local_bytes = max_i64(most.local_bytes, r.local_bytes);
   }
-  ck_assert_int_gt(count, 0);
   printf("%-46s %3d kernels; at most %3ld registers, %6ld B shared, %ld B local\n", name, count,
          most.registers, most.shared_bytes, most.local_bytes);
+  return count;
 }

@@ -18,7 +18,8 @@ const char *compile_for(int architecture, const char *source);
 // `kernel` is the source of one of its kernels.
 resources resources_of(const char *kernel, const char *report);
 
-// Every kernel of the entry can be launched, and if it `is_hot`, uses no local memory.
-void assert_kernels_fit(const char *name, const plan_entry *entry, int row, bool is_hot);
+// Every kernel of the entry can be launched, and if it `is_hot`, uses no local memory. Returns how
+// many there are, which is 0 if cuBLAS and copies do all the work.
+int assert_kernels_fit(const char *name, const plan_entry *entry, int row, bool is_hot);
 
 #endif

@@ -11,7 +11,8 @@ static int count_of(const bench_case *suite) {
 static void assert_case_fits(const bench_case *suite, int row) {
   recording r;
   recording_start(&r, &suite[row / ARCHITECTURES], false);
-  assert_kernels_fit(r.row->name, r.entry, row, true);
+  int kernels = assert_kernels_fit(r.row->name, r.entry, row, true);
+  ck_assert(kernels > 0 || suite != model_cases);
   plan_graph_free(r.graph);
 }
 

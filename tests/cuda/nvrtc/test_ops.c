@@ -8,7 +8,8 @@ TEST_ROWS(every_case_fits, case_count() * ARCHITECTURES) {
   for (plan_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
     if (!case_takes(index, dtype)) continue;
     const char *name = test_printf("%s.%s", case_name(index), plan_dtype_name(dtype));
-    assert_kernels_fit(name, case_record(index, test_graph(), dtype), row, false);
+    const plan_entry *entry = case_record(index, test_graph(), dtype);
+    ck_assert_int_gt(assert_kernels_fit(name, entry, row, false), 0);
     test_reset();
   }
 }

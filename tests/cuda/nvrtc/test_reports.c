@@ -42,5 +42,5 @@ TEST_ROWS(a_small_training_step_fits, ARCHITECTURES) {
   plan_value loss = plan_mean(plan_square(plan_gelu(plan_linear(x, "layer", 48, NULL))));
   plan_entry *step = plan_entry_new(test_graph());
   plan_adam(step, loss, plan_scalar(test_graph(), 1e-3), NULL);
-  assert_kernels_fit("a step", step, row, true);
+  ck_assert_int_gt(assert_kernels_fit("a step", step, row, true), 0);
 }
