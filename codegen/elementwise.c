@@ -42,8 +42,10 @@ static kir_value *float_to_integer(kir_function *k, kir_value *x, plan_dtype dty
 
 static kir_value *cast(kir_function *k, kir_value *x, plan_dtype dtype) {
   if (x->dtype == dtype) return x;
-  if (dtype_is_half(x->dtype)) x = maths_widen_half(k, x);
-  if (dtype_is_half(dtype)) return maths_narrow_to_half(k, kir_convert(k, x, PLAN_F32), dtype);
+  if (dtype_is_half(x->dtype))
+    x = kir_converts(k, x->dtype) ? kir_convert(k, x, PLAN_F32) : maths_widen_half(k, x);
+  if (dtype_is_half(dtype)) x = kir_convert(k, x, PLAN_F32);
+  if (!kir_converts(k, dtype)) return maths_narrow_to_half(k, x, dtype);
   return dtype_is_float(x->dtype) && dtype_is_integer(dtype) ? float_to_integer(k, x, dtype)
                                                              : kir_convert(k, x, dtype);
 }

@@ -134,6 +134,10 @@ kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c);
 // Between f32, f64, the integers and bool. A float that an integer cannot hold gives some integer.
 kir_value *kir_convert(kir_function *k, kir_value *x, plan_dtype dtype);
+// Whether it takes `dtype`. On a GPU it also goes between f32 and f16.
+static inline bool kir_converts(const kir_function *k, plan_dtype dtype) {
+  return !dtype_is_half(dtype) || (dtype == PLAN_F16 && target_is_gpu(k->target));
+}
 // The same bits: f32 and i32, f64 and i64, and f16 or bf16 and the low half of an i32.
 kir_value *kir_bitcast(kir_function *k, kir_value *x, plan_dtype dtype);
 kir_value *kir_splat(kir_function *k, kir_value *x, int lanes);

@@ -49,11 +49,10 @@ static cuda_unit *make_units(arena *a, const codegen_kernels *kernels, int most,
       if (sources[u].length < sources[shortest].length) shortest = u;
     text *source = &sources[shortest];
     source->arena = a;
-    if (!source->length) cuda_print_prelude(source);
     text_printf(source, "%s", text_string(&printed[i]));
-    units[shortest].source = text_string(source);
     VEC_PUSH(a, units[shortest].kernels, i);
   }
+  for (int u = 0; u < count; u++) units[u].source = cuda_source(a, text_string(&sources[u]));
   *out_count = count;
   return units;
 }

@@ -28,9 +28,6 @@ kir_function *cuda_launch_begin(generator *g, int64_t blocks, int threads, kir_i
 kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_thread);
 // Adds the launch to the step. `prepare` moves it to the prepare phase.
 void cuda_launch_end(generator *g, kir_function *k, bool prepare);
-// A run goes on after a check has failed. Whether the buffer must then stay as it was, which
-// cuda_launch_end sees to.
-bool cuda_is_guarded(const generator *g, int buffer);
 
 // An operand of the step at a position, outside a nest. One index may be a vector. Unless the
 // scalar `valid` holds or is NULL, nothing is read and the value is 0. It comes in two steps, the
@@ -60,7 +57,7 @@ static inline kir_value *cuda_across_warp(kir_function *k, ir_op combiner, kir_v
   return cuda_across_threads(k, combiner, x, count, 1);
 }
 
-// ---- grid.c ----
+// ---- grid_launch.c ----
 
 // One launch that runs a nest over the whole of a shape, which replaces the spec's rank and box. It
 // chooses the threads, the 16-byte accesses and any transposing tiles.

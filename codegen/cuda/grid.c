@@ -201,19 +201,17 @@ static const kir_memory *share_total(const emitter *e, kir_value *total) {
   return shared;
 }
 
+// In every warp, the team's threads share out the reading.
 static kir_value *collect_total(const emitter *e, ir_op combiner, const kir_memory *shared,
                                 int lanes) {
   kir_function *k = e->k;
-  int warps = warps_in_team(e);
-  if (e->grid->along_row) {
-    kir_index place = place_of_total(e, kir_mod(k, e->member, warps), 1);
-    return cuda_across_warp(k, combiner, kir_load(k, shared, place, NULL), warps);
-  }
+  int warps = warps_in_team(e), readers = (int)min_i64(warps, members_in_warp(e));
   kir_value *total = NULL;
-  for (int warp = 0; warp < warps; warp++)
-    total = combine(k, combiner, total,
-                    kir_load(k, shared, place_of_total(e, kir_fixed(warp), lanes), NULL));
-  return total;
+  for (int first = 0; first < warps; first += readers) {
+    kir_index warp = kir_plus(kir_mod(k, e->member, readers), first);
+    total = combine(k, combiner, total, kir_load(k, shared, place_of_total(e, warp, lanes), NULL));
+  }
+  return cuda_across_threads(k, combiner, total, readers, member_stride(e));
 }
 
 // Totals cross between warps together, behind one barrier, unless they are too many for the shared
@@ -307,16 +305,4 @@ void grid_emit(const grid *g, kir_index block) {
   finish_row(e);
   if (g->leftover) do_leftover(e, block);
   b->k->scratch_bytes = max_i64(b->k->scratch_bytes, e->shared_bytes);
-}
-
-// ---- Launching ----
-
-void grid_launch(generator *g, const grid *planned, bool prepare) {
-  kir_function *k = planned->nest.recipe.k;
-  grid_emit(planned, kir_tasks(k, planned->blocks));
-  cuda_launch_end(g, k, prepare);
-}
-
-void cuda_launch_nest(generator *g, const plan_shape *shape, nest_spec spec, bool prepare) {
-  grid_launch(g, grid_plan(cuda_function_new(g), shape, spec, 1), prepare);
 }

@@ -26,8 +26,23 @@ typedef struct grid {
 // already are. The spec's serial axes must be its reduced ones.
 grid *grid_plan(kir_function *k, const plan_shape *shape, nest_spec spec, int64_t parts);
 void grid_emit(const grid *g, kir_index block);
+
+// ---- grid_launch.c ----
+
 // Makes the grid the whole of its function, and that a launch.
 void grid_launch(generator *g, const grid *planned, bool prepare);
+
+// Elementwise nests that don't depend on each other, and so can share launches. Start from
+// `(grid_group){g}`, and launch what is left at the end.
+typedef struct grid_group {
+  generator *generator;
+  kir_function *k;
+  const grid *grids[16]; // more save launches, and make every block search longer for its own
+  int count;
+} grid_group;
+
+void grid_group_add(grid_group *group, const plan_shape *shape, nest_spec spec);
+void grid_group_launch(grid_group *group);
 
 // ---- Between grid.c and transpose.c ----
 

@@ -5,10 +5,9 @@
 #include <stdlib.h>
 
 // Blocks have this many threads, unless a row needs more or a small launch spreads better with
-// fewer. Above ROOMY_THREADS, each is left with only 64 registers.
+// fewer. More than the most would leave each only 64 registers.
 #define USUAL_THREADS 256
-#define ROOMY_THREADS 512
-#define MAX_THREADS 1024
+#define MAX_THREADS 512
 #define MAX_LANES 8
 // A thread keeps this many loads of each operand under way. More hide latency; fewer leave
 // registers for more threads.
@@ -16,7 +15,6 @@
 // Bounds on a batch: the registers that its operands take, and its instructions, which take time to
 // compile.
 #define MAX_BATCH_WORDS 64
-#define MAX_CRAMPED_BATCH_WORDS 24
 #define MAX_BATCH_COST 1600
 // A row this short, such as a pool's window, goes to one thread.
 #define SHORT_ROW 9
@@ -136,8 +134,8 @@ static int choose_lanes(const planner *p, bool elementwise) {
 
 // ---- Batches ----
 
-// The most positions of a row that one of `threads` can work on at once.
-static int64_t largest_batch(const planner *p, int threads) {
+// The most positions of a row that a thread can work on at once.
+static int64_t largest_batch(const planner *p) {
   const nest *n = p->n;
   uint32_t row_axes = 0;
   for (int i = n->row_start; i < n->count; i++) row_axes |= 1U << n->loops[i].axis;
@@ -147,8 +145,8 @@ static int64_t largest_batch(const planner *p, int threads) {
         ((*v)->op == KIR_LOAD ||
          n->recipe.effects.items[(*v)->constant.integer].kind == EFFECT_KEEP))
       words += ceil_div((int64_t)plan_dtype_size((*v)->dtype), 4);
-  int64_t room = threads > ROOMY_THREADS ? MAX_CRAMPED_BATCH_WORDS : MAX_BATCH_WORDS;
-  return max_i64(1, min_i64(room / max_i64(words, 1), MAX_BATCH_COST / p->body.cost) / n->lanes);
+  return max_i64(1, min_i64(MAX_BATCH_WORDS / max_i64(words, 1), MAX_BATCH_COST / p->body.cost) /
+                        n->lanes);
 }
 
 // For `count` threads that don't work together.
@@ -190,9 +188,11 @@ static void plan_tiles(const planner *p) {
   int64_t along = extent(n, n->vector), across = extent(n, n->transposed);
   int *tile = p->grid->tile;
   tile[1] = power_of_two_for(across, TILE_ELEMENTS / power_of_two_for(along, KIR_WARP));
-  tile[0] = TILE_ELEMENTS / tile[1];
-  if (!p->k->threads) p->k->threads = USUAL_THREADS;
-  p->grid->batch = TILE_ELEMENTS / p->k->threads;
+  tile[0] = power_of_two_for(along, TILE_ELEMENTS / tile[1]);
+  if (!p->k->threads)
+    p->k->threads = (int)max_i64(tile[0] * tile[1] / USUAL_BATCH, 2 * (int64_t)KIR_WARP);
+  tile[0] = (int)max_i64(tile[0], p->k->threads / tile[1]);
+  p->grid->batch = tile[0] * tile[1] / p->k->threads;
   p->grid->blocks =
       positions(n, 0, n->transposed) * ceil_div(along, tile[0]) * ceil_div(across, tile[1]);
 }
@@ -216,7 +216,7 @@ static void plan_elementwise(const planner *p) {
   g->team = p->k->threads;
   // Lanes keep as much memory under way as a batch does.
   int64_t wanted = min_i64(ceil_div(USUAL_BATCH, n->lanes), ceil_div(g->length, p->resident));
-  g->batch = (int)min_i64(wanted, largest_batch(p, g->team));
+  g->batch = (int)min_i64(wanted, largest_batch(p));
   g->blocks = g->parts = ceil_div(g->length, (int64_t)g->team * g->batch);
 }
 
@@ -229,33 +229,44 @@ static bool leaves_device_idle(const planner *p) {
 static int64_t share_of_row(const grid *g) { return ceil_div(g->length, g->team); }
 
 // With several passes, a row that fits in its team's registers is read only once.
-static bool spills_row(const planner *p, int threads) {
-  return p->n->recipe.passes > 1 && share_of_row(p->grid) > largest_batch(p, threads);
+static bool spills_row(const planner *p) {
+  return p->n->recipe.passes > 1 && share_of_row(p->grid) > largest_batch(p);
+}
+
+// Whether more threads should share a row, if each has more than `share` positions of it.
+static bool wants_larger_team(const planner *p, int share) {
+  return (leaves_device_idle(p) && share_of_row(p->grid) > share) || spills_row(p);
+}
+
+// A block has at least this many `teams`. It passes the usual size only to keep rows whole.
+static void grow_team(const planner *p, int teams, bool may_split) {
+  grid *g = p->grid;
+  while (g->team * teams < USUAL_THREADS && wants_larger_team(p, USUAL_BATCH / 2)) g->team *= 2;
+  while (g->team * teams < MAX_THREADS && !may_split && wants_larger_team(p, USUAL_BATCH))
+    g->team *= 2;
 }
 
 static void choose_team_along(const planner *p, bool may_split) {
   grid *g = p->grid;
   g->team = power_of_two_for(g->length, KIR_WARP);
-  while (g->team < USUAL_THREADS &&
-         (share_of_row(g) > (leaves_device_idle(p) ? 2 : USUAL_BATCH) || spills_row(p, g->team)))
-    g->team *= 2;
-  may_split &= g->length > (int64_t)MAX_THREADS * MAX_UNSPLIT_SHARE;
-  while (g->team < MAX_THREADS && !may_split &&
-         (spills_row(p, g->team) || (leaves_device_idle(p) && share_of_row(g) > 2 * USUAL_BATCH)))
-    g->team *= 2;
+  while (g->team < USUAL_THREADS && share_of_row(g) > USUAL_BATCH) g->team *= 2;
+  grow_team(p, 1, may_split && g->length > (int64_t)MAX_THREADS * MAX_UNSPLIT_SHARE);
   p->k->threads = (int)max_i64(g->team, independent_threads(p, g->rows * g->team));
 }
 
-// A warp's threads read at least a cache line of each of the lines that they are on.
-static void choose_team_across(const planner *p) {
+// Teams lie side by side over a cache line. Down to a sector of one gives more blocks, which is
+// worth it if their rows then need no parts.
+static void choose_team_across(const planner *p, bool may_split) {
+  enum { LINE_BYTES = 128, SECTOR_BYTES = 32 };
   grid *g = p->grid;
-  int side_by_side = power_of_two_for(g->rows, (int)max_i64(KIR_WARP / p->n->lanes, 8));
+  int64_t bytes = p->n->lanes * p->body.narrowest;
+  int teams = power_of_two_for(g->rows, (int)ceil_div(LINE_BYTES, bytes));
+  int fewest = power_of_two_for(g->rows, (int)ceil_div(SECTOR_BYTES, bytes));
+  may_split &= g->length * fewest > (int64_t)MAX_THREADS * MAX_UNSPLIT_SHARE;
+  while (!may_split && teams > fewest && g->rows / teams < p->k->target->cores) teams /= 2;
   g->team = 1;
-  while (g->length > SHORT_ROW && !is_serial(p->n) && g->team * side_by_side < USUAL_THREADS &&
-         ((leaves_device_idle(p) && share_of_row(g) > USUAL_BATCH) || spills_row(p, USUAL_THREADS)))
-    g->team *= 2;
-  p->k->threads =
-      (int)max_i64((int64_t)g->team * side_by_side, independent_threads(p, g->rows * g->team));
+  if (g->length > SHORT_ROW && !is_serial(p->n)) grow_team(p, teams, may_split);
+  p->k->threads = (int)max_i64((int64_t)g->team * teams, independent_threads(p, g->rows * g->team));
 }
 
 static int64_t choose_parts(const planner *p, int64_t blocks) {
@@ -266,7 +277,7 @@ static int64_t choose_parts(const planner *p, int64_t blocks) {
 
 static void choose_batch(const planner *p, int64_t share) {
   grid *g = p->grid;
-  int64_t most = is_serial(p->n) ? 1 : largest_batch(p, p->k->threads);
+  int64_t most = is_serial(p->n) ? 1 : largest_batch(p);
   if (share > most || (p->n->recipe.passes == 1 && share > MAX_UNSPLIT_SHARE))
     most = min_i64(most, p->n->lanes > 1 ? USUAL_BATCH : 2 * USUAL_BATCH);
   g->turns = ceil_div(share, most);
@@ -288,12 +299,14 @@ static void plan_rows(const planner *p, int64_t parts) {
   if (g->along_row)
     choose_team_along(p, parts != 1);
   else
-    choose_team_across(p);
+    choose_team_across(p, parts != 1);
   int64_t blocks = ceil_div(g->rows, p->k->threads / g->team);
   g->parts = parts == GRID_ANY_PARTS ? choose_parts(p, blocks) : parts;
   choose_batch(p, ceil_div(share_of_row(g), g->parts));
   if (parts == GRID_ANY_PARTS) g->parts = ceil_div(share_of_row(g), g->turns * g->batch);
   g->blocks = blocks * g->parts;
+  // Left to itself, the compiler saves registers by waiting for each load of a batch in turn.
+  if (g->batch > 1) p->k->resident_blocks = (int)ceil_div(USUAL_THREADS, p->k->threads);
 }
 
 grid *grid_plan(kir_function *k, const plan_shape *shape, nest_spec spec, int64_t parts) {

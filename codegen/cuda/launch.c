@@ -28,7 +28,8 @@ kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_th
   return k;
 }
 
-bool cuda_is_guarded(const generator *g, int buffer) {
+// A run goes on after a check has failed, and must then leave the variables as they were.
+static bool needs_guard(const generator *g, int buffer) {
   if (g->schedule->buffers.items[buffer].place.space != SPACE_VARIABLE) return false;
   VEC_EACH (step, g->schedule->blocks.items[0]->steps)
     if ((*step)->can_fail) return true;
@@ -43,7 +44,7 @@ void cuda_launch_end(generator *g, kir_function *k, bool prepare) {
     image_buffer place = g->schedule->buffers.items[buffer].place;
     // A port may be any one of a stack of slices of its size.
     memory->unaligned = place.space == SPACE_PORT && place.bytes % k->target->vector_bytes != 0;
-    is_guarded = is_guarded || (memory->written && cuda_is_guarded(g, buffer));
+    is_guarded = is_guarded || (memory->written && needs_guard(g, buffer));
   }
   if (is_guarded) k->guard = kir_buffer(k, g->schedule->status, PLAN_I64, false);
   if (k->buffers.count > MAX_BUFFERS)

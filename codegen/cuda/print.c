@@ -3,6 +3,8 @@
 
 #include "runtime/cuda/backend.h"
 
+#include <string.h>
+
 #define WIDEST_ACCESS 16
 
 // Starts a line, and gives the text to finish it in.
@@ -214,12 +216,39 @@ static void find_needed(const kir_block *block, int *needed) {
 
 // ---- Kernels ----
 
-void cuda_print_prelude(text *out) {
-  text_printf(out, "typedef unsigned char u8;\n"
-                   "typedef unsigned short u16;\n"
-                   "typedef unsigned int u32;\n"
-                   "typedef unsigned long long u64;\n"
-                   "typedef long long i64;\n");
+static const char types[] = "typedef unsigned char u8;\n"
+                            "typedef unsigned short u16;\n"
+                            "typedef unsigned int u32;\n"
+                            "typedef unsigned long long u64;\n"
+                            "typedef long long i64;\n";
+
+// Each is one instruction, with its meaning for any other compiler.
+static const char f16_conversions[] =
+    "\nstatic __device__ float from_f16(u16 h) {\n"
+    "  float x;\n"
+    "#ifdef __CUDA_ARCH__\n"
+    "  asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(h));\n"
+    "#else\n"
+    "  int bits = (h & 0x7fff) << 13, sign = h >> 15 ? -1 : 1;\n"
+    "  x = sign * __int_as_float(bits < 0xf800000 ? bits : bits | 0x7f800000) * 0x1p112f;\n"
+    "#endif\n"
+    "  return x;\n"
+    "}\n"
+    "\nstatic __device__ u16 to_f16(float x) {\n"
+    "  u16 h;\n"
+    "#ifdef __CUDA_ARCH__\n"
+    "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(x));\n"
+    "#else\n"
+    "  int bits = __float_as_int(fabsf(x)), sign = __float_as_int(x) < 0 ? 0x8000 : 0;\n"
+    "  h = x != x ? 0x7fff : bits >= 0x47800000 ? sign | 0x7c00\n"
+    "      : bits < 0x38800000 ? sign | (int)rintf(fabsf(x) * 0x1p24f)\n"
+    "      : sign | (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;\n"
+    "#endif\n"
+    "  return h;\n"
+    "}\n";
+
+const char *cuda_source(arena *a, const char *kernels) {
+  return arena_printf(a, "%s%s%s", types, strstr(kernels, "_f16(") ? f16_conversions : "", kernels);
 }
 
 // No buffer of a launch overlaps one that it writes, so every pointer is restricted.

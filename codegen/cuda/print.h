@@ -4,10 +4,10 @@
 
 #include "codegen/kir.h"
 
-// What a unit of source starts with.
-void cuda_print_prelude(text *out);
 // `k` as kernel number `number`. It must be compiled without contraction to FMA.
 void cuda_print_kernel(text *out, const kir_function *k, int number);
+// A unit to compile: printed kernels, after the definitions that they use.
+const char *cuda_source(arena *a, const char *kernels);
 
 // ---- Between print.c and spelling.c ----
 

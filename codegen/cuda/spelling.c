@@ -182,6 +182,9 @@ const char *cuda_expression(const cuda_printer *p, const kir_value *v, int lane)
   case KIR_EXCHANGE: return exchange(p, v, lane);
   case KIR_GET: return cuda_operand(p, v->args[0], lane);
   case KIR_ALU: {
+    if (v->alu == OP_CAST && v->dtype == PLAN_F16) return fill_in(p, "to_f16($0)", v, lane);
+    if (v->alu == OP_CAST && v->args[0]->dtype == PLAN_F16)
+      return fill_in(p, "from_f16($0)", v, lane);
     const char *const *form = forms[v->alu];
     return fill_in(p, form[1] && !dtype_is_float(v->dtype) ? form[1] : form[0], v, lane);
   }

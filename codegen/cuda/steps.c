@@ -1,6 +1,6 @@
 // Hands each step to its generator.
 #include "codegen/cuda/cuda.h"
-#include "codegen/cuda/generator.h"
+#include "codegen/cuda/grid.h"
 
 typedef struct copying {
   int from, to;
@@ -13,20 +13,34 @@ static void describe_copy(recipe *b, const kir_index *at, void *context) {
   recipe_store(b, 0, kir_buffer(b->k, c->to, c->dtype, true), at[0], x);
 }
 
-// The driver's copy cannot look at the status word.
-static void guard_copy(generator *g) {
-  const int *buffers = g->step->launches.items[0].buffers.items;
-  const sched_buffer *to = &g->schedule->buffers.items[buffers[1]];
-  if (!cuda_is_guarded(g, buffers[1]) || to->place.bytes == 0) return;
-  copying c = {buffers[0], buffers[1], ir_dtype(to->node)};
-  g->step->launches.count = 0;
-  cuda_launch_nest(g, &(plan_shape){.rank = 1, .dims = {ir_count(to->node)}},
-                   (nest_spec){.describe = describe_copy, .context = &c}, false);
+static bool is_copy_into_variable(const generator *g, const sched_step *step) {
+  const sched_launch *launch = step->launches.items;
+  return step->launches.count && launch->kind == RUN_COPY &&
+         g->schedule->buffers.items[launch->buffers.items[1]].place.space == SPACE_VARIABLE;
+}
+
+// The copies into variables end the entry, and read none of the variables that they write. As
+// kernels they can share launches, and can look at the status word, which the driver's copy cannot.
+// The first such step does them all.
+static void copy_into_variables(generator *g) {
+  grid_group group = {g};
+  for (int i = g->step->index; i < g->block->steps.count; i++) {
+    sched_step *step = g->block->steps.items[i];
+    if (!is_copy_into_variable(g, step)) continue;
+    const int *buffers = step->launches.items[0].buffers.items;
+    const ir_node *variable = g->schedule->buffers.items[buffers[1]].node;
+    copying c = {buffers[0], buffers[1], ir_dtype(variable)};
+    step->launches.count = 0;
+    if (ir_count(variable))
+      grid_group_add(&group, &(plan_shape){.rank = 1, .dims = {ir_count(variable)}},
+                     (nest_spec){.describe = describe_copy, .context = &c});
+  }
+  grid_group_launch(&group);
 }
 
 void cuda_generate_step(generator *g) {
   const ir_node *anchor = g->step->anchor;
-  if (g->step->kind == STEP_COPY) guard_copy(g);
+  if (is_copy_into_variable(g, g->step)) copy_into_variables(g);
   if (g->step->kind != STEP_KERNEL) return;
   if (!anchor)
     cuda_generate_rows(g);
