@@ -2,6 +2,14 @@
 #ifndef GRADPLAN_MPI_H
 #define GRADPLAN_MPI_H
 
+// In C++, mpi.h would otherwise bring in the old C++ bindings, which need a library of their own.
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
+
 #include <gradplan.h>
 
 // Only plan_mpi_group needs it.

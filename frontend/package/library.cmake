@@ -46,7 +46,8 @@ endfunction()
 #
 # Makes and installs libNAME.so, libNAME.a and NAME.pc from an object library. Their targets are NAME
 # and NAME_static, which users know as gradplan::AS and gradplan::AS_static. A library that is
-# ON_TOP_OF another is optional: a component of the CMake package, and a .deb of its own.
+# ON_TOP_OF another is optional: a component of the CMake package, and a .deb of its own. Its
+# header includes those of the targets that its objects link, so its users get them too.
 function(gradplan_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OBJECTS;AS;DESCRIPTION;ON_TOP_OF" "")
   set_target_properties(${arg_OBJECTS} PROPERTIES POSITION_INDEPENDENT_CODE ON
@@ -69,9 +70,17 @@ function(gradplan_add_library name)
   set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
 
   set(component gradplan)
+  set(public_flags "")
+  set(public_folders "")
   if(arg_ON_TOP_OF)
     set(component ${arg_AS})
     set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN)
+    set(public_flags ${private_flags})
+    set(private_flags "")
+    foreach(dependency ${dependencies})
+      get_property(folders TARGET ${dependency} PROPERTY INTERFACE_INCLUDE_DIRECTORIES)
+      list(APPEND public_folders ${folders})
+    endforeach()
   endif()
   foreach(kind "" _static)
     add_library(gradplan::${arg_AS}${kind} ALIAS ${name}${kind})
@@ -80,7 +89,8 @@ function(gradplan_add_library name)
       $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/frontend/include>
       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
     if(arg_ON_TOP_OF)
-      target_link_libraries(${name}${kind} PUBLIC ${arg_ON_TOP_OF}${kind})
+      target_link_libraries(${name}${kind} PUBLIC ${arg_ON_TOP_OF}${kind} INTERFACE ${public_flags})
+      target_include_directories(${name}${kind} SYSTEM INTERFACE ${public_folders})
     endif()
     install(TARGETS ${name}${kind} EXPORT ${component} COMPONENT ${component})
   endforeach()
@@ -89,7 +99,10 @@ function(gradplan_add_library name)
   # The .pc file finds the prefix from its own place, so that an installed tree can be moved.
   file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
        ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-  list(JOIN private_flags " " private_flags)
+  list(TRANSFORM public_folders PREPEND -I)
+  foreach(words private_flags public_flags public_folders)
+    list(JOIN ${words} " " ${words})
+  endforeach()
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library.pc.in ${PROJECT_BINARY_DIR}/${name}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
           COMPONENT ${component})

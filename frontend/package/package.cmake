@@ -35,5 +35,6 @@ if(GRADPLAN_OPENBLAS) # opened at run time, if it is there
   set(CPACK_DEBIAN_GRADPLAN_PACKAGE_RECOMMENDS libopenblas0)
 endif()
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "gradplan (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_MPI_PACKAGE_SUGGESTS mpi-default-dev)
 set(CPACK_DEBIAN_MPI_DESCRIPTION "Data-parallel training on MPI.")
 include(CPack)
