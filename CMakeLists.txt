@@ -35,6 +35,8 @@ endif()
 if(GRADPLAN_SANITIZE)
   add_compile_options(-fsanitize=${GRADPLAN_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # Clang would look for a signature in front of each compiled kernel.
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${GRADPLAN_SANITIZE})
 endif()
 

@@ -6,6 +6,9 @@
 #include <llvm-c/Core.h>
 #include <pthread.h>
 #include <stdio.h>
+#if __has_include(<llvm/Config/Targets.h>) // newer versions keep LLVM_HAS_*_TARGET there
+#include <llvm/Config/Targets.h>
+#endif
 
 bool llvm_failed(plan_error *out_error, LLVMErrorRef error) {
   if (!error) return false;
