@@ -119,7 +119,7 @@ static const char *fill_in(const cuda_printer *p, const char *form, const kir_va
 // For floats, and if it differs, for integers.
 static const char *const forms[OP_COUNT][2] = {
     [OP_NEG] = {"-$0", "($T)(0 - ($U)$0)"},
-    [OP_ABS] = {"fabs$F($0)", "($T)($0 < 0 ? 0 - ($U)$0 : ($U)$0)"},
+    [OP_ABS] = {"fabs$F($0)", "($T)($0 > 0 ? ($U)$0 : 0 - ($U)$0)"},
     [OP_FLOOR] = {"floor$F($0)"},
     [OP_ROUND] = {"rint$F($0)"},
     [OP_SQRT] = {"sqrt$F($0)"},

@@ -44,3 +44,10 @@ on_standins(check_optimized SLOW COMMAND gradplan_cli check --backend cuda --onl
 foreach(order forward reverse)
   on_standins(check_${order} SLOW COMMAND gradplan_cli check --backend cuda ENV STANDIN_ORDER=${order})
 endforeach()
+
+# The very kernels that the benchmarks would run on an H100.
+if(TARGET gradplan-bench)
+  on_standins(full_size SLOW ENV STANDIN_ARCH=90 STANDIN_MULTIPROCESSORS=132
+              COMMAND gradplan-bench run -B cuda --no-timing -v -b pattern hot model/mlp-step
+                      model/cnn-step model/block-step model/resnet18)
+endif()

@@ -74,8 +74,8 @@ static long number_before(const char *text, const char *label) {
 }
 
 // ptxas says of each kernel:
-//   Function properties for gradplan_kernel_0
-//       0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
+//   ptxas info    : Function properties for gradplan_kernel_0
+//   ptxas         .     0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
 //   ptxas info    : Used 12 registers, used 0 barriers
 resources resources_of(const char *kernel, const char *report) {
   long number = number_after(kernel, "gradplan_kernel_");
