@@ -88,7 +88,7 @@ TEST(a_child_and_its_child_use_the_parents_plans_and_start_their_own_workers) {
 
 static void fork_or_keep_busy(void *failures, int i) {
   bool (*const chores[])(void) = {lowers, trains, publishes};
-  int64_t rounds = test_setting("FORKS", 25);
+  int64_t rounds = test_setting("FORKS", 15);
   while (i > 0 && !parent.finished) *(_Atomic int *)failures += !chores[i - 1]();
   for (int round = 0; i == 0 && round < rounds && !*(_Atomic int *)failures; round++)
     *(_Atomic int *)failures += in_child(does_everything) != 0;

@@ -23,8 +23,10 @@ static void lower_and_train(void *unused, int i) {
 }
 
 // The threads come first, so that they meet in the library's one-time set-up too.
-TEST(threads_record_lower_run_and_free_at_once) {
+TEST_ROWS(threads_record_lower_run_and_free_at_once, 2) {
+  if (row) setenv("GRADPLAN_CACHE", test_temp_path("cache"), 1);
   on_threads(THREADS, lower_and_train, NULL);
+  if (row) on_threads(THREADS, lower_and_train, NULL); // now from the cache
   assert_losses(model_lower_and_train(1));
 }
 
@@ -120,7 +122,8 @@ TEST(a_server_switches_weights_and_fails_no_request) {
 
 TEST(a_published_state_is_read_only_and_lasts_until_it_is_released) {
   plan_t *step = model_lower(true, 1), *serve = model_lower(false, 1);
-  plan_state *first = plan_state_for_plan(step, 1, &err), *second = plan_state_for_plan(step, 2, &err);
+  plan_state *first = plan_state_for_plan(step, 1, &err),
+             *second = plan_state_for_plan(step, 2, &err);
   float loss = model_run(serve, first);
   plan_slot *slot = plan_slot_new(&err);
   ck_assert_ptr_null(plan_slot_acquire(slot));

@@ -19,6 +19,13 @@ INCLUDE = HERE.parent.parent / "frontend" / "include"
 PINNED = HERE / "abi.txt"
 COMPILER = [os.environ.get("CC", "cc"), f"-I{INCLUDE}", "-x", "c"]
 
+# What a good guest never calls. mem_alloc alone may allocate, with posix_memalign.
+FORBIDDEN = re.compile(
+    r"(__)?(malloc|calloc|realloc|aligned_alloc|strn?dup|v?asprintf|abort|_?exit|atexit|v?printf"
+    r"|puts|perror|stdout|stderr|signal|sigaction|setlocale|setenv|s?rand|chdir|umask"
+    r"|json_set_alloc_funcs|LLVMInstallFatalErrorHandler|LLVMParseCommandLineOptions)(_chk)?"
+)
+
 
 def output_of(*command, stdin=None):
     return subprocess.run(
@@ -57,10 +64,16 @@ def types(headers):
         return sorted(output_of(f"{folder}/layout").splitlines())
 
 
+def symbols(library, which):
+    listed = output_of("nm", "--dynamic", which, "--format=just-symbols", library)
+    return {name.split("@")[0] for name in listed.split()}
+
+
 def exported(library):
-    return set(
-        output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
-    )
+    calls = [name for name in symbols(library, "--undefined-only") if FORBIDDEN.fullmatch(name)]
+    if calls:
+        sys.exit(f"{library} calls {calls}")
+    return symbols(library, "--defined-only")
 
 
 def functions(headers, build):

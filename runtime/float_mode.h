@@ -1,1 +1,0 @@
-#include "ir/base/float_mode.h"
