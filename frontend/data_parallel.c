@@ -24,8 +24,7 @@ ir_node *parallel_resolve(ir_node *node, const plan_parallel_options *options, i
 
 typedef struct replication {
   const char *local_prefix;
-  flow fed;     // what differs even if the ranks draw the same random numbers
-  flow differs; // all that differs
+  flow differs; // between the ranks
 } replication;
 
 static bool is_local(const replication *job, const ir_node *variable) {
@@ -56,26 +55,29 @@ static void follow_differences(replication *job, const ir_graph *g) {
       arena_fail(a, PLAN_INVALID_ARGUMENT,
                  "data_parallel: local_prefix \"%s\" names the param \"%s\", expected only buffers",
                  job->local_prefix, node->attrs->name);
-    if (own ||
-        (!node->result_count && knows_its_rank(node->op == OP_RESULT ? node->inputs[0] : node)))
+    const ir_node *maker = node->op == OP_RESULT ? node->inputs[0] : node;
+    if (own || is_random_counter(node) || (!node->result_count && knows_its_rank(maker)))
       VEC_PUSH(a, seeds, node);
   }
-  job->fed = flow_new(a, FLOW_RANK, g, seeds);
-  VEC_EACH (node, g->nodes)
-    if (is_random_counter(*node)) VEC_PUSH(a, seeds, *node);
   job->differs = flow_new(a, FLOW_RANK, g, seeds);
 }
 
 static ir_node *key_offset(ir_graph *g) { return ir_scale(ir_own_rank(g), KEYS_A_RANK); }
 
+static bool only_counts_up(const ir_node *counter, const ir_node *value) {
+  while (value->op == OP_ADD && value->inputs[1]->op == OP_FILL) value = value->inputs[0];
+  return value == counter;
+}
+
 // What all ranks assign, where this one would assign `value`.
 static ir_node *common_value(replication *job, const ir_node *assign, ir_node *value) {
   const ir_node *variable = assign->inputs[0];
-  bool counts = is_random_counter(variable);
-  if (counts) value = ir_sub(value, key_offset(value->graph));
-  // A counter that only counts up has the offset, and nothing else, of its own.
-  flow *f = counts ? &job->fed : &job->differs;
-  if (is_local(job, variable) || !flow_reaches(f, assign->inputs[1])) return value;
+  bool differs = flow_reaches(&job->differs, assign->inputs[1]);
+  if (differs && is_random_counter(variable)) {
+    value = ir_sub(value, key_offset(value->graph));
+    differs = !only_counts_up(variable, assign->inputs[1]);
+  }
+  if (!differs || is_local(job, variable)) return value;
   if (variable->attrs->trained)
     return ir_fail(value->graph, PLAN_INVALID_ARGUMENT,
                    "data_parallel: the ranks would assign different values to the param \"%s\" "

@@ -19,9 +19,10 @@ uint64_t fingerprint_of(const plan_t *plan, const ir_graph *recorded, const ir_t
   wire w = {.arena = recorded->arena};
   wire_put_string(&w, GRADPLAN_VERSION);
   put_graph(&w, recorded);
-  const int64_t choices[] = {options->backend,     options->numerics,   options->use_blas,
-                             options->no_winograd, options->allow_tf32, target->vector_bytes,
-                             target->has_fma,      target->architecture};
+  const int64_t choices[] = {options->backend,     options->numerics,    options->use_blas,
+                             options->no_winograd, options->allow_tf32,  target->vector_bytes,
+                             target->has_fma,      target->architecture, target->l1_bytes,
+                             target->l2_bytes,     target->l3_bytes};
   wire_put_bytes(&w, choices, sizeof choices);
   for (int i = 0; i < plan->image->steps.count; i++) {
     const image_step *step = &plan->steps[i];

@@ -14,7 +14,10 @@ typedef struct link {
 
 // MPI itself is process-wide, and so is the duty to finalize it.
 static _Atomic bool initialized_here;
-static _Atomic int live_links;
+static _Atomic int holders;
+
+// Set while a group is freed that some other rank could not make, so that it waits for no vote.
+static _Thread_local bool abandoning;
 
 static plan_status fail(plan_error *err, plan_status code, const char *what, const char *why) {
   if (!err) return code;
@@ -47,10 +50,15 @@ static bool is_initialized(void) {
   (is_finalized() ? fail(err, PLAN_UNAVAILABLE, #function, "MPI has been finalized")               \
                   : check(#function, function(__VA_ARGS__), err))
 
+static void let_go_of_mpi(void) {
+  if (atomic_fetch_sub(&holders, 1) == 1 && initialized_here && !is_finalized()) MPI_Finalize();
+}
+
 // ---- The transport ----
 
 static plan_status all_gather(void *context, void *parts, size_t bytes, plan_error *err) {
   link *l = context;
+  if (abandoning) return PLAN_IO_ERROR;
   return CALL(err, MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE, parts, (int)bytes, MPI_BYTE,
               l->communicator, &l->request);
 }
@@ -81,7 +89,7 @@ static plan_status progress(void *context, bool wait, bool *out_done, plan_error
 static void release(void *context) {
   link *l = context;
   if (l->communicator != MPI_COMM_NULL) CALL(NULL, MPI_Comm_free, &l->communicator);
-  if (atomic_fetch_sub(&live_links, 1) == 1 && initialized_here && !is_finalized()) MPI_Finalize();
+  let_go_of_mpi();
 }
 
 // ---- Groups ----
@@ -99,6 +107,20 @@ static plan_status connect(MPI_Comm original, link *l, plan_transport *t, plan_e
   return status == PLAN_OK ? CALL(err, MPI_Comm_size, l->communicator, &t->size) : status;
 }
 
+// Returns `group`, which may be NULL, if every rank has one.
+static plan_group *all_or_none(plan_group *group, MPI_Comm original, plan_error *err) {
+  int all_made = group != NULL;
+  plan_status status =
+      CALL(err, MPI_Allreduce, MPI_IN_PLACE, &all_made, 1, MPI_INT, MPI_LAND, original);
+  if (!group || (status == PLAN_OK && all_made)) return group;
+  if (status == PLAN_OK)
+    fail(err, PLAN_OUT_OF_MEMORY, "mpi_group", "another rank is out of memory");
+  abandoning = true;
+  plan_group_free(group);
+  abandoning = false;
+  return NULL;
+}
+
 plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err) {
   if (!is_initialized() || communicator == MPI_COMM_NULL) {
     fail(err, PLAN_INVALID_ARGUMENT, "mpi_group",
@@ -108,10 +130,14 @@ plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err) {
   link l = {MPI_COMM_NULL, MPI_REQUEST_NULL};
   plan_transport transport = {0,          0,         &l,       sizeof l, all_gather,
                               all_to_all, broadcast, progress, release};
-  atomic_fetch_add(&live_links, 1);
-  if (connect(communicator, &l, &transport, err) == PLAN_OK) return plan_group_new(&transport, err);
-  release(&l);
-  return NULL;
+  atomic_fetch_add(&holders, 2); // the link, and this call
+  plan_group *group = NULL;
+  if (connect(communicator, &l, &transport, err) == PLAN_OK)
+    group = all_or_none(plan_group_new(&transport, err), communicator, err);
+  else
+    release(&l);
+  let_go_of_mpi();
+  return group;
 }
 
 // On its own, MPI_Init would start a daemon that listens on the network, for nothing.

@@ -91,19 +91,30 @@ TEST_BACKENDS(one_ranks_failure_is_every_ranks) {
   }
 }
 
-static void *allocate_but_one(void *countdown, size_t bytes, size_t alignment) {
-  return (*(long *)countdown)-- == 0 ? NULL : aligned_alloc(alignment, bytes);
+static void *allocate_but_one(void *left, size_t bytes, size_t alignment) {
+  return (*(long *)left)-- == 0 ? NULL : aligned_alloc(alignment, bytes);
 }
 
-static void release(void *countdown, void *memory, size_t bytes) {
-  (void)countdown, (void)bytes;
+static void release(void *left, void *memory, size_t bytes) {
+  (void)left, (void)bytes;
   free(memory);
+}
+
+static long countdown;
+static const plan_allocator allocator = {allocate_but_one, release, &countdown};
+
+TEST(one_rank_has_no_memory_for_a_group) {
+  ranks_begin();
+  countdown = 1;
+  if (rank == 1) plan_set_allocator(&allocator, NULL);
+  plan_group *group = plan_mpi_world(&err);
+  plan_set_allocator(NULL, NULL);
+  ck_assert(!group);
+  ASSERT_ERROR(err, PLAN_OUT_OF_MEMORY, "memory");
 }
 
 // Each allocation of a first run fails in turn: its runner's, and those for rank 0's values.
 TEST_BACKENDS(one_rank_runs_out_of_memory) {
-  static long countdown;
-  static const plan_allocator allocator = {allocate_but_one, release, &countdown};
   trial t = trial_new(ranks_begin());
   uint64_t before = state_bits(t.state);
   for (long failing = 0;; failing++) {

@@ -9,7 +9,8 @@ endif()
 
 add_library(helpers_mpi STATIC ${here}/ranks.c ${here}/model.c)
 target_link_libraries(helpers_mpi PUBLIC test_support gradplan_mpi_objects)
-add_library(mpi_cases OBJECT ${here}/collectives.c ${here}/failures.c ${here}/training.c)
+add_library(mpi_cases OBJECT ${here}/collectives.c ${here}/failures.c ${here}/random.c
+                             ${here}/training.c)
 target_link_libraries(mpi_cases PUBLIC helpers_mpi)
 
 function(add_mpi_program name)
@@ -18,16 +19,16 @@ function(add_mpi_program name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-# Ranks on one machine would share its GPU, which NCCL refuses.
+# Ranks spin while they wait, so each needs a core. They would share a GPU, which NCCL refuses.
 function(add_mpi_test name)
   add_test(NAME mpi.${name} COMMAND ${ARGN})
-  set_tests_properties(mpi.${name} PROPERTIES LABELS mpi
+  set_tests_properties(mpi.${name} PROPERTIES LABELS mpi PROCESSORS 4 TIMEOUT 600
                        ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};CUDA_VISIBLE_DEVICES=")
 endfunction()
 
 add_mpi_program(test_mpi_ranks $<TARGET_OBJECTS:mpi_cases>)
 add_mpi_test(two_ranks ${here}/launch 2 $<TARGET_FILE:test_mpi_ranks>)
-add_mpi_test(four_ranks ${here}/launch 4 $<TARGET_FILE:test_mpi_ranks>)
+add_mpi_test(four_ranks env MPI_GRAPHS=3 ${here}/launch 4 $<TARGET_FILE:test_mpi_ranks>)
 
 add_mpi_program(test_mpi_checkpoints ${here}/checkpoints.c)
 add_mpi_test(checkpoints ${here}/resume $<TARGET_FILE:test_mpi_checkpoints>)

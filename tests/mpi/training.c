@@ -2,8 +2,6 @@
 #include "ir/base/map.h"
 #include "tests/mpi/ranks.h"
 
-#include <string.h>
-
 enum { STEPS = 4, MOST_PARAMS = 16 };
 
 // ---- Ways to train ----
@@ -117,7 +115,6 @@ TEST_BACKENDS(each_rank_draws_its_own_masks) {
   plan_entry *entry = parallel_entry(group, plan_dropout(x, "outer", 0.5), NULL);
   plan_output(entry, "in_loop", in_loop);
   plan_t *plan = ranks_lower(entry);
-  ck_assert(!strstr(plan_describe(plan), "start")); // the counters need no collective
   plan_state *state = ranks_state((uint64_t)rank);
 
   enum { MASKS = 4 };
@@ -131,6 +128,21 @@ TEST_BACKENDS(each_rank_draws_its_own_masks) {
   MPI_Allgather(own, MASKS, MPI_UINT64_T, masks, MASKS, MPI_UINT64_T, MPI_COMM_WORLD);
   for (int i = 0; i < ranks * MASKS; i++)
     for (int j = 0; j < i; j++) ck_assert(masks[i] != masks[j]);
+}
+
+TEST(a_random_counter_stays_common_however_it_is_set) {
+  plan_group *group = ranks_begin();
+  plan_value key = plan_random_key(test_graph(), "noise");
+  plan_value counter = plan_find_variable(test_graph(), "noise.counter");
+  plan_value values[] = {number(7), plan_mul(counter, number(3)),
+                         plan_add(counter, plan_rank(test_graph()))};
+  plan_state *state = ranks_state(1);
+  for (int i = 0; i < COUNT_OF(values); i++) {
+    plan_entry *entry = parallel_entry(group, key, NULL);
+    plan_assign(entry, counter, values[i]);
+    ASSERT_OK(test_run(ranks_lower(entry), state, &(test_tensor){0}, &err), err);
+    ck_assert(same_on_all_ranks(state_bits(state)));
+  }
 }
 
 static plan_value scalar_buffer(const char *name, plan_dtype dtype, double first) {

@@ -1,5 +1,6 @@
 if(TARGET cuda_standins)
-  target_include_directories(test_runtime_cuda_api SYSTEM PRIVATE ${GRADPLAN_CUDA_INCLUDE})
-  target_compile_definitions(test_runtime_cuda_api PRIVATE
-                             TOOLKIT_LIBRARIES="${GRADPLAN_CUDA_LIBRARIES}")
+  foreach(program test_runtime_cuda_api test_runtime_nccl_api)
+    target_include_directories(${program} SYSTEM PRIVATE ${GRADPLAN_CUDA_INCLUDE})
+    target_compile_definitions(${program} PRIVATE TOOLKIT_LIBRARIES="${GRADPLAN_CUDA_LIBRARIES}")
+  endforeach()
 endif()
