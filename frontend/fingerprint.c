@@ -1,24 +1,12 @@
 #include "frontend/fingerprint.h"
 
-#include "ir/node_wire.h"
-
-static void put_graph(wire *w, const ir_graph *g) {
-  wire_put(w, g->nodes.count);
-  VEC_EACH (each, g->nodes) {
-    const ir_node *node = *each;
-    const mem_blob *data = node->attrs->data;
-    ir_put_node(w, node);
-    for (int i = 0; i < node->input_count; i++) wire_put(w, node->inputs[i]->id);
-    if (node->op == OP_CONSTANT) wire_put(w, (int64_t)hash_bytes(0, data->bytes, data->size));
-    for (int i = 0; i < 2 && node->attrs->body[i]; i++) put_graph(w, node->attrs->body[i]);
-  }
-}
+#include "frontend/graph_key.h"
 
 uint64_t fingerprint_of(const plan_t *plan, const ir_graph *recorded, const ir_target *target,
                         const plan_options *options) {
   wire w = {.arena = recorded->arena};
   wire_put_string(&w, GRADPLAN_VERSION);
-  put_graph(&w, recorded);
+  graph_key_put(&w, recorded, &(bundle_common){0});
   const int64_t choices[] = {options->backend,     options->numerics,    options->use_blas,
                              options->no_winograd, options->allow_tf32,  target->vector_bytes,
                              target->has_fma,      target->architecture, target->l1_bytes,

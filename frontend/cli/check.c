@@ -74,6 +74,7 @@ static bool passes(trial *t) {
 void command_check(request *r) {
   arena *a = &r->arena;
   plan_options options = model_options(r);
+  options.no_cache = true; // the compiler is what is checked
   if (r->out && mkdir(r->out, 0777) != 0 && errno != EEXIST)
     arena_fail(a, PLAN_IO_ERROR, "%s: cannot create the folder: %m", r->out);
   int tried = 0, failed = 0;

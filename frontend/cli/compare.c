@@ -152,6 +152,7 @@ static void print_tables(request *r, const comparison *c) {
 void command_compare(request *r) {
   if (!r->backend) r->backend = "cpu";
   plan_options options = model_options(r);
+  options.no_cache = true; // compiling is timed
   model m = model_load(r);
   session fused = session_new(r, &m, options, true);
   options.backend = PLAN_INTERP;

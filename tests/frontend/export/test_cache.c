@@ -1,5 +1,6 @@
 // The disk cache: what hits, what must not, and what a bad folder or entry costs.
 #include "codegen/cache.h"
+#include "ir/target.h"
 #include "tests/frontend/export/linking.h"
 
 #include <pthread.h>
@@ -132,6 +133,12 @@ TEST(any_option_that_shapes_the_plan_misses) {
   plan_entry *entry = entry_of(plan_square(INPUT(PLAN_F32, PLAN_SHAPE(1), 3)));
   for (int turn = 0; turn < 2 * COUNT_OF(options); turn++)
     plan_free(lower(entry, &options[turn % COUNT_OF(options)], turn >= COUNT_OF(options)));
+}
+
+// If this fails, there is a new option or field: see put_settings in frontend/stored.c.
+TEST(the_key_knows_every_setting) {
+  ck_assert_uint_eq(offsetof(plan_options, reserved), 40);
+  ck_assert_uint_eq(sizeof(ir_target), 64);
 }
 
 // The spinner has three plans, and its library is another build than the test's own copy.
