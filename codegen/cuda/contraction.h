@@ -88,7 +88,18 @@ gemm_epilogue gemm_plain_store(kir_function *k, const gemm *m, int buffer);
 
 // Starts a thread's side sums, each of `lanes`.
 void gemm_start_sums(gemm_epilogue *e, int lanes);
-void gemm_deliver(const gemm_epilogue *e, const gemm_position *p, kir_value *sum);
+// A result is delivered in two steps, so that a thread can have the loads for several in flight.
+typedef struct gemm_delivery {
+  const gemm_epilogue *epilogue;
+  instance instance;
+  kir_value *inside;
+} gemm_delivery;
+
+// How many are worth starting together: a power of two up to GEMM_MAX_DELIVERIES.
+#define GEMM_MAX_DELIVERIES 4
+int gemm_count_deliveries(const gemm_epilogue *e);
+gemm_delivery gemm_start_delivery(const gemm_epilogue *e, const gemm_position *p, kir_value *sum);
+void gemm_finish_delivery(gemm_delivery d);
 // Stores `totals`, by effect, as part number `part` of the side sums that `p` belongs to.
 void gemm_deliver_sums(const gemm_epilogue *e, const gemm_position *p, kir_index part,
                        kir_value **totals);

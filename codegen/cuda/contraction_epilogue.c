@@ -5,6 +5,8 @@
 // The recipe's axes are the anchor's, then the part of the side sums, and one that is never used
 // but to make a value that can stand for the sum.
 #define EPILOGUE_AXES (PLAN_MAX_RANK + 2)
+// In all the copies of a recipe that deliver together. More take longer to compile.
+#define MAX_COPIED_VALUES 200
 
 static gemm_epilogue open_recipe(kir_function *k, const gemm *m, int64_t parts, kir_index *out_at) {
   const ir_node *anchor = m->form.sides[OUT].node;
@@ -65,15 +67,48 @@ static void do_pass(const gemm_epilogue *e, instance *in, int pass) {
   }
 }
 
-void gemm_deliver(const gemm_epilogue *e, const gemm_position *p, kir_value *sum) {
+// Whether an index needs nothing loaded, so that it can be found for any position at all.
+static bool has_plain_index(const kir_value *v) {
+  for (int i = 0; i < v->index->count; i++) {
+    const kir_value *atom = v->index->terms[i].atom;
+    bool divides = atom->op == KIR_QUOT || atom->op == KIR_REM;
+    if (divides ? !has_plain_index(atom) : atom->op != KIR_AXIS) return false;
+  }
+  return true;
+}
+
+// A load like a residual's, and not like a bias's, which stays in the nearest cache.
+static bool is_far_load(const kir_value *v) {
+  return v->op == KIR_LOAD && v->axes & (v->axes - 1) && !v->args[0] && has_plain_index(v);
+}
+
+int gemm_count_deliveries(const gemm_epilogue *e) {
+  int count = 1;
+  VEC_EACH (v, e->recipe.block->values)
+    if (is_far_load(*v)) count = GEMM_MAX_DELIVERIES;
+  while (count > 1 && count * e->recipe.block->values.count > MAX_COPIED_VALUES) count /= 2;
+  return count;
+}
+
+gemm_delivery gemm_start_delivery(const gemm_epilogue *e, const gemm_position *p, kir_value *sum) {
   kir_function *k = e->recipe.k;
-  kir_index at[EPILOGUE_AXES] = {{0}};
-  kir_value *inside = gemm_coordinates(k, e->gemm, OUT, p, at);
-  if (inside) kir_if(k, inside);
-  instance in = instance_new(&e->recipe, at);
-  instance_set(&in, e->anchor, sum);
-  do_pass(e, &in, 0);
-  if (inside) kir_end(k);
+  kir_index *at = ARENA_NEW(k->arena, kir_index, EPILOGUE_AXES);
+  gemm_delivery d = {e, instance_new(&e->recipe, at), gemm_coordinates(k, e->gemm, OUT, p, at)};
+  instance_set(&d.instance, e->anchor, sum);
+  VEC_EACH (each, e->recipe.block->values) {
+    const kir_value *v = *each;
+    if (!is_far_load(v)) continue;
+    instance_set(&d.instance, v,
+                 kir_load(k, v->memory, instance_index(&d.instance, v->index), d.inside));
+  }
+  return d;
+}
+
+void gemm_finish_delivery(gemm_delivery d) {
+  kir_function *k = d.epilogue->recipe.k;
+  if (d.inside) kir_if(k, d.inside);
+  do_pass(d.epilogue, &d.instance, 0);
+  if (d.inside) kir_end(k);
 }
 
 static kir_value *find_total(instance *in, int effect_number) {

@@ -15,11 +15,12 @@
 #define MAX_SHARE_BYTES (64 << 20)
 
 // Cycles: to find, load and stage a piece; of a turn's barrier; to finish one result; from a load
-// to its value; and of another launch.
+// to its value, from memory and from the last cache; and of another launch.
 #define PIECE_CYCLES 10.0
 #define TURN_CYCLES 30.0
 #define RESULT_CYCLES 12.0
 #define LATENCY_CYCLES 700.0
+#define CACHED_LATENCY_CYCLES 400.0
 #define LAUNCH_CYCLES 5000.0
 // What one multiprocessor can move to or from the last cache.
 #define BYTES_A_CYCLE 20.0
@@ -53,7 +54,10 @@ static double estimate_cycles(const gemm *m, const gemm_plan *p) {
                   (double)ceil_div(m->own[p->columns.side].size, gemm_span(&p->columns));
   double queue = ceil(blocks / cores), together = fmin(queue, words * results > 32 ? 3 : 4);
   double busy = queue * ((double)p->turns * turn + RESULT_CYCLES * results);
-  double waiting = ceil(queue / together) * (double)(p->turns + 1) * LATENCY_CYCLES;
+  int64_t operands = ir_bytes(m->form.sides[LEFT].node) + ir_bytes(m->form.sides[RIGHT].node);
+  bool is_cached = operands < m->generator->kernels->target->l3_bytes / 8;
+  double waiting = ceil(queue / together) * (double)(p->turns + 1) *
+                   (is_cached ? CACHED_LATENCY_CYCLES : LATENCY_CYCLES);
   double cycles = fmax(busy * (1 + LONE_BLOCK_STALLS / together), waiting + busy / 8);
   if (p->parts == 1) return cycles;
   double share_bytes = (double)p->parts * (double)ir_bytes(m->form.sides[OUT].node);

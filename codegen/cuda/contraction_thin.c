@@ -159,7 +159,7 @@ static void emit(summing s) {
     if (g->step->reduced)
       stored = launch_workspace(g, m->form.dtype, ir_count(g->step->anchor), false);
     gemm_epilogue e = stored < 0 ? gemm_members(k, m, NULL, 1) : gemm_plain_store(k, m, stored);
-    gemm_deliver(&e, &p, sum);
+    gemm_finish_delivery(gemm_start_delivery(&e, &p, sum));
   }
   cuda_launch_end(g, k, false);
   if (s.parts > 1) gemm_add_shares(m, &shares);

@@ -177,26 +177,48 @@ static const gemm_group *group_of(const product *p, const staged *s) {
   return &p->gemm->own[s->plan->side];
 }
 
-// A thread keeps to the same columns throughout. `e` is NULL if the results are only shares.
-static void emit_results(const product *p, int lanes, const gemm_epilogue *e,
-                         const gemm_shares *shares) {
+// Loads the thread's piece `number` of the results. All its pieces are in the same columns.
+static kir_value *find_result(const product *p, int lanes, kir_index number, gemm_position *out) {
   kir_function *k = p->k;
-  kir_index number = kir_loop(k, kir_fixed(tile_piece_count(&p->results, lanes)));
-  kir_unroll(k, 1);
   tile_piece piece = tile_piece_at(k, &p->results, lanes, number);
-  gemm_position at = p->batch;
-  at.exists = piece.exists;
+  *out = p->batch;
+  out->exists = piece.exists;
   gemm_locate(k, p->gemm, group_of(p, &p->rows), kir_add_scaled(k, p->rows.first, piece.row, 1),
-              &at);
+              out);
   gemm_locate(k, p->gemm, group_of(p, &p->columns),
-              kir_add_scaled(k, p->columns.first, piece.column, 1), &at);
-  gemm_widen(group_of(p, &p->columns), lanes, &at);
+              kir_add_scaled(k, p->columns.first, piece.column, 1), out);
+  gemm_widen(group_of(p, &p->columns), lanes, out);
   kir_index offset = tile_run(k, tile_offset(k, &p->results, piece.row, piece.column), lanes);
-  kir_value *x = kir_load(k, p->results.memory, offset, piece.exists);
-  if (e)
-    gemm_deliver(e, &at, x);
-  else
-    gemm_store_share(k, p->gemm, shares, p->part, &at, x);
+  return kir_load(k, p->results.memory, offset, piece.exists);
+}
+
+static void emit_shares(const product *p, const gemm_shares *shares) {
+  const gemm_group *order = &shares->results;
+  const contraction *c = &p->gemm->form;
+  int lanes = tile_lanes_in(c->dtype, c->axes[order->axes[order->count - 1]].extent);
+  gemm_position at;
+  kir_index number = kir_loop(p->k, kir_fixed(tile_piece_count(&p->results, lanes)));
+  kir_unroll(p->k, 1);
+  kir_value *x = find_result(p, lanes, number, &at);
+  gemm_store_share(p->k, p->gemm, shares, p->part, &at, x);
+  kir_end(p->k);
+}
+
+static void emit_epilogue(const product *p, gemm_epilogue *e) {
+  kir_function *k = p->k;
+  int lanes = gemm_lanes(p->gemm, group_of(p, &p->columns), OUT);
+  int64_t pieces = tile_piece_count(&p->results, lanes);
+  int64_t together = min_i64(gemm_count_deliveries(e), pieces);
+  gemm_start_sums(e, lanes);
+  kir_index turn = kir_loop(k, kir_fixed(pieces / together));
+  kir_unroll(k, 1);
+  gemm_delivery deliveries[GEMM_MAX_DELIVERIES];
+  for (int i = 0; i < together; i++) {
+    gemm_position at;
+    kir_value *x = find_result(p, lanes, kir_add_scaled(k, kir_fixed(i), turn, together), &at);
+    deliveries[i] = gemm_start_delivery(e, &at, x);
+  }
+  for (int i = 0; i < together; i++) gemm_finish_delivery(deliveries[i]);
   kir_end(k);
 }
 
@@ -279,8 +301,7 @@ void gemm_by_tiles(gemm *m) {
     gemm_append(&order, rows);
     gemm_append(&order, columns);
     gemm_shares shares = gemm_shares_new(m, &order, p->plan.parts);
-    int64_t run = m->form.axes[order.axes[order.count - 1]].extent;
-    emit_results(p, tile_lanes_in(m->form.dtype, run), NULL, &shares);
+    emit_shares(p, &shares);
     cuda_launch_end(g, k, false);
     gemm_add_shares(m, &shares);
     return;
@@ -288,9 +309,7 @@ void gemm_by_tiles(gemm *m) {
   gemm_group reduced = other_reduced_axes(p);
   const int *partials = g->step->reduced ? launch_partials(g, down * reduced.size) : NULL;
   gemm_epilogue e = gemm_members(k, m, partials, down * reduced.size);
-  int lanes = gemm_lanes(m, columns, OUT);
-  gemm_start_sums(&e, lanes);
-  emit_results(p, lanes, &e, NULL);
+  emit_epilogue(p, &e);
   if (partials) emit_side_sums(p, &e, &reduced);
   cuda_launch_end(g, k, false);
   if (partials) cuda_rows_finish(g, partials, down * reduced.size);

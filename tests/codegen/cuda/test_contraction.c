@@ -33,7 +33,9 @@ static plan_value matrix(plan_dtype dtype, int64_t batch, int64_t rows, int64_t 
 static void check_product(plan_dtype dtype, int64_t batch, int64_t m, int64_t n, int64_t k) {
   plan_value a = matrix(dtype, PICK(1, batch, batch), m, k);
   plan_value b = matrix(dtype, PICK(1, batch), k, n);
-  plan_value y = plan_relu(plan_add(plan_matmul(a, b), whole_numbers(dtype, PLAN_SHAPE(n), false)));
+  plan_value y = plan_matmul(a, b);
+  plan_shape added = PICK(0, 1) ? PLAN_SHAPE(n) : plan_value_shape(y); // a bias or a residual
+  y = plan_relu(plan_add(y, whole_numbers(dtype, added, false)));
   plan_value sums =
       PICK(0, 0, 1) ? plan_sum(plan_cast(y, PLAN_F64)) : plan_sum_over(y, PLAN_AXES(0, 1), false);
   assert_cuda_matches((plan_value[]){y, sums}, (size_t)PICK(1, 2), 0);
@@ -45,6 +47,14 @@ TEST_ROWS(products_in_tiles, SEEDS(16)) {
   start(row);
   int64_t m = 4 + any_length(200), n = 4 + any_length(200), batch = PICK(1, 1, 3);
   check_product(any_dtype(), batch, m, n, 1 + any_length(4 + 1000000 / (batch * m * n)));
+}
+
+// Sizes just short of whole tiles of 128 by 64, which large problems get on a real device.
+TEST_ROWS(products_in_the_largest_tiles, SEEDS(8)) {
+  test_seed((uint64_t)row);
+  use_multiprocessors(1);
+  int64_t m = 384 - PICK(0, 1, 4), n = 128 - PICK(0, 3, 4);
+  check_product(PLAN_F32, 1, row % 2 ? m : n, row % 2 ? n : m, 31 - PICK(0, 3));
 }
 
 TEST_ROWS(long_sums_are_split, SEEDS(4)) {
@@ -93,6 +103,8 @@ static void check_convolution(int64_t groups, int64_t ins, int64_t outs) {
   plan_value values[5] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &options)};
   plan_value dy = image(dtype, plan_value_shape(values[0]));
   plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  for (int i = 0; i < 3; i++)
+    if (PICK(0, 1)) values[i] = plan_add(values[i], i ? wrt[i - 1] : dy);
   values[3] = plan_sum_over(values[0], others, false);
   values[4] = plan_sum_over(values[1], others, false);
   if (PICK(0, 1)) // an output is stored channels first, and anything else channels last
@@ -110,6 +122,19 @@ TEST_ROWS(depthwise_convolutions, SEEDS(8)) {
   start(row);
   int64_t groups = 1 + any_length(40), ins = PICK(1, 1, 1, 2);
   check_convolution(PICK(groups, groups - 1), ins, PICK(1, 1, 1, 2));
+}
+
+TEST_ROWS(convolutions_in_the_largest_tiles, 2) {
+  use_multiprocessors(1);
+  plan_shape shape = row ? PLAN_SHAPE(6, 15, 15, 64) : PLAN_SHAPE(3, 11, 11, 64);
+  plan_value wrt[] = {plan_permute(whole_numbers(PLAN_F32, shape, false), PLAN_AXES(0, 3, 1, 2)),
+                      whole_numbers(PLAN_F32, PLAN_SHAPE(64, 64, 3, 3), true)};
+  plan_conv_options options = {.stride = PLAN_SHAPE(1 + row), .padding = PLAN_SHAPE(1)};
+  plan_value values[4] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &options)};
+  plan_value dy = plan_sign(values[0]);
+  plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  values[3] = plan_sum_over(values[0], PLAN_AXES(0, 2, 3), false);
+  assert_cuda_matches(values + 1, 3, 0);
 }
 
 // Weights that change are packed in each run, if there are enough pixels to repay that.
