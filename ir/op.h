@@ -145,6 +145,8 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(SCAN,      "scan",      ARITY_ANY, CONTROL, ANY, 0) /* reverse */                              \
   /* `carried` values, then constants. body[1] maps them to a bool; body[0] to the next ones. */   \
   X(WHILE,     "while",     ARITY_ANY, CONTROL, ANY, 0)                                            \
+  /* With `equivalent`, both bodies give the same results, and plan_lower inlines body[1] for */   \
+  /* a GPU, or else body[0]. */                                                                    \
   X(COND,      "cond",      ARITY_ANY, CONTROL, ANY, 0) /* (bool, operands): body[0] if true */    \
   /* body[0] of the operands, inlined by plan_lower. With body[1], which maps the operands, */     \
   /* results and their cotangents to the operands' cotangents, that is its derivative. With */     \

@@ -7,11 +7,13 @@
 ir_node *rule_inline(ir_rewriter *r, const ir_node *old, ir_node *node) {
   (void)old;
   if (node->op == OP_STOP_GRADIENT) return node->inputs[0];
-  if (node->op != OP_RESULT || node->inputs[0]->op != OP_CALL) return node;
-  // Each result inlines the body again; the copies are equal, so they are made once.
+  if (node->op != OP_RESULT) return node;
   const ir_node *call = node->inputs[0];
-  return ir_inline(r->to->arena, r->to, call->attrs->body[0], call->inputs)
-      .items[node->attrs->count];
+  bool is_choice = call->op == OP_COND && call->attrs->equivalent;
+  if (call->op != OP_CALL && !is_choice) return node;
+  // Each result inlines the body again; the copies are equal, so they are made once.
+  const ir_graph *body = call->attrs->body[is_choice && passes_for_gpu(r->context)];
+  return ir_inline(r->to->arena, r->to, body, call->inputs + is_choice).items[node->attrs->count];
 }
 
 static bool does_arithmetic(const ir_node *node) {

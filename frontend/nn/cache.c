@@ -1,12 +1,16 @@
 // Attention over a KV cache. A while loop visits the keys a block at a time, up to the last one
 // written, and keeps the softmax exact by rescaling whenever a block raises a row's peak.
 #include "frontend/nn/attention.h"
+#include "frontend/transforms/transform.h"
 
 #include <gradplan/control.h>
 #include <math.h>
 
 // Keys a turn. Longer blocks spread the cost of a turn, and waste more work past the last key.
 #define KEY_BLOCK 64
+// At each turn a GPU waits for the host, as long as it takes to read this many keys' elements or
+// scores. Up to that size, it takes the whole cache as one block.
+#define MAX_ELEMENTS_AT_ONCE (1 << 24)
 
 // What the loop carries: where the next block starts and, for each query, the highest score so far
 // and the sums of exp(score - peak) and of that times the values.
@@ -73,7 +77,9 @@ static void attend_to_block(void *context, const plan_value *args, plan_value *o
   out_results[WEIGHTED] = value_of(ir_add(weighted, ir_mul(node_of(args[WEIGHTED]), rescale)));
 }
 
-static ir_node *attend(cache_walk *walk) {
+static void attend_in_blocks(void *context, const plan_value *args, plan_value *out_result) {
+  (void)args;
+  cache_walk *walk = context;
   const ir_node *q = walk->a.q;
   plan_graph *g = (plan_graph *)q->graph;
   plan_dtype dtype = dtype_is_half(ir_dtype(q)) ? PLAN_F32 : ir_dtype(q);
@@ -85,11 +91,28 @@ static ir_node *attend(cache_walk *walk) {
   first[PEAK] = plan_full(g, dtype, rows, -INFINITY);
   first[TOTAL] = plan_full(g, dtype, rows, 0);
   first[WEIGHTED] = plan_full(g, dtype, result, 0);
-  plan_while(plan_function_of(keys_remain, walk, CARRIED_COUNT, 1),
-             plan_function_of(attend_to_block, walk, CARRIED_COUNT, CARRIED_COUNT), first, last);
+  if (walk->block == ir_dim(walk->a.k, -2))
+    attend_to_block(walk, first, last);
+  else
+    plan_while(plan_function_of(keys_remain, walk, CARRIED_COUNT, 1),
+               plan_function_of(attend_to_block, walk, CARRIED_COUNT, CARRIED_COUNT), first, last);
   ir_node *total = node_of(last[TOTAL]);
   ir_node *share = ir_mask(ir_with(OP_NE, total, 0), ir_reciprocal(total));
-  return ir_cast(ir_mul(node_of(last[WEIGHTED]), share), ir_dtype(q));
+  *out_result = value_of(ir_cast(ir_mul(node_of(last[WEIGHTED]), share), ir_dtype(q)));
+}
+
+static ir_node *attend(attention a, ir_node *position) {
+  int64_t capacity = ir_dim(a.k, -2);
+  cache_walk blocks = {a, position, min_i64(KEY_BLOCK, capacity)}, whole = {a, position, capacity};
+  int64_t queries = ir_count(a.q) / max_i64(ir_dim(a.q, -1), 1);
+  plan_value result = value_of(&a.q->graph->poison);
+  if (capacity <= KEY_BLOCK || ir_count(a.k) > MAX_ELEMENTS_AT_ONCE ||
+      queries > MAX_ELEMENTS_AT_ONCE / capacity)
+    attend_in_blocks(&blocks, NULL, &result);
+  else
+    transform_by_target((plan_graph *)a.q->graph, plan_function_of(attend_in_blocks, &blocks, 0, 1),
+                        plan_function_of(attend_in_blocks, &whole, 0, 1), &result);
+  return node_of(result);
 }
 
 // Writes `tokens` into their cache, and returns the whole of it.
@@ -125,9 +148,8 @@ ir_node *attention_cached(const op_call *call, ir_node *const qkv[3], ir_node *p
   position = ir_cast(position, PLAN_I64);
   ir_node *keys = append(call, "key_cache", qkv[1], position, capacity);
   ir_node *values = append(call, "value_cache", qkv[2], position, capacity);
-  cache_walk walk = {attention_of(call, qkv[0], keys, values, options), position,
-                     min_i64(KEY_BLOCK, capacity)};
-  return ir_failed(g) ? &g->poison : attend(&walk);
+  attention a = attention_of(call, qkv[0], keys, values, options);
+  return ir_failed(g) ? &g->poison : attend(a, position);
 }
 
 plan_value plan_cached_attention(plan_value q, plan_value k, plan_value v, const char *name,

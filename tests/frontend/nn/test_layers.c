@@ -163,7 +163,18 @@ static int64_t work_at(double position, int64_t capacity) {
   return flops;
 }
 
+TEST_ROWS(a_gpu_reads_a_small_cache_without_a_loop, 2) {
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 1, 16), -1, 1),
+             at = INPUT(PLAN_I64, PLAN_SCALAR, 0);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", plan_cached_attention(x, x, x, "a", at, row ? 1 << 20 : 4096, NULL));
+  char *text = plan_stage_text(entry, &(plan_options){PLAN_CUDA}, PLAN_STAGE_PLAN, NULL);
+  ck_assert(text && !strstr(text, "cond") && !strstr(text, "while") == !row);
+  plan_text_free(text);
+}
+
 TEST_BACKENDS(the_position_sets_the_cost_of_a_cache) {
+  if (test_options().backend == PLAN_CUDA) return; // which reads all of one this small
   int64_t early = work_at(100, 4096);
   ck_assert_int_eq(early, work_at(100, 256));
   ck_assert_int_gt(work_at(4000, 4096), 20 * early);
