@@ -24,11 +24,10 @@ TEST_ROWS(the_command_shows_cuda_and_ptx_without_a_gpu, 2) {
   const char *model = test_temp_path("model");
   plan_error err;
   ASSERT_OK(plan_entry_save(entry, model, &err), err);
-  // NOLINTNEXTLINE(cert-env33-c): the command is the test's own
-  FILE *output =
-      popen(test_printf("CUDA_VISIBLE_DEVICES= '%s/bin/gradplan' describe '%s' --stage %s",
-                        TEST_BINARY_DIR, model, row ? "ptx" : "cuda"),
-            "r");
+  const char *command =
+      test_printf("CUDA_VISIBLE_DEVICES= '%s/bin/gradplan' describe '%s' --stage %s",
+                  TEST_BINARY_DIR, model, row ? "ptx" : "cuda");
+  FILE *output = popen(command, "r"); // NOLINT(cert-env33-c): it is the test's own
   enum { ROOM = 1 << 20 };
   char *text = test_alloc(ROOM);
   ck_assert(output && fread(text, 1, ROOM - 1, output) > 0);

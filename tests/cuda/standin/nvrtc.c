@@ -105,6 +105,7 @@ static void write_unit(FILE *out, const char *source) {
 
 // The whole file, after `gap` bytes and before a 0.
 static char *read_all(int file, size_t gap, size_t *out_bytes) {
+  if (file < 0) abort();
   *out_bytes = (size_t)lseek(file, 0, SEEK_END);
   char *bytes = calloc(gap + *out_bytes + 1, 1);
   if (!bytes || pread(file, bytes + gap, *out_bytes, 0) < 0) abort();

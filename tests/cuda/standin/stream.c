@@ -230,6 +230,7 @@ CUresult cuEventQuery(CUevent hEvent) { return cuEventSynchronize(hEvent); }
 
 // Drivers before 12.8 have only the first version, which the header hides.
 #undef cuEventElapsedTime
+// NOLINTNEXTLINE(readability-identifier-naming)
 CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
   ENTER(CALL_FALLIBLE);
   const CUevent events[] = {hStart, hEnd};
