@@ -5,6 +5,10 @@
 #include <stdlib.h>
 
 #define MAX_TILE_VECTORS 8
+// A tile with only just enough sums to hide the latency takes this much longer than that says.
+#define LATENCY_SLACK 1.1
+// Tasks are tried at this many halvings beyond what the caches ask for.
+#define MOST_HALVINGS 2
 // Cycles that an element takes to come from the shared cache, beyond what the tiles hide.
 #define FETCH_CYCLES 0.05
 // A packed copy is mostly read by another core: from the shared cache, or if it is small, from the
@@ -24,8 +28,12 @@
 #define LEFT_SHARE_OF_L2 0.35
 #define RIGHT_SHARE_OF_L2 0.25
 #define RESULTS_SHARE_OF_L2 0.25
+// A shorter sum takes less time than passing its results through L2 would, so they stay in L1.
+#define SHORT_SUM 32
 // Long blocks of the sum are multiples of this, so that copying them leaves nothing over.
 #define SUM_GRANULE 16
+// At the end, each other core waits for about this much of the last task.
+#define IDLE_SHARE_OF_TASK 0.4
 // Blocks of rows may lose up to this many tiles to come out even. Halving one costs about this
 // much.
 #define EVENING_TRIES 16
@@ -78,7 +86,7 @@ static double tile_cycles(const contraction *c, int64_t rows, int64_t vectors) {
   if (rows == 0) return 0;
   double fmas = (double)(rows * vectors);
   double loads = (double)vectors + (con_moves(&c->axes[c->vector], LEFT) ? fmas : (double)rows);
-  double step = fmax(fmax(fmas / FMAS_A_CYCLE, loads / LOADS_A_CYCLE), FMA_LATENCY);
+  double step = fmax(fmax(fmas / FMAS_A_CYCLE, loads / LOADS_A_CYCLE), LATENCY_SLACK * FMA_LATENCY);
   // A little for each instruction, so that of two tiles at the peak the one with slack wins.
   return (step + 0.02 * (fmas + loads + 2)) * volume(c, is_summed, false) + fmas + FMA_LATENCY;
 }
@@ -116,7 +124,8 @@ void contraction_choose_tile(contraction *c, const ir_target *target) {
   c->lanes = (int)(target->vector_bytes / element_bytes(c));
   tile best = {.vectors = 0};
   for (int64_t vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
-    int64_t most_rows = max_i64((target->registers - vectors - 1) / vectors, 1);
+    int64_t most_rows =
+        max_i64(min_i64(target->registers - vectors - 1, target->registers * 3 / 4) / vectors, 1);
     for (int swap = 0; swap < 2; swap++)
       for (int64_t outer = 1; outer <= most_rows; outer++)
         for (int64_t inner = most_rows / outer; inner >= 1; inner--)
@@ -295,12 +304,19 @@ static void fit_caches(contraction *c, const ir_target *target) {
     if (!axis) break;
     shrink(axis, 2);
   }
-  // A short sum takes less time than passing its results through L2 would.
-  bool is_short = volume(c, is_summed, false) < 32;
+  bool is_short = volume(c, is_summed, false) < SHORT_SUM;
   for (con_axis *row; is_short && box_bytes(c, OUT) > panel_limit && (row = best_cut_of_left(c));)
     shrink(row, 2);
   while (box_bytes(c, OUT) > RESULTS_SHARE_OF_L2 * (double)target->l2_bytes && halve_task(c))
     continue;
+}
+
+static int64_t wanted_tasks(const contraction *c, const generator *g) {
+  return launch_tasks_for(g, FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false));
+}
+
+static int64_t busy_cores(const contraction *c, const generator *g) {
+  return min_i64(g->kernels->target->cores, wanted_tasks(c, g));
 }
 
 // The results that the busiest core computes, if all of its blocks are whole.
@@ -309,7 +325,9 @@ static double longest_share(const contraction *c, int64_t cores) {
 }
 
 // A short last block leaves one core idle. Slightly smaller blocks may come out even.
-static void even_out(contraction *c, con_axis *axis, int64_t cores) {
+static void even_out(contraction *c, int64_t cores) {
+  if (!c->parallel || c->rows[1] < 0) return;
+  con_axis *axis = &c->axes[c->rows[1]];
   int64_t first = axis->block, best = first;
   double least = longest_share(c, cores);
   if (first >= axis->extent || first % axis->tile) return;
@@ -329,9 +347,7 @@ static void choose_blocks(contraction *c, const generator *g) {
   for (int i = 0; i < c->count; i++) // a task takes one of a batch, or one group
     if (i != c->vector && is_kept(c, i) && con_moves(&c->axes[i], LEFT) && moves_right(c, i))
       c->axes[i].block = 1;
-  int64_t wanted =
-      launch_tasks_for(g, FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false));
-  int64_t cores = min_i64(g->kernels->target->cores, wanted);
+  int64_t wanted = wanted_tasks(c, g), cores = busy_cores(c, g);
   con_axis *rows = c->rows[1] >= 0 ? &c->axes[c->rows[1]] : NULL;
   if (c->sides[RIGHT].placement == CON_STAGED && !threads_take_columns(c) && rows &&
       can_shrink(rows) && count_tasks(c) < cores)
@@ -346,7 +362,6 @@ static void choose_blocks(contraction *c, const generator *g) {
   if (!g->step->reduced && 8 * parts * ir_count(c->sides[OUT].node) <= operands)
     c->parts = ceil_div(tiling_blocks(&sums), ceil_div(tiling_blocks(&sums), parts));
   while (2 * count_tasks(c) <= wanted && halve_task(c)) continue;
-  if (rows && cores > 1) even_out(c, rows, cores);
 }
 
 // ---- The choice ----
@@ -377,6 +392,8 @@ static double moving_cycles(const contraction *c, const generator *g, con_side s
 static void add_overheads(contraction *c, const generator *g) {
   const ir_node *out = c->sides[OUT].node;
   tiling sums = contraction_sum_tiling(c);
+  double tasks = (double)count_tasks(c), cores = (double)busy_cores(c, g);
+  c->cycles *= fmax(1 + IDLE_SHARE_OF_TASK * (fmin(cores, tasks) - 1) / tasks, cores / tasks);
   for (con_side side = LEFT; side <= RIGHT; side++)
     c->cycles += moving_cycles(c, g, side) * (double)ir_count(c->sides[side].node);
   c->cycles += 2.0 * (double)(tiling_blocks(&sums) - 1) * (double)ir_count(out) / c->lanes;
@@ -396,8 +413,13 @@ static void try_placements(const contraction *form, const generator *g, contract
     }
     if (!possible) continue;
     choose_blocks(&c, g);
-    add_overheads(&c, g);
-    if (c.cycles < best->cycles) *best = c;
+    for (int finer = 0; finer <= MOST_HALVINGS; finer++) {
+      if (finer && (!c.parallel || !halve_task(&c))) break;
+      contraction tried = c;
+      even_out(&tried, busy_cores(&c, g));
+      add_overheads(&tried, g);
+      if (tried.cycles < best->cycles) *best = tried;
+    }
   }
 }
 

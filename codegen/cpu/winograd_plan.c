@@ -7,6 +7,8 @@
 // The share of the direct form's time that it must stay under to be worth its rounding.
 #define MAX_COST_RATIO 0.8
 #define MIN_CHANNELS 16
+// With fewer, the large tile's transforms eat what it saves.
+#define MIN_CHANNELS_FOR_LARGE 32
 // Cycles to transform one vector of a point, and to store a tile's sums.
 #define TRANSFORM_CYCLES 1.6
 #define TILE_CYCLES 1.0
@@ -169,12 +171,12 @@ contraction winograd_product(const contraction *c, const ir_target *target) {
 bool winograd_plan(generator *g, contraction *c) {
   const ir_node *node = c->sides[OUT].node,
                 *filters = winograd_sums_tiles(c) ? node : node->inputs[1];
-  if (g->kernels->no_winograd || !has_the_shape(node) ||
-      min_i64(ir_dim(filters, 0), ir_dim(filters, 1)) < MIN_CHANNELS ||
-      (winograd_sums_tiles(c) && g->step->reduced))
-    return false;
+  if (g->kernels->no_winograd || !has_the_shape(node)) return false;
+  int64_t channels = min_i64(ir_dim(filters, 0), ir_dim(filters, 1));
+  if (channels < MIN_CHANNELS || (winograd_sums_tiles(c) && g->step->reduced)) return false;
   // Training keeps to the small tile, which rounds about as little as the direct form.
-  int largest = node->op == OP_CONV && sched_value_of(g->block, filters)->invariant ? 4 : 2;
+  bool infers = node->op == OP_CONV && sched_value_of(g->block, filters)->invariant;
+  int largest = infers && channels >= MIN_CHANNELS_FOR_LARGE ? 4 : 2;
   contraction best = {.cycles = MAX_COST_RATIO *
                                 fmax(c->cycles, MEMORY_CYCLES * (double)ir_count(filters))};
   for (int tile = 2; tile <= largest; tile += 2) try_blocks(form(c, tile), g, &best);

@@ -5,6 +5,8 @@
 #include "frontend/lower.h"
 #include "tests/codegen/sizes.h"
 
+#include <string.h>
+
 static plan_value matrix(plan_dtype dtype, int64_t batch, int64_t rows, int64_t columns,
                          bool as_weights) {
   bool transposed = PICK(0, 1);
@@ -109,8 +111,20 @@ TEST(blocks_are_whole_tiles) {
   }
 }
 
-// The bound that the manual states.
+// The bounds that the manual states.
 #define WINOGRAD_ERROR 1e-5
+#define SMALL_TILE_ERROR 2e-6
+
+static double error_over_largest(test_tensor fused, test_tensor expected) {
+  double largest = 0, worst = 0;
+  for (int64_t i = 0; i < expected.count; i++) {
+    double error = fabs(test_at(fused, i) - test_at(expected, i));
+    if (isnan(error)) return INFINITY;
+    largest = fmax(largest, fabs(test_at(expected, i)));
+    worst = fmax(worst, error);
+  }
+  return worst / largest;
+}
 
 TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS", 6))) {
   test_seed((uint64_t)row);
@@ -133,13 +147,51 @@ TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS",
   plan_options options = plan_options_default();
   test_tensor expected = test_eval(y), fused;
   ASSERT_OK(test_try_eval(&y, 1, &options, &fused, &err), err);
-  double largest = 0, worst = 0;
-  for (int64_t i = 0; i < expected.count; i++) {
-    double error = fabs(test_at(fused, i) - test_at(expected, i));
-    largest = fmax(largest, test_at(expected, i));
-    worst = error <= worst ? worst : error;
+  ck_assert_double_le(error_over_largest(fused, expected), WINOGRAD_ERROR);
+}
+
+// The small tile only halves and quarters, so on whole numbers it is exact.
+TEST_ROWS(winograd_trains, ON_CPU(test_setting("GRADPLAN_SEEDS", 8))) {
+  test_seed((uint64_t)row);
+  bool whole = row % 2;
+  int64_t ins = 23 + any_size(70), outs = 23 + any_size(70);
+  plan_shape shapes[] = {PLAN_SHAPE(3 + any_size(5), ins, 11 + any_size(14), 11 + any_size(24)),
+                         PLAN_SHAPE(outs, ins, 3, 3)};
+  plan_conv_options conv = {.padding = PLAN_SHAPE(PICK(0, 1, 1, 3), PICK(0, 1, 2))};
+  plan_value wrt[2], values[4];
+  for (int i = 0; i < 2; i++)
+    wrt[i] =
+        whole ? whole_numbers(PLAN_F32, shapes[i], false) : test_random(PLAN_F32, shapes[i], -1, 1);
+  values[0] = plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &conv);
+  plan_value dy = whole_numbers(PLAN_F32, plan_value_shape(values[0]), false);
+  plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  values[3] = plan_sum_over(values[PICK(0, 1)], PLAN_AXES(0, 2, 3), false);
+
+  plan_error err;
+  plan_options options = plan_options_default();
+  options.vector_width = (int32_t)PICK(0, 0, 4, 16);
+  test_tensor expected[4], fused[4];
+  test_interpret_all(values, 4, expected);
+  ASSERT_OK(test_try_eval(values, 4, &options, fused, &err), err);
+  for (int i = 0; i < 3 + whole; i++)
+    ck_assert_double_le(error_over_largest(fused[i], expected[i]), whole ? 0 : SMALL_TILE_ERROR);
+}
+
+TEST_ROWS(winograd_serves_all_three_directions, ON_CPU(1)) {
+  plan_value wrt[] = {test_random(PLAN_F32, PLAN_SHAPE(32, 48, 20, 20), -1, 1),
+                      test_random(PLAN_F32, PLAN_SHAPE(48, 48, 3, 3), -1, 1)};
+  plan_value values[3] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, NULL)};
+  plan_value dy = test_random(PLAN_F32, plan_value_shape(values[0]), -1, 1);
+  plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  for (int i = 0; i < 6; i++) {
+    plan_entry *entry = plan_entry_new(test_graph());
+    plan_output(entry, "y", values[i / 2]);
+    plan_options options = plan_options_default();
+    options.no_winograd = i % 2;
+    char *description = plan_stage_text(entry, &options, PLAN_STAGE_PLAN, NULL);
+    ck_assert_int_eq(strstr(description, "by Winograd 2 x 2") == NULL, options.no_winograd);
+    plan_text_free(description);
   }
-  ck_assert_double_le(worst / largest, WINOGRAD_ERROR);
 }
 
 TEST_ROWS(openblas_gives_the_same_products, ON_CPU(1)) {

@@ -170,6 +170,21 @@ TEST_ROWS(lanes_are_independent, 2 * COUNT_OF(functions)) {
 
 // ---- What a bound in ULPs doesn't say ----
 
+// The exponential takes a shorter way where its operand cannot be positive. With the largest
+// element at 0, subtracting that changes nothing else.
+TEST_ROWS_COMPILED(exp_below_a_peak_has_the_same_bits, 2) {
+  plan_dtype dtype = row ? PLAN_F64 : PLAN_F32;
+  plan_value x = test_random(dtype, PLAN_SHAPE(16, 1000), row ? -760 : -110, 0);
+  x = plan_pad(plan_pad(x, 1, 1, 0, 0), 1, 0, 1, -INFINITY);
+  plan_value values[] = {plan_exp(x), plan_exp(plan_sub(x, plan_max_over(x, PLAN_AXES(1), true)))};
+  plan_error err;
+  plan_options options = plan_options_default();
+  options.backend = test_compiled_backend();
+  test_tensor results[2];
+  ASSERT_OK(test_try_eval(values, 2, &options, results, &err), err);
+  ASSERT_CLOSE(results[1], results[0], 0);
+}
+
 TEST_ROWS_BACKENDS(landmarks_are_exact, 2) {
   plan_dtype dtype = row ? PLAN_F64 : PLAN_F32;
   plan_value zero = INPUT(dtype, PLAN_SHAPE(1), 0), far = INPUT(dtype, PLAN_SHAPE(1), 1e4);

@@ -23,6 +23,16 @@ TEST_COMPILED(a_long_chain_of_growing_views_is_cut) {
   ck_assert_int_ge(COMPILE(x).stats.kernels, 10); // in one, code generation would recurse too deep
 }
 
+// Of the pre-activation, its erf and the activation, only two values wait for the backward pass.
+TEST_CPU(an_activation_keeps_its_slope_alone) {
+  plan_value x = floats(PLAN_SHAPE(256, 8)), up = floats(PLAN_SHAPE(8, 512));
+  plan_value down = floats(PLAN_SHAPE(512, 8)), grads[2];
+  plan_value y = plan_matmul(plan_gelu(plan_matmul(x, up)), down);
+  plan_grad(plan_sum(plan_square(y)), (plan_value[]){up, down}, 2, grads);
+  ck_assert_int_lt(COMPILE(grads[0], grads[1]).stats.arena_bytes,
+                   5 * 256 * 512 * sizeof(float) / 2);
+}
+
 // ---- Random programs that update their variables ----
 
 #define VARIABLES 4

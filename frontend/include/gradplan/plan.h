@@ -30,9 +30,8 @@ typedef struct plan_options {
   int32_t vector_width;
   // Plain matrix products call OpenBLAS. Their bits then change with OpenBLAS's thread count.
   bool use_blas;
-  // Keeps 3 x 3 convolutions direct. With weights that the entry only reads, they may otherwise use
-  // Winograd's algorithm, which rounds more and spreads a NaN or an infinity, as NaN, over a 4 x 4
-  // tile.
+  // Keeps 3 x 3 convolutions and their gradients direct. On the CPU they may otherwise use
+  // Winograd's algorithm, which rounds more, and spreads a NaN or an infinity, as NaN, over a tile.
   bool no_winograd;
   // For debugging: no two values share memory.
   bool no_memory_reuse;
