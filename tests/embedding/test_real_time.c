@@ -1,5 +1,5 @@
-// A one-thread runner makes no allocation and no system call, from its first run. The runs happen in
-// a child process that the kernel kills at any call but exit.
+// A one-thread runner makes no allocation and no system call, from its first run. The runs happen
+// in a child process that the kernel kills at any call but exit.
 #include "frontend/cli/cases.h"
 #include "tests/embedding/model.h"
 #include "tests/support/support.h"
@@ -14,7 +14,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CLEAN, WRONG_STATUS, ALLOCATED, NO_SECCOMP, CALLED_THE_SYSTEM = 128 + SIGSYS };
+enum {
+  CLEAN = 0,
+  WRONG_STATUS = 1,
+  ALLOCATED = 2,
+  NO_SECCOMP = 3,
+  CALLED_THE_SYSTEM = 128 + SIGSYS
+};
 
 static plan_error err;
 static volatile bool sealed;
@@ -33,7 +39,9 @@ static void refuse_if_sealed(void) {
 
 void *malloc(size_t bytes) { return refuse_if_sealed(), __libc_malloc(bytes); }
 void *calloc(size_t count, size_t size) { return refuse_if_sealed(), __libc_calloc(count, size); }
-void *realloc(void *memory, size_t bytes) { return refuse_if_sealed(), __libc_realloc(memory, bytes); }
+void *realloc(void *memory, size_t bytes) {
+  return refuse_if_sealed(), __libc_realloc(memory, bytes);
+}
 void free(void *memory) {
   if (memory) refuse_if_sealed();
   __libc_free(memory);
@@ -49,14 +57,18 @@ static void seal(void) {
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)};
   struct sock_fprog program = {sizeof only_exit / sizeof *only_exit, only_exit};
   prctl(PR_SET_DUMPABLE, 0);
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
     _exit(NO_SECCOMP);
   sealed = true;
 }
 
+static void skip_if_sanitized(void) {
+  if (TEST_SANITIZED) test_skip("a sanitizer allocates, and makes system calls");
+}
+
 // How `loop` ended in a sealed child.
 static int run_sealed(bool (*loop)(void)) {
-  if (TEST_SANITIZED) test_skip("a sanitizer allocates, and makes system calls");
   pid_t child = fork();
   if (child == 0) {
     uint64_t allocations = plan_allocation_count();
@@ -79,6 +91,7 @@ static bool allocates(void) {
 }
 
 TEST(the_seal_catches_both) {
+  skip_if_sanitized();
   ck_assert_int_eq(run_sealed(calls_the_system), CALLED_THE_SYSTEM);
   ck_assert_int_eq(run_sealed(allocates), ALLOCATED);
 }
@@ -96,7 +109,8 @@ static bool learn_and_evaluate(void) {
   model_batch good = model_data(), bad = good;
   bad.feeds[1].data = bad_labels;
   float losses[10];
-  bool right = !plan_state_write(state, "head.bias", PLAN_F32, PLAN_SHAPE(MODEL_CLASSES), zeros, &err);
+  bool right =
+      !plan_state_write(state, "head.bias", PLAN_F32, PLAN_SHAPE(MODEL_CLASSES), zeros, &err);
   for (int i = 0; i < 10; i++) {
     plan_fetch fetch = plan_fetch_of("loss", PLAN_F32, PLAN_SCALAR, &losses[i]);
     right &= plan_runner_run(runner, good.feeds, 2, &fetch, 1, &err) == PLAN_OK;
@@ -107,6 +121,7 @@ static bool learn_and_evaluate(void) {
 }
 
 TEST(a_control_loop_trains_and_evaluates) {
+  skip_if_sanitized();
   plan_t *step = model_lower(true, 1), *evaluate = model_lower(false, 1);
   state = plan_state_for_plan(step, 1, &err);
   learner = plan_runner_new(step, state, &err);
@@ -123,6 +138,7 @@ static bool run_once(void) { return !plan_runner_run(runner, feeds, feed_count, 
 
 // PLAN_EXACT interprets what it can't fuse with the same bits, so this covers those loops too.
 TEST_ROWS(so_does_every_op_and_pattern, 2) {
+  skip_if_sanitized();
   plan_options options = plan_options_default();
   options.threads = 1;
   options.numerics = row ? PLAN_EXACT : PLAN_FAST;

@@ -44,7 +44,8 @@ static plan_status use_every_format(void *context, plan_error *err) {
 }
 
 TEST_ROWS(each_allocation_may_fail, 2) {
-  if (!(row ? GRADPLAN_HAS_ZLIB : GRADPLAN_HAS_JANSSON)) test_skip("this build lacks the format");
+  const bool has_format[] = {GRADPLAN_HAS_JANSSON, GRADPLAN_HAS_ZLIB};
+  if (!has_format[row]) test_skip("this build lacks the format");
   paths p = {test_write_text("model", "gradplan graph 1\n"
                                       "%v = variable \"v\" init=6 data=[1] : f32[]\n"
                                       "%w = variable \"w\" init=6 data=[1] : f32[]\n"
