@@ -43,7 +43,7 @@ int main(int argc, char **argv) {
 
   for (size_t i = 0; i < inputs; i++) {
     plan_tensor_info t = plan_input_info(plan, i);
-    feeds[i] = plan_feed_of(t.name, t.dtype, t.shape, read_bytes(in, bytes_of(t)));
+    feeds[i] = (plan_feed){t.name, t.dtype, t.shape, read_bytes(in, bytes_of(t))};
   }
   for (size_t i = 0; i < outputs; i++) {
     plan_tensor_info t = plan_output_info(plan, i);
