@@ -270,7 +270,7 @@ static void choose_team_across(const planner *p, bool may_split) {
 }
 
 static int64_t choose_parts(const planner *p, int64_t blocks) {
-  int64_t share = share_of_row(p->grid), room = p->resident / (blocks * p->k->threads);
+  int64_t share = share_of_row(p->grid), room = p->resident / max_i64(blocks * p->k->threads, 1);
   if (share <= MAX_UNSPLIT_SHARE || room < 2) return 1;
   return min_i64(min_i64(room, share / (MAX_UNSPLIT_SHARE / 2)), MAX_PARTS);
 }

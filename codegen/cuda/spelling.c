@@ -92,10 +92,10 @@ const char *cuda_index(const cuda_printer *p, const kir_index *index, int lane) 
     const char *sign = term->scale < 0 ? sum.length ? " - " : "-" : sum.length ? " + " : "";
     text_printf(&sum, "%s%s%s", sign, !is_narrow && is_narrowed(term->atom) ? "(i64)" : "",
                 cuda_operand(p, term->atom, lane));
-    if (llabs(term->scale) != 1) text_printf(&sum, " * %lld", (long long)llabs(term->scale));
+    if (llabs(term->scale) != 1) text_printf(&sum, " * %lld", llabs(term->scale));
   }
   if (!sum.length) return integer_literal(p->arena, constant);
-  if (constant) text_printf(&sum, " %c %lld", constant < 0 ? '-' : '+', (long long)llabs(constant));
+  if (constant) text_printf(&sum, " %c %lld", constant < 0 ? '-' : '+', llabs(constant));
   return text_string(&sum);
 }
 
