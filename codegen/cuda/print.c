@@ -216,11 +216,15 @@ static void find_needed(const kir_block *block, int *needed) {
 
 // ---- Kernels ----
 
-static const char types[] = "typedef unsigned char u8;\n"
-                            "typedef unsigned short u16;\n"
-                            "typedef unsigned int u32;\n"
-                            "typedef unsigned long long u64;\n"
-                            "typedef long long i64;\n";
+// A vector's lanes are all declared, needed or not.
+static const char prelude[] = "#ifdef __CUDA_ARCH__\n"
+                              "#pragma nv_diag_suppress 177, 550 // unused names\n"
+                              "#endif\n"
+                              "typedef unsigned char u8;\n"
+                              "typedef unsigned short u16;\n"
+                              "typedef unsigned int u32;\n"
+                              "typedef unsigned long long u64;\n"
+                              "typedef long long i64;\n";
 
 // Each is one instruction, with its meaning for any other compiler.
 static const char f16_conversions[] =
@@ -248,7 +252,8 @@ static const char f16_conversions[] =
     "}\n";
 
 const char *cuda_source(arena *a, const char *kernels) {
-  return arena_printf(a, "%s%s%s", types, strstr(kernels, "_f16(") ? f16_conversions : "", kernels);
+  return arena_printf(a, "%s%s%s", prelude, strstr(kernels, "_f16(") ? f16_conversions : "",
+                      kernels);
 }
 
 // No buffer of a launch overlaps one that it writes, so every pointer is restricted.
