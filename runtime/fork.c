@@ -32,7 +32,10 @@ void fork_allow(void) { pthread_rwlock_unlock(&gate); }
 
 static void before_fork(void) { pthread_rwlock_wrlock(&gate); }
 
+// The gate still counts the parent's waiting threads, so it is made anew. Unlocking it first is how
+// ThreadSanitizer learns that it is free.
 static void in_child(void) {
+  fork_allow();
   gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
   process_mark += 2;
 }
