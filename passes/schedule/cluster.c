@@ -94,8 +94,9 @@ static ir_axes side_sum_axes(const sched_step *step, const ir_node *reduction) {
   return fits ? axes : 0;
 }
 
-static fit try_step(const sched_block *block, const sched_step *step, const ir_node *root,
+static fit try_step(const scheduling *s, const sched_step *step, const ir_node *root,
                     const expression *e) {
+  const sched_block *block = s->block;
   const ir_node *spanned = is_reduction(root) ? root->inputs[0] : root;
   if (step->kind != STEP_KERNEL || step->prepare != sched_value_of(block, root)->invariant)
     return refuse("");
@@ -116,6 +117,10 @@ static fit try_step(const sched_block *block, const sched_step *step, const ir_n
   if (step->reduced && !row_cut_equal(&own, &cut)) return refuse("it reduces over other axes");
   if (step->anchor && !side_sum_axes(step, root))
     return refuse("an epilogue only sums columns or channels");
+  // A side sum takes a second launch anyway, and one of its own can go on to use the result.
+  if (step->anchor && passes_for_gpu(s->options) && ir_count(root) == 1 &&
+      ir_count(spanned) <= SMALL_ELEMENTS)
+    return refuse("one block sums it as soon");
   found.level = LEVEL_REDUCE;
   return found;
 }
@@ -210,7 +215,7 @@ static void place(const scheduling *s, ir_node *root, const expression *e) {
        at = (int)max_i64(at + 1, first_recent)) {
     sched_step *step = block->steps.items[at];
     if (at != last_read && !gains_from_sharing(step, e)) continue;
-    fit where = try_step(block, step, root, e);
+    fit where = try_step(s, step, root, e);
     if (!where.refusal) {
       join(s, step, root, e, where);
       return;
