@@ -68,8 +68,8 @@ def train_with_ddp(folder: Path, seconds: float, *, compiled: bool) -> None:
 
 
 def launch(*command: object) -> None:
-    mpirun = ["mpirun", "-n", RANKS, "--bind-to", "core"]
-    if subprocess.run([str(word) for word in (*mpirun, *command)], check=False).returncode:
+    words = [str(word) for word in ("mpirun", "-n", RANKS, "--bind-to", "core", *command)]
+    if subprocess.run(words, stdout=subprocess.DEVNULL, check=False).returncode:
         sys.exit(1)
 
 

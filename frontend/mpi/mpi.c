@@ -7,10 +7,10 @@
 // One MPI_Test takes one round of a collective. A few more let it finish within the same poll.
 #define TESTS_A_POLL 3
 
-typedef struct link {
+typedef struct channel {
   MPI_Comm communicator;
   MPI_Request request;
-} link;
+} channel;
 
 // MPI itself is process-wide, and so is the duty to finalize it.
 static _Atomic bool initialized_here;
@@ -57,54 +57,54 @@ static void let_go_of_mpi(void) {
 // ---- The transport ----
 
 static plan_status all_gather(void *context, void *parts, size_t bytes, plan_error *err) {
-  link *l = context;
+  channel *c = context;
   if (abandoning) return PLAN_IO_ERROR;
   return CALL(err, MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE, parts, (int)bytes, MPI_BYTE,
-              l->communicator, &l->request);
+              c->communicator, &c->request);
 }
 
 static plan_status all_to_all(void *context, const void *parts, void *out_parts, size_t bytes,
                               plan_error *err) {
-  link *l = context;
+  channel *c = context;
   return CALL(err, MPI_Ialltoall, parts, (int)bytes, MPI_BYTE, out_parts, (int)bytes, MPI_BYTE,
-              l->communicator, &l->request);
+              c->communicator, &c->request);
 }
 
 static plan_status broadcast(void *context, void *data, size_t bytes, int32_t root,
                              plan_error *err) {
-  link *l = context;
-  return CALL(err, MPI_Ibcast, data, (int)bytes, MPI_BYTE, root, l->communicator, &l->request);
+  channel *c = context;
+  return CALL(err, MPI_Ibcast, data, (int)bytes, MPI_BYTE, root, c->communicator, &c->request);
 }
 
 static plan_status progress(void *context, bool wait, bool *out_done, plan_error *err) {
-  link *l = context;
+  channel *c = context;
   int done = wait;
-  plan_status status = wait ? CALL(err, MPI_Wait, &l->request, MPI_STATUS_IGNORE) : PLAN_OK;
+  plan_status status = wait ? CALL(err, MPI_Wait, &c->request, MPI_STATUS_IGNORE) : PLAN_OK;
   for (int i = 0; status == PLAN_OK && !done && i < TESTS_A_POLL; i++)
-    status = CALL(err, MPI_Test, &l->request, &done, MPI_STATUS_IGNORE);
+    status = CALL(err, MPI_Test, &c->request, &done, MPI_STATUS_IGNORE);
   *out_done = done;
   return status;
 }
 
 static void release(void *context) {
-  link *l = context;
-  if (l->communicator != MPI_COMM_NULL) CALL(NULL, MPI_Comm_free, &l->communicator);
+  channel *c = context;
+  if (c->communicator != MPI_COMM_NULL) CALL(NULL, MPI_Comm_free, &c->communicator);
   let_go_of_mpi();
 }
 
 // ---- Groups ----
 
 // The duplicate alone is told to return its errors.
-static plan_status connect(MPI_Comm original, link *l, plan_transport *t, plan_error *err) {
+static plan_status duplicate(MPI_Comm original, channel *c, plan_transport *t, plan_error *err) {
   int between_groups = 0;
   plan_status status = CALL(err, MPI_Comm_test_inter, original, &between_groups);
   if (between_groups)
     return fail(err, PLAN_INVALID_ARGUMENT, "mpi_group", "got an intercommunicator");
-  if (status == PLAN_OK) status = CALL(err, MPI_Comm_dup, original, &l->communicator);
+  if (status == PLAN_OK) status = CALL(err, MPI_Comm_dup, original, &c->communicator);
   if (status == PLAN_OK)
-    status = CALL(err, MPI_Comm_set_errhandler, l->communicator, MPI_ERRORS_RETURN);
-  if (status == PLAN_OK) status = CALL(err, MPI_Comm_rank, l->communicator, &t->rank);
-  return status == PLAN_OK ? CALL(err, MPI_Comm_size, l->communicator, &t->size) : status;
+    status = CALL(err, MPI_Comm_set_errhandler, c->communicator, MPI_ERRORS_RETURN);
+  if (status == PLAN_OK) status = CALL(err, MPI_Comm_rank, c->communicator, &t->rank);
+  return status == PLAN_OK ? CALL(err, MPI_Comm_size, c->communicator, &t->size) : status;
 }
 
 // Returns `group`, which may be NULL, if every rank has one.
@@ -127,15 +127,15 @@ plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err) {
          is_initialized() ? "got MPI_COMM_NULL" : "MPI is not initialized (use plan_mpi_world)");
     return NULL;
   }
-  link l = {MPI_COMM_NULL, MPI_REQUEST_NULL};
-  plan_transport transport = {0,          0,         &l,       sizeof l, all_gather,
+  channel c = {MPI_COMM_NULL, MPI_REQUEST_NULL};
+  plan_transport transport = {0,          0,         &c,       sizeof c, all_gather,
                               all_to_all, broadcast, progress, release};
-  atomic_fetch_add(&holders, 2); // the link, and this call
+  atomic_fetch_add(&holders, 2); // the channel, and this call
   plan_group *group = NULL;
-  if (connect(communicator, &l, &transport, err) == PLAN_OK)
+  if (duplicate(communicator, &c, &transport, err) == PLAN_OK)
     group = all_or_none(plan_group_new(&transport, err), communicator, err);
   else
-    release(&l);
+    release(&c);
   let_go_of_mpi();
   return group;
 }

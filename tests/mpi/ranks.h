@@ -21,9 +21,8 @@ plan_t *ranks_lower_with(const plan_entry *entry, plan_options options);
 // A state of the test's graph.
 plan_state *ranks_state(uint64_t seed);
 
-// Computes values of the test's graph in `group`, on the test's inputs.
-void ranks_eval(plan_group *group, const plan_value *values, size_t count,
-                test_tensor *out_tensors);
+// Computes values of the test's graph over a group, on the test's inputs.
+void ranks_eval(plan_group *over, const plan_value *values, size_t count, test_tensor *out_tensors);
 
 test_tensor state_tensor_named(const plan_state *state, const char *name);
 // A hash of all of a state's bits.
