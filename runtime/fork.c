@@ -23,24 +23,29 @@ void fork_mutex_unlock(fork_mutex *mutex) {
     syscall(SYS_futex, &mutex->word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 
-// A fork is its one writer, and goes first, so that threads that compile without pause can't starve
-// it.
-static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+// A fork shuts the entrance, and looks this often to see if those inside have left.
+#define POLL_MICROSECONDS 200
 
-void fork_hold_off(void) { pthread_rwlock_rdlock(&gate); }
-void fork_allow(void) { pthread_rwlock_unlock(&gate); }
+static fork_mutex entrance;
+static _Atomic int inside;
 
-static void before_fork(void) { pthread_rwlock_wrlock(&gate); }
-
-// The gate still counts the parent's waiting threads, so it is made anew. Unlocking it first is how
-// ThreadSanitizer learns that it is free.
-static void in_child(void) {
-  fork_allow();
-  gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-  process_mark += 2;
+void fork_hold_off(void) {
+  fork_mutex_lock(&entrance);
+  atomic_fetch_add(&inside, 1);
+  fork_mutex_unlock(&entrance);
 }
+
+void fork_allow(void) { atomic_fetch_sub(&inside, 1); }
+
+static void before_fork(void) {
+  fork_mutex_lock(&entrance);
+  while (atomic_load(&inside) > 0) usleep(POLL_MICROSECONDS);
+}
+
+static void in_parent(void) { fork_mutex_unlock(&entrance); }
+static void in_child(void) { process_mark += 2; } // which frees every mutex
 
 // The C library forgets the handlers when this library is unloaded.
 __attribute__((constructor)) static void watch_for_fork(void) {
-  pthread_atfork(before_fork, fork_allow, in_child);
+  pthread_atfork(before_fork, in_parent, in_child);
 }
