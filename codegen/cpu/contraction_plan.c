@@ -23,6 +23,8 @@
 #define MIN_ROWS_TO_PACK 24
 // A cut through windows makes neighbouring blocks overlap. This much more to stage is accepted.
 #define MAX_OVERLAP 1.2
+// A cut along memory makes more runs, and starting one takes as long as reading this much.
+#define RUN_START_BYTES 256
 // How much of the caches a task's blocks take. The rest is for what streams through.
 #define PANEL_SHARE_OF_L1 0.8
 #define LEFT_SHARE_OF_L2 0.35
@@ -229,6 +231,8 @@ static con_axis *best_cut_of_left(contraction *c) {
       double before = box_bytes(c, LEFT) / (double)block;
       shrink(axis, 2);
       double growth = box_bytes(c, LEFT) / (double)axis->block / before;
+      if (stride_of(c, LEFT, i) == 1)
+        growth *= 1 + RUN_START_BYTES / (double)(axis->block * element_bytes(c));
       axis->block = block;
       if (growth >= least) continue;
       least = growth;
@@ -304,7 +308,7 @@ static void fit_caches(contraction *c, const ir_target *target) {
     if (!axis) break;
     shrink(axis, 2);
   }
-  bool is_short = volume(c, is_summed, false) < SHORT_SUM;
+  bool is_short = volume(c, is_summed, false) < SHORT_SUM && !con_moves(&c->axes[c->vector], LEFT);
   for (con_axis *row; is_short && box_bytes(c, OUT) > panel_limit && (row = best_cut_of_left(c));)
     shrink(row, 2);
   while (box_bytes(c, OUT) > RESULTS_SHARE_OF_L2 * (double)target->l2_bytes && halve_task(c))

@@ -365,10 +365,8 @@ static void mark_streams(const nest *n) {
   }
 }
 
-void nest_emit(kir_function *k, const nest_spec *spec) {
-  nest *n = ARENA_NEW(k->arena, nest, 1);
+static void emit(kir_function *k, const nest *n) {
   emitter *e = ARENA_NEW(k->arena, emitter, 1);
-  nest_plan(k, spec, n);
   mark_streams(n);
   int effects = n->recipe.effects.count;
   *e = (emitter){n,
@@ -381,4 +379,34 @@ void nest_emit(kir_function *k, const nest_spec *spec) {
     walk(e, 0, n->transposed, do_tiles);
   else
     walk(e, 0, n->row_start, do_row);
+}
+
+// A last block that is too short for transposing tiles must not deny them to all the others. This
+// plans for the others, and returns what tells them apart; or NULL if they gain nothing.
+static kir_value *plan_long_blocks(kir_function *k, nest_spec spec, const nest *any,
+                                   nest *out_nest) {
+  int lanes = k->target->vector_bytes / (int)sizeof(float);
+  kir_value *is_long = NULL;
+  if (any->transposed >= 0 || spec.reduced) return NULL;
+  for (span *s = spec.box; s < spec.box + spec.rank; s++) {
+    if (s->least >= lanes || s->most < lanes) continue;
+    s->least = lanes;
+    is_long = kir_both(k, is_long, kir_within(k, s->count, lanes, INT64_MAX));
+  }
+  if (is_long) nest_plan(k, &spec, out_nest);
+  return is_long && out_nest->transposed >= 0 ? is_long : NULL;
+}
+
+void nest_emit(kir_function *k, const nest_spec *spec) {
+  nest *any = ARENA_NEW(k->arena, nest, 2), *tiled = any + 1;
+  nest_plan(k, spec, any);
+  kir_value *is_long = plan_long_blocks(k, *spec, any, tiled);
+  if (is_long) {
+    kir_if(k, is_long);
+    emit(k, tiled);
+    kir_end(k);
+    kir_if(k, kir_binary(k, OP_XOR, is_long, kir_int(k, PLAN_BOOL, 1)));
+  }
+  emit(k, any);
+  if (is_long) kir_end(k);
 }

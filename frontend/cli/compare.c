@@ -5,10 +5,13 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 // Each timing lasts about this long, or one run if that is longer.
 #define TIMING_SECONDS 0.25
 #define MAX_RUNS 1000
+// After the interpreter's last product, OpenBLAS's threads spin for less than this.
+#define REST_NANOSECONDS 150000000
 // The most that --trace writes: some 15 MB, which a viewer opens at once.
 #define TRACE_EVENTS 100000
 
@@ -163,6 +166,7 @@ void command_compare(request *r) {
   session_run(r, &fused);
   measure_errors(r, &c, (int)m.first_gradient);
   c.interp_time = time_runs(r, &interp);
+  nanosleep(&(struct timespec){.tv_nsec = REST_NANOSECONDS}, NULL);
   c.fused_time = time_runs(r, &fused);
   profile(r, &c);
   if (r->json)
