@@ -76,11 +76,12 @@ def launch(*command: object) -> None:
 def race(case: str, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         launch(options.program, case, folder, options.seconds)
-        ours: Json = json.loads(Path(folder, "0.json").read_text())
+        ours: list[Json] = [json.loads(Path(folder, f"{r}.json").read_text()) for r in range(RANKS)]
         flags = ["--seconds", options.seconds / 2, *(["--compile"] if options.compile else [])]
         launch(sys.executable, __file__, "--as-rank-in", folder, *flags)
         ddp = median(json.loads(Path(folder, "ddp.json").read_text()))
-    one, apart, together = (median(ours[way]) for way in ("one", "apart", "together"))
+    one = median(ours[0]["one"])
+    apart, together = (max(median(rank[way]) for rank in ours) for way in ("apart", "together"))
     times = " | ".join(f"{1e3 * seconds:.2f}" for seconds in (one, apart, together, ddp))
     print(f"| `{case}` | {times} | {RANKS * one / together:.2f}x | {ddp / together:.2f}x |")
 

@@ -32,6 +32,25 @@ TEST_BACKENDS(gradients_stay_on_the_device) {
   ck_assert_int_eq(standin_calls_of("ncclCommInitRank"), communicators);
 }
 
+static int slow_queries;
+
+static unsigned query_slowly(cu_stream stream) {
+  unsigned result = cu.StreamSynchronize(stream);
+  return slow_queries-- > 0 ? CUDA_ERROR_NOT_READY : result;
+}
+
+// The rank that waits asks after the others, which are at a later vote by then.
+TEST_BACKENDS(a_slow_device_is_waited_for) {
+  training t = training_new();
+  unsigned (*query)(cu_stream) = cu.StreamQuery;
+  cu.StreamQuery = query_slowly;
+  slow_queries = rank == 1 ? 50000 : 0;
+  plan_status status = train(&t);
+  cu.StreamQuery = query;
+  ASSERT_OK(status, err);
+  ck_assert(same_on_all_ranks(state_bits(t.state)));
+}
+
 // Rank 1's device faults, and the others' collectives never end.
 static unsigned query_after_a_fault(cu_stream stream) {
   (void)stream;
