@@ -34,6 +34,8 @@ static json_t *parse_object(const file_view *file, const char *what, size_t at, 
               file->size, what, (unsigned long long)size);
   json_error_t error;
   json_t *json = json_loadb((const char *)file->bytes + at, size, JSON_REJECT_DUPLICATES, &error);
+  if (!json && (!*error.text || json_error_code(&error) == json_error_out_of_memory))
+    file_fail(file, PLAN_OUT_OF_MEMORY, "out of memory: could not read its %s", what);
   if (!json)
     file_fail(file, PLAN_BAD_FORMAT, "its %s is not valid JSON: %s (line %d, column %d)", what,
               error.text, error.line, error.column);

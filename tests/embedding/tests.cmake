@@ -4,7 +4,7 @@ foreach(name settings real_time)
   target_sources(test_embedding_${name} PRIVATE ${PROJECT_SOURCE_DIR}/frontend/cli/cases.c)
 endforeach()
 set_property(TEST embedding.threads embedding.cores frontend.run frontend.state
-                  frontend.transforms.tracer codegen.nest numerics.values
+                  frontend.transforms.tracer codegen.nest
              APPEND PROPERTY LABELS threads)
 set_tests_properties(embedding.endurance PROPERTIES LABELS slow)
 if(NOT GRADPLAN_LLVM)
