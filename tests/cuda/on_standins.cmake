@@ -38,7 +38,7 @@ on_standins(check COMMAND gradplan_cli check --backend cuda)
 # Other graphs, on a small device, whose grids and tiles differ. Then the other compiler, which traps
 # on undefined arithmetic, and the other orders.
 on_standins(random.more_graphs SLOW COMMAND test_random_graphs
-            ENV GRADPLAN_FIRST_SEED=30 GRADPLAN_SEEDS=90 STANDIN_ARCH=75 STANDIN_MULTIPROCESSORS=2)
+            ENV GRADPLAN_FIRST_SEED=30 GRADPLAN_SEEDS=250 STANDIN_ARCH=75 STANDIN_MULTIPROCESSORS=2)
 on_standins(check_optimized SLOW COMMAND gradplan_cli check --backend cuda --only .f32
             ENV STANDIN_OPTIMIZE=1 STANDIN_ARCH=90)
 foreach(order forward reverse)
