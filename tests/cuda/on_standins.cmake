@@ -22,7 +22,7 @@ endfunction()
 foreach(name
     bench.cases
     codegen.attention codegen.contraction codegen.maths codegen.nest codegen.placement
-    embedding.settings embedding.timeline memory.running
+    embedding.settings embedding.timeline memory.limit memory.running
     frontend.cli.command frontend.formats.checkpoints frontend.formats.text
     frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
     frontend.onnx.import frontend.onnx.nodes frontend.onnx.ops frontend.run frontend.state
