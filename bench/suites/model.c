@@ -1,5 +1,11 @@
-// The suite `model`: whole networks, with random weights.
+// The suite `model`: whole networks, with random weights. The suite `scale` has some of them at a
+// larger batch.
 #include "recording.h"
+
+// A row's `n`, if it has one, multiplies the batch.
+static int64_t batch(const recording *r, int64_t full, int64_t small) {
+  return sized(r, full * (r->row->n ? r->row->n : 1), small);
+}
 
 static plan_value labels(recording *r, const char *name, plan_shape shape, int64_t classes) {
   return input_in(r, name, PLAN_I64, shape, 0, (double)classes);
@@ -18,7 +24,7 @@ static void random_buffer(recording *r, short_name name, plan_shape shape, doubl
 }
 
 static plan_value mlp(recording *r) {
-  plan_value x = input(r, "x", PLAN_SHAPE(sized(r, 128, 16), 784));
+  plan_value x = input(r, "x", PLAN_SHAPE(batch(r, 128, 16), 784));
   return class_loss(r,
                     plan_linear(plan_relu(plan_linear(x, "hidden", 256, NULL)), "head", 10, NULL));
 }
@@ -43,7 +49,7 @@ static plan_value conv_norm(recording *r, plan_value x, const char *name, conv_l
 }
 
 static plan_value cnn(recording *r) {
-  plan_value x = input(r, "x", PLAN_SHAPE(sized(r, 64, 4), 1, 28, 28));
+  plan_value x = input(r, "x", PLAN_SHAPE(batch(r, 64, 4), 1, 28, 28));
   for (int i = 0; i < 2; i++) {
     conv_layer layer = {.channels = 16 << i, .size = 3, .stride = 1, .training = true};
     x = plan_relu(conv_norm(r, x, named("stage%d", i).text, layer));
@@ -83,7 +89,7 @@ static plan_transformer_options pre_norm_causal(plan_value activation(plan_value
 
 static plan_value block(recording *r) {
   int64_t width = sized(r, 256, 64);
-  plan_value x = input(r, "x", PLAN_SHAPE(sized(r, 8, 2), sized(r, 128, 24), width));
+  plan_value x = input(r, "x", PLAN_SHAPE(batch(r, 8, 2), sized(r, 128, 24), width));
   plan_transformer_options options = pre_norm_causal(plan_gelu);
   return plan_transformer_encoder(x, "block", /*heads*/ 8, 4 * width, &options);
 }
@@ -146,3 +152,9 @@ const bench_case model_cases[] = {
     {"model/gpt2-decode", SHARED(gpt2_decode)},
     {"model/gpt2-step", SHARED(gpt2_loss), STEP},
     {0}};
+
+const bench_case scale_cases[] = {{"scale/mlp-step-x10", mlp, NULL, STEP, .n = 10},
+                                  {"scale/cnn-step-x10", cnn, NULL, STEP, .n = 10},
+                                  {"scale/block-forward-x10", block, .n = 10},
+                                  {"scale/block-step-x10", block_loss, NULL, STEP, .n = 10},
+                                  {0}};

@@ -13,7 +13,7 @@
 #define FETCH_CYCLES 0.05
 // A packed copy is mostly read by another core: from the shared cache, or if it is small, from the
 // writer's own, which is slower.
-#define PACK_CYCLES 0.25
+#define PACK_CYCLES 0.4
 #define SMALL_PACK_CYCLES 1.0
 // Blocks of the sum are cut no shorter than this to make room for more rows.
 #define MIN_TERMS 128

@@ -114,6 +114,51 @@ static int by_last(const void *a, const void *b) {
   return x->last != y->last ? x->last - y->last : x->buffer - y->buffer;
 }
 
+// ---- Largest first. Best fit leaves holes that a large, late buffer cannot use; this takes time
+// that grows as the square. ----
+
+#define MOST_BUFFERS_BY_SIZE 2048
+
+typedef struct slot {
+  lifetime life;
+  hole place;
+} slot;
+
+static int by_size(const void *a, const void *b) {
+  const slot *x = a, *y = b;
+  if (x->place.size != y->place.size) return x->place.size > y->place.size ? -1 : 1;
+  return by_first(&x->life, &y->life);
+}
+
+// Each buffer takes the lowest offset that is free for its lifetime. That replaces the buffers'
+// offsets if it takes less than `size` in all. Returns the size that stands.
+static int64_t place_largest_first(schedule *s, const lifetime *lives, int count, int64_t size) {
+  slot *slots = ARENA_NEW(s->arena, slot, count);
+  for (int i = 0; i < count; i++)
+    slots[i] = (slot){lives[i], {0, padded_size(&s->buffers.items[lives[i].buffer].place)}};
+  qsort(slots, (size_t)count, sizeof *slots, by_size);
+
+  int64_t end = 0;
+  for (int placed = 0; placed < count && end < size; placed++) { // those are sorted by offset
+    slot next = slots[placed];
+    for (const slot *other = slots; other < slots + placed; other++) {
+      if (other->place.offset >= next.place.offset + next.place.size) break;
+      if (other->life.first <= next.life.last && next.life.first <= other->life.last)
+        next.place.offset = max_i64(next.place.offset, other->place.offset + other->place.size);
+    }
+    int at = placed;
+    for (; at > 0 && slots[at - 1].place.offset > next.place.offset; at--)
+      slots[at] = slots[at - 1];
+    slots[at] = next;
+    end = max_i64(end, next.place.offset + next.place.size);
+  }
+  for (int i = 0; end < size && i < count; i++)
+    s->buffers.items[slots[i].life.buffer].place.offset = slots[i].place.offset;
+  return min_i64(end, size);
+}
+
+// ---- The plan ----
+
 // The verifier compares each buffer with this many that start after it, which keeps it linear.
 #define VERIFIED_NEIGHBOURS 1000
 
@@ -151,6 +196,8 @@ static int64_t place_space(const timeline *t, image_space space, bool reuse) {
     image_buffer *buffer = &s->buffers.items[starts[i].buffer].place;
     buffer->offset = take(&h, padded_size(buffer));
   }
+  if (reuse && count <= MOST_BUFFERS_BY_SIZE)
+    h.size = place_largest_first(s, starts, count, h.size);
   if (GRADPLAN_VERIFY) verify_no_overlap(s, starts, count);
   return h.size;
 }
