@@ -2,6 +2,7 @@
 #ifndef FRONTEND_RECORD_H
 #define FRONTEND_RECORD_H
 
+#include "ir/base/reserved.h"
 #include "ir/build.h"
 
 #include <gradplan/distributed.h>
@@ -38,6 +39,12 @@ static inline ir_node *node_of(plan_value x) {
 }
 static inline plan_value value_of(ir_node *node) { return (plan_value){node}; }
 static inline bool value_is_given(plan_value x) { return x.handle; }
+
+// Fails the graph if the caller has set the reserved space of its options.
+#define RECORD_CHECK_OPTIONS(g, options)                                                           \
+  (USES_RESERVED(options)                                                                          \
+       ? (void)ir_fail(g, PLAN_INVALID_ARGUMENT, RESERVED_MESSAGE("the options"))                  \
+       : (void)0)
 
 // Zeroed memory that lives as long as the graph. On failure, NULL, and the graph has failed.
 void *record_alloc(ir_graph *g, size_t count, size_t item_size);

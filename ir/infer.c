@@ -315,8 +315,9 @@ static void infer_reduction(inference *in) {
 // (variable or latest, new value), at `first`.
 static void infer_write(inference *in, int first, ir_op target_op) {
   const ir_node *target = in->node->inputs[first], *value = in->node->inputs[first + 1];
-  if (!REQUIRE(in, target->op == target_op, PLAN_INVALID_ARGUMENT, "got a %s node, expected a %s",
-               ir_ops[target->op].name, ir_ops[target_op].name))
+  if (!REQUIRE(in, target->op == target_op, PLAN_INVALID_ARGUMENT,
+               "got a value made by %s, expected a %s", ir_ops[target->op].name,
+               ir_ops[target_op].name))
     return;
   const ir_node *variable = target_op == OP_LATEST ? target->inputs[0] : target;
   REQUIRE(in, ir_type_equal(target->type, value->type),
@@ -384,7 +385,7 @@ static void infer_by_op(inference *in) {
     break;
   case OP_LATEST:
     REQUIRE(in, in->x->op == OP_VARIABLE, PLAN_INVALID_ARGUMENT,
-            "got a %s node, expected a variable", ir_ops[in->x->op].name);
+            "got a value made by %s, expected a variable", ir_ops[in->x->op].name);
     break;
   case OP_EFFECT: infer_write(in, 1, OP_LATEST); break;
   case OP_ASSIGN: infer_write(in, 0, OP_VARIABLE); break;

@@ -1,4 +1,5 @@
 // Points a runner's buffers at the caller's feeds and fetches, and at a state's tensors.
+#include "ir/base/reserved.h"
 #include "runtime/replica.h"
 #include "runtime/runner.h"
 
@@ -59,6 +60,8 @@ static plan_status bind_feeds(plan_runner *r, const plan_feed *feeds, size_t cou
   for (int64_t i = 0; i < inputs; i++) r->addresses[plan->inputs[i].buffer] = NULL;
   for (size_t i = 0; i < count; i++) {
     const plan_feed *feed = &feeds[i];
+    if (USES_RESERVED(feed))
+      return error_set(err, PLAN_INVALID_ARGUMENT, "run: " RESERVED_MESSAGE("a feed"));
     const image_tensor *input = runner_find_tensor(plan, plan->inputs, inputs, feed->name, i);
     if (!input && runner_find_tensor(plan, plan->unused_inputs, plan->image->unused_inputs.count,
                                      feed->name, 0))
@@ -86,6 +89,8 @@ static plan_status bind_fetches(plan_runner *r, const plan_fetch *fetches, size_
   r->has_repeats = false;
   for (size_t i = 0; i < count; i++) {
     const plan_fetch *fetch = &fetches[i];
+    if (USES_RESERVED(fetch))
+      return error_set(err, PLAN_INVALID_ARGUMENT, "run: " RESERVED_MESSAGE("a fetch"));
     const image_tensor *output = runner_find_tensor(plan, plan->outputs, outputs, fetch->name, i);
     if (!output) return unknown_name(plan, plan->outputs, outputs, "output", fetch->name, err);
     plan_status status = check_buffer(plan, output, "output", fetch->dtype, &fetch->shape,

@@ -6,7 +6,7 @@
 
 #include <gradplan/plan.h>
 
-// How many threads they ask for. Needs the guard of `a`.
+// Checks that part, and gives the threads that they ask for. Needs the guard of `a`.
 int options_threads(arena *a, const plan_options *options);
 
 #endif

@@ -3,6 +3,7 @@
 #include "ir/base/error.h"
 #include "ir/base/float_mode.h"
 #include "ir/base/memory.h"
+#include "ir/base/reserved.h"
 #include "runtime/cores.h"
 
 #include <gradplan/host.h>
@@ -245,6 +246,8 @@ static bool take_and_stop(void) {
 __attribute__((destructor)) static void stop_for_good(void) { take_and_stop(); }
 
 plan_status plan_set_thread_pool(const plan_thread_pool *host, plan_error *err) {
+  if (host && USES_RESERVED(host))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "thread pool: " RESERVED_MESSAGE("it"));
   if (host && !host->run)
     return error_set(err, PLAN_INVALID_ARGUMENT, "thread pool: `run` is NULL");
   if (host && host->threads < 1)

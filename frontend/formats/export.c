@@ -31,6 +31,11 @@ plan_export_options plan_export_options_default(void) { return (plan_export_opti
 
 #define IDENTIFIER_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
 
+// What objects import, and the keywords of C and C++ that a model's file might be named for.
+static const char taken_names[] =
+    " main memcpy memmove memset auto bool case char class const default double "
+    "export float int long new private public short static switch template ";
+
 static bool starts_with(const char *string, const char *start) {
   return strncmp(string, start, strlen(start)) == 0;
 }
@@ -48,10 +53,10 @@ static void choose_names(exporting *job) {
   for (char *at = symbol; !job->how.name && *(at += strspn(at, IDENTIFIER_CHARACTERS));) *at = '_';
   if (!*symbol || symbol[strspn(symbol, IDENTIFIER_CHARACTERS)] || strchr("0123456789", *symbol) ||
       starts_with(symbol, "plan_") || starts_with(symbol, "gradplan_") ||
-      strstr(" main memcpy memmove memset ", arena_printf(a, " %s ", symbol)))
+      strstr(taken_names, arena_printf(a, " %s ", symbol)))
     arena_fail(a, PLAN_BAD_NAME,
-               "export: got the name \"%s\", expected a C identifier that neither Gradplan nor the "
-               "C library uses",
+               "export: got the name \"%s\", expected a C identifier that neither Gradplan, the "
+               "language nor the C library uses",
                symbol);
   job->stem = stem;
   job->symbol = symbol;
@@ -59,6 +64,9 @@ static void choose_names(exporting *job) {
 
 static void check_options(exporting *job) {
   plan_options *o = &job->options;
+  if (USES_RESERVED(&job->how))
+    arena_fail(&job->arena, PLAN_INVALID_ARGUMENT,
+               "export: " RESERVED_MESSAGE("the export options"));
   if (o->backend == PLAN_AUTO) o->backend = PLAN_CPU;
   if (o->backend != PLAN_CPU)
     arena_fail(&job->arena, PLAN_UNSUPPORTED, "export: only PLAN_CPU plans can be exported");

@@ -2,6 +2,7 @@
 #include "frontend/formats/tensor_file.h"
 
 #include "frontend/formats/numpy.h"
+#include "ir/base/reserved.h"
 #include "runtime/files/load.h"
 #include "runtime/files/safetensors.h"
 #include "runtime/replica.h"
@@ -163,6 +164,8 @@ static tensor_list choose_tensors(saving *job, const char *prefix) {
 static void save(void *context) {
   saving *job = context;
   plan_save_options options = job->options ? *job->options : plan_save_options_default();
+  if (USES_RESERVED(&options))
+    arena_fail(&job->arena, PLAN_INVALID_ARGUMENT, "save: " RESERVED_MESSAGE("the options"));
   if (options.metadata_count && !options.metadata)
     arena_fail(&job->arena, PLAN_INVALID_ARGUMENT, "save: the metadata is NULL");
   tensor_list tensors = choose_tensors(job, options.prefix);

@@ -56,6 +56,7 @@ static ir_node *bias_of(ir_node *mask, plan_dtype dtype, plan_shape scores) {
 attention attention_of(const op_call *call, ir_node *q, ir_node *k, ir_node *v,
                        const plan_attention_options *options) {
   plan_attention_options chosen = options ? *options : plan_attention_options_default();
+  RECORD_CHECK_OPTIONS(call->graph, &chosen);
   ir_node *mask = op_optional(call, "the mask", chosen.mask), *poison = &call->graph->poison;
   plan_shape batch;
   if (!attention_check(q, k, v, &batch)) return (attention){poison, poison, poison};

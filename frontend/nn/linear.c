@@ -45,6 +45,7 @@ plan_value plan_linear(plan_value x, const char *name, int64_t features,
                        const plan_linear_options *options) {
   op_call call = layer_begin("linear", x, name);
   plan_linear_options chosen = options ? *options : plan_linear_options_default();
+  RECORD_CHECK_OPTIONS(call.graph, &chosen);
   int64_t inputs = ir_dim(call.args[0], -1);
   plan_init init = layer_uniform(inputs);
   op_require_positive(call.graph, "features", features);
@@ -65,6 +66,7 @@ plan_value plan_linear_with(plan_value x, plan_value weight, plan_value bias) {
 static plan_value conv(op_call call, int64_t channels, plan_shape size,
                        const plan_conv_options *options, bool transposed) {
   plan_conv_options chosen = options ? *options : plan_conv_options_default();
+  RECORD_CHECK_OPTIONS(call.graph, &chosen);
   ir_node *x = call.args[0];
   int64_t groups = chosen.groups ? chosen.groups : 1, inputs = ir_dim(x, 1);
   plan_shape shape = window_list(call.graph, "size", size, window_spatial_rank(x), NULL, 1);
@@ -111,6 +113,7 @@ plan_value plan_embedding(plan_value index, const char *name, int64_t count, int
   op_call call = OP_BEGIN("embedding", index);
   layer_name_call(&call, name);
   plan_embedding_options chosen = options ? *options : plan_embedding_options_default();
+  RECORD_CHECK_OPTIONS(call.graph, &chosen);
   op_require_positive(call.graph, "count", count);
   op_require_positive(call.graph, "features", features);
   plan_init init = chosen.weight_init ? *chosen.weight_init : plan_init_of(PLAN_INIT_NORMAL, 0, 1);

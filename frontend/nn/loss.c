@@ -96,6 +96,7 @@ static plan_value over_classes(op_call call, const plan_class_loss_options *opti
   ir_node *x = call.args[0];
   class_loss job = {options ? *options : plan_class_loss_options_default(), label_name,
                     .axis = ir_rank(x) > 1};
+  RECORD_CHECK_OPTIONS(call.graph, &job.options);
   job.weights = op_optional(&call, "class_weights", job.options.class_weights);
   if (!op_require_float("input", x) ||
       !OP_REQUIRE(call.graph, ir_rank(x) > 0 && ir_dim(x, job.axis) > 0, PLAN_BAD_SHAPE,
@@ -142,6 +143,7 @@ typedef struct element_loss {
 static element_loss begin_loss(const char *op, plan_value x, plan_value target,
                                const plan_loss_options *options) {
   element_loss job = {OP_BEGIN(op, x, target), options ? *options : plan_loss_options_default()};
+  RECORD_CHECK_OPTIONS(job.call.graph, &job.options);
   ir_node *input = job.call.args[0];
   op_require_float("input", input);
   ir_node *wanted = ir_adapt(op, job.call.args[1], ir_dtype(input));

@@ -26,6 +26,7 @@ static norm given_norm(const op_call *call, plan_value weight, plan_value bias, 
 
 static norm own_norm(const op_call *call, plan_shape shape, const plan_norm_options *options) {
   norm n = {.epsilon = options->epsilon};
+  RECORD_CHECK_OPTIONS(call->graph, options);
   layer_require_epsilon(call, n.epsilon);
   if (!options->no_weight) n.weight = layer_param(call, "weight", shape, layer_constant(1));
   if (!options->no_bias) n.bias = layer_param(call, "bias", shape, layer_constant(0));

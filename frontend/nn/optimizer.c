@@ -47,6 +47,7 @@ optimizer optimizer_begin(const char *op, plan_entry *entry, plan_value loss, pl
                           const plan_optimizer_options *options) {
   optimizer o = {begin_named(op, entry ? entry->graph : NULL, options->name), entry, *options};
   ir_graph *g = o.call.graph;
+  RECORD_CHECK_OPTIONS(g, options);
   if (!options->grads) o.loss = op_operand(&o.call, "the loss", loss);
   if (o.loss && op_require_float("loss", o.loss) && ir_count(o.loss) != 1)
     ir_fail(g, PLAN_BAD_SHAPE, "got loss %s, expected one element", TYPE_TEXT(o.loss));

@@ -125,6 +125,7 @@ static ir_node *run_layers(rnn *r) {
 
 static plan_value recur(rnn r, const plan_rnn_options *options, plan_rnn_state *out_final) {
   r.options = options ? *options : plan_rnn_options_default();
+  RECORD_CHECK_OPTIONS(r.call.graph, &r.options);
   if (r.options.layers == 0) r.options.layers = 1;
   r.directions = r.options.bidirectional ? 2 : 1;
   ir_node *y = prepare(&r) ? run_layers(&r) : NULL, *final[MAX_STATES] = {NULL};

@@ -70,6 +70,7 @@ plan_status plan_sgd(plan_entry *entry, plan_value loss, plan_value rate,
                      const plan_sgd_options *options) {
   plan_sgd_options s = options ? *options : plan_sgd_options_default();
   optimizer o = optimizer_begin("sgd", entry, loss, rate, &s.common);
+  RECORD_CHECK_OPTIONS(o.call.graph, &s);
   require_not_negative(&o, "momentum", s.momentum);
   require_not_negative(&o, "weight_decay", s.weight_decay);
   op_require_range(o.call.graph, "dampening", s.dampening, 0, 1);
@@ -123,6 +124,7 @@ static ir_node *adamw(optimizer *o, const void *options) {
 }
 
 static plan_status run_adam(optimizer o, optimizer_rule *rule, const plan_adam_options *s) {
+  RECORD_CHECK_OPTIONS(o.call.graph, s);
   layer_require_epsilon(&o.call, s->epsilon);
   require_decay(&o, "beta1", s->beta1);
   require_decay(&o, "beta2", s->beta2);
@@ -168,6 +170,7 @@ plan_status plan_rmsprop(plan_entry *entry, plan_value loss, plan_value rate,
                          const plan_rmsprop_options *options) {
   plan_rmsprop_options s = options ? *options : plan_rmsprop_options_default();
   optimizer o = optimizer_begin("rmsprop", entry, loss, rate, &s.common);
+  RECORD_CHECK_OPTIONS(o.call.graph, &s);
   layer_require_epsilon(&o.call, s.epsilon);
   require_decay(&o, "alpha", s.alpha);
   require_not_negative(&o, "momentum", s.momentum);
@@ -194,6 +197,7 @@ plan_status plan_adagrad(plan_entry *entry, plan_value loss, plan_value rate,
                          const plan_adagrad_options *options) {
   plan_adagrad_options s = options ? *options : plan_adagrad_options_default();
   optimizer o = optimizer_begin("adagrad", entry, loss, rate, &s.common);
+  RECORD_CHECK_OPTIONS(o.call.graph, &s);
   layer_require_epsilon(&o.call, s.epsilon);
   require_not_negative(&o, "rate_decay", s.rate_decay);
   require_not_negative(&o, "initial_sum", s.initial_sum);
@@ -219,6 +223,7 @@ plan_status plan_lion(plan_entry *entry, plan_value loss, plan_value rate,
                       const plan_lion_options *options) {
   plan_lion_options s = options ? *options : plan_lion_options_default();
   optimizer o = optimizer_begin("lion", entry, loss, rate, &s.common);
+  RECORD_CHECK_OPTIONS(o.call.graph, &s);
   require_decay(&o, "beta1", s.beta1);
   require_decay(&o, "beta2", s.beta2);
   require_not_negative(&o, "weight_decay", s.weight_decay);

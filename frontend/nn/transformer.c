@@ -63,6 +63,7 @@ plan_value plan_multi_head_attention(plan_value x, plan_value memory, const char
                                      int64_t heads, const plan_multi_head_options *options) {
   op_call call = layer_begin("multi_head_attention", x, name);
   plan_multi_head_options chosen = options ? *options : plan_multi_head_options_default();
+  RECORD_CHECK_OPTIONS(call.graph, &chosen);
   ir_node *node = call.args[0], *other = op_optional(&call, "the memory", memory), *qkv[3];
   if (!check_multi_head(&call, other, heads, &chosen)) return op_end(&call, NULL);
 
@@ -131,6 +132,7 @@ static void feed_forward_branch(block *b, int64_t hidden) {
 static block begin_block(const char *op, plan_value x, const char *name,
                          const plan_transformer_options *options) {
   block b = {layer_begin(op, x, name), options ? *options : plan_transformer_options_default(), x};
+  RECORD_CHECK_OPTIONS(b.call.graph, &b.options);
   layer_require_epsilon(&b.call, b.options.epsilon);
   return b;
 }

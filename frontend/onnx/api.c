@@ -25,6 +25,7 @@ plan_entry *plan_onnx_import(plan_graph *g, const char *path, const plan_onnx_op
                              plan_error *err) {
   plan_onnx_options chosen = options ? *options : plan_onnx_options_default();
   plan_entry *entry = NULL;
+  RECORD_CHECK_OPTIONS(graph_of(g), &chosen);
   if (!path || !options_are_complete(&chosen))
     ir_fail(graph_of(g), PLAN_INVALID_ARGUMENT,
             "onnx: the path, a list in the options or a name in one is NULL");

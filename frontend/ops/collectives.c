@@ -56,6 +56,7 @@ static void join_group(void *context) {
 
 static plan_status set_group(const char *op, joining job) {
   op_call call = op_begin_on(op, graph_of(job.entry ? job.entry->graph : NULL));
+  if (job.options) RECORD_CHECK_OPTIONS(call.graph, job.options);
   double bucket_bytes = job.options ? (double)job.options->bucket_bytes : 0;
   if (op_require_range(call.graph, "bucket_bytes", bucket_bytes, 0, INFINITY))
     arena_guard(call.graph->arena, join_group, &job);

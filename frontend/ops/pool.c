@@ -10,6 +10,7 @@ static ir_node *pool(ir_op op, ir_node *x, const ir_window *window) {
 // ---- Fixed windows ----
 
 static ir_window pool_window(const ir_node *x, plan_shape size, const plan_pool_options *options) {
+  RECORD_CHECK_OPTIONS(x->graph, options);
   plan_window_options geometry = WINDOW_OPTIONS(options);
   if (geometry.stride.rank == 0) geometry.stride = size;
   return window_of(x->graph, window_spatial_rank(x), size, geometry);

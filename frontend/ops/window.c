@@ -104,6 +104,7 @@ ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv
 static plan_value conv_with(op_call call, plan_value bias, const plan_conv_options *options,
                             bool transposed) {
   plan_conv_options chosen = options ? *options : plan_conv_options_default();
+  RECORD_CHECK_OPTIONS(call.graph, &chosen);
   ir_node *offsets = op_optional(&call, "the bias", bias);
   return op_end(&call, window_conv(call.args[0], call.args[1], offsets, &chosen, transposed));
 }
@@ -126,6 +127,7 @@ static ir_window window_or_default(ir_graph *g, int rank, plan_shape size,
     ir_fail(g, PLAN_BAD_SHAPE, "got a window over %d axes, expected 1 to %d", rank, IR_MAX_WINDOW);
     rank = 0;
   }
+  if (options) RECORD_CHECK_OPTIONS(g, options);
   return window_of(g, rank, size, options ? *options : plan_window_options_default());
 }
 

@@ -17,6 +17,8 @@ plan_status checker_finish(checker *c, const char *name, void (*work)(void *cont
     return error_set(err, PLAN_INVALID_ARGUMENT, "%s: `out_mismatch` is NULL", name);
   *out_mismatch = (plan_mismatch){0};
   const plan_check_options *options = &c->options;
+  if (USES_RESERVED(options))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "%s: " RESERVED_MESSAGE("the options"), name);
   if (!(options->tolerance >= 0 && options->step >= 0 && options->max_elements >= 0))
     return error_set(err, PLAN_INVALID_ARGUMENT,
                      "%s: tolerance, step and max_elements must be 0 or more", name);

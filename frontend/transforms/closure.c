@@ -17,6 +17,8 @@ typedef struct call {
 static void prepare_call(transform *t, void *context) {
   call *job = context;
   recording *r = job->recording;
+  if (USES_RESERVED(&job->function))
+    transform_fail(t, PLAN_INVALID_ARGUMENT, RESERVED_MESSAGE("a plan_function"));
   if (!job->function.record)
     transform_fail(t, PLAN_INVALID_ARGUMENT, "`%s` has no function to record with", r->role);
   if (job->function.arg_count != (size_t)job->like.count)

@@ -12,6 +12,7 @@ typedef struct custom_call {
 } custom_call;
 
 static void check_op(transform *t, const plan_custom_op *op) {
+  if (USES_RESERVED(op)) transform_fail(t, PLAN_INVALID_ARGUMENT, RESERVED_MESSAGE("the op"));
   if (!op->name || !*op->name) transform_fail(t, PLAN_BAD_NAME, "the op's name is NULL or empty");
   if (!op->run || !op->results)
     transform_fail(t, PLAN_INVALID_ARGUMENT, "op \"%s\" lacks `run` or `results`", op->name);

@@ -18,6 +18,8 @@ plan_scan_options plan_scan_options_default(void) { return (plan_scan_options){0
 
 static void check_stacks(transform *t, void *context) {
   loop *l = context;
+  if (USES_RESERVED(&l->options))
+    transform_fail(t, PLAN_INVALID_ARGUMENT, RESERVED_MESSAGE("the options"));
   l->operands = transform_nodes(t, "args", l->values, l->count);
   if (l->carried > l->count)
     transform_fail(t, PLAN_INVALID_ARGUMENT, "%zu values are carried, but `step` takes %zu args",

@@ -47,13 +47,15 @@ plan_tracer *plan_tracer_new(plan_entry_recorder *record, void *context,
                              const plan_tracer_options *options, plan_error *err) {
   if (!record) error_set(err, PLAN_INVALID_ARGUMENT, "tracer: the recording function is NULL");
   if (!record || check_names(input_names, count, err) != PLAN_OK) return NULL;
+  if (options && USES_RESERVED(options)) {
+    error_set(err, PLAN_INVALID_ARGUMENT, "tracer: " RESERVED_MESSAGE("the options"));
+    return NULL;
+  }
   size_t bytes = sizeof(plan_tracer) + count * sizeof(char *);
   plan_tracer *tracer = mem_alloc_zero(bytes);
   bool complete = tracer;
   if (tracer) {
-    *tracer = (plan_tracer){record,
-                            context,
-                            options ? *options : plan_tracer_options_default(),
+    *tracer = (plan_tracer){record, context, options ? *options : plan_tracer_options_default(),
                             .input_count = count};
     if (tracer->options.capacity == 0) tracer->options.capacity = DEFAULT_CAPACITY;
   }

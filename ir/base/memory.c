@@ -1,6 +1,7 @@
 #include "ir/base/memory.h"
 
 #include "ir/base/error.h"
+#include "ir/base/reserved.h"
 
 #include <gradplan/host.h>
 #include <stdatomic.h>
@@ -23,6 +24,8 @@ static _Atomic(const plan_allocator *) host_allocator;
 static _Atomic uint64_t allocation_count;
 
 plan_status plan_set_allocator(const plan_allocator *allocator, plan_error *err) {
+  if (allocator && USES_RESERVED(allocator))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "allocator: " RESERVED_MESSAGE("it"));
   if (allocator && (!allocator->allocate || !allocator->release))
     return error_set(err, PLAN_INVALID_ARGUMENT, "allocator: `allocate` or `release` is NULL");
   atomic_store(&host_allocator, allocator);

@@ -1,6 +1,7 @@
 // Making, sharing and leaving a group.
 #include "runtime/collectives/group.h"
 
+#include "ir/base/reserved.h"
 #include "runtime/state.h"
 
 #include <stdatomic.h>
@@ -10,6 +11,8 @@ int32_t plan_group_rank(const plan_group *group) { return group ? group->transpo
 int32_t plan_group_size(const plan_group *group) { return group ? group->transport.size : 1; }
 
 static plan_status check_transport(const plan_transport *t, plan_error *err) {
+  if (USES_RESERVED(t))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "group: " RESERVED_MESSAGE("the transport"));
   if (t->rank < 0 || t->rank >= t->size)
     return error_set(err, PLAN_INVALID_ARGUMENT, "group: there is no rank %d among %d", t->rank,
                      t->size);

@@ -1,5 +1,6 @@
 #include "runtime/files/load.h"
 
+#include "ir/base/reserved.h"
 #include "ir/base/text.h"
 #include "runtime/replica.h"
 #include "runtime/state.h"
@@ -56,12 +57,16 @@ static const char *substitute(arena *a, const char *replacement, const capture *
 }
 
 static void check_rules(arena *a, const plan_load_options *options) {
+  if (USES_RESERVED(options))
+    arena_fail(a, PLAN_INVALID_ARGUMENT, "load: " RESERVED_MESSAGE("the options"));
   for (size_t i = 0; i < options->rule_count; i++) {
     const plan_load_rule *rule = options->rules ? &options->rules[i] : NULL;
     if (!rule || !rule->pattern || (unsigned)rule->action > PLAN_LOAD_ALLOW_UNEXPECTED ||
         (rule->action == PLAN_LOAD_RENAME) == !rule->replacement)
       arena_fail(a, PLAN_INVALID_ARGUMENT,
                  "load: rule %zu needs an action, a pattern and, only to rename, a replacement", i);
+    if (USES_RESERVED(rule))
+      arena_fail(a, PLAN_INVALID_ARGUMENT, "load: " RESERVED_MESSAGE("a rule"));
     int stars = count_stars(rule->pattern);
     if (stars > MAX_STARS || (rule->replacement && count_stars(rule->replacement) > stars))
       arena_fail(
@@ -160,6 +165,8 @@ static void report(const matching *m) {
     if (complaints[i]->count)
       text_printf(&message, "%s%d %s: %s", message.length ? "; " : "", complaints[i]->count,
                   complaints[i]->kind, text_string(&complaints[i]->list));
+  if (m->unexpected.count && !m->missing.count && !m->misshapen.count)
+    text_printf(&message, " (to load only the state's, add a rule PLAN_LOAD_ALLOW_UNEXPECTED)");
   if (m->status != PLAN_OK) file_fail(m->file, m->status, "%s", text_string(&message));
 
   // A slip in such a pattern would load square matrices the wrong way round, and nothing would
