@@ -65,7 +65,7 @@ if(GRADPLAN_LLVM)
 endif()
 include(frontend/onnx/onnx.cmake)
 
-include(frontend/formats/formats.cmake)
+include(runtime/files/files.cmake)
 
 gradplan_add_library(gradplan OBJECTS gradplan_objects AS gradplan
                      DESCRIPTION "${PROJECT_DESCRIPTION}")

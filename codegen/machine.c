@@ -1,6 +1,6 @@
 #include "codegen/machine.h"
 
-#include "runtime/pool.h"
+#include "runtime/system/pool.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #define CODEGEN_MACHINE_H
 
 #include "ir/target.h"
-#include "runtime/cpu_features.h"
+#include "runtime/system/cpu_features.h"
 
 typedef enum machine_family { FAMILY_X86_64, FAMILY_AARCH64 } machine_family;
 

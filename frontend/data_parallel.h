@@ -1,4 +1,4 @@
-// What makes an entry data-parallel, as it is extracted (frontend/entry.c).
+// What makes an entry data-parallel, as it is extracted (frontend/extract.c).
 #ifndef FRONTEND_DATA_PARALLEL_H
 #define FRONTEND_DATA_PARALLEL_H
 

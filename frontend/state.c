@@ -1,5 +1,5 @@
 // States made from a graph's variables.
-#include "runtime/state.h"
+#include "runtime/state/state.h"
 #include "frontend/record.h"
 
 static state_variable variable_of(const ir_node *node) {

@@ -199,7 +199,8 @@ ir_axes ir_tap_axes(const ir_node *unfolded, const ir_window *window) {
   return axes_all(ir_rank(unfolded)) & ~axes_all(ir_rank(unfolded) - (int)window->rank);
 }
 
-ir_node *ir_add_tap_axes(ir_node *x, const ir_window *window) {
+// Gives `x`, one value a window position, axes of size 1 for the taps.
+static ir_node *add_tap_axes(ir_node *x, const ir_window *window) {
   plan_shape shape = *ir_shape(x);
   for (int i = 0; i < window->rank; i++) shape_append(&shape, 1);
   return ir_reshape(x, &shape);
@@ -209,7 +210,7 @@ ir_node *ir_winning_taps(ir_node *winner, const ir_window *window) {
   plan_dtype dtype = ir_dtype(winner) == PLAN_U8 ? PLAN_I32 : ir_dtype(winner);
   plan_shape taps = plan_shape_of((int)window->rank, window->size);
   ir_node *tap = positions_over(winner->graph, dtype, &taps, axes_all(taps.rank));
-  return ir_binary(OP_EQ, ir_cast(ir_add_tap_axes(winner, window), dtype), tap);
+  return ir_binary(OP_EQ, ir_cast(add_tap_axes(winner, window), dtype), tap);
 }
 
 static ir_node *pool(const ir_node *node) {
@@ -230,7 +231,7 @@ static ir_node *pool(const ir_node *node) {
 static ir_node *unpool(const ir_node *node) {
   const ir_window *window = &node->attrs->window;
   ir_node *won = ir_winning_taps(node->inputs[1], window);
-  ir_node *taps = ir_mask(won, ir_add_tap_axes(node->inputs[0], window));
+  ir_node *taps = ir_mask(won, add_tap_axes(node->inputs[0], window));
   return ir_apply(OP_FOLD, taps, NULL, &(ir_attrs){.window = *window}, ir_shape(node));
 }
 

@@ -16,8 +16,6 @@ ir_node *ir_attention_bias_grad(const ir_node *attention, ir_node *dy);
 ir_node *ir_winning_taps(ir_node *winner, const ir_window *window);
 // The axes of the taps in the result of an unfold.
 ir_axes ir_tap_axes(const ir_node *unfolded, const ir_window *window);
-// Gives `x`, one value a window position, axes of size 1 for the taps.
-ir_node *ir_add_tap_axes(ir_node *x, const ir_window *window);
 
 // The derivative of either GELU, which shares its gate with the decomposition.
 ir_node *ir_gelu_slope(const ir_node *node);

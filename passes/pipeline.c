@@ -41,7 +41,7 @@ static const struct pass {
     {"fuse patterns", rule_fuse, FOR(FAST)},
     {"decompose norms", rule_decompose_norms, FOR(FAST)},
     {"fuse patterns", rule_fuse, FOR(FAST)},
-    {"decompose", rule_decompose, ~FOR(EXPORT), needs_decomposing, true},
+    {"decompose", rule_decompose, ~FOR(EXPORT), rule_would_decompose, true},
     {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify", rule_simplify, FOR(FAST)},
     {"legalize", rule_legalize, FOR(FAST)},

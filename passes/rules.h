@@ -5,10 +5,10 @@
 #include "ir/rewrite.h"
 #include "passes/pipeline.h"
 
-ir_rule rule_inline;          // lower.c: calls and stop_gradient disappear
-ir_rule rule_widen;           // lower.c: f16 and bf16 arithmetic becomes f32 between casts
-ir_rule rule_decompose_norms; // lower.c: normalizations become their statistics
-ir_rule rule_decompose;       // lower.c: one level of composites becomes what it means
+ir_rule rule_inline;          // inline.c: calls and stop_gradient disappear
+ir_rule rule_widen;           // widen.c: f16 and bf16 arithmetic becomes f32 between casts
+ir_rule rule_decompose_norms; // decompose.c: normalizations become their statistics
+ir_rule rule_decompose;       // decompose.c: one level of composites becomes what it means
 ir_rule rule_collectives;     // collectives.c: collectives become those that a group has
 ir_rule rule_simplify;        // simplify.c: constants, empty tensors, views and safe algebra
 ir_rule rule_raise;           // patterns/: primitives become the op that they spell
@@ -17,6 +17,6 @@ ir_rule rule_legalize;        // legalize.c: forms that the kernel generators do
 ir_rule rule_contract_fma;    // legalize.c: a * b + c
 
 // Whether rule_decompose would change this node.
-bool needs_decomposing(const ir_node *node, const pass_options *options);
+bool rule_would_decompose(const ir_node *node, const pass_options *options);
 
 #endif

@@ -1,7 +1,7 @@
 // Points a runner's buffers at the caller's feeds and fetches, and at a state's tensors.
 #include "ir/base/reserved.h"
-#include "runtime/replica.h"
 #include "runtime/runner.h"
+#include "runtime/state/replica.h"
 
 #include <stdio.h>
 #include <string.h>

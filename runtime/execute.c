@@ -2,8 +2,8 @@
 // the steps to the plan's device.
 #include "runtime/collectives/ranks.h"
 #include "runtime/interp/interp.h"
-#include "runtime/pool.h"
 #include "runtime/profile.h"
+#include "runtime/system/pool.h"
 
 #include <string.h>
 

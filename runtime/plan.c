@@ -1,6 +1,6 @@
 #include "runtime/plan.h"
 
-#include "runtime/pool.h"
+#include "runtime/system/pool.h"
 
 #include <stdatomic.h>
 

@@ -1,9 +1,9 @@
 # libgradplan_rt runs exported plans: the runtime without the compiler, CUDA or OpenBLAS. It needs
 # only a C compiler, so it cross-compiles with -DGRADPLAN_LLVM=OFF and `--target gradplan_rt`.
 
-file(GLOB rt_sources CONFIGURE_DEPENDS runtime/*.c runtime/files/*.c runtime/interp/*.c ir/base/*.c)
-list(APPEND rt_sources ir/attrs.c ir/node_wire.c ir/op.c ir/type.c
-     frontend/formats/npy.c frontend/formats/npz.c frontend/formats/tensor_file.c)
+file(GLOB_RECURSE rt_sources CONFIGURE_DEPENDS runtime/*.c ir/base/*.c)
+list(FILTER rt_sources EXCLUDE REGEX "/runtime/(cuda|collectives)/[^/]*$")
+list(APPEND rt_sources ir/attrs.c ir/node_wire.c ir/op.c ir/type.c)
 
 add_library(gradplan_rt_objects OBJECT ${rt_sources})
 target_include_directories(gradplan_rt_objects PRIVATE . frontend/include)

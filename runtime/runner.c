@@ -3,7 +3,7 @@
 #include "ir/base/float_mode.h"
 #include "runtime/collectives/ranks.h"
 #include "runtime/profile.h"
-#include "runtime/replica.h"
+#include "runtime/state/replica.h"
 
 #include <stdatomic.h>
 #include <string.h>

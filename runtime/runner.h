@@ -3,7 +3,7 @@
 #define RUNTIME_RUNNER_H
 
 #include "runtime/plan.h"
-#include "runtime/state.h"
+#include "runtime/state/state.h"
 
 // The addresses that a feed or a fetch covers.
 typedef struct runner_span {

@@ -4,7 +4,7 @@
 #include "codegen/llvm/gdb.h"
 
 #include "codegen/elf_object.h"
-#include "runtime/fork.h"
+#include "runtime/system/fork.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 extern volatile gdb_descriptor __jit_debug_descriptor __attribute__((weak));

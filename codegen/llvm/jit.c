@@ -4,8 +4,8 @@
 #include "codegen/llvm/llvm.h"
 #include "codegen/llvm/targets.h"
 #include "codegen/symbols.h"
-#include "runtime/fork.h"
 #include "runtime/plan.h"
+#include "runtime/system/fork.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>

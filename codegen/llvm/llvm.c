@@ -5,9 +5,9 @@
 #include "codegen/llvm/targets.h"
 #include "codegen/llvm/translate.h"
 #include "codegen/symbols.h"
-#include "runtime/fork.h"
 #include "runtime/plan.h"
-#include "runtime/pool.h"
+#include "runtime/system/fork.h"
+#include "runtime/system/pool.h"
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/DebugInfo.h>
@@ -83,7 +83,8 @@ static LLVMValueRef add_constant(LLVMModuleRef module, const char *name, LLVMVal
   return global;
 }
 
-// The struct of runtime/exported.h. One byte stands for the bundle: LLVM would copy it many times.
+// The struct of runtime/stored/exported.h. One byte stands for the bundle: LLVM would copy it many
+// times.
 static void define_export(const compilation *c, LLVMModuleRef module) {
   LLVMContextRef context = LLVMGetModuleContext(module);
   c->fields[0] = add_constant(module, "", LLVMConstInt(LLVMInt8TypeInContext(context), 1, false));

@@ -1,7 +1,7 @@
 #include "codegen/llvm/targets.h"
 
 #include "codegen/llvm/llvm.h"
-#include "runtime/fork.h"
+#include "runtime/system/fork.h"
 
 #include <llvm-c/Core.h>
 #include <pthread.h>

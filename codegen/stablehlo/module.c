@@ -2,7 +2,7 @@
 // where it is used, and reads the values around it directly.
 #include "codegen/stablehlo/ops.h"
 #include "codegen/stablehlo/stablehlo.h"
-#include "runtime/replica.h"
+#include "runtime/state/replica.h"
 
 // Of the function's signature and its attributes.
 #define MODULE_VERSION 1

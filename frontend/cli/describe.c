@@ -1,9 +1,9 @@
 // `gradplan describe`: a stage of compiling as text, or as a drawing for Graphviz.
-#include "passes/describe.h"
+#include "passes/describe/describe.h"
 #include "codegen/cuda/cuda.h"
 #include "frontend/cli/model.h"
-#include "frontend/entry.h"
-#include "frontend/lower.h"
+#include "frontend/extract.h"
+#include "frontend/lower/lower.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -46,7 +46,7 @@ static void draw_kernels(const drawing *d, bool *drawn) {
     if (step->kind != STEP_KERNEL) continue;
     printf("  subgraph cluster_%d_%d {\n  style=filled; fillcolor=lightblue; label=\"%s%s\";\n",
            d->number, step->index, step->prepare ? "(prepare) " : "",
-           summarize_step(d->arena, d->block, step).pattern);
+           summary_of_step(d->arena, d->block, step).pattern);
     VEC_EACH (node, step->covered) {
       if (!drawn[(*node)->id]) draw_node(d, *node);
       drawn[(*node)->id] = true;

@@ -3,8 +3,8 @@
 #include "frontend/formats/entry_load.h"
 
 #include "frontend/record.h"
-#include "ir/parse.h"
 #include "ir/rewrite.h"
+#include "ir/text/parse.h"
 #include "runtime/files/file_io.h"
 
 #include <string.h>

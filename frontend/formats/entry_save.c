@@ -1,10 +1,10 @@
 // Writing an entry to a file, as Gradplan's text or as StableHLO.
 #include "codegen/stablehlo/stablehlo.h"
-#include "frontend/entry.h"
-#include "frontend/lower.h"
-#include "ir/print.h"
+#include "frontend/extract.h"
+#include "frontend/lower/lower.h"
+#include "ir/text/print.h"
 #include "runtime/files/file_io.h"
-#include "runtime/state.h"
+#include "runtime/state/state.h"
 
 #include <gradplan/files.h>
 

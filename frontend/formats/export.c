@@ -1,12 +1,12 @@
 // plan_export: writing an entry as an object file and its header.
 #include "codegen/elf_object.h"
 #include "codegen/llvm/llvm.h"
-#include "frontend/entry.h"
-#include "frontend/lower.h"
-#include "runtime/bundle.h"
-#include "runtime/custom_op.h"
+#include "frontend/extract.h"
+#include "frontend/lower/lower.h"
 #include "runtime/files/file_io.h"
-#include "runtime/host_calls.h"
+#include "runtime/host/calls.h"
+#include "runtime/host/custom_op.h"
+#include "runtime/stored/bundle.h"
 
 #include <gradplan/export.h>
 #include <gradplan/state.h>

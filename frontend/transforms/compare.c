@@ -1,5 +1,5 @@
 // Running an entry interpreted and compiled, and finding where they part.
-#include "frontend/entry.h"
+#include "frontend/extract.h"
 #include "frontend/transforms/checker.h"
 
 #include <gradplan/state.h>

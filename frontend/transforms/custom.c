@@ -1,7 +1,7 @@
 // Custom ops: a C function of the caller's as a host node.
 #include "frontend/transforms/transform.h"
 
-#include "runtime/custom_op.h"
+#include "runtime/host/custom_op.h"
 
 #include <gradplan/grad.h>
 

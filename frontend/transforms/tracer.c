@@ -1,6 +1,6 @@
 // The tracer: a bounded cache of plans, by the types of their inputs.
 #include "frontend/record.h"
-#include "runtime/fork.h"
+#include "runtime/system/fork.h"
 
 #include <gradplan/state.h>
 #include <gradplan/trace.h>

@@ -15,6 +15,15 @@ static inline int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+// For counts that are not negative: a result that is too large becomes INT64_MAX.
+static inline int64_t saturating_sum(int64_t a, int64_t b) {
+  return a > INT64_MAX - b ? INT64_MAX : a + b;
+}
+static inline int64_t saturating_product(int64_t a, int64_t b) {
+  int64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
 // Both align to MEM_ALIGNMENT, and return NULL only on failure, even for 0 bytes.
 void *mem_alloc(size_t bytes);
 void *mem_alloc_zero(size_t bytes);

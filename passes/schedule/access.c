@@ -38,7 +38,7 @@ static access through(access how, int index) {
   return (access){x, ACCESS_ROW, row_cut_of(ir_shape(node), repeated)};
 }
 
-// The recursion is as deep as one expression, which choose_roots bounds. `visits` holds the
+// The recursion is as deep as one expression, which steps_choose_roots bounds. `visits` holds the
 // expression's stamp times 8, plus a bit for each kind of access that the node has been seen with.
 static void visit(const scheduling *s, access how, expression *e) {
   arena *a = s->schedule->arena;
@@ -63,6 +63,6 @@ void expression_find(const scheduling *s, const ir_node *root, expression *e) {
   for (int i = 0; i < root->input_count; i++)
     visit(s,
           s->kinds[root->id] == STEP_KERNEL ? through((access){root, ACCESS_SAME}, i)
-                                            : (access){step_operand(s, root, i), ACCESS_OTHER},
+                                            : (access){steps_operand(s, root, i), ACCESS_OTHER},
           e);
 }

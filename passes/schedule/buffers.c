@@ -21,13 +21,13 @@ static bool is_alias(const scheduling *s, const ir_node *node) {
   return step && step->kind == STEP_ALIAS;
 }
 
-const ir_node *memory_holder(const scheduling *s, const ir_node *node) {
+const ir_node *steps_memory_holder(const scheduling *s, const ir_node *node) {
   while (is_alias(s, node)) node = node->inputs[0];
   return node;
 }
 
 static void note_read(binding *b, const ir_node *node, int step_index) {
-  const ir_node *holder = memory_holder(b->s, node);
+  const ir_node *holder = steps_memory_holder(b->s, node);
   b->aliased[holder->id] |= holder != node;
   b->last_reader[holder->id] = (int)max_i64(b->last_reader[holder->id], step_index);
 }
@@ -80,7 +80,7 @@ static void bind_given(const binding *b, const ir_node *node) {
 // The sink's own entry in `values` holds its destination.
 static void bind_sink(const binding *b, const ir_node *sink) {
   sched_block *block = b->s->block;
-  const ir_node *node = memory_holder(b->s, sink_value(sink));
+  const ir_node *node = steps_memory_holder(b->s, sink_value(sink));
   sched_value *value = value_of(b, node);
   bool can_move = value->step && value->buffer < 0 && !value->invariant;
   int destination;
@@ -120,7 +120,7 @@ static void copy_the_rest(const binding *b) {
     VEC_EACH (each, g->nodes) {
       const ir_node *sink = *each;
       if (ir_class_of(sink) != CLASS_SINK) continue;
-      const ir_node *node = memory_holder(b->s, sink_value(sink));
+      const ir_node *node = steps_memory_holder(b->s, sink_value(sink));
       int from = value_of(b, node)->buffer, to = value_of(b, sink)->buffer;
       if (from == to) continue;
       if (round == 1) {
@@ -189,7 +189,7 @@ static void add_launch(const binding *b, sched_step *step) {
                 : node->op == OP_COND  ? RUN_COND
                                        : RUN_HOST;
   for (int i = 0; i < node->input_count; i++)
-    VEC_PUSH(whole->arena, launch.buffers, value_of(b, step_operand(b->s, node, i))->buffer);
+    VEC_PUSH(whole->arena, launch.buffers, value_of(b, steps_operand(b->s, node, i))->buffer);
   if (node->result_count == 0) VEC_PUSH(whole->arena, launch.buffers, value_of(b, node)->buffer);
 
   for (int i = 0; i < node->result_count + node->attrs->carried; i++)
@@ -204,7 +204,7 @@ static void add_launch(const binding *b, sched_step *step) {
   VEC_PUSH(whole->arena, step->launches, launch);
 }
 
-void bind_buffers(const scheduling *s) {
+void steps_bind_buffers(const scheduling *s) {
   arena *a = s->schedule->arena;
   const ir_graph *g = s->block->graph;
   int count = g->nodes.count;
@@ -219,7 +219,7 @@ void bind_buffers(const scheduling *s) {
     sched_step *step = *each;
     VEC_EACH (member, step->members) bind_member(&b, step, *member);
     if (step->kind == STEP_COLLECTIVE)
-      launch_collective(s, step);
+      steps_launch_collective(s, step);
     else if (step->kind != STEP_KERNEL && step->kind != STEP_ALIAS)
       add_launch(&b, step);
   }

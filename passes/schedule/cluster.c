@@ -240,7 +240,7 @@ static bool can_go_first(const scheduling *s, const ir_node *root, const express
   return root->op == OP_CHECK || ir_count(root) == 1;
 }
 
-void form_steps(const scheduling *s) {
+void steps_form(const scheduling *s) {
   expression e = {0};
   for (int sweep = 0; sweep < 2; sweep++) {
     VEC_EACH (each, s->block->graph->nodes) {

@@ -41,7 +41,7 @@ static int64_t padded_bytes(const ir_node *node) { return round_up(ir_bytes(node
 
 static void count_readers(overlapping *o, const sched_step *step, int change) {
   if (step->kind == STEP_ALIAS) return;
-  VEC_EACH (read, step->reads) o->readers[memory_holder(o->s, read->node)->id] += change;
+  VEC_EACH (read, step->reads) o->readers[steps_memory_holder(o->s, read->node)->id] += change;
 }
 
 // ---- Buckets ----
@@ -57,7 +57,7 @@ static void start(overlapping *o, sched_step *step) {
   bucket->buffer = sched_add_buffer(whole, SPACE_ARENA, bytes, NULL);
   o->starts++;
   VEC_EACH (each, step->members) {
-    const ir_node *node = *each, *operand = memory_holder(o->s, node->inputs[0]);
+    const ir_node *node = *each, *operand = steps_memory_holder(o->s, node->inputs[0]);
     int part = value_of(o, node)->buffer =
         sched_add_buffer(whole, SPACE_ARENA, ir_bytes(node), node);
     whole->buffers.items[part].whole = bucket->buffer;
@@ -131,9 +131,9 @@ static void survey(overlapping *o) {
   VEC_EACH (each, block->graph->nodes) {
     ir_node *node = *each;
     if (ir_class_of(node) == CLASS_SINK)
-      o->readers[memory_holder(o->s, node->inputs[node->input_count - 1])->id]++;
+      o->readers[steps_memory_holder(o->s, node->inputs[node->input_count - 1])->id]++;
     if (ir_class_of(node) != CLASS_COLLECTIVE) continue;
-    VEC_PUSH(o->arena, o->takers[memory_holder(o->s, node->inputs[0])->id], node);
+    VEC_PUSH(o->arena, o->takers[steps_memory_holder(o->s, node->inputs[0])->id], node);
     o->awaited[node->id] = INT32_MAX;
     total += ir_bytes(node);
   }
@@ -142,7 +142,7 @@ static void survey(overlapping *o) {
 
 static void add_step(overlapping *o, sched_step *step) {
   VEC_EACH (read, step->reads)
-    while (o->awaited[memory_holder(o->s, read->node)->id] > o->ended) wait_for_all(o);
+    while (o->awaited[steps_memory_holder(o->s, read->node)->id] > o->ended) wait_for_all(o);
   VEC_PUSH(o->arena, o->steps, step);
   count_readers(o, step, -1);
   VEC_EACH (member, step->members) offer(o, *member);
@@ -160,7 +160,7 @@ static void add_agreement(overlapping *o) {
   o->steps.items[at] = agree;
 }
 
-void overlap_collectives(const scheduling *s) {
+void steps_overlap_collectives(const scheduling *s) {
   sched_block *block = s->block;
   arena *a = s->schedule->arena;
   int count = block->graph->nodes.count;
@@ -185,11 +185,11 @@ void overlap_collectives(const scheduling *s) {
   }
 }
 
-void launch_collective(const scheduling *s, sched_step *step) {
+void steps_launch_collective(const scheduling *s, sched_step *step) {
   arena *a = s->schedule->arena;
   sched_launch call = {RUN_HOST};
   for (int i = 0; i < step->reads.count; i++) {
-    int from = sched_value_of(s->block, memory_holder(s, step->reads.items[i].node))->buffer;
+    int from = sched_value_of(s->block, steps_memory_holder(s, step->reads.items[i].node))->buffer;
     int to = sched_value_of(s->block, step->members.items[i])->buffer;
     if (from == to) continue;
     sched_launch copy = {RUN_COPY};

@@ -58,7 +58,7 @@ static void find_flattened(const sched_block *block, bool *out_flattened) {
   }
 }
 
-void choose_layouts(const scheduling *s) {
+void steps_choose_layouts(const scheduling *s) {
   const ir_nodes *nodes = &s->block->graph->nodes;
   bool *flattened = ARENA_NEW(s->schedule->arena, bool, nodes->count);
   pass_layouts_on(s->block, flattened);

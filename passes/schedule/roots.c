@@ -41,7 +41,7 @@ static void mark_forced_roots(const scheduling *s) {
     values[node->id].root |= sched_is_given(node) || ir_class_of(node) >= CLASS_REDUCE ||
                              node->op == OP_CHECK || node->op == OP_CONCAT || kind != STEP_KERNEL;
     for (int i = 0; kind != STEP_KERNEL && i < node->input_count; i++) {
-      sched_value *operand = &values[step_operand(s, node, i)->id];
+      sched_value *operand = &values[steps_operand(s, node, i)->id];
       operand->root = true;
       operand->row_major |= node->op != OP_BARRIER || (i == 0 && values[id].row_major);
     }
@@ -151,7 +151,7 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
   all[p->owner].tree_nodes += ir_class_of(node) != CLASS_LITERAL;
   bool moves = ir_class_of(node) != CLASS_ELEMENTWISE && node->op != OP_RESHAPE;
   for (int i = 0; i < node->input_count; i++) {
-    placing *operand = &all[step_operand(s, node, i)->id];
+    placing *operand = &all[steps_operand(s, node, i)->id];
     uint64_t path =
         moves ? hash_mix(hash_mix(p->path, (uint64_t)node->id), (uint64_t)i) | 1 : p->path;
     operand->shared |= p->shared || (operand->path && operand->path != path);
@@ -162,7 +162,7 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
   }
 }
 
-void choose_roots(const scheduling *s) {
+void steps_choose_roots(const scheduling *s) {
   const ir_nodes *nodes = &s->block->graph->nodes;
   mark_forced_roots(s);
   if (s->options->goal == GOAL_INTERP) return;

@@ -25,7 +25,7 @@ static sched_kind kind_of(const ir_node *node, const pass_options *options) {
   return options->use_blas && node->op == OP_MATMUL && ir_rank(node) == 2 ? STEP_BLAS : STEP_KERNEL;
 }
 
-const ir_node *step_operand(const scheduling *s, const ir_node *node, int index) {
+const ir_node *steps_operand(const scheduling *s, const ir_node *node, int index) {
   return s->kinds[node->id] == STEP_BLAS ? sched_blas_operand(node, index) : node->inputs[index];
 }
 
@@ -59,9 +59,9 @@ static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varyi
     block->values[(*node)->id] = (sched_value){.minor = -1, .buffer = -1};
   }
   mark_invariants(&s, varying_args);
-  choose_roots(&s);
-  choose_layouts(&s);
-  form_steps(&s);
+  steps_choose_roots(&s);
+  steps_choose_layouts(&s);
+  steps_form(&s);
 
   VEC_EACH (each, block->steps) {
     sched_step *step = *each;
@@ -73,8 +73,8 @@ static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varyi
       VEC_EACH (inner, step->bodies[i]->steps) step->can_fail |= (*inner)->can_fail;
     }
   }
-  if (options->ranks > 1) overlap_collectives(&s);
-  bind_buffers(&s);
+  if (options->ranks > 1) steps_overlap_collectives(&s);
+  steps_bind_buffers(&s);
   return block;
 }
 

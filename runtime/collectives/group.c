@@ -2,7 +2,7 @@
 #include "runtime/collectives/group.h"
 
 #include "ir/base/reserved.h"
-#include "runtime/state.h"
+#include "runtime/state/state.h"
 
 #include <stdatomic.h>
 #include <string.h>

@@ -85,7 +85,7 @@ plan_status group_fail(plan_group *group, plan_error *err);
 // ---- reduce.c ----
 
 // Combines `ranks` consecutive parts of `bytes` into `out`, from the first to the last.
-void reduce_parts(ir_op op, plan_dtype dtype, void *out, const void *parts, int ranks,
+void group_reduce(ir_op op, plan_dtype dtype, void *out, const void *parts, int ranks,
                   int64_t bytes);
 
 #endif

@@ -104,7 +104,7 @@ static plan_status reduce_own_share(plan_group *group, const collective *work, p
   const plan_transport *t = &group->transport;
   char *piece = work->data + group->finished_bytes;
   int64_t share = piece_bytes(group, work) / t->size;
-  reduce_parts(work->op, work->dtype, piece + t->rank * share, group->scratch, t->size, share);
+  group_reduce(work->op, work->dtype, piece + t->rank * share, group->scratch, t->size, share);
   group->stage = STAGE_DELIVER;
   return t->all_gather(group->context, piece, (size_t)share, err);
 }

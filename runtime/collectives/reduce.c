@@ -30,7 +30,7 @@ REDUCER(reduce_i32, int32_t, uint32_t)
 REDUCER(reduce_i64, int64_t, uint64_t)
 REDUCER(reduce_u8, uint8_t, uint8_t)
 
-void reduce_parts(ir_op op, plan_dtype dtype, void *out, const void *parts, int ranks,
+void group_reduce(ir_op op, plan_dtype dtype, void *out, const void *parts, int ranks,
                   int64_t bytes) {
   switch (dtype) {
   case PLAN_F32: reduce_f32(op, out, parts, ranks, bytes); break;

@@ -4,7 +4,7 @@
 // the same runs, and no caller has written since, rank 0's values are broadcast.
 #include "runtime/collectives/group.h"
 #include "runtime/collectives/ranks.h"
-#include "runtime/replica.h"
+#include "runtime/state/replica.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Compiles CUDA source with NVRTC, a unit to a thread.
 #include "runtime/cuda/api.h"
 #include "runtime/cuda/backend.h"
-#include "runtime/pool.h"
+#include "runtime/system/pool.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // A runner on a GPU: its memory, and the course of a run.
 #include "runtime/cuda/nccl.h"
 #include "runtime/cuda/run.h"
-#include "runtime/replica.h"
+#include "runtime/state/replica.h"
 
 // A copy into pageable memory makes the host wait. Fetches up to this size pass through page-locked
 // memory instead, so that a run waits once; a larger one would lose more by the second copy.

@@ -2,8 +2,8 @@
 
 #include "ir/base/reserved.h"
 #include "ir/base/text.h"
-#include "runtime/replica.h"
-#include "runtime/state.h"
+#include "runtime/state/replica.h"
+#include "runtime/state/state.h"
 
 #include <string.h>
 
@@ -177,8 +177,8 @@ static void report(const matching *m) {
                 m->options->rules[i].pattern);
 }
 
-void load_state(plan_state *state, const file_view *file, const catalog *contents,
-                const plan_load_options *options) {
+void load_into_state(plan_state *state, const file_view *file, const catalog *contents,
+                     const plan_load_options *options) {
   check_rules(file->arena, options);
   matching m = {file,
                 options,

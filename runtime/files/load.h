@@ -6,7 +6,7 @@
 
 // Needs the guard of the file's arena, and the state's write lock. It writes nothing until every
 // tensor is known to fit.
-void load_state(plan_state *state, const file_view *file, const catalog *contents,
-                const plan_load_options *options);
+void load_into_state(plan_state *state, const file_view *file, const catalog *contents,
+                     const plan_load_options *options);
 
 #endif

@@ -1,5 +1,5 @@
 // Matrix products and the three directions of a convolution. Sums are kept in double.
-#include "runtime/blas.h"
+#include "runtime/host/blas.h"
 #include "runtime/interp/window.h"
 
 #include <string.h>
@@ -64,7 +64,7 @@ static int64_t w_taps(const convolution *k, int64_t group, int64_t o, int64_t c)
 // The plane y[n, o].
 GENERIC void forward(plan_dtype dtype, const convolution *k, int64_t n, int64_t group, int64_t o) {
   double sums[TILE];
-  for (piece p = {0}; next_piece(k->g.positions, &p);) {
+  for (piece p = {0}; piece_next(k->g.positions, &p);) {
     memset(sums, 0, (size_t)p.count * sizeof *sums);
     for (int64_t tap = 0; tap < k->g.tap_count; tap++) {
       overlap run = overlap_of_positions(&k->g, &p, tap);
@@ -84,7 +84,7 @@ GENERIC void forward(plan_dtype dtype, const convolution *k, int64_t n, int64_t 
 // The plane dx[n, c].
 GENERIC void backward(plan_dtype dtype, const convolution *k, int64_t n, int64_t group, int64_t c) {
   double sums[TILE];
-  for (piece p = {0}; next_piece(k->g.lengths, &p);) {
+  for (piece p = {0}; piece_next(k->g.lengths, &p);) {
     memset(sums, 0, (size_t)p.count * sizeof *sums);
     for (int64_t tap = 0; tap < k->g.tap_count; tap++) {
       overlap run = overlap_of_elements(&k->g, &p, tap);
@@ -109,7 +109,7 @@ GENERIC void weights(plan_dtype dtype, const convolution *k, int64_t group, int6
     int64_t count = min_i64(TILE, k->inputs - first);
     memset(sums, 0, (size_t)count * sizeof *sums);
     for (int64_t n = 0; n < k->batch; n++)
-      for (piece p = {0}; next_piece(k->g.positions, &p);) {
+      for (piece p = {0}; piece_next(k->g.positions, &p);) {
         overlap run = overlap_of_positions(&k->g, &p, tap);
         int64_t y = y_plane(k, n, group, o) + run.position;
         for (int64_t c = 0; c < count; c++) {

@@ -11,7 +11,7 @@ bool interp_supports(ir_op op);
 
 // Computes `node` from row-major operands into the row-major `out`, which overlaps none of them.
 // Reads only the node's op, attrs, value and type, and its operands' types. Allocates nothing.
-// Matrix products use OpenBLAS if `blas` is set and it has been loaded (runtime/blas.h).
+// Matrix products use OpenBLAS if `blas` is set and it has been loaded (runtime/host/blas.h).
 // Only a check node fails, with PLAN_OUT_OF_RANGE and the message of interp_check_failed.
 plan_status interp_eval(const ir_node *node, void *const *inputs, void *out, bool blas,
                         plan_error *err);

@@ -115,7 +115,7 @@ void interp_pool(const ir_node *node, void *const *inputs, void *out) {
   for (int64_t plane = 0; plane < planes; plane++) {
     job.elements = plane * job.g.element_count;
     job.positions = plane * job.g.position_count;
-    for (piece p = {0}; next_piece(backward ? job.g.lengths : job.g.positions, &p);)
+    for (piece p = {0}; piece_next(backward ? job.g.lengths : job.g.positions, &p);)
       compute_piece(&job, &p);
   }
 }

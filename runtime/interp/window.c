@@ -20,7 +20,7 @@ geometry geometry_of(const ir_window *window, const ir_node *elements) {
   return g;
 }
 
-bool next_piece(const int64_t sizes[IR_MAX_WINDOW], piece *p) {
+bool piece_next(const int64_t sizes[IR_MAX_WINDOW], piece *p) {
   p->offset += p->count;
   p->index[LAST] += p->count;
   for (int i = LAST; i > 0 && p->index[i] == sizes[i]; i--) {

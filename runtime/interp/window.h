@@ -16,12 +16,12 @@ typedef struct geometry {
 geometry geometry_of(const ir_window *window, const ir_node *elements);
 
 // Up to TILE neighbours in one row of a plane, from `index`, which is `offset` in row-major order.
-// Start from a zeroed piece: `for (piece p = {0}; next_piece(sizes, &p);)`.
+// Start from a zeroed piece: `for (piece p = {0}; piece_next(sizes, &p);)`.
 typedef struct piece {
   int64_t index[IR_MAX_WINDOW], offset, count;
 } piece;
 
-bool next_piece(const int64_t sizes[IR_MAX_WINDOW], piece *p);
+bool piece_next(const int64_t sizes[IR_MAX_WINDOW], piece *p);
 
 // Under one tap, position `position + i` reads element `element + i * stride`, for i < count.
 typedef struct overlap {

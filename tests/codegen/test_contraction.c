@@ -1,8 +1,8 @@
 // The contraction generator at sizes that take several blocks, tasks and ragged tiles. Operands are
 // small whole numbers, so that every order of summing gives the same bits.
 #include "codegen/cpu/contraction.h"
-#include "frontend/entry.h"
-#include "frontend/lower.h"
+#include "frontend/extract.h"
+#include "frontend/lower/lower.h"
 #include "tests/codegen/sizes.h"
 
 #include <string.h>

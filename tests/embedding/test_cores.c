@@ -1,6 +1,6 @@
 // The library's threads take no more of the machine than they may and need.
-#include "runtime/cores.h"
-#include "runtime/pool.h"
+#include "runtime/system/cores.h"
+#include "runtime/system/pool.h"
 #include "tests/embedding/model.h"
 #include "tests/embedding/process.h"
 #include "tests/support/files.h"
@@ -48,14 +48,29 @@ static const struct {
     {"0::/a/b\n", "/", V2, 3, {"a/cpu.max", "150000 50000\n", "a/b/cpu.max", "800000 100000\n"}},
     {"0::/a/b\n", "/", V2, 4, {"a/cpu.max", "max 100000\n", "a/b/cpu.max", "400000 100000\n"}},
     {"0::/b\n", "/", V2, INT_MAX, {"a/cpu.max", "100000 100000\n"}},
-    {"5:cpuset:/a\n4:cpu,cpuacct:/b\n0::/a\n", "/", V1, 5,
+    {"5:cpuset:/a\n4:cpu,cpuacct:/b\n0::/a\n",
+     "/",
+     V1,
+     5,
      {"b/cpu.cfs_quota_us", "500000\n", "b/cpu.cfs_period_us", "100000\n", "a/cpu.cfs_quota_us",
       "100000\n", "a/cpu.cfs_period_us", "100000\n"}},
     {"4:cpu:/\n", "/", V1, INT_MAX, {"cpu.cfs_quota_us", "-1\n", "cpu.cfs_period_us", "100000\n"}},
     // A container sees its own group at the mount point.
-    {"4:cpu:/docker/7\n", "/docker/7", V1, 6, {"cpu.cfs_quota_us", "6\n", "cpu.cfs_period_us", "1\n"}},
-    {"4:cpu:/docker/77\n", "/docker/7", V1, INT_MAX, {"cpu.cfs_quota_us", "6\n", "cpu.cfs_period_us", "1\n"}},
-    {"4:cpu:/\n", "/", "cgroup cgroup rw,cpuset", INT_MAX, {"cpu.cfs_quota_us", "6\n", "cpu.cfs_period_us", "1\n"}},
+    {"4:cpu:/docker/7\n",
+     "/docker/7",
+     V1,
+     6,
+     {"cpu.cfs_quota_us", "6\n", "cpu.cfs_period_us", "1\n"}},
+    {"4:cpu:/docker/77\n",
+     "/docker/7",
+     V1,
+     INT_MAX,
+     {"cpu.cfs_quota_us", "6\n", "cpu.cfs_period_us", "1\n"}},
+    {"4:cpu:/\n",
+     "/",
+     "cgroup cgroup rw,cpuset",
+     INT_MAX,
+     {"cpu.cfs_quota_us", "6\n", "cpu.cfs_period_us", "1\n"}},
 };
 
 TEST_ROWS(the_tightest_cgroup_quota_counts, sizeof quotas / sizeof *quotas) {

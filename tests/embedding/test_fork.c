@@ -1,5 +1,5 @@
 // A child of fork goes on using the library, whatever the parent's other threads were doing.
-#include "runtime/fork.h"
+#include "runtime/system/fork.h"
 #include "tests/embedding/model.h"
 #include "tests/embedding/process.h"
 #include "tests/support/support.h"

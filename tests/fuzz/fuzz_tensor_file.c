@@ -1,5 +1,5 @@
 // Reads any bytes as a safetensors file, an index, an .npy or an .npz, and copies every tensor out.
-#include "frontend/formats/tensor_file.h"
+#include "runtime/files/tensor_file.h"
 
 static void read_all(void *context) {
   const file_view *file = context;

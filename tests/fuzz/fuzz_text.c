@@ -1,7 +1,7 @@
 // Loads any bytes as a graph's text. What loads must verify, print, and load again.
-#include "frontend/entry.h"
+#include "frontend/extract.h"
 #include "frontend/formats/entry_load.h"
-#include "ir/print.h"
+#include "ir/text/print.h"
 #include "ir/verify.h"
 
 #include <stdio.h>

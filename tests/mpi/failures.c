@@ -1,5 +1,5 @@
 // Whatever goes wrong on one rank, all get the error, no state changes, and the next run works.
-#include "runtime/state.h"
+#include "runtime/state/state.h"
 #include "tests/mpi/ranks.h"
 
 #include <stdio.h>

@@ -2,8 +2,8 @@
 // run, so this reaches sizes and devices that the other tests cannot.
 #include "codegen/cuda/cuda.h"
 #include "codegen/cuda/generator.h"
-#include "frontend/entry.h"
-#include "frontend/lower.h"
+#include "frontend/extract.h"
+#include "frontend/lower/lower.h"
 #include "tests/codegen/sizes.h"
 
 #define BANKS 32

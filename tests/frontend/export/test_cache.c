@@ -135,7 +135,7 @@ TEST(any_option_that_shapes_the_plan_misses) {
     plan_free(lower(entry, &options[turn % COUNT_OF(options)], turn >= COUNT_OF(options)));
 }
 
-// If this fails, there is a new option or field: see put_settings in frontend/stored.c.
+// If this fails, there is a new option or field: see put_settings in frontend/lower/cached.c.
 TEST(the_key_knows_every_setting) {
   ck_assert_uint_eq(offsetof(plan_options, reserved), 40);
   ck_assert_uint_eq(sizeof(ir_target), 64);

@@ -1,6 +1,6 @@
 // plan_export and plan_from_export, with each object linked into the test itself.
-#include "runtime/bundle.h"
-#include "runtime/exported.h"
+#include "runtime/stored/bundle.h"
+#include "runtime/stored/exported.h"
 #include "tests/frontend/export/linking.h"
 
 #include <string.h>

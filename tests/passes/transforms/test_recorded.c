@@ -1,5 +1,5 @@
 // What the transforms record, and what is left of it once loops are simplified.
-#include "frontend/entry.h"
+#include "frontend/extract.h"
 #include "passes/transforms/loops.h"
 #include "tests/support/support.h"
 

@@ -1,0 +1,100 @@
+#include "frontend/lower/cached.h"
+
+#include "frontend/lower/build_id.h"
+#include "frontend/lower/graph_key.h"
+#include "ir/node_wire.h"
+
+#include <string.h>
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#endif
+
+// ---- The key ----
+
+// A new option or field of the target belongs here, unless it changes nothing that is stored.
+static void put_settings(wire *w, const plan_options *o, const ir_target *t) {
+  const int64_t options[] = {o->backend,  o->numerics,    o->threads,         o->vector_width,
+                             o->use_blas, o->no_winograd, o->no_memory_reuse, o->allow_tf32};
+  const int64_t target[] = {t->vector_bytes,   t->registers,   t->has_fma, t->l1_bytes,
+                            t->l2_bytes,       t->l3_bytes,    t->cores,   t->architecture,
+                            t->threads_a_core, t->shared_bytes};
+  wire_put_bytes(w, options, sizeof options);
+  wire_put_bytes(w, target, sizeof target);
+}
+
+cached_plan *cached_find(arena *a, const cached_question *question) {
+  const cache_folder *folder = cache_open(a);
+  build_id build = folder ? build_id_here() : (build_id){0};
+  if (!build.size) return NULL;
+  cached_plan *stored = arena_copy(a, &(cached_plan){folder}, sizeof *stored);
+  wire w = {a};
+  wire_put_bytes(&w, build.bytes, build.size);
+#ifdef __GLIBC__
+  wire_put_string(&w, gnu_get_libc_version()); // constants are folded with its maths
+#endif
+  wire_put_string(&w, question->compiler);
+  put_settings(&w, question->options, question->target);
+  graph_key_put(&w, question->recorded, &stored->common);
+  VEC_EACH (node, question->whole->nodes) { // a plan lists the inputs that it ignores
+    if ((*node)->op != OP_INPUT) continue;
+    wire_put_string(&w, (*node)->attrs->name);
+    ir_put_type(&w, (*node)->type);
+  }
+  stored->key = digest_of(w.bytes, w.size);
+  return stored;
+}
+
+// ---- An entry is a bundle, whose head ends with the binaries ----
+
+bool cached_restore(const cached_plan *stored, plan_t *plan, codegen_binaries *out_binaries) {
+  mem_blob *entry = cache_get(stored->folder, &stored->key);
+  if (!entry) return false;
+  arena *a = stored->folder->arena;
+  arena_defer(&plan->arena, mem_blob_release, entry);
+  wire_reader r = bundle_read(plan, entry->bytes, &stored->common);
+  for (int64_t count = wire_get(&r); count > 0; count--) {
+    codegen_binary binary = {0};
+    for (int64_t kernels = wire_get(&r); kernels > 0; kernels--)
+      VEC_PUSH(a, binary.kernels, (int)wire_get(&r));
+    const void *bytes = wire_get_bytes(&r, &binary.size);
+    binary.bytes = arena_copy(a, bytes, binary.size); // for its alignment
+    VEC_PUSH(a, *out_binaries, binary);
+  }
+  return true;
+}
+
+typedef struct keeping {
+  const cached_plan *stored;
+  const plan_t *plan;
+  const codegen_binaries *binaries;
+  arena arena;
+} keeping;
+
+static void append(void *context, const void *bytes, size_t size) {
+  char **end = context;
+  memcpy(*end, bytes, size);
+  *end += size;
+}
+
+static void keep(void *context) {
+  keeping *job = context;
+  bundle b = bundle_of(&job->arena, job->plan, &job->stored->common);
+  wire_put(&b.head, job->binaries->count);
+  VEC_EACH (binary, *job->binaries) {
+    wire_put(&b.head, binary->kernels.count);
+    VEC_EACH (kernel, binary->kernels) wire_put(&b.head, *kernel);
+    wire_put_bytes(&b.head, binary->bytes, binary->size);
+  }
+  cache_folder folder = *job->stored->folder;
+  folder.arena = &job->arena;
+  if (!cache_has_room(&folder, bundle_size(&b))) return;
+  char *bytes = arena_alloc(&job->arena, (size_t)bundle_size(&b)), *end = bytes;
+  bundle_write(&b, append, (void *)&end);
+  cache_put(&folder, &job->stored->key, bytes, (size_t)(end - bytes));
+}
+
+// The plan is good whatever happens here, so this has an arena of its own to fail.
+void cached_keep(const cached_plan *stored, const plan_t *plan, const codegen_binaries *binaries) {
+  keeping job = {stored, plan, binaries};
+  arena_run(&job.arena, keep, &job, NULL);
+}

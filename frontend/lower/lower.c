@@ -1,0 +1,253 @@
+// plan_lower: the stages of compiling, from an entry to a plan.
+#include "frontend/lower/lower.h"
+
+#include "codegen/cuda/cuda.h"
+#include "codegen/llvm/llvm.h"
+#include "frontend/extract.h"
+#include "frontend/lower/assemble.h"
+#include "frontend/lower/cached.h"
+#include "frontend/lower/fingerprint.h"
+#include "ir/text/print.h"
+#include "passes/describe/describe.h"
+#include "runtime/collectives/ranks.h"
+#include "runtime/cuda/backend.h"
+#include "runtime/host/blas.h"
+#include "runtime/interp/interp.h"
+#include "runtime/options.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+bool plan_backend_available(plan_backend backend, plan_error *err) {
+  if (backend == PLAN_CPU) return llvm_available(err);
+  if (backend == PLAN_CUDA) return cuda_available(0, err);
+  if (backend == PLAN_INTERP || backend == PLAN_AUTO) return true;
+  error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)backend);
+  return false;
+}
+
+pass_goal lower_goal(const plan_options *options) {
+  if (options->backend == PLAN_INTERP) return GOAL_INTERP;
+  return options->numerics == PLAN_EXACT ? GOAL_EXACT : GOAL_FAST;
+}
+
+pass_options lower_pass_options(pass_goal goal) {
+  return (pass_options){goal, {interp_supports, interp_eval, interp_load}};
+}
+
+typedef struct lowering {
+  arena *arena;
+  const plan_entry *entry;
+  plan_options options;
+  plan_t *plan;          // NULL when only a stage's text is wanted
+  plan_stage last_stage; // of those that every backend has, if a plan is wanted
+
+  const ir_graph *recorded, *optimized;
+  schedule *schedule;
+  ir_target target;
+  codegen_kernels kernels;
+  plan_stats stats;
+  text description;
+  char *stage_text;
+} lowering;
+
+// The text of a stage can be had for a GPU that isn't there.
+static void settle_backend(lowering *l) {
+  plan_options *o = &l->options;
+  plan_error err;
+  if (l->last_stage >= PLAN_STAGE_CUDA) o->backend = PLAN_CUDA;
+  if (o->backend == PLAN_AUTO)
+    o->backend = l->last_stage <= PLAN_STAGE_KERNEL && cuda_available(o->device, NULL) ? PLAN_CUDA
+                 : llvm_available(NULL)                                                ? PLAN_CPU
+                                        : PLAN_INTERP;
+  bool is_usable = o->backend == PLAN_CUDA ? !l->plan || cuda_available(o->device, &err)
+                                           : plan_backend_available(o->backend, &err);
+  if (!is_usable) arena_fail_with(l->arena, &err);
+  if (o->check_finite) o->backend = PLAN_INTERP;
+  l->target = o->backend == PLAN_CUDA ? cuda_find_target(l->arena, o, !l->plan)
+                                      : ir_target_host(o->vector_width);
+  l->kernels.target = &l->target;
+  if (o->backend == PLAN_CUDA && !codegen_has_stage(&l->target, l->last_stage))
+    arena_fail(l->arena, PLAN_INVALID_ARGUMENT,
+               "got a stage of LLVM's, but PLAN_CUDA has CUDA source and PTX in their place");
+}
+
+static void settle_options(lowering *l) {
+  plan_options *o = &l->options;
+  plan_error err;
+  o->threads = options_threads(l->arena, o);
+  if (o->vector_width != 0 && o->vector_width != 4 && o->vector_width != 8 && o->vector_width != 16)
+    arena_fail(l->arena, PLAN_INVALID_ARGUMENT,
+               "options: got vector width %d, expected 0, 4, 8 or 16", o->vector_width);
+  if (o->numerics != PLAN_FAST && o->numerics != PLAN_EXACT)
+    arena_fail(l->arena, PLAN_INVALID_ARGUMENT, "options: %d is not a kind of numerics",
+               (int)o->numerics);
+  settle_backend(l);
+  if (o->backend == PLAN_INTERP) o->threads = 1;
+  o->use_blas &= o->numerics == PLAN_FAST && o->backend == PLAN_CPU;
+  if (o->use_blas && blas_load(&err) != PLAN_OK) arena_fail_with(l->arena, &err);
+}
+
+// The interpreter uses OpenBLAS if it is there, and plain loops if not.
+static void load_blas_if_wanted(const lowering *l) {
+  if (l->options.backend != PLAN_INTERP || l->options.numerics != PLAN_FAST) return;
+  VEC_EACH (block, l->schedule->blocks)
+    if (ir_find_all(l->schedule->arena, (*block)->graph, OP_MATMUL).count) blas_load(NULL);
+}
+
+static void compile_to_kernel_ir(lowering *l) {
+  const plan_options *o = &l->options;
+  pass_options passes = lower_pass_options(lower_goal(o));
+  passes.target = l->kernels.target;
+  passes.use_blas = o->use_blas;
+  l->kernels.no_winograd = o->no_winograd;
+  l->kernels.allow_tf32 = o->allow_tf32;
+  passes.no_memory_reuse = o->no_memory_reuse;
+  passes.every_step_can_fail = o->check_finite;
+  passes.rank = plan_group_rank(l->entry->group);
+  passes.ranks = plan_group_size(l->entry->group);
+  passes.bucket_bytes = l->entry->parallel ? l->entry->parallel->bucket_bytes : 0;
+  l->stats = (plan_stats){o->backend, o->threads, .nodes = l->recorded->nodes.count};
+  l->description.arena = l->arena;
+
+  l->optimized = passes_optimize(l->recorded, &passes);
+  l->schedule = passes_schedule(l->optimized, &passes);
+  codegen_generate(l->schedule, &l->kernels);
+  passes_place_memory(l->schedule, &passes);
+  describe_schedule(&l->description, l->schedule, &l->stats);
+}
+
+static const char *text_of_stage(lowering *l, plan_stage stage) {
+  text out = {l->arena};
+  if (stage == PLAN_STAGE_GRAPH || stage == PLAN_STAGE_PASSES)
+    ir_print_graph(&out, stage == PLAN_STAGE_GRAPH ? l->recorded : l->optimized);
+  else if (stage == PLAN_STAGE_PLAN)
+    text_printf(&out, "%s\n", text_string(&l->description));
+  else
+    codegen_print(&out, &l->kernels, stage);
+  return text_string(&out);
+}
+
+// GRADPLAN_DUMP=DIR: the process's plan number N goes to DIR/N.graph, DIR/N.passes and so on.
+static void dump_stages(lowering *l, const char *folder) {
+  static const char *const endings[] = {"graph", "passes", "plan", "kernel",
+                                        "ll",    "s",      "cu",   "ptx"};
+  static _Atomic int plans;
+  int number = atomic_fetch_add(&plans, 1);
+  mkdir(folder, 0777);
+  for (int stage = 0; stage < COUNT_OF(endings); stage++) {
+    if (!codegen_has_stage(l->kernels.target, (plan_stage)stage)) continue;
+    const char *path = arena_printf(l->arena, "%s/%d.%s", folder, number, endings[stage]);
+    const char *content = text_of_stage(l, (plan_stage)stage);
+    FILE *file = fopen(path, "we");
+    bool written = file && fputs(content, file) >= 0;
+    if ((file && fclose(file) != 0) || !written)
+      arena_fail(l->arena, PLAN_IO_ERROR, "GRADPLAN_DUMP: cannot write %s: %s", path,
+                 strerror(errno));
+  }
+}
+
+// ---- Making the plan. These need the guard of its arena too. ----
+
+static void assemble(void *context) {
+  lowering *l = context;
+  plan_t *plan = l->plan;
+  compile_to_kernel_ir(l);
+  plan->stats = l->stats;
+  plan->description = arena_strdup(&plan->arena, text_string(&l->description));
+  assemble_plan(plan, l->schedule, &l->entry->graph->ir, &l->options);
+  if (l->entry->group)
+    ranks_attach(plan, l->entry->group, fingerprint_of(plan, l->recorded, &l->target, &l->options),
+                 l->entry->parallel);
+}
+
+// The interpreter has nothing to compile, and a plan of several ranks is tied to its group.
+static const cached_plan *find_in_cache(lowering *l) {
+  if (l->options.no_cache || l->options.backend == PLAN_INTERP || l->entry->group) return NULL;
+  return cached_find(l->arena,
+                     &(cached_question){l->recorded, &l->entry->graph->ir, &l->options, &l->target,
+                                        codegen_backend_of(&l->target)->identity(l->arena)});
+}
+
+static void make_plan(void *context) {
+  lowering *l = context;
+  plan_t *plan = l->plan;
+  const codegen_backend *backend = codegen_backend_of(&l->target);
+  const char *dump = getenv("GRADPLAN_DUMP");
+  const cached_plan *stored = dump && *dump ? NULL : find_in_cache(l);
+  codegen_binaries binaries = {0};
+  bool from_cache = stored && cached_restore(stored, plan, &binaries);
+  if (!from_cache) assemble(l);
+  options_check_memory(plan, &l->options);
+  if (!from_cache) {
+    if (dump && *dump) dump_stages(l, dump);
+    load_blas_if_wanted(l);
+    if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);
+  }
+  backend->load(l->arena, plan, &l->options, &binaries);
+  if (stored && !from_cache) cached_keep(stored, plan, &binaries);
+  plan->stats.from_cache = from_cache;
+}
+
+static void fill_plan(lowering *l, void (*fill)(void *context)) {
+  if (!arena_guard(&l->plan->arena, fill, l)) arena_fail_with(l->arena, &l->plan->arena.error);
+}
+
+// ---- The calls ----
+
+static void lower(void *context) {
+  lowering *l = context;
+  l->recorded = entry_extract_for_group(l->arena, l->entry);
+  if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
+  if (l->plan) {
+    fill_plan(l, make_plan);
+    return;
+  }
+  if (l->last_stage != PLAN_STAGE_GRAPH) compile_to_kernel_ir(l);
+  l->stage_text = mem_strdup(text_of_stage(l, l->last_stage));
+  if (!l->stage_text) arena_fail(l->arena, PLAN_OUT_OF_MEMORY, "out of memory for the text");
+}
+
+static bool run_lowering(lowering *l, const plan_options *options, plan_error *err) {
+  l->options = options ? *options : plan_options_default();
+  return arena_run(l->arena, lower, l, err) == PLAN_OK;
+}
+
+plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_error *err) {
+  lowering l = {&(arena){0}, entry, .plan = mem_alloc_zero(sizeof(plan_t)),
+                .last_stage = PLAN_STAGE_KERNEL};
+  if (!l.plan) error_out_of_memory(err, sizeof(plan_t));
+  if (l.plan && run_lowering(&l, options, err)) return l.plan;
+  plan_free(l.plan);
+  return NULL;
+}
+
+char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan_stage stage,
+                      plan_error *err) {
+  lowering l = {&(arena){0}, entry, .last_stage = stage};
+  if ((unsigned)stage > PLAN_STAGE_PTX)
+    error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a stage", (int)stage);
+  else
+    run_lowering(&l, options, err);
+  return l.stage_text;
+}
+
+void plan_text_free(char *stage_text) { mem_free(stage_text); }
+
+static void free_plan(void *plan) { plan_free(plan); }
+
+plan_t *lower_without_code(arena *a, const plan_entry *entry, const ir_graph *recorded,
+                           const plan_options *options, codegen_kernels *kernels) {
+  lowering l = {a, entry, *options, mem_alloc_zero(sizeof(plan_t)), .recorded = recorded};
+  if (!l.plan) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a plan");
+  arena_defer(a, free_plan, l.plan);
+  settle_options(&l);
+  l.kernels.target = kernels->target;
+  fill_plan(&l, assemble);
+  *kernels = l.kernels;
+  return l.plan;
+}

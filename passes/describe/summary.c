@@ -1,0 +1,50 @@
+// Counts a step's arithmetic and its traffic to memory.
+#include "passes/describe/summary.h"
+
+// A multiply-add counts as 2, and any other arithmetic op as 1.
+static int64_t flops_of(const ir_node *node) {
+  if (node->op == OP_MATMUL)
+    return saturating_product(2 * ir_count(node), ir_dim(node->inputs[0], -1));
+  if (ir_class_of(node) == CLASS_CONTRACT && node->input_count == 2) {
+    const ir_node *y = node->op == OP_CONV ? node : node->inputs[node->op == OP_CONV_WEIGHT];
+    const ir_node *w = node->op == OP_CONV_WEIGHT ? node : node->inputs[1];
+    return saturating_product(2 * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
+  }
+  if (node->op == OP_ATTENTION || node->op == OP_ATTENTION_GRAD) { // its products, masked or not
+    const ir_node *q = node->inputs[0], *v = node->inputs[node->op == OP_ATTENTION ? 2 : 3];
+    int64_t per_score = (node->op == OP_ATTENTION ? 2 : 4) * (ir_dim(q, -1) + ir_dim(v, -1));
+    return saturating_product(ir_count(q) / ir_dim(q, -1),
+                              saturating_product(ir_dim(v, -2), per_score));
+  }
+  if (ir_class_of(node) == CLASS_REDUCE) return ir_count(node->inputs[0]);
+  if (ir_class_of(node) != CLASS_ELEMENTWISE || node->op == OP_CAST) return 0;
+  return ir_count(node) * (node->op == OP_FMA ? 2 : 1);
+}
+
+step_summary summary_of_step(arena *a, const sched_block *block, const sched_step *step) {
+  step_summary summary = {summary_pattern(a, block, step), step->members.items[0]->type};
+  if (step->collective) {
+    summary.type = &step->collective->type;
+    summary.bytes = step->collective->action == ACTION_START ? ir_type_bytes(summary.type) : 0;
+    return summary;
+  }
+  VEC_EACH (node, step->covered) summary.flops = saturating_sum(summary.flops, flops_of(*node));
+  // A gather or a slice reads no more than it delivers; an update in place touches only its part.
+  const ir_node *first = step->members.items[0];
+  if (first->op == OP_UPDATE_AT &&
+      sched_value_of(block, first)->buffer == sched_value_of(block, first->inputs[0])->buffer) {
+    summary.bytes = 2 * ir_bytes(first->inputs[2]);
+    return summary;
+  }
+  int64_t most = step->anchor || step->kind != STEP_KERNEL ? INT64_MAX : shape_count(&step->domain);
+  VEC_EACH (read, step->reads)
+    summary.bytes +=
+        min_i64(ir_count(read->node), most) * (int64_t)plan_dtype_size(ir_dtype(read->node));
+  VEC_EACH (node, step->members)
+    if (sched_value_of(block, *node)->buffer >= 0) summary.bytes += ir_bytes(*node);
+  return summary;
+}
+
+bool summary_has_line(const sched_step *step) {
+  return step->kind != STEP_ALIAS && step->kind != STEP_CONTROL;
+}
