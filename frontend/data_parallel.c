@@ -7,8 +7,7 @@
 
 #include <string.h>
 
-// Rank r reads a random counter as this much times r further on, which no run of rank r - 1
-// reaches.
+// Each rank reads a random counter this much further on than the one before, out of its reach.
 #define KEYS_A_RANK 0x1p40
 
 ir_node *parallel_resolve(ir_node *node, const plan_parallel_options *options, int depth) {

@@ -19,8 +19,7 @@ static ir_node *softplus(ir_node *x) {
   return ir_add(relu(x), tail);
 }
 
-// Both GELUs are x (1 + s) / 2, where s is erf(x / sqrt 2), or tanh(x (a + b x^2)) stands in for
-// it.
+// Both GELUs are x (1 + s) / 2, where s is erf(x / sqrt 2), or its stand-in tanh(x (a + b x^2)).
 #define GELU_A (M_2_SQRTPI * M_SQRT1_2)
 #define GELU_B (0.044715 * GELU_A)
 

@@ -11,8 +11,7 @@ ir_node *ir_decompose(ir_node *node);
 // The gradient of an attention node's bias, given its result's.
 ir_node *ir_attention_bias_grad(const ir_node *attention, ir_node *dy);
 
-// For `winner` from pool_winner: a bool [lead..., positions..., taps...] that marks the winning
-// tap.
+// From a pool_winner: a bool [lead..., positions..., taps...] that marks the winning tap.
 ir_node *ir_winning_taps(ir_node *winner, const ir_window *window);
 // The axes of the taps in the result of an unfold.
 ir_axes ir_tap_axes(const ir_node *unfolded, const ir_window *window);

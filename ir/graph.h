@@ -57,8 +57,7 @@ ir_node *ir_fail(ir_graph *g, plan_status code, const char *format, ...) PRINTF_
 ir_graph *ir_common_graph(const char *what, ir_node *const *nodes, int count);
 
 // Checks the sketch of a node, infers its type, and appends a copy. The sketch needs op, inputs and
-// input_count; attrs and value if the op uses them; and a type if that doesn't follow from the
-// rest.
+// input_count; attrs and value if the op uses them; and a type if that cannot be inferred.
 ir_node *ir_record(ir_graph *g, const ir_node *sketch);
 // `node`, of any graph, with other operands of the same types.
 ir_node *ir_clone(ir_graph *g, const ir_node *node, ir_node *const *inputs);
@@ -84,8 +83,7 @@ static inline int64_t ir_dim(const ir_node *x, int64_t axis) {
 
 // The graph's nodes with this op, in order: a body's args or outputs, for example.
 ir_nodes ir_find_all(arena *a, const ir_graph *g, ir_op op);
-// Extends the marks in `live`, indexed by id, to everything that the marked nodes are computed
-// from.
+// Extends the marks in `live`, indexed by id, to all that the marked nodes are computed from.
 void ir_mark_operands(const ir_graph *g, bool *live);
 // Marks a closed graph's sources, its sinks, and what those are computed from.
 bool *ir_find_live(arena *a, const ir_graph *g);

@@ -9,8 +9,7 @@ static bool is_weight(const ir_node *x) {
 }
 
 // A product with a side of 1 uses each element of its matrix once, so packing that costs as much as
-// the product. As a multiply and a sum it reads the matrix in place. Weights are packed ahead of
-// time.
+// the product. As a multiply and a sum it reads the matrix in place. Weights are packed only once.
 static ir_node *legalize_matmul(ir_node *node) {
   ir_node *a = node->inputs[0], *b = node->inputs[1];
   int64_t m = ir_dim(a, -2), k = ir_dim(a, -1), n = ir_dim(b, -1);

@@ -190,8 +190,7 @@ static plan_status find_variable(plan_runner *r, int index, plan_error *err) {
                    ir_type_text(&tensor->type).text, name, ir_type_text(&variable->type).text);
 }
 
-// The nearest state that owns a variable that the prepare steps read. Its children share the
-// result.
+// The nearest state that owns a variable that the prepare steps read. Children share its packing.
 static plan_state *keeper_of_prepared(const plan_runner *r) {
   for (plan_state *state = r->state; state; state = state->parent)
     for (int i = 0; i < r->plan->image->variables.count; i++)

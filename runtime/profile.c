@@ -1,5 +1,4 @@
-// Profiling a runner: each kernel's total time, and a timeline of the latest calls as a Chrome
-// trace.
+// Profiling a runner: each kernel's total time, and the latest calls as a Chrome trace.
 #include "runtime/profile.h"
 
 #include "ir/base/text.h"

@@ -18,8 +18,7 @@ plan_fetch plan_fetch_of(const char *name, plan_dtype dtype, plan_shape shape, v
 
 // ---- Memory: one allocation, cut into parts ----
 
-// Returns how much of it every run uses. The rest, for outputs that nobody fetches, is left
-// untouched.
+// Returns how much of it every run uses. The rest, for outputs that nobody fetches, is untouched.
 static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   const image *whole = plan->image;
   carve(c, 1, sizeof *r);

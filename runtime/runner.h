@@ -60,7 +60,7 @@ const image_tensor *runner_find_tensor(const plan_t *plan, const image_tensor *t
                                        int64_t count, const char *name, size_t hint);
 // Copies each output that was asked for twice from its first buffer to the others.
 void runner_fill_repeats(plan_runner *r, const plan_fetch *fetches, size_t fetch_count);
-// The same for the variables and packed weights. The state is locked.
+// Points the plan's buffers at the variables and packed weights. The state is locked.
 plan_status runner_bind_state(plan_runner *r, plan_error *err);
 
 // runtime/execute.c: runs a range of the image's steps, and gives the pool back after a run's last.

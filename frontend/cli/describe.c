@@ -1,9 +1,9 @@
 // `gradplan describe`: a stage of compiling as text, or as a drawing for Graphviz.
-#include "passes/describe/describe.h"
 #include "codegen/cuda/cuda.h"
 #include "frontend/cli/model.h"
 #include "frontend/extract.h"
 #include "frontend/lower/lower.h"
+#include "passes/describe/summary.h"
 
 #include <stdio.h>
 #include <string.h>

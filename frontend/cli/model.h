@@ -36,8 +36,8 @@ typedef struct session {
 session session_new(request *r, const model *m, plan_options options, bool invent);
 void session_run(request *r, const session *s);
 
-// How far an output is from the reference's. A NaN or an infinity on one side only is infinitely
-// far.
+// How far an output is from the reference's. A NaN or an infinity on one side only counts as
+// infinitely far.
 typedef struct difference {
   double error;   // the largest, over the elements
   double largest; // the reference's largest finite magnitude

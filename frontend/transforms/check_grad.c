@@ -69,8 +69,7 @@ static const plan_fetch *run_gradients(grad_check *job, plan_value loss) {
   return fetches;
 }
 
-// The loss with `data` for x. Every run starts from the same state, and so draws the same random
-// numbers.
+// The loss with `data` for x. Every run starts from the same state, so its draws are the same.
 static double loss_at(grad_check *job, const ir_node *x, const void *data) {
   checker *c = &job->checker;
   const char *name = x->attrs->name;

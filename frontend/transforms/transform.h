@@ -35,8 +35,7 @@ _Noreturn void transform_fail(transform *t, plan_status code, const char *format
     PRINTF_LIKE(3);
 // The nodes of the caller's list `what`, which must all be of the transform's graph.
 ir_nodes transform_nodes(transform *t, const char *what, const plan_value *values, size_t count);
-// Item `index` of the list `what` with the dtype and shape of `like`, to which a weak scalar
-// adapts.
+// Item `index` of the list `what` with the dtype and shape of `like`. A weak scalar adapts.
 ir_node *transform_match(transform *t, const char *what, int index, ir_node *x,
                          const ir_node *like);
 // The one-element bool `x` as a scalar.

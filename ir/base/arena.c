@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-// Chunks double from the first size to the last: small graphs stay small, large ones allocate
+// Chunks double between these sizes: small graphs stay small, large ones allocate
 // rarely.
 #define FIRST_CHUNK_BYTES 8192
 #define LAST_CHUNK_BYTES (1 << 20)

@@ -1,8 +1,7 @@
 // Arenas, growable vectors, and the one way that the compiler fails.
 //
 // An arena owns everything that a piece of work makes, so the work can be abandoned at any point.
-// arena_guard runs such work; inside it, allocation never returns NULL and arena_fail never
-// returns.
+// arena_guard runs such work. Inside it, allocation never gives NULL, and arena_fail jumps out.
 #ifndef IR_BASE_ARENA_H
 #define IR_BASE_ARENA_H
 
@@ -25,7 +24,8 @@ extern bool arena_separates_items;
 // Runs the cleanups, newest first, and frees the memory. The arena is then empty again.
 void arena_free(arena *a);
 
-// Runs `work(context)` in our floating-point mode (float_mode.h). Returns false if it failed, with the reason in a->error.
+// Runs `work(context)` in our floating-point mode (float_mode.h). Returns false if it failed, with
+// the reason in a->error.
 bool arena_guard(arena *a, void (*work)(void *context), void *context);
 // The same for work that leaves nothing behind: frees the arena, and returns how the work ended.
 plan_status arena_run(arena *a, void (*work)(void *context), void *context, plan_error *err);

@@ -108,8 +108,7 @@ static bool absorb_pad(patches *p, double padding) {
   return true;
 }
 
-// The chain runs down to the first unfold and the permutes below it, or if there is none, one
-// reshape.
+// The chain runs down to the first unfold and the permutes below it, or else to one reshape.
 static int collect_chain(ir_node *view, ir_node **out_chain) {
   int used = view->op == OP_RESHAPE;
   bool is_below_unfold = false;

@@ -111,8 +111,7 @@ ir_node *raise_normalize(ir_node *node) {
   return result ? result : weighted_and_normalized(b, a, -0.5);
 }
 
-// ---- Softmax. Only with the maximum taken off: without that, large inputs give another answer.
-// ----
+// ---- Softmax, only with the maximum taken off: without that, large inputs differ ----
 
 static rows rows_of_shifted(ir_node *node) {
   rows r = rows_of_difference(node);
@@ -143,8 +142,7 @@ ir_node *raise_log_softmax(ir_node *node) {
 // ---- One pass ----
 
 // Statistics across the batch would take two passes through memory. Sums of x and x^2 take one, and
-// fit in the epilogue of whatever makes x. For f32 data, f64 has the digits that the subtraction
-// loses.
+// fit in the epilogue of whatever makes x. For f32 data, f64 has digits to spare for subtracting.
 ir_node *pattern_one_pass_statistic(ir_node *node) {
   ir_node *x = node->inputs[0];
   ir_axes axes = node->attrs->axes;

@@ -182,8 +182,7 @@ static sched_step *start_step(const scheduling *s, ir_node *root, const expressi
   return step;
 }
 
-// Unrelated roots gain from one loop if that reads something once for both, or saves a small
-// kernel.
+// Unrelated roots gain from one loop if it reads something once for both, or saves a small kernel.
 static bool gains_from_sharing(const sched_step *step, const expression *e) {
   if (step->anchor) return false;
   if (shape_count(&step->domain) <= SMALL_ELEMENTS) return true;
@@ -229,8 +228,7 @@ static void place(const scheduling *s, ir_node *root, const expression *e) {
 }
 
 // Scalars and index checks go first if they can. An optimizer's coefficients are then ready for the
-// kernels that make the gradients, and those can update the weights in place: nothing can fail
-// later.
+// kernels that make the gradients, which can update the weights in place as nothing later fails.
 static bool can_go_first(const scheduling *s, const ir_node *root, const expression *e) {
   if (s->kinds[root->id] != STEP_KERNEL) return false;
   VEC_EACH (leaf, e->leaves) {

@@ -66,8 +66,7 @@ static void remove_hole(heap *h, int at) {
           (size_t)(h->holes.count - at) * sizeof(hole));
 }
 
-// Takes the smallest hole that fits, or else grows the heap, from a hole at its end if there is
-// one.
+// Takes the smallest hole that fits, or else grows the heap, from any hole at its end.
 static int64_t take(heap *h, int64_t size) {
   hole *best = NULL;
   VEC_EACH (free, h->holes)

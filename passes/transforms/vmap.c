@@ -101,8 +101,7 @@ static plan_shape folded_shape(const batch *b, const ir_node *old, int axis) {
   return shape;
 }
 
-// Records `old` with the batch folded into an axis of each operand (-1: left as it is) and of the
-// result.
+// Records `old` with the batch folded into an axis of the result and of each operand (-1: none).
 static ir_node *batch_folded(const batch *b, const ir_node *old, ir_nodes inputs,
                              const ir_attrs *attrs, const int *axes, int result_axis) {
   ir_nodes folded = nodes_join(b->scratch, inputs, (ir_nodes){0});

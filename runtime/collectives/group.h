@@ -78,8 +78,7 @@ plan_status group_wait(plan_group *group, plan_error *err);
 plan_status group_do(plan_group *group, const collective *work, plan_error *err);
 // Whether all the ballots of the last vote had the same note.
 bool group_notes_agree(const plan_group *group);
-// Fails the run on all ranks. `err` gives this rank's reason, and gets the one that they all
-// report.
+// Fails the run on all ranks. `err` gives this rank's reason, and gets the one that all report.
 plan_status group_fail(plan_group *group, plan_error *err);
 
 // ---- reduce.c ----

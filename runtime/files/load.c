@@ -169,8 +169,7 @@ static void report(const matching *m) {
     text_printf(&message, " (to load only the state's, add a rule PLAN_LOAD_ALLOW_UNEXPECTED)");
   if (m->status != PLAN_OK) file_fail(m->file, m->status, "%s", text_string(&message));
 
-  // A slip in such a pattern would load square matrices the wrong way round, and nothing would
-  // show.
+  // A slip in such a pattern would load square matrices the wrong way round, unnoticed.
   for (size_t i = 0; i < m->options->rule_count; i++)
     if (m->options->rules[i].action == PLAN_LOAD_TRANSPOSE && !m->rule_used[i])
       file_fail(m->file, PLAN_BAD_NAME, "no tensor matches \"%s\", which was to be transposed",

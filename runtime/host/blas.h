@@ -8,8 +8,7 @@
 // Loads the library, once a process. PLAN_UNAVAILABLE says why it cannot be.
 plan_status blas_load(plan_error *err);
 
-// Row-major c[m, n] = a[m, k] * b[k, n] in f32 or f64; a transposed operand is stored the other
-// way.
+// Row-major c[m, n] = a[m, k] * b[k, n] in f32 or f64; a may be stored as [k, m], b as [n, k].
 typedef struct blas_product {
   plan_dtype dtype;
   int64_t m, n, k;

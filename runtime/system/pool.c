@@ -14,8 +14,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-// How long an idle worker spins. Longer bridges the gaps between runs; shorter frees the core
-// sooner.
+// How long an idle worker spins. Longer bridges the gaps between runs; shorter frees the core.
 #define SPIN_NANOSECONDS 200000
 // Spins between looks at the clock, and between offers of the core to another thread.
 #define SPINS_A_ROUND 256
@@ -42,8 +41,7 @@ static struct {
   plan_thread_pool host;    // stands in for the workers if it has a function. `taken` guards it.
   _Atomic int host_threads; // its size, for those that have not taken the pool
 
-  // The job. A worker reads these four only while it holds a chunk, which keeps them from
-  // changing.
+  // The job. A worker reads these four only while it holds a chunk, so they cannot change.
   _Alignas(MEM_ALIGNMENT) pool_work *work;
   void *context;
   int64_t tasks;

@@ -8,8 +8,7 @@
 
 #define POOL_MAX_THREADS 256
 
-// GRADPLAN_THREADS, or else the size of the host's pool, or else the cores that the process may
-// use.
+// GRADPLAN_THREADS, or else the size of the host's pool, or else the cores allowed.
 int pool_default_threads(void);
 
 // Whoever may use the pool holds a reference.

@@ -1,5 +1,4 @@
-// If, Loop and Scan. What is decided at import is inlined; the rest becomes Gradplan's control
-// flow.
+// If, Loop and Scan. What is decided at import is inlined; the rest becomes control ops.
 #include "frontend/onnx/node.h"
 
 // A loop whose turns are known at import is unrolled this far, which lets it have a gradient and
