@@ -1,7 +1,6 @@
 // Graphs, inputs, constants and variables.
 #include "frontend/record.h"
 #include "ir/base/float_mode.h"
-#include "ir/infer.h"
 
 plan_value plan_none(void) { return (plan_value){NULL}; }
 

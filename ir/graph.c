@@ -2,8 +2,6 @@
 
 #include "ir/infer.h"
 
-#include <string.h>
-
 static const ir_type poison_type = {.dtype = PLAN_F32};
 
 #define POISON_OF(g) {.op = OP_POISON, .graph = (g), .type = &poison_type, .attrs = &ir_no_attrs}

@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 // The most elements in a tensor: its size in bytes then stays far from overflow.
 #define MAX_ELEMENTS ((int64_t)1 << 48)
