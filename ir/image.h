@@ -5,7 +5,7 @@
 
 #include "ir/type.h"
 
-#define IMAGE_VERSION 2
+#define IMAGE_VERSION 1
 
 // The kernel ABI. A kernel runs tasks `begin` to `end - 1` of a launch, which are independent of
 // each other. `args` are the launch's buffers, and `scratch` is the calling thread's own memory.

@@ -195,7 +195,7 @@ TEST(the_image_has_the_layout_of_its_version) {
                                    sizeof(image), sizeof(image_buffer), sizeof(image_tensor),
                                    sizeof(image_step), sizeof(image_block), sizeof(image_check),
                                    sizeof(image_report), SPACE_PORT, RUN_COND);
-  ck_assert_str_eq(layout, "2: 232 24 128 56 32 16 24, 7 6");
+  ck_assert_str_eq(layout, "1: 232 24 128 56 32 16 24, 7 6");
 }
 
 TEST(exporting_twice_gives_the_same_file) {
