@@ -148,8 +148,10 @@ kir_value *kir_bitcast(kir_function *k, kir_value *x, plan_dtype dtype) {
 }
 
 kir_value *kir_shuffle(kir_function *k, kir_value *a, kir_value *b, const int *picks, int lanes) {
-  return kir_make(k, (kir_value){KIR_SHUFFLE, .dtype = a->dtype, .lanes = lanes, .args = {a, b},
-                                 .picks = picks});
+  return kir_make(k,
+                  (kir_value){KIR_SHUFFLE, .dtype = a->dtype, .lanes = lanes, .args = {a, b},
+                              .picks = picks, .bounded = true, .least = min_i64(a->least, b->least),
+                              .most = max_i64(a->most, b->most)});
 }
 
 kir_value *kir_any(kir_function *k, kir_value *mask) {
@@ -174,8 +176,9 @@ kir_memory *kir_buffer(kir_function *k, int buffer, plan_dtype dtype, bool writt
 }
 
 kir_memory *kir_scratch(kir_function *k, plan_dtype dtype, int64_t count) {
-  kir_memory memory = {dtype, -1, k->scratch_bytes, true};
-  k->scratch_bytes += round_up(count * (int64_t)plan_dtype_size(dtype), MEM_ALIGNMENT);
+  kir_memory memory = {dtype, -1, k->scratch_bytes, true,
+                       .bytes = count * (int64_t)plan_dtype_size(dtype)};
+  k->scratch_bytes += round_up(memory.bytes, MEM_ALIGNMENT);
   return arena_copy(k->arena, &memory, sizeof memory);
 }
 
@@ -258,17 +261,19 @@ void kir_set(kir_function *k, kir_value *variable, kir_value *value) {
 }
 
 // The statement joins its block when it is closed, after whatever was moved out of it.
-static kir_value *open_statement(kir_function *k, kir_value sketch) {
+static kir_value *open_statement(kir_function *k, kir_value sketch, bool holds_values_in) {
   kir_value *v = keep(k, &sketch);
   v->block = k->current;
-  v->body = open_block(k, v, v->op == KIR_IF);
+  v->body = open_block(k, v, holds_values_in);
   return v;
 }
 
+// A loop of one turn or none is an if. Its turn is a constant, so nothing else would keep a load
+// inside it, where alone the address is valid.
 static kir_index open_loop(kir_function *k, kir_op op, kir_index count) {
   kir_value loop = {op, .dtype = PLAN_I64, .lanes = 1, .index = &count,
                     .most = max_i64(kir_most(&count) - 1, 0)};
-  return kir_index_of(k, open_statement(k, loop));
+  return kir_index_of(k, open_statement(k, loop, loop.most == 0 && kir_least(&count) < 1));
 }
 
 kir_index kir_loop(kir_function *k, kir_index count) { return open_loop(k, KIR_LOOP, count); }
@@ -277,7 +282,7 @@ kir_index kir_tasks(kir_function *k, int64_t count) {
 }
 
 void kir_if(kir_function *k, kir_value *condition) {
-  open_statement(k, (kir_value){KIR_IF, .args = {condition}});
+  open_statement(k, (kir_value){KIR_IF, .args = {condition}}, true);
 }
 
 void kir_end(kir_function *k) {

@@ -38,6 +38,7 @@ typedef struct kir_memory {
   bool written;   // by this function, so that loads from it are not pure
   bool streams;   // a hint: it is written in order, and is too large to stay in any cache
   bool unaligned; // on a GPU: it may not start at a multiple of 16 bytes
+  int64_t bytes;  // of a part of the scratch
 } kir_memory;
 
 typedef enum kir_op {
@@ -213,7 +214,8 @@ kir_value *kir_var(kir_function *k, kir_value *initial);
 kir_value *kir_get(kir_function *k, kir_value *variable);
 void kir_set(kir_function *k, kir_value *variable, kir_value *value);
 
-// Gives the turn, from 0 to count - 1. The count is a scalar, and may be 0 or less.
+// Gives the turn, from 0 to count - 1. The count is a scalar, and may be 0 or less; but a load
+// that is the same in every turn may be made even then.
 kir_index kir_loop(kir_function *k, kir_index count);
 // The loop over this call's share of `count` tasks.
 kir_index kir_tasks(kir_function *k, int64_t count);
@@ -253,5 +255,7 @@ kir_value *kir_make(kir_function *k, kir_value sketch);
 
 // The function as text. Equal functions give equal text.
 void kir_print(text *out, const kir_function *k);
+// Fails if it finds that a CPU's kernel leaves its scratch arrays, or buffers of these sizes.
+void kir_verify(const kir_function *k, const int64_t *arg_bytes);
 
 #endif

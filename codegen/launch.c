@@ -2,10 +2,21 @@
 
 #include <string.h>
 
+static void verify(const schedule *s, const kir_function *k) {
+  int64_t *bytes = ARENA_NEW(k->arena, int64_t, k->buffers.count);
+  for (int i = 0; i < k->buffers.count; i++) {
+    int buffer = k->buffers.items[i];
+    bytes[i] = buffer == s->status ? (1 + s->checks.count) * (int64_t)sizeof(int64_t)
+                                   : s->buffers.items[buffer].place.bytes;
+  }
+  kir_verify(k, bytes);
+}
+
 void launch_end(generator *g, kir_function *k, bool prepare) {
   arena *a = k->arena;
   const kir_value *loop = k->current->owner;
   kir_end(k);
+  if (GRADPLAN_VERIFY && !target_is_gpu(k->target)) verify(g->schedule, k);
 
   text listing = {a};
   kir_print(&listing, k);

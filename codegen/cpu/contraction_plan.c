@@ -124,8 +124,10 @@ void contraction_choose_tile(contraction *c, const ir_target *target) {
     rows[1] = i;
   }
   c->lanes = (int)(target->vector_bytes / element_bytes(c));
+  con_axis *vector = &c->axes[c->vector];
   tile best = {.vectors = 0};
   for (int64_t vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
+    if (vector->tile > 1 && vector->tile != vectors * c->lanes) continue;
     int64_t most_rows =
         max_i64(min_i64(target->registers - vectors - 1, target->registers * 3 / 4) / vectors, 1);
     for (int swap = 0; swap < 2; swap++)
@@ -137,7 +139,6 @@ void contraction_choose_tile(contraction *c, const ir_target *target) {
     c->rows[i] = best.axes[i];
     if (c->rows[i] >= 0) c->axes[c->rows[i]].tile = best.sizes[i];
   }
-  con_axis *vector = &c->axes[c->vector];
   vector->tile = best.vectors * c->lanes;
   vector->block = round_up(vector->extent, vector->tile);
   c->cycles = best.cycles;

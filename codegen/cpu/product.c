@@ -21,8 +21,9 @@ static contraction form(plan_dtype dtype, const int64_t *extents) {
 }
 
 contraction product_plan(const ir_target *target, plan_dtype dtype,
-                         const int64_t extents[PRODUCT_AXES]) {
+                         const int64_t extents[PRODUCT_AXES], int64_t width) {
   contraction c = form(dtype, extents);
+  c.axes[PRODUCT_COLUMN].tile = width;
   contraction_choose_tile(&c, target);
   return c;
 }

@@ -7,9 +7,10 @@
 // out[batch, row, column] = sum of left[batch, row, term] * right[batch, term, column]
 enum { PRODUCT_BATCH, PRODUCT_ROW, PRODUCT_COLUMN, PRODUCT_TERM, PRODUCT_AXES };
 
-// A product of these extents, with its register tile chosen.
+// A product of these extents, with its register tile chosen: `width` columns wide, or if that
+// is 1, any number.
 contraction product_plan(const ir_target *target, plan_dtype dtype,
-                         const int64_t extents[PRODUCT_AXES]);
+                         const int64_t extents[PRODUCT_AXES], int64_t width);
 
 // ---- Single matrices, whose sizes may be known only at run time ----
 

@@ -44,7 +44,8 @@ enum {
 
 // Replaces a planned contraction by its Winograd form, if it has one that is faster.
 bool winograd_plan(generator *g, contraction *c);
-// The product in the middle, for one block.
+// The product in the middle, for one block. Once planned, its tile is as wide as the filters'
+// panels.
 contraction winograd_product(const contraction *c, const ir_target *target);
 
 static inline bool winograd_sums_tiles(const contraction *c) {

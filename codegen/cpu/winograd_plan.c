@@ -165,7 +165,8 @@ contraction winograd_product(const contraction *c, const ir_target *target) {
   bool sums_tiles = winograd_sums_tiles(c);
   return product_plan(target, c->dtype,
                       (int64_t[]){side * side, sums_tiles ? ins : tiles,
-                                  c->axes[WINOGRAD_OUTS].block, sums_tiles ? tiles : ins});
+                                  c->axes[WINOGRAD_OUTS].block, sums_tiles ? tiles : ins},
+                      c->axes[WINOGRAD_OUTS].tile);
 }
 
 bool winograd_plan(generator *g, contraction *c) {

@@ -141,7 +141,7 @@ static void compile_unit(const compilation *c, int number) {
   for (int i = 0; i < c->kernels->functions.count; i++) {
     if (c->unit_of[i] != number) continue;
     LLVMValueRef kernel =
-        llvm_translate(module, c->kernels->functions.items[i], c->names[i], u->values);
+        llvm_translate(module, target, c->kernels->functions.items[i], c->names[i], u->values);
     if (c->symbol) adapt_for_export(c->fields[1 + i] = kernel, target->tuning);
   }
   if (c->symbol)

@@ -15,8 +15,8 @@ typedef struct translator {
   LLVMValueRef function;
   LLVMBuilderRef b, entry; // `entry` adds to the function's first block
   LLVMValueRef *values;    // by id
-  const ir_target *target;
-  bool is_x86;
+  bool has_fma;
+  int avx_bytes;         // as in llvm_target
   const open_loop *loop; // the innermost
 } translator;
 
@@ -186,7 +186,7 @@ static LLVMValueRef arithmetic(const translator *t, const kir_value *v) {
   if (v->alu == OP_NEG) return (as == AS_FLOAT ? LLVMBuildFNeg : LLVMBuildNeg)(t->b, args[0], "");
   if (v->alu == OP_ABS && as == AS_UNSIGNED) return args[0];
   if (v->alu == OP_ABS) args[1] = LLVMConstNull(int_type(t, 1)); // the lowest integer wraps
-  if (v->alu == OP_FMA && !t->target->has_fma)                   // llvm.fma would call libm
+  if (v->alu == OP_FMA && !t->has_fma)                           // llvm.fma would call libm
     return LLVMBuildFAdd(t->b, LLVMBuildFMul(t->b, args[0], args[1], ""), args[2], "");
   if (spelling->intrinsic[as])
     return call(t, spelling->intrinsic[as], &(LLVMTypeRef){type_of(t, v)}, 1, args);
@@ -204,11 +204,9 @@ static LLVMValueRef keep_in_step(const translator *t, const kir_value *v, LLVMVa
   enum { MOST_PARTS = 4 };
   static const char *const constraints[MOST_PARTS + 1] = {
       [2] = "=v,=v,0,1", [4] = "=v,=v,=v,=v,0,1,2,3"};
-  int register_bytes = 2 * t->target->registers; // on x86 with FMA: 16 of 32 bytes, or 32 of 64
-  int lanes = register_bytes / (int)plan_dtype_size(v->dtype), count = v->lanes / lanes;
-  if (!t->is_x86 || !t->target->has_fma || v->lanes % lanes || count > MOST_PARTS ||
-      !constraints[count])
-    return x;
+  if (!t->avx_bytes) return x;
+  int lanes = t->avx_bytes / (int)plan_dtype_size(v->dtype), count = v->lanes / lanes;
+  if (v->lanes % lanes || count > MOST_PARTS || !constraints[count]) return x;
   LLVMValueRef parts[MOST_PARTS];
   LLVMTypeRef types[MOST_PARTS];
   for (int i = 0; i < count; i++) {
@@ -494,8 +492,8 @@ static void add_attribute(const translator *t, const char *name, const char *val
   LLVMAddAttributeAtIndex(t->function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex, attribute);
 }
 
-LLVMValueRef llvm_translate(LLVMModuleRef module, const kir_function *k, const char *name,
-                            LLVMValueRef *values) {
+LLVMValueRef llvm_translate(LLVMModuleRef module, const llvm_target *target, const kir_function *k,
+                            const char *name, LLVMValueRef *values) {
   LLVMContextRef context = LLVMGetModuleContext(module);
   translator t = {context,
                   module,
@@ -503,8 +501,8 @@ LLVMValueRef llvm_translate(LLVMModuleRef module, const kir_function *k, const c
                   LLVMCreateBuilderInContext(context),
                   LLVMCreateBuilderInContext(context),
                   values,
-                  k->target,
-                  strncmp(LLVMGetTarget(module), "x86_64", strlen("x86_64")) == 0};
+                  k->target->has_fma,
+                  target->avx_bytes};
   LLVMTypeRef params[PARAM_COUNT] = {pointer_type(&t), pointer_type(&t), int_type(&t, 64),
                                      int_type(&t, 64)};
   t.function = LLVMAddFunction(

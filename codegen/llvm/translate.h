@@ -3,12 +3,13 @@
 #define CODEGEN_LLVM_TRANSLATE_H
 
 #include "codegen/kir.h"
+#include "codegen/llvm/targets.h"
 
 #include <llvm-c/Core.h>
 
 // Adds `k` to the module as a function with the kernel ABI of ir/image.h. `values` has room for
 // k->value_count. It touches no arena, so that any thread may call it.
-LLVMValueRef llvm_translate(LLVMModuleRef module, const kir_function *k, const char *name,
-                            LLVMValueRef *values);
+LLVMValueRef llvm_translate(LLVMModuleRef module, const llvm_target *target, const kir_function *k,
+                            const char *name, LLVMValueRef *values);
 
 #endif

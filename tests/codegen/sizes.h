@@ -6,6 +6,12 @@
 
 #define ON_CPU(count) (plan_backend_available(PLAN_CPU, NULL) ? (count) : 0)
 
+// Each row of a test has its own seed, and is planned for the next machine.
+static inline void start_row(int row) {
+  test_seed((uint64_t)row);
+  test_plan_for_machine(row);
+}
+
 static inline plan_value whole_numbers(plan_dtype dtype, plan_shape shape, bool as_weights) {
   if (!as_weights) return plan_cast(test_random(PLAN_I32, shape, -2, 3), dtype);
   plan_value uniform =

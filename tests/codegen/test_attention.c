@@ -3,7 +3,7 @@
 #include "tests/passes/plans.h"
 
 TEST_ROWS_COMPILED(attention_and_its_gradients, test_setting("GRADPLAN_SEEDS", 10)) {
-  test_seed((uint64_t)row);
+  start_row(row);
   plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
   int64_t heads = any_size(6), queries = test_integer(8, 200),
           keys = PICK(queries, 1 + any_size(260));

@@ -17,7 +17,7 @@ static plan_value matrix(plan_dtype dtype, int64_t batch, int64_t rows, int64_t 
 }
 
 TEST_ROWS_COMPILED(products, test_setting("GRADPLAN_SEEDS", 30)) {
-  test_seed((uint64_t)row);
+  start_row(row);
   plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
   int64_t m = PICK(1, 2, 7, 64, 131, 517), n = PICK(1, 3, 16, 96, 257, 600),
           k = PICK(2, 33, 512, 1031);
@@ -36,7 +36,7 @@ TEST_ROWS_COMPILED(products, test_setting("GRADPLAN_SEEDS", 30)) {
 }
 
 TEST_ROWS_COMPILED(convolutions, test_setting("GRADPLAN_SEEDS", 30)) {
-  test_seed((uint64_t)row);
+  start_row(row);
   int64_t groups = PICK(1, 1, 1, 2, 20),
           ins = groups == 20 ? PICK(1, 1, 2) : PICK(1, 3, 16, 70, 300);
   int64_t outs = groups == 20 ? PICK(1, 1, 2) : PICK(2, 16, 41);
@@ -68,14 +68,19 @@ static plan_value any_contraction(void) {
     return plan_matmul(plan_input(g, "a", PLAN_F32, PLAN_SHAPE(any_size(5000), k)),
                        plan_input(g, "b", PLAN_F32, PLAN_SHAPE(k, any_size(5000))));
   }
-  int64_t groups = PICK(1, any_size(300)), ins = any_size(600 / groups),
-          outs = any_size(600 / groups);
+  bool suits_winograd = PICK(0, 1);
+  int64_t groups = suits_winograd ? 1 : PICK(1, any_size(300));
+  int64_t ins = any_size(600 / groups), outs = any_size(600 / groups);
+  plan_shape filters = PLAN_SHAPE(groups * outs, ins, any_size(7), any_size(7));
+  if (suits_winograd) filters = PLAN_SHAPE(outs + 15, ins += 15, 3, 3);
   plan_value wrt[] = {
       plan_input(g, "x", PLAN_F32,
                  PLAN_SHAPE(any_size(64), groups * ins, 6 + any_size(300), 6 + any_size(300))),
-      plan_input(g, "w", PLAN_F32, PLAN_SHAPE(groups * outs, ins, any_size(7), any_size(7)))};
-  plan_conv_options options = {
-      .stride = PLAN_SHAPE(any_size(3)), .padding = PLAN_SHAPE(any_size(4) - 1), .groups = groups};
+      PICK(0, 1) ? plan_input(g, "w", PLAN_F32, filters)
+                 : plan_param(g, "w", PLAN_F32, filters, plan_init_of(PLAN_INIT_UNIFORM, 0, 1))};
+  plan_conv_options options = {.stride = PLAN_SHAPE(suits_winograd ? 1 : any_size(3)),
+                               .padding = PLAN_SHAPE(any_size(4) - 1),
+                               .groups = groups};
   plan_value values[3] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &options)};
   plan_vjp(values, values, 1, wrt, 2, values + 1);
   return values[test_integer(0, 2)];
@@ -87,9 +92,7 @@ static void check_blocks(void *context) {
   plan_output(entry, "y", any_contraction());
   pass_options options = lower_pass_options(GOAL_FAST);
   schedule *s = passes_schedule(passes_optimize(entry_extract(a, entry), &options), &options);
-  ir_target target = ir_target_host((int)PICK(4, 8, 16));
-  target.registers = (int)PICK(16, 32);
-  target.cores = (int)PICK(2, 6, 64);
+  ir_target target = ir_target_host((int)PICK(0, 4, 8, 16));
   VEC_EACH (step, s->blocks.items[0]->steps) {
     if (!(*step)->anchor) continue;
     contraction c =
@@ -105,8 +108,27 @@ static void check_blocks(void *context) {
 TEST(blocks_are_whole_tiles) {
   for (int trial = 0; trial < 2000; trial++) {
     arena a = {0};
+    test_plan_for_machine(trial);
     if (!arena_guard(&a, check_blocks, &a)) ck_abort_msg("%s", a.error.message);
     arena_free(&a);
+    test_reset();
+  }
+}
+
+// The verifier follows each kernel's addresses as it is generated, so large tensors cost no more.
+TEST_ROWS(kernels_stay_inside_their_arrays, ON_CPU(test_setting("GRADPLAN_SEEDS", 28))) {
+  if (!GRADPLAN_VERIFY) return;
+  start_row(row);
+  for (int trial = 0; trial < 20; trial++) {
+    plan_value y = plan_relu(any_contraction());
+    plan_entry *entry = plan_entry_new(test_graph());
+    plan_output(entry, "y", y);
+    if (PICK(0, 0, 1)) plan_output(entry, "sums", plan_sum_over(y, PLAN_AXES(0), false));
+    plan_error err;
+    char *description = plan_stage_text(entry, NULL, PLAN_STAGE_PLAN, &err);
+    if (!description)
+      ck_abort_msg("%s:\n%s", err.message, plan_stage_text(entry, NULL, PLAN_STAGE_GRAPH, NULL));
+    plan_text_free(description);
     test_reset();
   }
 }
@@ -126,8 +148,15 @@ static double error_over_largest(test_tensor fused, test_tensor expected) {
   return worst / largest;
 }
 
-TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS", 6))) {
-  test_seed((uint64_t)row);
+static bool plan_says(const plan_entry *entry, const plan_options *options, const char *part) {
+  char *description = plan_stage_text(entry, options, PLAN_STAGE_PLAN, NULL);
+  bool says = strstr(description, part);
+  plan_text_free(description);
+  return says;
+}
+
+TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS", TEST_MACHINES))) {
+  start_row(row);
   int64_t ins = 63 + any_size(300), outs = (row % 3 ? 63 : 200) + any_size(200),
           padding = PICK(0, 1, 1, 3);
   plan_shape shape = PLAN_SHAPE(any_size(2), ins, 12 + any_size(40), 12 + any_size(40));
@@ -139,9 +168,10 @@ TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS",
   y = plan_abs(y);
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", y);
-  char *description = plan_stage_text(entry, NULL, PLAN_STAGE_PLAN, NULL);
-  ASSERT_CONTAINS(description, "by Winograd");
-  plan_text_free(description);
+  for (int tried = 1; !plan_says(entry, NULL, "by Winograd"); tried++) {
+    ck_assert_msg(tried < TEST_MACHINES, "no machine would use Winograd's form");
+    test_plan_for_machine(row + tried);
+  }
 
   plan_error err;
   plan_options options = plan_options_default();
@@ -152,7 +182,7 @@ TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS",
 
 // The small tile only halves and quarters, so on whole numbers it is exact.
 TEST_ROWS(winograd_trains, ON_CPU(test_setting("GRADPLAN_SEEDS", 8))) {
-  test_seed((uint64_t)row);
+  start_row(row);
   bool whole = row % 2;
   int64_t ins = 23 + any_size(70), outs = 23 + any_size(70);
   plan_shape shapes[] = {PLAN_SHAPE(3 + any_size(5), ins, 11 + any_size(14), 11 + any_size(24)),
@@ -177,7 +207,8 @@ TEST_ROWS(winograd_trains, ON_CPU(test_setting("GRADPLAN_SEEDS", 8))) {
     ck_assert_double_le(error_over_largest(fused[i], expected[i]), whole ? 0 : SMALL_TILE_ERROR);
 }
 
-TEST_ROWS(winograd_serves_all_three_directions, ON_CPU(1)) {
+TEST_ROWS(winograd_serves_all_three_directions, ON_CPU(2)) {
+  test_plan_for_machine(1 + row); // the choice is a cost model's, so it is not left to this machine
   plan_value wrt[] = {test_random(PLAN_F32, PLAN_SHAPE(32, 48, 20, 20), -1, 1),
                       test_random(PLAN_F32, PLAN_SHAPE(48, 48, 3, 3), -1, 1)};
   plan_value values[3] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, NULL)};
@@ -188,9 +219,7 @@ TEST_ROWS(winograd_serves_all_three_directions, ON_CPU(1)) {
     plan_output(entry, "y", values[i / 2]);
     plan_options options = plan_options_default();
     options.no_winograd = i % 2;
-    char *description = plan_stage_text(entry, &options, PLAN_STAGE_PLAN, NULL);
-    ck_assert_int_eq(strstr(description, "by Winograd 2 x 2") == NULL, options.no_winograd);
-    plan_text_free(description);
+    ck_assert(plan_says(entry, &options, "by Winograd 2 x 2") != options.no_winograd);
   }
 }
 

@@ -36,7 +36,7 @@ static plan_value any_view(plan_dtype dtype, plan_shape shape) {
 }
 
 TEST_ROWS_COMPILED(maps_and_reductions, test_setting("GRADPLAN_SEEDS", 40)) {
-  test_seed((uint64_t)row);
+  start_row(row);
   plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64, PLAN_I32);
   plan_shape shape = any_shape(), axes = {0};
   for (int i = 0; i < shape.rank; i++)
@@ -50,7 +50,7 @@ TEST_ROWS_COMPILED(maps_and_reductions, test_setting("GRADPLAN_SEEDS", 40)) {
 }
 
 TEST_ROWS_COMPILED(pools_after_convolutions, test_setting("GRADPLAN_SEEDS", 10)) {
-  test_seed((uint64_t)row);
+  start_row(row);
   plan_value x = whole_numbers(
                  PLAN_F32, PLAN_SHAPE(any_size(9), 2, 4 + any_size(60), 4 + any_size(60)), false),
              values[2];

@@ -148,6 +148,7 @@ static void report_failure(generator *gen, uint64_t seed, int steps, int width) 
 TEST_ROWS_COMPILED(fused_equals_interpreted, test_setting("GRADPLAN_SEEDS", DEFAULT_SEEDS)) {
   static generator gen;
   uint64_t seed = (uint64_t)(test_setting("GRADPLAN_FIRST_SEED", 0) + row);
+  test_plan_for_machine((int64_t)seed);
   int width = 4 << seed % 3, steps = generate(&gen, seed, INT_MAX);
   if (try_outputs(&gen, 0, gen.outputs.count, width)) report_failure(&gen, seed, steps, width);
 }

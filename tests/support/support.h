@@ -43,6 +43,11 @@ plan_backend test_compiled_backend(void);
 // The integer in an environment variable, or `otherwise` if it isn't set.
 int64_t test_setting(const char *name, int64_t otherwise);
 
+// From now on, CPU plans are cut for the cores, registers and caches of machine `number`, modulo
+// this count, and still run here. 0 is this machine. TEST_MACHINE sets what a test starts with.
+#define TEST_MACHINES 7
+void test_plan_for_machine(int64_t number);
+
 // Zeroed memory.
 void *test_alloc(size_t bytes) __attribute__((returns_nonnull));
 char *test_printf(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -1,0 +1,36 @@
+// Makes plans for machines other than this one, to run here. The linker sends the library's calls
+// of ir_target_host to this file.
+#include "tests/support/support.h"
+
+#include "ir/target.h"
+
+static const struct {
+  int cores, registers, f32_lanes, l1_kb, l2_kb, l3_kb;
+} machines[TEST_MACHINES - 1] = {
+    {1, 16, 4, 32, 256, 8192},     // a virtual machine without AVX2
+    {6, 16, 8, 48, 1280, 24576},   // a laptop
+    {64, 32, 16, 48, 2048, 32768}, // a server with AVX-512
+    {16, 32, 4, 64, 1024, 32768},  // and one with NEON
+    {3, 16, 8, 4, 32, 64},         // caches so small that small tensors take many blocks
+    {7, 32, 16, 8, 64, 128},
+};
+
+static int chosen = -1;
+
+void test_plan_for_machine(int64_t number) { chosen = (int)(number % TEST_MACHINES); }
+
+ir_target real_target(int f32_lanes) __asm__("__real_ir_target_host");
+ir_target chosen_target(int f32_lanes) __asm__("__wrap_ir_target_host");
+
+ir_target chosen_target(int f32_lanes) {
+  ir_target target = real_target(f32_lanes);
+  int64_t i = (chosen >= 0 ? chosen : test_setting("TEST_MACHINE", 0) % TEST_MACHINES) - 1;
+  if (i < 0) return target;
+  target.cores = machines[i].cores;
+  target.registers = machines[i].registers;
+  target.vector_bytes = 4 * (f32_lanes ? f32_lanes : machines[i].f32_lanes);
+  target.l1_bytes = (int64_t)machines[i].l1_kb << 10;
+  target.l2_bytes = (int64_t)machines[i].l2_kb << 10;
+  target.l3_bytes = (int64_t)machines[i].l3_kb << 10;
+  return target;
+}
