@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define DEFAULT_MEGABYTES 1024
@@ -185,7 +186,11 @@ static void evict_beside(const cache_folder *folder, const char *name, int64_t s
 // There is no fsync: an entry that a power cut tears fails its check.
 void cache_put(const cache_folder *folder, const digest *key, const void *bytes, size_t size) {
   const char *name = name_of(folder->arena, key);
-  const char *temporary = arena_printf(folder->arena, "%s.%ld", name, (long)gettid());
+  // In a container the id is the same at every start, and a killed process may have left its file.
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  const char *temporary =
+      arena_printf(folder->arena, "%s.%ld.%ld", name, (long)gettid(), now.tv_nsec);
   entry_header header = header_of(key, bytes, size);
   int in = folder->descriptor;
   int descriptor =

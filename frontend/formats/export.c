@@ -8,6 +8,7 @@
 #include "runtime/host/custom_op.h"
 #include "runtime/stored/bundle.h"
 
+#include <dlfcn.h>
 #include <gradplan/export.h>
 #include <gradplan/state.h>
 #include <string.h>
@@ -40,6 +41,15 @@ static bool starts_with(const char *string, const char *start) {
   return strncmp(string, start, strlen(start)) == 0;
 }
 
+// The linker would silently take an export named "log" or "time" for that function.
+static bool is_in_c_library(const char *symbol) {
+  void *maths = dlopen("libm.so.6", RTLD_LAZY | RTLD_NOLOAD); // a search goes on into libc
+  bool found = maths && dlsym(maths, symbol);
+  if (maths) dlclose(maths);
+  dlerror(); // leaves no message for the host to find
+  return found;
+}
+
 static void choose_names(exporting *job) {
   arena *a = &job->arena;
   if (!job->path || !*job->path) arena_fail(a, PLAN_INVALID_ARGUMENT, "the path is NULL or empty");
@@ -53,7 +63,7 @@ static void choose_names(exporting *job) {
   for (char *at = symbol; !job->how.name && *(at += strspn(at, IDENTIFIER_CHARACTERS));) *at = '_';
   if (!*symbol || symbol[strspn(symbol, IDENTIFIER_CHARACTERS)] || strchr("0123456789", *symbol) ||
       starts_with(symbol, "plan_") || starts_with(symbol, "gradplan_") ||
-      strstr(taken_names, arena_printf(a, " %s ", symbol)))
+      strstr(taken_names, arena_printf(a, " %s ", symbol)) || is_in_c_library(symbol))
     arena_fail(a, PLAN_BAD_NAME,
                "export: got the name \"%s\", expected a C identifier that neither Gradplan, the "
                "language nor the C library uses",

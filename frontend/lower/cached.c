@@ -26,7 +26,7 @@ cached_plan *cached_find(arena *a, const cached_question *question) {
   const cache_folder *folder = cache_open(a);
   build_id build = folder ? build_id_here() : (build_id){0};
   if (!build.size) return NULL;
-  cached_plan *stored = arena_copy(a, &(cached_plan){folder}, sizeof *stored);
+  cached_plan *cached = arena_copy(a, &(cached_plan){folder}, sizeof *cached);
   wire w = {a};
   wire_put_bytes(&w, build.bytes, build.size);
 #ifdef __GLIBC__
@@ -34,24 +34,24 @@ cached_plan *cached_find(arena *a, const cached_question *question) {
 #endif
   wire_put_string(&w, question->compiler);
   put_settings(&w, question->options, question->target);
-  graph_key_put(&w, question->recorded, &stored->common);
+  graph_key_put(&w, question->recorded, &cached->common);
   VEC_EACH (node, question->whole->nodes) { // a plan lists the inputs that it ignores
     if ((*node)->op != OP_INPUT) continue;
     wire_put_string(&w, (*node)->attrs->name);
     ir_put_type(&w, (*node)->type);
   }
-  stored->key = digest_of(w.bytes, w.size);
-  return stored;
+  cached->key = digest_of(w.bytes, w.size);
+  return cached;
 }
 
 // ---- An entry is a bundle, whose head ends with the binaries ----
 
-bool cached_restore(const cached_plan *stored, plan_t *plan, codegen_binaries *out_binaries) {
-  mem_blob *entry = cache_get(stored->folder, &stored->key);
+bool cached_restore(const cached_plan *cached, plan_t *plan, codegen_binaries *out_binaries) {
+  mem_blob *entry = cache_get(cached->folder, &cached->key);
   if (!entry) return false;
-  arena *a = stored->folder->arena;
+  arena *a = cached->folder->arena;
   arena_defer(&plan->arena, mem_blob_release, entry);
-  wire_reader r = bundle_read(plan, entry->bytes, &stored->common);
+  wire_reader r = bundle_read(plan, entry->bytes, &cached->common);
   for (int64_t count = wire_get(&r); count > 0; count--) {
     codegen_binary binary = {0};
     for (int64_t kernels = wire_get(&r); kernels > 0; kernels--)
@@ -64,7 +64,7 @@ bool cached_restore(const cached_plan *stored, plan_t *plan, codegen_binaries *o
 }
 
 typedef struct keeping {
-  const cached_plan *stored;
+  const cached_plan *cached;
   const plan_t *plan;
   const codegen_binaries *binaries;
   arena arena;
@@ -78,23 +78,23 @@ static void append(void *context, const void *bytes, size_t size) {
 
 static void keep(void *context) {
   keeping *job = context;
-  bundle b = bundle_of(&job->arena, job->plan, &job->stored->common);
+  bundle b = bundle_of(&job->arena, job->plan, &job->cached->common);
   wire_put(&b.head, job->binaries->count);
   VEC_EACH (binary, *job->binaries) {
     wire_put(&b.head, binary->kernels.count);
     VEC_EACH (kernel, binary->kernels) wire_put(&b.head, *kernel);
     wire_put_bytes(&b.head, binary->bytes, binary->size);
   }
-  cache_folder folder = *job->stored->folder;
+  cache_folder folder = *job->cached->folder;
   folder.arena = &job->arena;
   if (!cache_has_room(&folder, bundle_size(&b))) return;
   char *bytes = arena_alloc(&job->arena, (size_t)bundle_size(&b)), *end = bytes;
   bundle_write(&b, append, (void *)&end);
-  cache_put(&folder, &job->stored->key, bytes, (size_t)(end - bytes));
+  cache_put(&folder, &job->cached->key, bytes, (size_t)(end - bytes));
 }
 
 // The plan is good whatever happens here, so this has an arena of its own to fail.
-void cached_keep(const cached_plan *stored, const plan_t *plan, const codegen_binaries *binaries) {
-  keeping job = {stored, plan, binaries};
+void cached_keep(const cached_plan *cached, const plan_t *plan, const codegen_binaries *binaries) {
+  keeping job = {cached, plan, binaries};
   arena_run(&job.arena, keep, &job, NULL);
 }

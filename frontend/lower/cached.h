@@ -27,8 +27,8 @@ cached_plan *cached_find(arena *a, const cached_question *question);
 
 // On a hit, fills in a new plan but for its code, which goes to `out_binaries`. Needs the guard of
 // the plan's arena too.
-bool cached_restore(const cached_plan *stored, plan_t *plan, codegen_binaries *out_binaries);
+bool cached_restore(const cached_plan *cached, plan_t *plan, codegen_binaries *out_binaries);
 // Keeps the plan, if it can be kept.
-void cached_keep(const cached_plan *stored, const plan_t *plan, const codegen_binaries *binaries);
+void cached_keep(const cached_plan *cached, const plan_t *plan, const codegen_binaries *binaries);
 
 #endif

@@ -178,9 +178,9 @@ static void make_plan(void *context) {
   plan_t *plan = l->plan;
   const codegen_backend *backend = codegen_backend_of(&l->target);
   const char *dump = getenv("GRADPLAN_DUMP");
-  const cached_plan *stored = dump && *dump ? NULL : find_in_cache(l);
+  const cached_plan *cached = dump && *dump ? NULL : find_in_cache(l);
   codegen_binaries binaries = {0};
-  bool from_cache = stored && cached_restore(stored, plan, &binaries);
+  bool from_cache = cached && cached_restore(cached, plan, &binaries);
   if (!from_cache) assemble(l);
   options_check_memory(plan, &l->options);
   if (!from_cache) {
@@ -189,7 +189,7 @@ static void make_plan(void *context) {
     if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);
   }
   backend->load(l->arena, plan, &l->options, &binaries);
-  if (stored && !from_cache) cached_keep(stored, plan, &binaries);
+  if (cached && !from_cache) cached_keep(cached, plan, &binaries);
   plan->stats.from_cache = from_cache;
 }
 

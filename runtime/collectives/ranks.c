@@ -2,6 +2,8 @@
 
 #include "runtime/collectives/group.h"
 
+#include <string.h>
+
 // ---- Around a run ----
 
 static plan_status enter(const plan_t *plan, plan_error *err) {
@@ -26,6 +28,12 @@ static plan_status leave(const plan_t *plan, plan_status status, plan_error *err
   return status;
 }
 
+bool ranks_is_replicated(const plan_t *plan, int variable) {
+  const char *prefix = plan->ranks->local_prefix;
+  const char *name = plan->strings + plan->variables[variable].name;
+  return plan->ranks->replicates && !(prefix && strncmp(name, prefix, strlen(prefix)) == 0);
+}
+
 void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
                   const plan_parallel_options *parallel) {
   arena *a = &plan->arena;
@@ -35,6 +43,8 @@ void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
                         fingerprint, parallel != NULL};
   if (parallel && parallel->local_prefix)
     ranks->local_prefix = arena_strdup(a, parallel->local_prefix);
+  for (int i = 0; i < plan->image->variables.count; i++)
+    ranks->fingerprint = hash_mix(ranks->fingerprint, ranks_is_replicated(plan, i));
   plan->assigns |= parallel && plan->image->variables.count > 0; // it may bring rank 0's values
 }
 

@@ -41,6 +41,9 @@ typedef struct plan_ranks {
 void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
                   const plan_parallel_options *parallel);
 
+// Whether the variable of this number is kept the same on all ranks.
+bool ranks_is_replicated(const plan_t *plan, int variable);
+
 // The context of a collective step's host call.
 typedef struct ranks_step {
   const plan_t *plan;

@@ -8,12 +8,6 @@
 
 #include <string.h>
 
-static bool is_replicated(const plan_t *plan, int variable) {
-  const char *prefix = plan->ranks->local_prefix;
-  const char *name = plan->strings + plan->variables[variable].name;
-  return plan->ranks->replicates && !(prefix && strncmp(name, prefix, strlen(prefix)) == 0);
-}
-
 static uint64_t seal_of(const plan_group *group, const state_tensor *tensor) {
   return hash_mix(hash_mix(0, group->id), tensor->version);
 }
@@ -22,7 +16,7 @@ static uint64_t seal_of(const plan_group *group, const state_tensor *tensor) {
 static uint64_t history_of(const plan_runner *r) {
   uint64_t history = 1;
   for (int i = 0; i < r->plan->image->variables.count; i++) {
-    if (!is_replicated(r->plan, i)) continue;
+    if (!ranks_is_replicated(r->plan, i)) continue;
     const state_tensor *tensor = r->tensors[i];
     if (atomic_load(&tensor->seal) != seal_of(r->plan->ranks->group, tensor)) return 0;
     history = hash_mix(history, atomic_load(&tensor->sealed_in_run)) | 1;
@@ -81,7 +75,7 @@ plan_status ranks_join(plan_runner *r, plan_error *err) {
   plan_status status = group_do(ranks->group, &vote, err);
   if (status != PLAN_OK || (vote.ballot.note && group_notes_agree(ranks->group))) return status;
   for (int i = 0; status == PLAN_OK && i < r->plan->image->variables.count; i++)
-    if (is_replicated(r->plan, i)) status = broadcast_variable(r, r->tensors[i], err);
+    if (ranks_is_replicated(r->plan, i)) status = broadcast_variable(r, r->tensors[i], err);
   return status == PLAN_OK ? runner_bind_state(r, err) : status;
 }
 
@@ -95,7 +89,7 @@ void ranks_part(plan_runner *r, bool succeeded) {
     mem_free(d);
   }
   for (int i = 0; succeeded && i < r->plan->image->variables.count; i++) {
-    if (!is_replicated(r->plan, i)) continue;
+    if (!ranks_is_replicated(r->plan, i)) continue;
     state_tensor *tensor = r->tensors[i];
     atomic_store_explicit(&tensor->seal, seal_of(ranks->group, tensor), memory_order_relaxed);
     atomic_store_explicit(&tensor->sealed_in_run, ranks->group->runs, memory_order_relaxed);

@@ -148,6 +148,20 @@ TEST_ROWS_BACKENDS(plans_that_differ, 4) {
                test_printf("the plans of ranks 0 and %d differ", ranks - 1));
 }
 
+// Rank 0 would send "b" while the last rank took it for "a".
+TEST(ranks_that_keep_different_buffers_local) {
+  plan_group *group = ranks_begin();
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_init normal = plan_init_of(PLAN_INIT_NORMAL, 0, 1);
+  plan_output(entry, "a", plan_buffer(test_graph(), "a", PLAN_F32, PLAN_SCALAR, normal));
+  plan_output(entry, "b", plan_buffer(test_graph(), "b", PLAN_F32, PLAN_SCALAR, normal));
+  plan_data_parallel(entry, group,
+                     &(plan_parallel_options){.local_prefix = rank == ranks - 1 ? "b" : "a"});
+  ck_assert_int_eq(plan_run(ranks_lower(entry), ranks_state(1), NULL, 0, NULL, 0, &err),
+                   PLAN_INVALID_ARGUMENT);
+  ASSERT_CONTAINS(err.message, test_printf("the plans of ranks 0 and %d differ", ranks - 1));
+}
+
 static void sum_over_ranks(void *context, const plan_value *args, plan_value *out_results) {
   out_results[0] = context ? plan_all_reduce(args[0], PLAN_ALL_SUM) : args[0];
 }

@@ -217,6 +217,14 @@ TEST_ROWS(harm_costs_a_recompile, COUNT_OF(harms)) {
   ck_assert_int_eq(entry_count(), 1);
 }
 
+TEST(a_killed_writer_of_the_same_id_blocks_nothing) {
+  use_cache();
+  lower_and_run(false);
+  run_tool(0, test_printf("f=$(ls cache/*) && mv $f $f.%ld", (long)gettid()));
+  lower_and_run(false);
+  lower_and_run(true);
+}
+
 TEST(an_entry_under_another_name_misses) {
   use_cache();
   lower_and_run(false);

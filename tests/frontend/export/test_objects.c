@@ -151,6 +151,8 @@ static const struct {
     {"m.o", {0}, {.cores = -1}, PLAN_INVALID_ARGUMENT, "-1 cores"},
     {"m.o", {0}, {.name = "a b"}, PLAN_BAD_NAME, "C identifier"},
     {"m.o", {0}, {.name = "plan_run"}, PLAN_BAD_NAME, "C identifier"},
+    {"sqrt.o", {0}, {0}, PLAN_BAD_NAME, "\"sqrt\""},
+    {"m.o", {0}, {.name = "time"}, PLAN_BAD_NAME, "C library"},
     {"3.o", {0}, {0}, PLAN_BAD_NAME, "\"3\""},
     {"m.h", {0}, {0}, PLAN_INVALID_ARGUMENT, "expected an object file's"},
     {"absent/m.o", {0}, {0}, PLAN_IO_ERROR, "cannot create"},
