@@ -62,6 +62,7 @@ static plan_status allocate_runner(const plan_t *plan, plan_runner **out_runner,
   carve_runner(&(carving){(char *)r}, plan, r);
   r->plan = plan;
   r->bound_size = -1;
+  r->why_no_graph = plan->device ? "nothing has run yet" : "the plan runs on the host";
   plan_runner_set_profiling(r, false);
   if (!plan->device) place_on_host(r);
   plan_status status = plan->device ? plan->device->open(r, err) : PLAN_OK;
@@ -205,4 +206,8 @@ plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error
                      "run: got a stream, but the plan runs on the host");
   runner->stream = stream;
   return PLAN_OK;
+}
+
+const char *plan_runner_why_not_replayed(const plan_runner *runner) {
+  return runner ? runner->why_no_graph : "the runner is NULL";
 }

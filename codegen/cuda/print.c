@@ -256,14 +256,29 @@ const char *cuda_source(arena *a, const char *kernels) {
                       kernels);
 }
 
-// No buffer of a launch overlaps one that it writes, so every pointer is restricted.
+// Whether there is a value of this op, and on this memory, which is NULL for all but accesses.
+static bool holds(const kir_block *block, kir_op op, const kir_memory *memory) {
+  VEC_EACH (v, block->values)
+    if (((*v)->op == op && (*v)->memory == memory) || ((*v)->body && holds((*v)->body, op, memory)))
+      return true;
+  return false;
+}
+
+// No buffer of a launch overlaps one that it writes. But NVRTC also takes a restricted pointer to
+// be no other thread's business, and moves its accesses across barriers.
+static bool can_restrict(const kir_function *k, const kir_memory *memory) {
+  return !memory->written || !holds(k->root, KIR_BARRIER, NULL) ||
+         !holds(k->root, KIR_LOAD, memory);
+}
+
 static void print_signature(text *out, const kir_function *k, int number) {
   text_printf(out, "\nextern \"C\" __global__ void __launch_bounds__(%d", k->threads);
   if (k->resident_blocks) text_printf(out, ", %d", k->resident_blocks);
   text_printf(out, ") " CUDA_KERNEL_NAME "(", number);
   VEC_EACH (each, k->memories)
-    text_printf(out, "%s\n    %s%s *__restrict__ a%d", (*each)->arg ? "," : "",
-                (*each)->written ? "" : "const ", cuda_stored_type((*each)->dtype), (*each)->arg);
+    text_printf(out, "%s\n    %s%s *%sa%d", (*each)->arg ? "," : "",
+                (*each)->written ? "" : "const ", cuda_stored_type((*each)->dtype),
+                can_restrict(k, *each) ? "__restrict__ " : "", (*each)->arg);
   text_printf(out, ") {\n");
 }
 

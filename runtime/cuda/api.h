@@ -39,6 +39,7 @@ typedef struct nccl_id {
   X(CU_MEMORYTYPE_DEVICE, 2)                                                                       \
   X(CU_STREAM_NON_BLOCKING, 1)                                                                     \
   X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                                                        \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                             \
   X(CU_EVENT_DEFAULT, 0)                                                                           \
   X(CU_EVENT_DISABLE_TIMING, 2)                                                                    \
   X(NVRTC_ERROR_OUT_OF_MEMORY, 1)                                                                  \
@@ -108,6 +109,9 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
   X(StreamSynchronize, , (cu_stream))                                                              \
   X(StreamQuery, , (cu_stream))                                                                    \
   X(StreamWaitEvent, , (cu_stream, cu_event, unsigned flags))                                      \
+  X(StreamGetCtx, , (cu_stream, cu_context *))                                                     \
+  X(StreamIsCapturing, , (cu_stream, unsigned *capture_status))                                    \
+  X(ThreadExchangeStreamCaptureMode, , (unsigned *mode))                                           \
   X(StreamBeginCapture, _v2, (cu_stream, unsigned mode))                                           \
   X(StreamEndCapture, , (cu_stream, cu_graph *))                                                   \
   X(GraphInstantiateWithFlags, , (cu_graph_exec *, cu_graph, unsigned long long flags))            \

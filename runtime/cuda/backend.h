@@ -41,8 +41,7 @@ typedef struct cuda_unit {
 
 typedef struct cuda_compile_options {
   int arch;
-  bool ptx;      // stop at PTX, as also happens for a device that is newer than NVRTC
-  bool contract; // a multiply and an add may become one FMA
+  bool ptx; // stop at PTX, as also happens for a device that is newer than NVRTC
   int threads;
 } cuda_compile_options;
 

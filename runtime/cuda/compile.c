@@ -67,7 +67,9 @@ static void choose_flags(arena *a, compilation *c, const cuda_compile_options *o
   c->ptx = options->ptx || arch != options->arch;
   VEC_PUSH(a, c->flags,
            arena_printf(a, "--gpu-architecture=%s_%d", c->ptx ? "compute" : "sm", arch));
-  VEC_PUSH(a, c->flags, options->contract ? "--fmad=true" : "--fmad=false");
+  VEC_PUSH(a, c->flags, "--fmad=false");
+  // Or it lifts the whole process's limit on stacks while it works.
+  VEC_PUSH(a, c->flags, "--modify-stack-limit=false");
   if (!c->ptx) VEC_PUSH(a, c->flags, "--ptxas-options=-v");
   if (version >= FIRST_VERSION_WITH_CACHE) VEC_PUSH(a, c->flags, "--no-cache");
 }

@@ -86,13 +86,22 @@ cuda_target cuda_target_of_arch(int arch) {
 
 // ---- The context ----
 
+// While any of the host's threads captures a graph in the default mode, allocating or waiting on
+// another fails, and spoils that capture, unless this other thread's own mode is relaxed.
+static _Thread_local unsigned callers_capture_mode, entries;
+
 plan_status cuda_enter(const cuda_device *device, plan_error *err) {
   plan_status status = check_process(err);
-  return status == PLAN_OK ? CUDA_CALL(err, CtxPushCurrent, device->context) : status;
+  if (status == PLAN_OK) status = CUDA_CALL(err, CtxPushCurrent, device->context);
+  if (status != PLAN_OK || entries++ > 0) return status;
+  callers_capture_mode = NV_CU_STREAM_CAPTURE_MODE_RELAXED;
+  status = CUDA_CALL(err, ThreadExchangeStreamCaptureMode, &callers_capture_mode);
+  return status == PLAN_OK ? status : cuda_leave(status, err);
 }
 
 plan_status cuda_leave(plan_status status, plan_error *err) {
   cu_context popped;
+  if (--entries == 0) cu.ThreadExchangeStreamCaptureMode(&callers_capture_mode);
   plan_status own = CUDA_CALL(status == PLAN_OK ? err : NULL, CtxPopCurrent, &popped);
   return status == PLAN_OK ? own : status;
 }

@@ -30,7 +30,7 @@ static void list_addresses(const plan_runner *r, void **next) {
 
 void cuda_graphs_allocate(plan_runner *r) {
   cuda_runner *d = r->on_device;
-  int64_t count = d->loaded->replays ? address_count(r->plan) : 0;
+  int64_t count = d->loaded->why_no_graph ? 0 : address_count(r->plan);
   d->addresses = ARENA_NEW(&d->arena, void *, count);
   d->last_missed = ARENA_NEW(&d->arena, void *, count);
   for (int i = 0; i < CUDA_KEPT_GRAPHS; i++)
@@ -43,28 +43,38 @@ void cuda_graphs_close(cuda_runner *d) {
   if (d->capture_stream) cu.StreamDestroy(d->capture_stream);
 }
 
-// On a stream of the runner's own, which doesn't block, and in the mode that restricts only this
+// On a stream of the runner's own, which doesn't block, and in the mode that restricts no other
 // thread: so the host's other threads can go on using CUDA, the legacy stream included.
-static cu_graph_exec capture(plan_runner *r) {
+static plan_status capture(plan_runner *r, cu_graph_exec *out_exec, plan_error *err) {
   cuda_runner *d = r->on_device;
   cu_stream run_stream = d->stream, stream = d->capture_stream;
-  if (!stream && cu.StreamCreate(&stream, NV_CU_STREAM_NON_BLOCKING) != 0) return NULL;
+  plan_status status =
+      stream ? PLAN_OK : CUDA_CALL(err, StreamCreate, &stream, NV_CU_STREAM_NON_BLOCKING);
+  if (status != PLAN_OK) return status;
   d->capture_stream = stream;
-  if (cu.StreamBeginCapture(stream, NV_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) != 0) return NULL;
+  status = CUDA_CALL(err, StreamBeginCapture, stream, NV_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  if (status != PLAN_OK) return status;
   d->stream = stream;
-  plan_status status = runner_execute(r, r->plan->blocks[0].steps, NULL);
+  status = runner_execute(r, r->plan->blocks[0].steps, err);
   d->stream = run_stream;
 
   cu_graph graph = NULL;
-  cu_graph_exec exec = NULL;
-  if (cu.StreamEndCapture(stream, &graph) != 0) return NULL;
-  bool made = status == PLAN_OK && cu.GraphInstantiateWithFlags(&exec, graph, 0) == 0;
+  plan_status ended = CUDA_CALL(status == PLAN_OK ? err : NULL, StreamEndCapture, stream, &graph);
+  if (ended != PLAN_OK) return ended;
+  if (status == PLAN_OK) status = CUDA_CALL(err, GraphInstantiateWithFlags, out_exec, graph, 0);
   cu.GraphDestroy(graph);
-  return made ? exec : NULL;
+  return status;
+}
+
+static cu_graph_exec no_graph(plan_runner *r, const char *why) {
+  r->why_no_graph = why;
+  return NULL;
 }
 
 cu_graph_exec cuda_graph_for_run(plan_runner *r) {
   cuda_runner *d = r->on_device;
+  r->why_no_graph = r->profiling ? "profiling is on" : d->loaded->why_no_graph;
+  if (r->why_no_graph) return NULL;
   size_t bytes = (size_t)address_count(r->plan) * sizeof(void *);
   list_addresses(r, d->addresses);
   for (const cuda_graph *kept = d->graphs; kept < d->graphs + CUDA_KEPT_GRAPHS; kept++)
@@ -76,11 +86,13 @@ cu_graph_exec cuda_graph_for_run(plan_runner *r) {
   cuda_graph *slot = &d->graphs[d->next_graph];
   bool recurs = memcmp((void *)d->last_missed, (void *)d->addresses, bytes) == 0;
   memcpy((void *)d->last_missed, (void *)d->addresses, bytes);
-  if ((slot->exec && !recurs) || d->failed_captures == MOST_FAILED_CAPTURES) return NULL;
+  if (slot->exec && !recurs) return no_graph(r, "the state or the device buffers keep changing");
 
-  cu_graph_exec exec = capture(r);
-  d->failed_captures = exec ? 0 : d->failed_captures + 1;
-  if (!exec) return NULL;
+  cu_graph_exec exec = NULL;
+  if (d->failed_captures < MOST_FAILED_CAPTURES)
+    d->failed_captures =
+        capture(r, &exec, &d->capture_failure) == PLAN_OK ? 0 : d->failed_captures + 1;
+  if (d->failed_captures) return no_graph(r, d->capture_failure.message);
   if (slot->exec) cu.GraphExecDestroy(slot->exec);
   slot->exec = exec;
   memcpy((void *)slot->addresses, (void *)d->addresses, bytes);

@@ -41,6 +41,14 @@ static int64_t count_launches(const plan_t *plan, image_range steps) {
   return min_i64(count, too_many);
 }
 
+static const char *why_no_graph(const plan_t *plan) {
+  if (plan->ranks) return "the entry runs in a group";
+  int64_t launches = count_launches(plan, plan->blocks[0].steps);
+  if (launches < FEWEST_GRAPH_LAUNCHES) return "the entry has too few launches";
+  if (launches <= MOST_GRAPH_LAUNCHES) return NULL;
+  return "the entry has too many launches, or a cond, a while or a step on the host";
+}
+
 // Variables are written only after the last step that can fail, by steps that list them.
 static int32_t count_steps_before_writes(arena *a, const plan_t *plan) {
   bool *assigned = ARENA_NEW(a, bool, plan->image->buffers.count);
@@ -71,9 +79,7 @@ static void survey_steps(plan_t *plan, cuda_plan *loaded) {
     else
       loaded->reports_status = true;
   }
-  int64_t launches = count_launches(plan, plan->blocks[0].steps);
-  loaded->replays =
-      !plan->ranks && launches >= FEWEST_GRAPH_LAUNCHES && launches <= MOST_GRAPH_LAUNCHES;
+  loaded->why_no_graph = why_no_graph(plan);
   loaded->steps_before_writes = count_steps_before_writes(&plan->arena, plan);
 }
 

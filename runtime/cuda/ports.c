@@ -75,7 +75,7 @@ static plan_status place(const cuda_plan *loaded, const binding *b, plan_error *
     port->moves += b->on_device && port->moves < CUDA_KEPT_GRAPHS;
   }
   bool restless =
-      loaded->replays && port->moves == CUDA_KEPT_GRAPHS && b->bytes <= MOST_RESTLESS_BYTES;
+      !loaded->why_no_graph && port->moves == CUDA_KEPT_GRAPHS && b->bytes <= MOST_RESTLESS_BYTES;
   if (b->on_device && (uintptr_t)b->data % KERNEL_ALIGNMENT == 0 && !restless)
     *b->address = b->data;
   return PLAN_OK;

@@ -21,7 +21,7 @@ typedef struct device_plan {
   int64_t workspace_bytes;     // for cuBLAS; 0 if the plan has no products
   int64_t host_step_bytes;     // the most that a host step reads and writes
   bool reports_status;         // a step may set the status word
-  bool replays;                // the entry's steps are worth a graph, and can be one
+  const char *why_no_graph;    // NULL if the entry's steps are worth a graph, and can be one
   int32_t steps_before_writes; // those of the entry that leave the variables alone
 } cuda_plan;
 
@@ -68,6 +68,7 @@ typedef struct device_runner {
   cuda_graph graphs[CUDA_KEPT_GRAPHS];
   void **addresses, **last_missed; // this run's, and those of the last run that found no graph
   int next_graph, failed_captures;
+  plan_error capture_failure; // the latest
 
   cuda_timing timings[CUDA_TIMED_STEPS];
   int timing_count; // of those that have not been read
@@ -102,6 +103,7 @@ plan_status cuda_ports_receive(plan_runner *r, const run_buffers *buffers, plan_
 void cuda_ports_deliver(plan_runner *r, const run_buffers *buffers);
 
 // graph.c: a graph of the entry's steps on this run's addresses, or NULL to launch them one by one.
+// Sets the runner's `why_no_graph`.
 cu_graph_exec cuda_graph_for_run(plan_runner *r);
 // Needs the guard of the runner's arena, and no context.
 void cuda_graphs_allocate(plan_runner *r);

@@ -79,12 +79,12 @@ plan_status cuda_runner_open(plan_runner *r, plan_error *err) {
 void cuda_runner_close(plan_runner *r) {
   cuda_runner *d = r->on_device;
   if (cuda_enter(d->loaded->device, NULL) == PLAN_OK) {
+    if (d->blas) cublas.Destroy(d->blas); // before the stream that it may be set to
     cuda_graphs_close(d);
     for (const cuda_timing *timing = d->timings; timing < d->timings + CUDA_TIMED_STEPS; timing++) {
       if (timing->start) cu.EventDestroy(timing->start);
       if (timing->end) cu.EventDestroy(timing->end);
     }
-    if (d->blas) cublas.Destroy(d->blas);
     if (d->pinned) cu.MemFreeHost(d->pinned);
     cuda_release(d->memory);
     cuda_leave(PLAN_OK, NULL);
@@ -95,9 +95,26 @@ void cuda_runner_close(plan_runner *r) {
 
 // ---- Running ----
 
+// Either would fail only once the steps had been launched, and the variables would be given up.
+static plan_status check_stream(const cuda_runner *d, plan_error *err) {
+  unsigned capture = 0;
+  plan_status status = CUDA_CALL(err, StreamIsCapturing, d->stream, &capture);
+  if (status == PLAN_OK && capture)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "run: the stream is being captured, and a run can't be part of a graph");
+  cu_context context = d->loaded->device->context;
+  if (status == PLAN_OK && d->stream != NV_CU_STREAM_PER_THREAD)
+    status = CUDA_CALL(err, StreamGetCtx, d->stream, &context);
+  if (status == PLAN_OK && context != d->loaded->device->context)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "run: the stream is not of the primary context of device %d",
+                     d->loaded->device->ordinal);
+  return status;
+}
+
 static plan_status launch_steps(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
-  cu_graph_exec graph = d->loaded->replays && !r->profiling ? cuda_graph_for_run(r) : NULL;
+  cu_graph_exec graph = cuda_graph_for_run(r);
   if (graph) {
     plan_status status = CUDA_CALL(err, GraphLaunch, graph, d->stream);
     d->may_have_written = status == PLAN_OK;
@@ -147,11 +164,13 @@ plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err
   d->has_context = true;
   d->may_have_written = false;
   d->timing_count = 0;
-  status = run_to_end(r, buffers, err);
+  status = check_stream(d, err);
+  bool has_stream = status == PLAN_OK;
+  if (has_stream) status = run_to_end(r, buffers, err);
   if (buffers && r->in_group) status = nccl_finish(r, status, err);
   d->status_is_clear = status == PLAN_OK;
   // Work that has started must not outlast the call, which lends it the caller's buffers.
-  if (d->has_context && status != PLAN_OK) cu.StreamSynchronize(d->stream);
+  if (has_stream && d->has_context && status != PLAN_OK) cu.StreamSynchronize(d->stream);
   if (d->has_context) status = cuda_leave(status, err);
   if (d->may_have_written && (status == PLAN_DEVICE_ERROR || status == PLAN_OUT_OF_MEMORY))
     give_up_variables(r);

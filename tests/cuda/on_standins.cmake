@@ -45,6 +45,12 @@ foreach(order forward reverse)
   on_standins(check_${order} SLOW COMMAND gradplan_cli check --backend cuda ENV STANDIN_ORDER=${order})
 endforeach()
 
+# What NVIDIA's compiler makes of the kernels. It looks for its built-ins on the path.
+set(through_ptx STANDIN_PTX=1 ${standin_environment}:${GRADPLAN_CUDA_LIBRARIES})
+on_standins(check_ptx SLOW COMMAND gradplan_cli check --backend cuda ENV ${through_ptx})
+on_standins(edges_ptx SLOW COMMAND test_numerics_edges ENV ${through_ptx} STANDIN_ARCH=90)
+on_standins(maths_ptx SLOW COMMAND test_codegen_maths ENV ${through_ptx} STANDIN_ARCH=120)
+
 # The very kernels that the benchmarks would run on an H100.
 if(TARGET gradplan-bench)
   on_standins(full_size SLOW ENV STANDIN_ARCH=90 STANDIN_MULTIPROCESSORS=132

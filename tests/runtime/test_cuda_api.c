@@ -128,12 +128,11 @@ TEST(units_compile_to_cubins_with_a_report) {
   arena_free(&c.arena);
 }
 
-TEST_ROWS(an_fma_is_formed_only_on_request, 2) {
-  compiling c = {
-      .options = {.arch = 80, .ptx = true, .contract = row}, .units = {{multiply_add}}, .count = 1};
+TEST(nvrtc_forms_no_fma_of_its_own) {
+  compiling c = {.options = {.arch = 80, .ptx = true}, .units = {{multiply_add}}, .count = 1};
   ck_assert_msg(arena_guard(&c.arena, compile, &c), "%s", c.arena.error.message);
   ASSERT_CONTAINS(c.units[0].binary, ".target sm_80");
-  ASSERT_CONTAINS(c.units[0].binary, row ? "fma.rn.f32" : "mul.rn.f32");
+  ASSERT_CONTAINS(c.units[0].binary, "mul.rn.f32");
   arena_free(&c.arena);
 }
 

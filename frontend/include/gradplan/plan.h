@@ -171,6 +171,9 @@ PLAN_API plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds
 // ordered with the legacy default stream. A run starts after the stream's earlier work, and has
 // finished when it returns.
 PLAN_API plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err);
+// NULL if the last run was replayed as one CUDA graph. Otherwise, why its steps were launched one
+// by one, which is slower. The runner owns the text, until its next run.
+PLAN_API const char *plan_runner_why_not_replayed(const plan_runner *runner);
 
 // ---- Profiling ----
 

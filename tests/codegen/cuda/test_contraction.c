@@ -179,6 +179,50 @@ TEST(split_sums_give_the_same_bits_in_any_order_of_threads) {
   assert_order_does_not_matter(values, 2);
 }
 
+// ---- Offsets past 2^31, with GRADPLAN_HUGE_TESTS=1 ----
+
+// The operands are the far corners of one tensor's images, so that there is little to compute.
+TEST(operands_lie_beyond_two_billion_elements) {
+  if (!test_setting("GRADPLAN_HUGE_TESTS", 0)) test_skip("it takes gigabytes");
+  const int64_t images = 24, channels = 4, side = 5000, corner = 12;
+  size_t count;
+  plan_value x = test_input_bytes(PLAN_U8, PLAN_SHAPE(images, channels, side, side), NULL);
+  uint8_t *data = (uint8_t *)test_feeds(&count)->data;
+  for (int64_t line = 0; line < images * channels * side; line++)
+    for (int64_t i = 1; i <= corner; i++) data[(line + 1) * side - i] = (uint8_t)test_integer(0, 3);
+  plan_value values[5], corners[5];
+  for (int i = 0; i < 5; i++) { // each has its own, or they would share a copy
+    corners[i] = plan_slice(x, 2, side - corner - i, side - i, 1);
+    corners[i] = plan_cast(plan_slice(corners[i], 3, side - corner, side, 1), PLAN_F32);
+  }
+  plan_value w = whole_numbers(PLAN_F32, PLAN_SHAPE(8, channels, 3, 3), false);
+  plan_conv_options padded = {.padding = PLAN_SHAPE(1)}, depthwise = {.groups = channels};
+  values[0] = plan_matmul(corners[0], whole_numbers(PLAN_F32, PLAN_SHAPE(corner, 20), false));
+  values[1] = plan_matmul(whole_numbers(PLAN_F32, PLAN_SHAPE(20, corner), false), corners[1]);
+  values[2] = plan_conv_with(corners[2], w, PLAN_NONE, &padded);
+  values[3] = plan_conv_with(corners[3], plan_slice(w, 1, 0, 1, 1), PLAN_NONE, &depthwise);
+  plan_value y = plan_conv_with(corners[4], w, PLAN_NONE, &padded);
+  plan_vjp(&y, &values[2], 1, &w, 1, &values[4]);
+  assert_cuda_matches(values, 5, 0);
+}
+
+TEST(results_lie_beyond_two_billion_elements) {
+  if (!test_setting("GRADPLAN_HUGE_TESTS", 0)) test_skip("it takes gigabytes");
+  const int64_t side = 46400, terms = 4;
+  plan_value a = test_random(PLAN_I32, PLAN_SHAPE(side, terms), 0, 7);
+  plan_value b = test_random(PLAN_I32, PLAN_SHAPE(terms, side), 0, 7);
+  plan_value y = plan_cast(plan_matmul(plan_cast(a, PLAN_F32), plan_cast(b, PLAN_F32)), PLAN_U8);
+  test_tensor left = test_eval(a), right = test_eval(b), result;
+  plan_error err;
+  ASSERT_OK(test_try_eval(&y, 1, &(plan_options){PLAN_CUDA}, &result, &err), err);
+  for (int64_t at = side * side - 1; at >= 0; at -= 10007) {
+    double sum = 0;
+    for (int64_t i = 0; i < terms; i++)
+      sum += test_at(left, at / side * terms + i) * test_at(right, i * side + at % side);
+    if (test_at(result, at) != sum) ck_abort_msg("element %lld is wrong", (long long)at);
+  }
+}
+
 // ---- cuBLAS ----
 
 static int64_t library_calls(void) {

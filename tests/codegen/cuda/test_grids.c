@@ -84,6 +84,18 @@ TEST(indices_and_grids_grow_with_the_tensor) {
   ASSERT_CONTAINS(text_of(entry, PLAN_STAGE_CUDA), "+= gridDim.x");
 }
 
+// A team of several warps meets at a barrier, and one of a single warp doesn't.
+TEST_ROWS(a_buffer_that_is_updated_around_a_barrier_is_not_restricted, 2) {
+  plan_value w = plan_param(test_graph(), "w", PLAN_F32, PLAN_SHAPE(4096, row ? 8192 : 64),
+                            plan_init_of(PLAN_INIT_UNIFORM, 0, 1));
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_assign(entry, w, plan_div(w, plan_sum_over(w, PLAN_AXES(1), true)));
+  const char *source = text_of(entry, PLAN_STAGE_CUDA);
+  ck_assert_int_eq(count_of(source, "__global__"), 1);
+  ck_assert_int_eq(count_of(source, "__syncthreads"), row);
+  ASSERT_CONTAINS(source, row ? " float *a0" : " float *__restrict__ a0");
+}
+
 TEST(the_parts_of_a_concat_share_a_launch) {
   plan_value parts[] = {input(PLAN_F32, PLAN_SHAPE(100, 8)), input(PLAN_F32, PLAN_SHAPE(100, 3)),
                         input(PLAN_F32, PLAN_SHAPE(100, 64))};

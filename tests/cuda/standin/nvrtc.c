@@ -3,9 +3,12 @@
 //
 // tcc takes milliseconds over a unit, and is the default. STANDIN_OPTIMIZE=1 chooses the build's
 // own compiler, whose code is several times faster and also traps on undefined arithmetic.
+// With STANDIN_PTX=1, the real NVRTC compiles the unit first, and its PTX is what runs.
 #include "tests/cuda/standin/machine.h"
+#include "tests/cuda/standin/ptx.h"
 
 #include <ctype.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <nvrtc.h>
 #include <spawn.h>
@@ -103,6 +106,11 @@ static void write_unit(FILE *out, const char *source) {
 
 // ---- Running the compiler ----
 
+static bool is_set(const char *variable) {
+  const char *value = getenv(variable);
+  return value && *value == '1';
+}
+
 // The whole file, after `gap` bytes and before a 0.
 static char *read_all(int file, size_t gap, size_t *out_bytes) {
   if (file < 0) abort();
@@ -143,8 +151,7 @@ static nvrtcResult compile(nvrtcProgram program, int architecture) {
   if (!input || log < 0 || close(mkostemp(path, O_CLOEXEC))) abort();
   write_unit(input, program->source);
   fflush(input);
-  const char *optimize = getenv("STANDIN_OPTIMIZE");
-  bool quickly = *STANDIN_TCC && !(optimize && *optimize == '1');
+  bool quickly = *STANDIN_TCC && !is_set("STANDIN_OPTIMIZE");
   // tcc cannot make a call with hundreds of arguments.
   bool compiled = (quickly && run_compiler(fileno(input), path, log, true)) ||
                   run_compiler(fileno(input), path, log, false);
@@ -163,6 +170,35 @@ static nvrtcResult compile(nvrtcProgram program, int architecture) {
   }
   unlink(path);
   return compiled ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
+}
+
+// ---- By way of the real NVRTC ----
+
+#define MAX_OPTIONS 16
+#define REAL(name) ((__typeof__(name) *)dlsym(library, #name))
+
+// Replaces the program's source with its PTX, as C.
+static void pass_through_ptx(nvrtcProgram program, int count, const char *const *options) {
+
+  void *library = dlopen(STANDIN_TOOLKIT "/libnvrtc.so", RTLD_NOW);
+  // The first option is the architecture. A virtual one spares the assembler.
+  char virtual[64];
+  const char *own[MAX_OPTIONS] = {virtual};
+  snprintf(virtual, sizeof virtual, "-arch=compute_%s", strchr(options[0], '_') + 1);
+  if (count > MAX_OPTIONS) abort();
+  for (int i = 1; i < count; i++) own[i] = options[i];
+  nvrtcProgram real = NULL;
+  size_t bytes = 0;
+  if (!library || REAL(nvrtcCreateProgram)(&real, program->source, "unit.cu", 0, NULL, NULL) ||
+      REAL(nvrtcCompileProgram)(real, count, own) || REAL(nvrtcGetPTXSize)(real, &bytes)) {
+    fputs("stand-in: the real NVRTC is missing, or rejects a unit\n", stderr);
+    abort();
+  }
+  char *ptx = malloc(bytes);
+  if (!ptx || REAL(nvrtcGetPTX)(real, ptx) || REAL(nvrtcDestroyProgram)(&real)) abort();
+  free(program->source);
+  program->source = ptx_as_c(ptx);
+  free(ptx);
 }
 
 // ---- The interface ----
@@ -214,6 +250,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *c
   for (int i = 0; i < numOptions; i++)
     if (starts(options[i], "--gpu-architecture="))
       architecture = strtol(options[i] + strcspn(options[i], "0123456789"), NULL, 10);
+  if (is_set("STANDIN_PTX")) pass_through_ptx(prog, numOptions, options);
   for (int i = 0; i < ARCHITECTURES; i++)
     if (architectures[i] == architecture) return compile(prog, architectures[i]);
   prog->log = strdup("nvrtc: error: invalid value for --gpu-architecture");

@@ -49,10 +49,13 @@ target_link_libraries(standin_cuda PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 add_standin(cublas ${cuda_major} ${CMAKE_CURRENT_LIST_DIR}/cublas.c)
 target_link_libraries(standin_cublas PRIVATE standin_cuda m)
 
-add_standin(nvrtc ${cuda_major} ${CMAKE_CURRENT_LIST_DIR}/nvrtc.c)
+add_standin(nvrtc ${cuda_major} ${CMAKE_CURRENT_LIST_DIR}/nvrtc.c ${CMAKE_CURRENT_LIST_DIR}/ptx.c)
+target_link_libraries(standin_nvrtc PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(standin_nvrtc PRIVATE
   STANDIN_MAJOR=${cuda_major}
   STANDIN_SHIM="${CMAKE_CURRENT_LIST_DIR}/shim.h"
+  STANDIN_PTX_SHIM="${CMAKE_CURRENT_LIST_DIR}/ptx_shim.h"
+  STANDIN_TOOLKIT="${GRADPLAN_CUDA_LIBRARIES}"
   STANDIN_CC="${CMAKE_C_COMPILER}"
   STANDIN_TCC="$<$<BOOL:${GRADPLAN_TCC}>:${GRADPLAN_TCC}>")
 

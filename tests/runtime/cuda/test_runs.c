@@ -47,6 +47,31 @@ TEST(states_that_take_turns_do_not_capture_without_end) {
   plan_state_free(expected), plan_free(plan), plan_free(reference);
 }
 
+static unsigned fail_to_instantiate(cu_graph_exec *exec, cu_graph graph, unsigned long long flags) {
+  (void)exec, (void)graph, (void)flags;
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+TEST(a_run_that_is_no_graph_says_why) {
+  trainer *t = trainer_new();
+  plan_t *plan = lower_on(t->step, PLAN_CUDA, 0);
+  plan_state *state = fresh_state();
+  plan_error err;
+  plan_runner *runner = plan_runner_new(plan, state, &err);
+  unsigned (*instantiate)(cu_graph_exec *, cu_graph, unsigned long long) =
+      cu.GraphInstantiateWithFlags;
+  cu.GraphInstantiateWithFlags = fail_to_instantiate;
+  ASSERT_OK(plan_runner_run(runner, t->feeds, 2, NULL, 0, &err), err);
+  ASSERT_CONTAINS(plan_runner_why_not_replayed(runner), "cuGraphInstantiateWithFlags failed");
+  cu.GraphInstantiateWithFlags = instantiate;
+  ASSERT_OK(plan_runner_run(runner, t->feeds, 2, NULL, 0, &err), err);
+  ck_assert_ptr_null(plan_runner_why_not_replayed(runner));
+  plan_runner_set_profiling(runner, true);
+  ASSERT_OK(plan_runner_run(runner, t->feeds, 2, NULL, 0, &err), err);
+  ASSERT_CONTAINS(plan_runner_why_not_replayed(runner), "profiling");
+  plan_runner_free(runner), plan_state_free(state), plan_free(plan);
+}
+
 static void add_one(void *context, const plan_value *args, plan_value *out_results) {
   (void)context;
   out_results[0] = plan_add(args[0], plan_scalar(test_graph(), 1));
@@ -240,6 +265,46 @@ TEST_ROWS(a_run_follows_the_work_on_its_stream, 2) {
   assert_squares(y, false, 0);
   if (stream) ASSERT_CUDA(cuStreamDestroy(stream));
   cuda_release(source), cuda_release(x), plan_runner_free(runner), plan_free(plan);
+}
+
+TEST_ROWS(an_unusable_stream_is_refused_and_the_state_is_kept, 2) {
+  standin()->devices = 2;
+  trainer *t = trainer_new();
+  plan_t *plan = lower_on(t->step, PLAN_CUDA, 0), *reference = lower_on(t->step, PLAN_INTERP, 0);
+  plan_state *state = fresh_state(), *expected = fresh_state();
+  ASSERT_LOSS(loss_of(t, plan, state), loss_of(t, reference, expected));
+  plan_error err;
+  plan_runner *runner = plan_runner_new(plan, state, &err);
+  use_device(row);
+  CUstream stream = NULL;
+  CUgraph graph = NULL;
+  ASSERT_CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  if (!row) ASSERT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  ASSERT_OK(plan_runner_set_stream(runner, stream, &err), err);
+  plan_runner_run(runner, t->feeds, 2, NULL, 0, &err);
+  ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, row ? "context of device 0" : "being captured");
+  if (!row) ASSERT_CUDA(cuStreamEndCapture(stream, &graph));
+  ck_assert(states_match(state, expected));
+  plan_runner_free(runner), plan_state_free(state), plan_state_free(expected);
+  plan_free(plan), plan_free(reference);
+}
+
+// A capture in the default mode forbids all threads to allocate or wait, unless they say otherwise.
+TEST(the_hosts_own_capture_is_not_spoiled) {
+  use_device(0);
+  CUstream stream = NULL;
+  CUgraph graph = NULL;
+  ASSERT_CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  ASSERT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  trainer *t = trainer_new();
+  plan_t *plan = lower_on(t->step, PLAN_CUDA, 0);
+  plan_state *state = fresh_state();
+  ck_assert(loss_of(t, plan, state) > 0);
+  plan_state_free(state), plan_free(plan);
+  ASSERT_CUDA(cuStreamEndCapture(stream, &graph));
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  ASSERT_CUDA(cuThreadExchangeStreamCaptureMode(&mode));
+  ck_assert_int_eq(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
 
 static bool halve(void *context, const plan_feed *args, const plan_fetch *results,

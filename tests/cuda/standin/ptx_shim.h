@@ -1,0 +1,101 @@
+// What PTX needs, once it is rewritten as C. It follows shim.h. The rules are those of NVIDIA's
+// "Parallel Thread Execution ISA", where they differ from the host's.
+typedef signed char s8;
+typedef short s16;
+typedef int s32;
+typedef long long s64;
+typedef unsigned char u8, b8, pred;
+typedef unsigned short u16, b16, f16;
+typedef unsigned u32, b32;
+typedef unsigned long long u64, b64;
+typedef float f32;
+typedef double f64;
+
+// A register has no type of its own.
+#define PTX_FIELD(type) type type;
+typedef union reg {
+  PTX_FIELD(s8)
+  PTX_FIELD(s16) PTX_FIELD(s32) PTX_FIELD(s64) PTX_FIELD(u8) PTX_FIELD(u16) PTX_FIELD(u32)
+      PTX_FIELD(u64) PTX_FIELD(b8) PTX_FIELD(b16) PTX_FIELD(b32) PTX_FIELD(b64) PTX_FIELD(f16)
+          PTX_FIELD(f32) PTX_FIELD(f64) PTX_FIELD(pred)
+} reg;
+
+// ---- Memory ----
+
+static void *ptx_global(u64 address, size_t bytes) {
+  if (address % bytes) shim->misaligned(bytes);
+  return (void *)address;
+}
+static void *ptx_shared(u32 address, size_t bytes) {
+  return ptx_global((u64)shim->shared + address, bytes);
+}
+
+// ---- Floats ----
+
+// Arithmetic on f32 makes one NaN, whatever went in.
+static f32 ptx_f32(f32 x) { return x == x ? x : __int_as_float(0x7fffffff); }
+#define ptx_f64(x) (x)
+
+double ldexp(double, int);
+int ilogb(double);
+
+static f32 ptx_from_f16(u16 h) {
+  int exponent = h >> 10 & 31, fraction = h & 1023;
+  f32 size = exponent == 31 ? __int_as_float(fraction ? 0x7fffffff : 0x7f800000)
+             : exponent     ? ldexp(1024 + fraction, exponent - 25)
+                            : ldexp(fraction, -24);
+  return copysignf(size, h >> 15 ? -1 : 1);
+}
+static u16 ptx_to_f16(f32 x) {
+  if (x != x) return 0x7fff;
+  int sign = __float_as_int(x) < 0 ? 0x8000 : 0;
+  if (fabsf(x) >= 65536) return sign | 0x7c00;
+  int exponent = max(ilogb(x), -14);
+  return sign | (((exponent + 14) << 10) + (int)rint(ldexp(fabsf(x), 10 - exponent)));
+}
+
+// Conversions to integers saturate.
+#define PTX_TO_INTEGER(type, least, most)                                                          \
+  static type ptx_to_##type(f64 x) {                                                               \
+    return x != x ? 0 : x <= (least) ? (least) : x >= (f64)(most) ? (most) : (type)x;              \
+  }
+PTX_TO_INTEGER(u16, 0, 0xffff)
+PTX_TO_INTEGER(s32, -0x7fffffff - 1, 0x7fffffff)
+PTX_TO_INTEGER(u32, 0, 0xffffffff)
+PTX_TO_INTEGER(s64, -0x7fffffffffffffff - 1, 0x7fffffffffffffff)
+
+// ---- Integers ----
+
+static u64 ptx_high_u64(u64 a, u64 b) {
+  u64 middle = (a >> 32) * (u32)b + ((u64)(u32)a * (u32)b >> 32);
+  return (a >> 32) * (b >> 32) + (middle >> 32) + (((u32)a * (b >> 32) + (u32)middle) >> 32);
+}
+static u64 ptx_high_s64(s64 a, s64 b) { return ptx_high_u64(a, b) - (a >> 63 & b) - (b >> 63 & a); }
+
+static u64 ptx_ones(u32 count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
+
+static u64 ptx_extract(u64 x, u32 first, u32 count, bool is_signed) {
+  x = x >> first & ptx_ones(count);
+  return is_signed && x >> (count - 1) ? x | ~ptx_ones(count) : x;
+}
+static u64 ptx_insert(u64 field, u64 into, u32 first, u32 count) {
+  return (into & ~(ptx_ones(count) << first)) | (field & ptx_ones(count)) << first;
+}
+
+// Of the `count` equal parts of `parts`, and as many of the low bytes of `bytes`.
+static u32 ptx_dot(u32 parts, u32 bytes, int count) {
+  u32 sum = 0;
+  for (int i = 0, bits = 32 / count; i < count; i++)
+    sum += ptx_extract(parts, i * bits, bits, false) * (u8)(bytes >> 8 * i);
+  return sum;
+}
+
+// Each of the four digits picks a byte, or with its top bit, that byte's sign.
+static u32 ptx_permute(u64 bytes, u32 digits) {
+  u32 result = 0;
+  for (int i = 0; i < 4; i++, digits >>= 4) {
+    s8 byte = (s8)(bytes >> 8 * (digits & 7));
+    result |= (u32)(u8)(digits & 8 ? byte >> 7 : byte) << 8 * i;
+  }
+  return result;
+}
