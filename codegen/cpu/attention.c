@@ -5,13 +5,14 @@
 //   forward:  O = P V
 //   backward: dP = dO V'    dS = scale * P * (dP - sum(P * dP))
 //             dQ = dS K     dK += dS' Q     dV += P' dO
-#include "codegen/cpu/product.h"
+#include "codegen/cpu/contraction/product.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-// Queries in a block. Fewer skip more of a causal mask; more add to dK and dV less often.
+// Queries in a block. Fewer skip more of a causal mask; more add to dK and dV less often. Each is
+// a whole number of product_emit's tiles, or the rows past a causal block would spoil dK and dV.
 #define SHORT_BLOCK 24
 #define LONG_BLOCK 48
 #define MOST_QUERIES_FOR_SHORT 256

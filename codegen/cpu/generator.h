@@ -2,12 +2,12 @@
 #ifndef CODEGEN_CPU_GENERATOR_H
 #define CODEGEN_CPU_GENERATOR_H
 
+#include "codegen/common/launch.h"
 #include "codegen/cpu/tiling.h"
-#include "codegen/launch.h"
 
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
-void generate_contraction(generator *g); // contraction.c
+void generate_contraction(generator *g); // contraction/
 void generate_attention(generator *g);   // attention.c
 
 // ---- launch.c ----

@@ -9,7 +9,7 @@
 // A nest without reductions has rows of one position.
 #include "codegen/cpu/nest.h"
 
-#include "codegen/elementwise.h"
+#include "codegen/common/elementwise.h"
 
 // An f32 sum of more terms than this in one lane is accumulated in f64.
 #define MAX_F32_TERMS 2048

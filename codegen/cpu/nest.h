@@ -3,7 +3,7 @@
 #ifndef CODEGEN_CPU_NEST_H
 #define CODEGEN_CPU_NEST_H
 
-#include "codegen/nest.h"
+#include "codegen/common/nest.h"
 
 void nest_emit(kir_function *k, const nest_spec *spec);
 

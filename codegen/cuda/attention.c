@@ -9,9 +9,9 @@
 //
 // So each result has one owner, which sums it in a fixed order. Tiles that a causal mask hides are
 // skipped.
+#include "codegen/common/elementwise.h"
 #include "codegen/cuda/tile.h"
-#include "codegen/elementwise.h"
-#include "codegen/maths.h"
+#include "codegen/maths/maths.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,7 @@
-// The GPU sees every contraction (codegen/contraction.h) as a batch of matrix products, whose rows,
-// columns and terms are each a few of its axes, flattened. No such matrix is ever stored: an
-// element is found from its row and column as it is read. There are three ways to do the products:
+// The GPU sees every contraction (codegen/common/contraction.h) as a batch of matrix products,
+// whose rows, columns and terms are each a few of its axes, flattened. No such matrix is ever
+// stored: an element is found from its row and column as it is read. There are three ways to do the
+// products:
 //
 //   contraction_library.c   large plain ones, by cuBLAS
 //   contraction_thin.c      those that use an operand only once, straight from global memory
@@ -8,7 +9,7 @@
 #ifndef CODEGEN_CUDA_CONTRACTION_H
 #define CODEGEN_CUDA_CONTRACTION_H
 
-#include "codegen/contraction.h"
+#include "codegen/common/contraction.h"
 #include "codegen/cuda/tile.h"
 
 // Some of the axes, outermost first, numbered as one.

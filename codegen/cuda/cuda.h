@@ -3,7 +3,7 @@
 #ifndef CODEGEN_CUDA_CUDA_H
 #define CODEGEN_CUDA_CUDA_H
 
-#include "codegen/launch.h"
+#include "codegen/common/launch.h"
 
 // The device that `options` name. For the text of a stage, `cuda_arch` or a usual architecture can
 // stand in for it.

@@ -2,8 +2,8 @@
 #ifndef CODEGEN_CUDA_GENERATOR_H
 #define CODEGEN_CUDA_GENERATOR_H
 
-#include "codegen/launch.h"
-#include "codegen/nest.h"
+#include "codegen/common/launch.h"
+#include "codegen/common/nest.h"
 
 // The shared memory that a block may have on every device, without asking for more.
 #define CUDA_USUAL_SHARED_BYTES (48 << 10)

@@ -9,7 +9,7 @@
 // The order of a sum depends on the shape and the target alone.
 #include "codegen/cuda/grid.h"
 
-#include "codegen/elementwise.h"
+#include "codegen/common/elementwise.h"
 
 // An f32 sum over more turns than this is accumulated in f64.
 #define MAX_F32_TURNS 2048

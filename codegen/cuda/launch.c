@@ -1,6 +1,6 @@
 // Launches on a GPU, whose tasks are blocks of threads, and what their threads do together.
+#include "codegen/common/elementwise.h"
 #include "codegen/cuda/generator.h"
-#include "codegen/elementwise.h"
 
 // A kernel's parameters may take 4 KiB.
 #define MAX_BUFFERS 512

@@ -2,7 +2,7 @@
 #ifndef CODEGEN_CUDA_PRINT_H
 #define CODEGEN_CUDA_PRINT_H
 
-#include "codegen/kir.h"
+#include "codegen/kir/kir.h"
 
 // `k` as kernel number `number`. It must be compiled without contraction to FMA.
 void cuda_print_kernel(text *out, const kir_function *k, int number);

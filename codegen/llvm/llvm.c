@@ -2,9 +2,9 @@
 // cause: every module is verified, and its other errors are caught by handlers of our own.
 #include "codegen/llvm/llvm.h"
 
+#include "codegen/llvm/symbols.h"
 #include "codegen/llvm/targets.h"
 #include "codegen/llvm/translate.h"
-#include "codegen/symbols.h"
 #include "runtime/plan.h"
 #include "runtime/system/fork.h"
 #include "runtime/system/pool.h"

@@ -2,7 +2,7 @@
 #ifndef CODEGEN_LLVM_TRANSLATE_H
 #define CODEGEN_LLVM_TRANSLATE_H
 
-#include "codegen/kir.h"
+#include "codegen/kir/kir.h"
 #include "codegen/llvm/targets.h"
 
 #include <llvm-c/Core.h>

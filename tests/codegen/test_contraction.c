@@ -1,6 +1,6 @@
 // The contraction generator at sizes that take several blocks, tasks and ragged tiles. Operands are
 // small whole numbers, so that every order of summing gives the same bits.
-#include "codegen/cpu/contraction.h"
+#include "codegen/cpu/contraction/contraction.h"
 #include "frontend/extract.h"
 #include "frontend/lower/lower.h"
 #include "tests/codegen/sizes.h"

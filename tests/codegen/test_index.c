@@ -1,5 +1,5 @@
 // The kernel IR's index arithmetic, against plain integers.
-#include "codegen/kir.h"
+#include "codegen/kir/kir.h"
 #include "tests/support/support.h"
 
 #define AXES 3

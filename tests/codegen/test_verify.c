@@ -1,5 +1,5 @@
 // The kernel verifier, and the rules by which the builder keeps a kernel inside its arrays.
-#include "codegen/kir.h"
+#include "codegen/kir/kir.h"
 #include "tests/support/support.h"
 
 #define ELEMENTS 20

@@ -1,0 +1,110 @@
+#include "codegen/common/launch.h"
+
+#include <string.h>
+
+static void verify(const schedule *s, const kir_function *k) {
+  int64_t *bytes = ARENA_NEW(k->arena, int64_t, k->buffers.count);
+  for (int i = 0; i < k->buffers.count; i++) {
+    int buffer = k->buffers.items[i];
+    bytes[i] = buffer == s->status ? (1 + s->checks.count) * (int64_t)sizeof(int64_t)
+                                   : s->buffers.items[buffer].place.bytes;
+  }
+  kir_verify(k, bytes);
+}
+
+void launch_end(generator *g, kir_function *k, bool prepare) {
+  arena *a = k->arena;
+  const kir_value *loop = k->current->owner;
+  kir_end(k);
+  if (GRADPLAN_VERIFY && !target_is_gpu(k->target)) verify(g->schedule, k);
+
+  text listing = {a};
+  kir_print(&listing, k);
+  const int *known = map_get_name(&g->kernels->by_text, text_string(&listing));
+  int number = known ? *known : g->kernels->functions.count;
+  if (!known) {
+    map_put_name(a, &g->kernels->by_text, text_string(&listing),
+                 arena_copy(a, &number, sizeof number));
+    VEC_PUSH(a, g->kernels->functions, k);
+  }
+  sched_launch launch = {RUN_KERNEL, prepare || g->step->prepare, number,
+                         loop->op == KIR_TASKS ? loop->index->constant : 1};
+  VEC_EACH (buffer, k->buffers) VEC_PUSH(a, launch.buffers, *buffer);
+  if (k->threads) {
+    launch.tasks = min_i64(launch.tasks, KIR_MAX_BLOCKS);
+    launch.threads = k->threads;
+    launch.shared_bytes = (int)k->scratch_bytes;
+  } else {
+    g->schedule->scratch_bytes = max_i64(g->schedule->scratch_bytes, k->scratch_bytes);
+  }
+  VEC_PUSH(a, g->step->launches, launch);
+}
+
+int launch_workspace(generator *g, plan_dtype dtype, int64_t count, bool prepared) {
+  image_space space = prepared && !g->step->prepare ? sched_prepared_space(g->block) : SPACE_ARENA;
+  return sched_add_buffer(g->schedule, space, count * (int64_t)plan_dtype_size(dtype), NULL);
+}
+
+evaluation launch_evaluation(generator *g, recipe *b) {
+  return evaluation_new(b, g->schedule, g->block, g->step);
+}
+
+const int *launch_partials(generator *g, int64_t parts) {
+  int *partials = ARENA_NEW(g->schedule->arena, int, g->step->members.count);
+  for (int i = 0; i < g->step->members.count; i++) {
+    const ir_node *node = g->step->members.items[i];
+    if (sched_value_of(g->block, node)->level == LEVEL_REDUCE)
+      partials[i] = launch_workspace(g, ir_dtype(node), parts * ir_count(node), false);
+  }
+  return partials;
+}
+
+// ---- Bodies ----
+
+void describe_members(recipe *b, const kir_index *at, void *context) {
+  members_job *job = context;
+  evaluation e = launch_evaluation(job->generator, b);
+  evaluate_members(&e, &job->plan, at);
+}
+
+void describe_finish(recipe *b, const kir_index *at, void *context) {
+  members_job *job = context;
+  evaluation e = launch_evaluation(job->generator, b);
+  evaluate_row_members(&e, job->plan.partials, at[0], at[1]);
+}
+
+static kir_value *add(kir_function *k, kir_value *a, kir_value *b) {
+  return recipe_math(k, OP_ADD, a->dtype, (kir_value *[]){a, b, NULL});
+}
+
+void describe_placing(recipe *b, const kir_index *at, void *context) {
+  const placing *p = context;
+  kir_function *k = b->k;
+  evaluation e = launch_evaluation(p->generator, b);
+  const ir_node *node = p->generator->step->anchor;
+  const kir_memory *out = evaluate_memory(&e, node);
+  int axis = (int)node->attrs->axis;
+  kir_value *x = evaluate(&e, p->source, at, NULL);
+
+  kir_index to[PLAN_MAX_RANK];
+  memcpy(to, at, (size_t)ir_rank(node) * sizeof *at);
+  if (node->op == OP_CUMSUM) {
+    kir_value *has_previous = kir_within(k, at[axis], 1, ir_dim(node, axis));
+    to[axis] = kir_plus(at[axis], -1);
+    x = kir_select(k, has_previous,
+                   add(k, kir_load(k, out, evaluate_offset(&e, node, to), has_previous), x), x);
+  }
+  to[axis] = kir_plus(at[axis], p->offset);
+  if (p->indexed) {
+    kir_value *index = evaluate(&e, node->inputs[1], at, NULL);
+    to[axis] =
+        node->op == OP_UPDATE_AT
+            ? kir_add_scaled(
+                  k, at[axis],
+                  evaluate_clamped(&e, index, ir_dim(node, axis) - ir_dim(p->source, axis)), 1)
+            : evaluate_clamped(&e, index, ir_dim(node, axis) - 1);
+  }
+  kir_index offset = evaluate_offset(&e, node, to);
+  if (p->indexed && node->op == OP_SCATTER_ADD) x = add(k, kir_load(k, out, offset, NULL), x);
+  recipe_store(b, 0, out, offset, x);
+}

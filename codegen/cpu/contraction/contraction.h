@@ -1,0 +1,101 @@
+// One generator serves matmul and the three directions of convolution
+// (codegen/common/contraction.h).
+//
+// A tile of `out` is kept in registers: a few rows, each of a few vectors. Each step loads vectors
+// of `right` and broadcasts elements of `left`, so only `right` has to be laid out for the tile.
+#ifndef CODEGEN_CPU_CONTRACTION_CONTRACTION_H
+#define CODEGEN_CPU_CONTRACTION_CONTRACTION_H
+
+#include "codegen/common/contraction.h"
+#include "codegen/cpu/generator.h"
+
+// A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
+#define FMAS_A_CYCLE 2.0
+#define LOADS_A_CYCLE 2.0
+#define FMA_LATENCY 4.0
+// Cycles to copy an element: in order, and through a transposing tile.
+#define COPY_CYCLES 0.15
+#define TRANSPOSE_CYCLES 0.5
+
+// ---- plan*.c: tiles, blocks, and where the operands go ----
+
+contraction contraction_plan(generator *g);
+// Sets the lanes, the rows, the axes' tiles and their cycles. A width that is already set is kept.
+void contraction_choose_tile(contraction *c, const ir_target *target);
+
+// The tasks' blocks, and the blocks of the sum that each goes through.
+tiling contraction_task_tiling(const contraction *c);
+tiling contraction_sum_tiling(const contraction *c);
+// How many coordinates along `dim` of a side one block touches.
+int64_t contraction_box_size(const contraction *c, con_side side, int dim);
+
+// ---- box.c: a side's block in scratch ----
+
+// An array in memory, indexed by the contraction's axes.
+typedef struct con_place {
+  const kir_memory *memory;
+  kir_index base;
+  int64_t strides[TILING_MAX_AXES];
+  int64_t panel_stride; // if set, `panel_axis` moves this far from one tile to the next
+  int panel_axis;
+} con_place;
+
+kir_index contraction_address(kir_function *k, const contraction *c, const con_place *place,
+                              const kir_index *at);
+// The place of an array that is indexed by a side's coordinates, with element 0 at `base`.
+con_place contraction_place(const contraction *c, con_side side, const kir_memory *memory,
+                            kir_index base, const int64_t *strides);
+
+// A stride of at least `count` elements, whose multiples spread over the cache's sets.
+int64_t contraction_spread_stride(const contraction *c, int64_t count);
+
+// The scratch array of a side's block, and the coordinates of the side that it covers.
+typedef struct con_box {
+  con_place place;
+  kir_index corner[PLAN_MAX_RANK];
+  int64_t strides[PLAN_MAX_RANK], size;
+  span inside[PLAN_MAX_RANK]; // the part that is in range
+} con_box;
+
+con_box *contraction_box(kir_function *k, const contraction *c, con_side side, const span *spans);
+kir_index contraction_box_offset(kir_function *k, const con_box *box, const kir_index *at,
+                                 int rank);
+// Copies the block of an operand that `spans` touch into a box, with its padding as zeros.
+con_place contraction_stage(generator *g, kir_function *k, const contraction *c, con_side side,
+                            const span *spans);
+
+void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count);
+
+// ---- operands.c: where the tiles find their operands ----
+
+// Fills in a side's is_strided and strides.
+void contraction_probe(generator *g, con_operand *operand);
+// Adds a launch for each operand that is packed, and notes its buffer.
+void contraction_pack(generator *g, contraction *c);
+// Starts a launch that packs `count` elements of a side, in a task for each block of `t`. Gives the
+// side its buffer.
+kir_function *contraction_begin_packing(generator *g, con_operand *operand, int64_t count,
+                                        const tiling *t, span *out_spans);
+// Whether the operand is the same in every run, and so is packed ahead of time.
+bool contraction_is_invariant(const generator *g, const con_operand *operand);
+// Where the block that `spans` touch is. Emits its staging, if it needs that.
+con_place contraction_find_operand(generator *g, kir_function *k, const contraction *c,
+                                   con_side side, const span *spans);
+
+// ---- tiles.c ----
+
+typedef struct con_block {
+  span spans[TILING_MAX_AXES];
+  con_place places[SIDES];
+  // Whether an earlier block of the sum has left results to add to; NULL if none can have.
+  kir_value *continues;
+} con_block;
+
+void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block);
+
+// ---- contraction.c ----
+
+// Opens the loop over one part's share of the blocks of the sum, and moves `block` to each.
+void contraction_open_sum(kir_function *k, const contraction *c, kir_index part, con_block *block);
+
+#endif

@@ -1,0 +1,146 @@
+// Plans a contraction: tries each of its forms, and each place for its operands, and keeps the one
+// that a cost model finds fastest.
+#include "codegen/cpu/contraction/planning.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// Tasks are tried at this many halvings beyond what the caches ask for.
+#define MOST_HALVINGS 2
+// Cycles that an element takes to come from the shared cache, beyond what the tiles hide.
+#define FETCH_CYCLES 0.05
+// A packed copy is mostly read by another core: from the shared cache, or if it is small, from the
+// writer's own, which is slower.
+#define PACK_CYCLES 0.4
+#define SMALL_PACK_CYCLES 1.0
+// Addresses this far apart share a few sets of the cache, and evict each other.
+#define CONFLICT_BYTES 2048
+// With no more rows than this, `right` is used too few times to repay packing it in every run.
+#define MIN_ROWS_TO_PACK 24
+// At the end, each other core waits for about this much of the last task.
+#define IDLE_SHARE_OF_TASK 0.4
+
+// ---- Reading operands where they are ----
+
+// With `masked`, the last vectors may be ragged.
+static bool can_read_in_place(const contraction *c, con_side side, bool masked) {
+  const con_axis *vector = &c->axes[c->vector];
+  for (int dim = 0; dim < ir_rank(c->sides[side].node); dim++)
+    if (contraction_overhangs(c, side, dim)) return false;
+  return c->sides[side].is_strided &&
+         (!con_moves(vector, side) ||
+          (stride_of(c, side, c->vector) == 1 && (masked || vector->extent % vector->tile == 0)));
+}
+
+static bool conflicts(const contraction *c, con_side side, int i) {
+  int64_t bytes = i < 0 ? 0 : llabs(stride_of(c, side, i)) * element_bytes(c);
+  return bytes > 0 && bytes % CONFLICT_BYTES == 0 && c->axes[i].extent > 1;
+}
+
+// Vectors are contiguous. Broadcasts take any layout, so the copy keeps the original's.
+static int minor_of_box(const contraction *c, con_side side) {
+  const con_axis *vector = &c->axes[c->vector];
+  if (con_moves(vector, side)) return vector->moves[side].dim;
+  int minor = ir_rank(c->sides[side].node) - 1;
+  for (int dim = minor; dim >= 0; dim--)
+    if (c->sides[side].strides[dim] == 1) minor = dim;
+  return minor;
+}
+
+// A copy pays if it is used often, and the original would not stay in the cache or stream well.
+static con_placement place_left(const contraction *c) {
+  const con_axis *vector = &c->axes[c->vector];
+  bool is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
+  // Transposed, each term would bring in a cache line for the few elements of a tile's rows.
+  if (is_reused && c->sides[OUT].node->op == OP_MATMUL && c->rows[0] < 0 && c->rows[1] >= 0 &&
+      stride_of(c, LEFT, c->rows[1]) == 1)
+    return CON_PACKED;
+  return can_read_in_place(c, LEFT, false) && !(is_reused && conflicts(c, LEFT, c->count - 1))
+             ? CON_IN_PLACE
+             : CON_BOXED;
+}
+
+static con_placement place_right(const contraction *c, const generator *g) {
+  bool is_dense = llabs(stride_of(c, RIGHT, c->count - 1)) <= 4 * c->axes[c->vector].tile;
+  bool copy_pays =
+      contraction_is_invariant(g, &c->sides[RIGHT]) || volume(c, is_row, false) > MIN_ROWS_TO_PACK;
+  return can_read_in_place(c, RIGHT, !copy_pays) && (is_dense || !copy_pays) ? CON_IN_PLACE
+                                                                             : CON_PACKED;
+}
+
+// ---- The choice ----
+
+// How many tasks read each element of an operand.
+static double readers(const contraction *c, con_side side) {
+  double tasks = 1;
+  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++)
+    if (!con_is_summed(axis) && !con_moves(axis, side))
+      tasks *= (double)ceil_div(axis->extent, axis->block);
+  return tasks;
+}
+
+// For each element of an operand.
+static double moving_cycles(const contraction *c, const generator *g, con_side side) {
+  con_placement placement = c->sides[side].placement;
+  double copy = side == LEFT ? placement == CON_BOXED ? COPY_CYCLES : 2 * COPY_CYCLES
+                : stride_of(c, RIGHT, c->vector) == 1 ? COPY_CYCLES
+                                                      : TRANSPOSE_CYCLES;
+  if (placement == CON_BOXED || placement == CON_STAGED)
+    return readers(c, side) * (FETCH_CYCLES + copy);
+  bool packs = placement == CON_PACKED && !contraction_is_invariant(g, &c->sides[side]);
+  bool is_small = ir_bytes(c->sides[side].node) <= g->kernels->target->l2_bytes;
+  return readers(c, side) * FETCH_CYCLES +
+         (packs ? copy + (is_small ? SMALL_PACK_CYCLES : PACK_CYCLES) : 0);
+}
+
+static void add_overheads(contraction *c, const generator *g) {
+  const ir_node *out = c->sides[OUT].node;
+  tiling sums = contraction_sum_tiling(c);
+  double tasks = (double)contraction_count_tasks(c), cores = (double)contraction_busy_cores(c, g);
+  c->cycles *= fmax(1 + IDLE_SHARE_OF_TASK * (fmin(cores, tasks) - 1) / tasks, cores / tasks);
+  for (con_side side = LEFT; side <= RIGHT; side++)
+    c->cycles += moving_cycles(c, g, side) * (double)ir_count(c->sides[side].node);
+  c->cycles += 2.0 * (double)(tiling_blocks(&sums) - 1) * (double)ir_count(out) / c->lanes;
+  if (out->op == OP_MATMUL && c->sides[OUT].minor != ir_rank(out) - 1 && ir_dim(out, -1) > 1)
+    c->cycles += TRANSPOSE_CYCLES * (double)(ir_count(out) * g->step->members.count);
+}
+
+// Tries the operands that want panels both packed and staged.
+static void try_placements(const contraction *form, const generator *g, contraction *best) {
+  for (int staged = 0; staged < 4; staged++) {
+    contraction c = *form;
+    bool possible = true;
+    for (con_side side = LEFT; side <= RIGHT; side++) {
+      if (!(staged >> side & 1)) continue;
+      possible &= c.sides[side].placement == CON_PACKED && c.sides[OUT].node->op == OP_MATMUL;
+      c.sides[side].placement = CON_STAGED;
+    }
+    if (!possible) continue;
+    contraction_choose_blocks(&c, g);
+    for (int finer = 0; finer <= MOST_HALVINGS; finer++) {
+      if (finer && (!c.parallel || !contraction_halve_task(&c))) break;
+      contraction tried = c;
+      contraction_even_out(&tried, contraction_busy_cores(&c, g));
+      add_overheads(&tried, g);
+      if (tried.cycles < best->cycles) *best = tried;
+    }
+  }
+}
+
+contraction contraction_plan(generator *g) {
+  const ir_target *target = g->kernels->target;
+  contraction forms[2], best = {.cycles = INFINITY};
+  int count = contraction_forms(g->step->anchor, forms);
+  for (contraction *c = forms; c < forms + count; c++) {
+    contraction_probe(g, &c->sides[LEFT]);
+    contraction_probe(g, &c->sides[RIGHT]);
+    contraction_choose_tile(c, target);
+    for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
+    c->sides[LEFT].placement = place_left(c);
+    c->sides[RIGHT].placement = place_right(c, g);
+    try_placements(c, g, &best);
+  }
+  best.prefetches = best.sides[RIGHT].placement == CON_PACKED &&
+                    ir_bytes(best.sides[RIGHT].node) > target->l2_bytes / 4;
+  return best;
+}

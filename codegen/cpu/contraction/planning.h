@@ -1,0 +1,50 @@
+// What the files that plan a contraction share: plan.c, plan_tile.c and plan_blocks.c.
+#ifndef CODEGEN_CPU_CONTRACTION_PLANNING_H
+#define CODEGEN_CPU_CONTRACTION_PLANNING_H
+
+#include "codegen/cpu/contraction/contraction.h"
+
+// ---- plan_blocks.c ----
+
+// Sets the blocks to fit the caches and keep the cores busy, and the parts of the sum.
+void contraction_choose_blocks(contraction *c, const generator *g);
+// Halves the rows or the columns of a task's block, whichever keeps its operands smaller. Returns
+// false if it is a single tile.
+bool contraction_halve_task(contraction *c);
+// A short last block leaves one core idle. Slightly smaller blocks may come out even.
+void contraction_even_out(contraction *c, int64_t cores);
+
+int64_t contraction_count_tasks(const contraction *c);
+int64_t contraction_busy_cores(const contraction *c, const generator *g);
+
+// ---- Looking at the axes ----
+
+static inline int64_t element_bytes(const contraction *c) {
+  return (int64_t)plan_dtype_size(c->dtype);
+}
+
+static inline bool is_row(const contraction *c, int i) {
+  return i != c->vector && con_moves(&c->axes[i], OUT) && !con_moves(&c->axes[i], RIGHT);
+}
+
+static inline int64_t stride_of(const contraction *c, con_side side, int i) {
+  const struct con_move *move = &c->axes[i].moves[side];
+  return move->step * c->sides[side].strides[move->dim];
+}
+
+// The product of the extents, or the blocks, of the axes for which `test` holds.
+static inline double volume(const contraction *c, bool (*test)(const contraction *c, int i),
+                            bool of_block) {
+  double product = 1;
+  for (int i = 0; i < c->count; i++)
+    if (test(c, i)) product *= (double)(of_block ? c->axes[i].block : c->axes[i].extent);
+  return product;
+}
+
+static inline bool is_summed(const contraction *c, int i) { return con_is_summed(&c->axes[i]); }
+static inline bool is_kept(const contraction *c, int i) { return !is_summed(c, i); }
+static inline bool moves_right(const contraction *c, int i) {
+  return con_moves(&c->axes[i], RIGHT);
+}
+
+#endif

@@ -1,0 +1,191 @@
+// The register tiles that do a block of a contraction:
+//
+//   for each panel of `right`, for each tile of rows:
+//     for each term of the block: tile += left * right
+#include "codegen/cpu/contraction/contraction.h"
+
+#define MAX_TILE_REGISTERS 32
+
+typedef struct tiles {
+  kir_function *k;
+  const contraction *c;
+  const span *spans;
+  const con_place *places;
+  kir_value *continues;
+  kir_index at[TILING_MAX_AXES];
+  kir_index row_tile; // the current tile's number among those that share its panel
+  int64_t row_tiles;
+} tiles;
+
+// ---- One register tile ----
+
+// Vector `v` of row `r` of the tile at t->at, whose second row axis has `inner` positions.
+static kir_index tile_address(const tiles *t, con_side side, int64_t inner, int r, int v) {
+  const contraction *c = t->c;
+  const con_place *place = &t->places[side];
+  kir_index address = contraction_address(t->k, c, place, t->at);
+  if (c->rows[0] >= 0) address.constant += r / inner * place->strides[c->rows[0]];
+  if (c->rows[1] >= 0) address.constant += r % inner * place->strides[c->rows[1]];
+  if (!con_moves(&c->axes[c->vector], side)) return address;
+  return kir_add_scaled(t->k, kir_plus(address, (int64_t)v * c->lanes), kir_lanes(t->k, c->lanes),
+                        1);
+}
+
+// A phase of a strided convolution has fewer taps where they would run past the weights' end.
+static kir_index terms_along(const tiles *t, int i) {
+  const contraction *c = t->c;
+  const struct con_move *move = &c->axes[i].moves[RIGHT];
+  if (!c->axes[i].is_tap || !contraction_overhangs(c, RIGHT, move->dim)) return t->spans[i].count;
+  kir_index room = kir_fixed(ir_dim(c->sides[RIGHT].node, move->dim) + move->step - 1);
+  for (int j = 0; j < c->count; j++)
+    if (c->axes[j].moves[RIGHT].dim == move->dim)
+      room = kir_add_scaled(t->k, room, j == i ? t->spans[j].origin : t->at[j],
+                            -c->axes[j].moves[RIGHT].step);
+  return kir_min(t->k, t->spans[i].count, kir_div(t->k, room, move->step));
+}
+
+// While the tiles go down the rows, each fetches its share of the next panel from memory.
+static void prefetch_next_panel(const tiles *t, kir_index term) {
+  const contraction *c = t->c;
+  const con_place *right = &t->places[RIGHT];
+  int64_t width = c->axes[c->vector].tile, step = ceil_div(width, t->row_tiles);
+  kir_index ahead = kir_plus(contraction_address(t->k, c, right, t->at), right->panel_stride);
+  ahead = kir_add_scaled(t->k, ahead, term, step - width);
+  ahead = kir_add_scaled(t->k, ahead, t->row_tile, step * t->spans[c->count - 1].most);
+  for (int64_t at = 0; at < step; at += MEM_ALIGNMENT / (int64_t)plan_dtype_size(c->dtype))
+    kir_prefetch(t->k, right->memory, kir_plus(ahead, at));
+}
+
+// A packed panel is padded. In place, the last one's vectors must stop at the last column.
+static kir_value *lanes_of_right(const tiles *t, int v) {
+  const contraction *c = t->c;
+  const con_axis *vector = &c->axes[c->vector];
+  if (c->sides[RIGHT].placement != CON_IN_PLACE ||
+      (v + 1) * (int64_t)c->lanes <= (vector->extent - 1) % vector->tile + 1)
+    return NULL;
+  kir_index column = kir_add_scaled(t->k, kir_plus(t->at[c->vector], (int64_t)v * c->lanes),
+                                    kir_lanes(t->k, c->lanes), 1);
+  return kir_within(t->k, column, 0, vector->extent);
+}
+
+static void add_term(const tiles *t, int64_t inner, int rows, int vectors, kir_value *const *sums) {
+  kir_function *k = t->k;
+  kir_value *right[MAX_TILE_REGISTERS], *left = NULL;
+  for (int v = 0; v < vectors; v++)
+    right[v] = kir_load(k, t->places[RIGHT].memory, tile_address(t, RIGHT, inner, 0, v),
+                        lanes_of_right(t, v));
+  for (int r = 0; r < rows; r++) {
+    for (int v = 0; v < vectors; v++) {
+      if (v == 0 || con_moves(&t->c->axes[t->c->vector], LEFT))
+        left = kir_load(k, t->places[LEFT].memory, tile_address(t, LEFT, inner, r, v), NULL);
+      kir_value *sum = sums[r * vectors + v];
+      kir_set(k, sum, kir_apply(k, OP_FMA, left, right[v], kir_get(k, sum)));
+    }
+  }
+}
+
+// Two terms a turn save loop overhead. But if they share elements of `left`, as along a window,
+// LLVM keeps those in registers, and spills the sums.
+static bool can_unroll(const contraction *c, const kir_index *terms) {
+  for (int i = 0; i < 2; i++)
+    if (c->rows[i] >= 0 &&
+        c->axes[c->rows[i]].moves[LEFT].dim == c->axes[c->count - 1].moves[LEFT].dim)
+      return false;
+  const con_axis *axis = &c->axes[c->count - 1];
+  if (kir_is_fixed(terms)) return terms->constant % 2 == 0;
+  bool is_known = axis->extent > 0; // not so in product_emit
+  return !axis->is_tap && is_known && axis->extent % 2 == 0 && axis->block % 2 == 0;
+}
+
+static void emit_tile(tiles *t, int64_t inner) {
+  kir_function *k = t->k;
+  const contraction *c = t->c;
+  int rows = (int)((c->rows[0] < 0 ? 1 : c->axes[c->rows[0]].tile) * inner);
+  int vectors = (int)(c->axes[c->vector].tile / c->lanes), last = c->count - 1, loops = 1;
+  kir_value *sums[MAX_TILE_REGISTERS];
+
+  for (int i = 0; i < rows * vectors; i++)
+    sums[i] = kir_var(k, kir_splat(k, kir_real(k, c->dtype, 0), c->lanes));
+  for (int i = 0; i < last; i++) {
+    if (!con_is_summed(&c->axes[i])) continue;
+    t->at[i] = kir_add_scaled(k, t->spans[i].origin, kir_loop(k, terms_along(t, i)), 1);
+    loops++;
+  }
+  kir_index terms = terms_along(t, last);
+  int64_t unroll = can_unroll(c, &terms) ? 2 : 1;
+  kir_index term = kir_add_scaled(k, kir_fixed(0), kir_loop(k, kir_div(k, terms, unroll)), unroll);
+  for (int64_t u = 0; u < unroll; u++) {
+    t->at[last] = kir_add_scaled(k, t->spans[last].origin, kir_plus(term, u), 1);
+    if (c->prefetches && (u == 0 || t->row_tiles == 1)) prefetch_next_panel(t, kir_plus(term, u));
+    add_term(t, inner, rows, vectors, sums);
+  }
+  while (loops--) kir_end(k);
+
+  if (t->continues) {
+    kir_if(k, t->continues);
+    for (int i = 0; i < rows * vectors; i++) {
+      kir_value *earlier = kir_load(k, t->places[OUT].memory,
+                                    tile_address(t, OUT, inner, i / vectors, i % vectors), NULL);
+      kir_set(k, sums[i], kir_binary(k, OP_ADD, earlier, kir_get(k, sums[i])));
+    }
+    kir_end(k);
+  }
+  for (int i = 0; i < rows * vectors; i++)
+    kir_store(k, t->places[OUT].memory, tile_address(t, OUT, inner, i / vectors, i % vectors),
+              kir_get(k, sums[i]));
+}
+
+// ---- The tiles of one block ----
+
+// Opens a loop over the tiles along an axis: the whole ones, or with `round_up`, a ragged last one
+// too.
+static void loop_over_tiles(tiles *t, int i, bool round_up) {
+  int64_t tile = t->c->axes[i].tile;
+  kir_index turn =
+      kir_loop(t->k, kir_div(t->k, kir_plus(t->spans[i].count, round_up ? tile - 1 : 0), tile));
+  t->at[i] = kir_add_scaled(t->k, t->spans[i].origin, turn, tile);
+  if (con_moves(&t->c->axes[i], RIGHT)) return;
+  int64_t turns = ceil_div(t->spans[i].most, tile);
+  t->row_tile = kir_add_scaled(t->k, turn, t->row_tile, turns);
+  t->row_tiles *= max_i64(turns, 1);
+}
+
+static void emit_line_of_tiles(tiles *t) {
+  kir_function *k = t->k;
+  int i = t->c->rows[1];
+  if (i < 0) {
+    emit_tile(t, 1);
+    return;
+  }
+  const span *s = &t->spans[i];
+  int64_t tile = t->c->axes[i].tile, leftover = t->c->axes[i].extent % tile;
+  kir_index line = t->row_tile;
+  loop_over_tiles(t, i, false);
+  emit_tile(t, tile);
+  kir_end(k);
+  if (leftover == 0) return;
+  kir_value *is_last = kir_within(k, kir_mod(k, s->count, tile), 1, tile);
+  if (is_last) kir_if(k, is_last);
+  t->at[i] = kir_add_scaled(k, s->origin, kir_plus(s->count, -leftover), 1);
+  t->row_tile = kir_add_scaled(k, kir_div(k, s->count, tile), line, ceil_div(s->most, tile));
+  emit_tile(t, leftover);
+  if (is_last) kir_end(k);
+}
+
+// The axes that pick a panel of `right` go outside, so that it stays in the nearest cache.
+void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block) {
+  tiles *t = ARENA_NEW(k->arena, tiles, 1);
+  *t = (tiles){k, c, block->spans, block->places, block->continues, .row_tiles = 1};
+  int loops = 0;
+  for (int picks_panel = 1; picks_panel >= 0; picks_panel--) {
+    for (int i = 0; i < c->count; i++) {
+      if (con_is_summed(&c->axes[i]) || con_moves(&c->axes[i], RIGHT) != picks_panel ||
+          i == c->rows[1])
+        continue;
+      loop_over_tiles(t, i, true);
+      loops++;
+    }
+  }
+  emit_line_of_tiles(t);
+  while (loops--) kir_end(k);
+}

@@ -1,0 +1,276 @@
+// Emits a block of a convolution in Winograd's form: transform, multiply and transform back, all in
+// the task's scratch.
+#include "codegen/cpu/winograd/winograd.h"
+#include "codegen/cpu/contraction/product.h"
+
+#include <math.h>
+
+// A task transforms the filters of this many input channels, for one panel.
+#define PACKED_INS 16
+
+// ---- Transforms ----
+
+// An array of squares, whose rows run along axis `square`, and columns along the next.
+typedef struct squares {
+  con_place place;
+  int square;
+} squares;
+
+// to = M from M', at each position of the other axes that both arrays have.
+typedef struct transform {
+  const contraction *c;
+  squares to, from;
+  const double (*matrix)[WINOGRAD_MAX_SIDE];
+  bool transposed; // M is the matrix's transpose
+  const span *spans;
+  squares half; // from M', if that goes through scratch
+} transform;
+
+static kir_value *add_scaled(kir_function *k, kir_value *sum, kir_value *x, double weight) {
+  kir_value *factor = kir_real(k, PLAN_F32, weight);
+  if (!sum) return weight == 1 ? x : kir_binary(k, OP_MUL, x, factor);
+  if (fabs(weight) == 1) return kir_binary(k, weight == 1 ? OP_ADD : OP_SUB, sum, x);
+  return kir_apply(k, OP_FMA, x, factor, sum);
+}
+
+// The sum of weights[i] * terms[i] over every `step`th i. It starts from a weight of 1, if it can.
+static kir_value *dot(kir_function *k, const double *weights, kir_value *const *terms, int count,
+                      int step) {
+  kir_value *sum = NULL;
+  for (int ones = 1; ones >= 0; ones--)
+    for (int i = 0; i < count; i += step)
+      if (weights[i] != 0 && (weights[i] == 1) == ones)
+        sum = add_scaled(k, sum, terms[i], weights[i]);
+  return sum;
+}
+
+// The same over all of them. The matrices' points come in opposite pairs, and this is written so
+// that the builder shares what they have in common.
+static kir_value *combine(kir_function *k, const transform *t, int row,
+                          kir_value *const *operands) {
+  int count = (int)t->c->axes[t->from.square].extent;
+  bool from_points = t->to.square != WINOGRAD_POINT;
+  double weights[WINOGRAD_MAX_SIDE] = {0}, odd_scale = 0;
+  kir_value *terms[WINOGRAD_MAX_SIDE];
+  for (int i = 0; i < count; i++) {
+    weights[i] = t->transposed ? t->matrix[i][row] : t->matrix[row][i];
+    terms[i] = operands[i];
+    if (i % 2 && weights[i] != 0) odd_scale = weights[i];
+  }
+  for (int i = 1; from_points && i + 2 < count; i += 2) { // a pair's sum, or its difference
+    terms[i] = add_scaled(k, terms[i], terms[i + 1], weights[i + 1] / weights[i]);
+    weights[i + 1] = 0;
+  }
+  if (from_points || odd_scale == 0) return dot(k, weights, terms, count, 1);
+  for (int i = 1; i < count; i += 2) weights[i] /= odd_scale; // a pair differs only in this sign
+  return add_scaled(k, dot(k, weights, terms, count, 2),
+                    dot(k, weights + 1, terms + 1, count - 1, 2), odd_scale);
+}
+
+static kir_index element(kir_function *k, const transform *t, const squares *array,
+                         const kir_index *position, kir_index row, kir_index column) {
+  kir_index at[WINOGRAD_AXES] = {{0}};
+  for (int i = 0; i < WINOGRAD_POINT; i++) at[i] = position[i];
+  at[array->square] = row;
+  at[array->square + 1] = column;
+  return contraction_address(k, t->c, &array->place, at);
+}
+
+static int side_of(const transform *t, const squares *array) {
+  return (int)t->c->axes[array->square].extent;
+}
+
+// One row of `from`, times M'.
+static void transform_row(kir_function *k, const transform *t, const kir_index *at, kir_index row,
+                          kir_value **out_row) {
+  kir_value *terms[WINOGRAD_MAX_SIDE];
+  for (int j = 0; j < side_of(t, &t->from); j++)
+    terms[j] =
+        kir_load(k, t->from.place.memory, element(k, t, &t->from, at, row, kir_fixed(j)), NULL);
+  for (int j = 0; j < side_of(t, &t->to); j++) out_row[j] = combine(k, t, j, terms);
+}
+
+// M times one column of those, into `to`.
+static void transform_column(recipe *b, const transform *t, const kir_index *at, kir_index column,
+                             kir_value *const *terms) {
+  for (int i = 0; i < side_of(t, &t->to); i++)
+    recipe_store(b, 0, t->to.place.memory, element(b->k, t, &t->to, at, kir_fixed(i), column),
+                 combine(b->k, t, i, terms));
+}
+
+static void describe_square(recipe *b, const kir_index *at, void *context) {
+  const transform *t = context;
+  kir_value *half[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE], *column[WINOGRAD_MAX_SIDE];
+  for (int i = 0; i < side_of(t, &t->from); i++) transform_row(b->k, t, at, kir_fixed(i), half[i]);
+  for (int j = 0; j < side_of(t, &t->to); j++) {
+    for (int i = 0; i < side_of(t, &t->from); i++) column[i] = half[i][j];
+    transform_column(b, t, at, kir_fixed(j), column);
+  }
+}
+
+// These two go through t->half. The nest's last axis is the row, or the column.
+static void describe_row(recipe *b, const kir_index *at, void *context) {
+  const transform *t = context;
+  kir_value *row[WINOGRAD_MAX_SIDE];
+  transform_row(b->k, t, at, at[WINOGRAD_POINT], row);
+  for (int j = 0; j < side_of(t, &t->to); j++)
+    recipe_store(b, 0, t->half.place.memory,
+                 element(b->k, t, &t->half, at, at[WINOGRAD_POINT], kir_fixed(j)), row[j]);
+}
+
+static void describe_column(recipe *b, const kir_index *at, void *context) {
+  const transform *t = context;
+  kir_value *column[WINOGRAD_MAX_SIDE];
+  for (int i = 0; i < side_of(t, &t->from); i++)
+    column[i] = kir_load(b->k, t->half.place.memory,
+                         element(b->k, t, &t->half, at, kir_fixed(i), at[WINOGRAD_POINT]), NULL);
+  transform_column(b, t, at, at[WINOGRAD_POINT], column);
+}
+
+static void set_point_stride(const contraction *c, con_place *place, int64_t stride) {
+  place->strides[WINOGRAD_POINT + 1] = stride;
+  place->strides[WINOGRAD_POINT] = stride * c->axes[WINOGRAD_POINT].extent;
+}
+
+static int64_t points_of(const contraction *c) {
+  return c->axes[WINOGRAD_POINT].extent * c->axes[WINOGRAD_POINT].extent;
+}
+
+// A square that the registers cannot hold is done in two steps, for all channels of a position.
+static void emit_transform(kir_function *k, transform t) {
+  nest_spec spec = {WINOGRAD_POINT, .describe = describe_square, .context = &t, .narrow = true};
+  for (int i = 0; i < spec.rank; i++) spec.box[i] = t.to.place.strides[i] ? t.spans[i] : span_of(1);
+  if (points_of(t.c) <= k->target->registers) {
+    nest_emit(k, &spec);
+    return;
+  }
+  int channels = t.to.place.strides[WINOGRAD_OUTS] ? WINOGRAD_OUTS : WINOGRAD_INS;
+  int64_t stride = contraction_spread_stride(t.c, spec.box[channels].most);
+  t.half = (squares){{kir_scratch(k, t.c->dtype, points_of(t.c) * stride),
+                      kir_add_scaled(k, kir_fixed(0), spec.box[channels].origin, -1)},
+                     WINOGRAD_POINT};
+  t.half.place.strides[channels] = 1;
+  set_point_stride(t.c, &t.half.place, stride);
+  for (int i = 0; i < channels; i++) {
+    kir_index position = kir_add_scaled(k, spec.box[i].origin, kir_loop(k, spec.box[i].count), 1);
+    spec.box[i] = span_of(1);
+    spec.box[i].origin = position;
+  }
+  spec.rank++;
+  for (int step = 0; step < 2; step++) {
+    spec.box[WINOGRAD_POINT] = span_of(side_of(&t, step ? &t.to : &t.from));
+    spec.describe = step ? describe_column : describe_row;
+    nest_emit(k, &spec);
+  }
+  for (int i = 0; i < channels; i++) kir_end(k);
+}
+
+// ---- Transformed arrays: a matrix for each point ----
+
+// As `rows`, stands for the three axes that number a block's tiles.
+#define TILES WINOGRAD_TILE_COLUMN
+
+// In scratch, for the block that `spans` give.
+static squares new_points(kir_function *k, const contraction *c, int rows, int columns,
+                          const span *spans) {
+  con_place place = {NULL};
+  int64_t size = contraction_spread_stride(c, c->axes[columns].block);
+  place.strides[columns] = 1;
+  for (int i = rows; i >= (rows == TILES ? WINOGRAD_BATCH : rows); i--) {
+    place.strides[i] = size;
+    size *= c->axes[i].block;
+  }
+  size = contraction_spread_stride(c, size);
+  set_point_stride(c, &place, size);
+  place.memory = kir_scratch(k, c->dtype, size * points_of(c));
+  for (int i = 0; i < WINOGRAD_POINT; i++)
+    place.base = kir_add_scaled(k, place.base, spans[i].origin, -place.strides[i]);
+  return (squares){place, WINOGRAD_POINT};
+}
+
+// The filters of one block of outputs, as [point, panel, in, a tile's width].
+static squares packed_filters(kir_function *k, const contraction *c, bool written,
+                              kir_index first_out) {
+  const con_axis *outs = &c->axes[WINOGRAD_OUTS];
+  int64_t ins = c->axes[WINOGRAD_INS].extent;
+  con_place place = {kir_buffer(k, c->sides[RIGHT].buffer, c->dtype, written),
+                     kir_add_scaled(k, kir_fixed(0), first_out, (points_of(c) - 1) * ins),
+                     .panel_stride = ins * outs->tile, .panel_axis = WINOGRAD_OUTS};
+  place.strides[WINOGRAD_OUTS] = 1;
+  place.strides[WINOGRAD_INS] = outs->tile;
+  set_point_stride(c, &place, ins * outs->block);
+  return (squares){place, WINOGRAD_POINT};
+}
+
+void winograd_pack(generator *g, contraction *c) {
+  if (winograd_sums_tiles(c)) return;
+  winograd_matrices matrices = winograd_matrices_for(c->winograd);
+  int64_t block = c->axes[WINOGRAD_OUTS].block;
+  int64_t size = points_of(c) * c->axes[WINOGRAD_INS].extent * c->axes[WINOGRAD_OUTS].extent;
+
+  contraction piece = *c;
+  piece.axes[WINOGRAD_OUTS].block = c->axes[WINOGRAD_OUTS].tile;
+  piece.axes[WINOGRAD_INS].block = PACKED_INS;
+  tiling t = {.count = 0};
+  for (int i = WINOGRAD_AXES - 1; i >= 0; i--)
+    if (con_moves(&c->axes[i], RIGHT)) tiling_add(&t, i, c->axes[i].extent, piece.axes[i].block);
+  span spans[TILING_MAX_AXES] = {{.least = 0}};
+  kir_function *k = contraction_begin_packing(g, &c->sides[RIGHT], size, &t, spans);
+  kir_index first =
+      kir_add_scaled(k, kir_fixed(0), kir_div(k, spans[WINOGRAD_OUTS].origin, block), block);
+  squares filters = {contraction_stage(g, k, &piece, RIGHT, spans), WINOGRAD_TAP};
+  emit_transform(k, (transform){c, packed_filters(k, c, true, first), filters, matrices.filter,
+                                .spans = spans});
+  launch_end(g, k, contraction_is_invariant(g, &c->sides[RIGHT]));
+}
+
+// ---- A block ----
+
+static void multiply(kir_function *k, const contraction *c, const squares *const arrays[SIDES],
+                     const con_block *whole) {
+  contraction p = winograd_product(c, k->target);
+  bool sums_tiles = winograd_sums_tiles(c);
+  const int axes[PRODUCT_AXES] = {WINOGRAD_POINT + 1, sums_tiles ? WINOGRAD_INS : TILES,
+                                  WINOGRAD_OUTS, sums_tiles ? TILES : WINOGRAD_INS};
+  kir_index corner[WINOGRAD_AXES];
+  for (int i = 0; i < WINOGRAD_AXES; i++) corner[i] = whole->spans[i].origin;
+
+  con_block *block = ARENA_NEW(k->arena, con_block, 1);
+  block->continues = whole->continues;
+  for (int i = 0; i < PRODUCT_AXES; i++) block->spans[i] = span_of(p.axes[i].extent);
+  for (int side = 0; side < SIDES; side++) {
+    const con_place *from = &arrays[side]->place;
+    con_place *to = &block->places[side];
+    *to = (con_place){from->memory, contraction_address(k, c, from, corner),
+                      .panel_stride = from->panel_stride, .panel_axis = PRODUCT_COLUMN};
+    for (int i = 0; i < PRODUCT_AXES; i++) to->strides[i] = from->strides[axes[i]];
+  }
+  p.prefetches = !sums_tiles && ir_bytes(c->sides[RIGHT].node) > k->target->l2_bytes / 8;
+  contraction_emit_tiles(k, &p, block);
+}
+
+void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
+                       con_block *block) {
+  winograd_matrices m = winograd_matrices_for(c->winograd);
+  const span *spans = block->spans;
+  bool sums_tiles = winograd_sums_tiles(c);
+  squares right, results = {block->places[OUT], sums_tiles ? WINOGRAD_TAP : WINOGRAD_PIXEL};
+  squares sums = new_points(k, c, sums_tiles ? WINOGRAD_INS : TILES, WINOGRAD_OUTS, spans);
+
+  contraction_open_sum(k, c, part, block);
+  squares picture = {contraction_stage(g, k, c, LEFT, spans), WINOGRAD_POINT};
+  squares left = new_points(k, c, TILES, WINOGRAD_INS, spans);
+  emit_transform(k, (transform){c, left, picture, m.input, false, spans});
+  if (sums_tiles) {
+    squares dy = {contraction_stage(g, k, c, RIGHT, spans), WINOGRAD_PIXEL};
+    right = new_points(k, c, TILES, WINOGRAD_OUTS, spans);
+    emit_transform(k, (transform){c, right, dy, m.output, true, spans});
+  } else {
+    right = packed_filters(k, c, false, spans[WINOGRAD_OUTS].origin);
+  }
+  multiply(k, c, (const squares *[]){&left, &right, &sums}, block);
+  kir_end(k);
+
+  emit_transform(
+      k, (transform){c, results, sums, sums_tiles ? m.filter : m.output, sums_tiles, spans});
+}

@@ -1,0 +1,61 @@
+// Winograd's F(m x m, 3 x 3): an m x m tile of a 3 x 3 convolution from (m + 2)^2 multiplies a
+// channel pair instead of 9 m^2 (Lavin and Gray, 2016). For a tile of input d and a filter g:
+//
+//   y = A' [(G g G') * (B' d B)] A
+//
+// Summed over the channels, the middle is one matrix product for each of the (m + 2)^2 points. The
+// gradient for the input is the same with flipped filters, and the one for the filters is
+//
+//   dg = G' [(A dy A') * (B' d B)] G
+#ifndef CODEGEN_CPU_WINOGRAD_WINOGRAD_H
+#define CODEGEN_CPU_WINOGRAD_WINOGRAD_H
+
+#include "codegen/cpu/contraction/contraction.h"
+
+#define WINOGRAD_MAX_SIDE 6
+
+// ---- matrices.c ----
+
+typedef struct winograd_matrices {
+  int tile, side;                                      // m and m + 2
+  double input[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE];  // B', side x side
+  double filter[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // G, side x 3
+  double output[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // A', tile x side
+} winograd_matrices;
+
+// `tile` is 2 or 4.
+winograd_matrices winograd_matrices_for(int tile);
+
+// ---- plan.c ----
+
+// The axes of a convolution in this form. The last three are squares: each is a row, and a column
+// after it. Every extent is a whole number of blocks, and what overhangs is zeros.
+enum {
+  WINOGRAD_BATCH,
+  WINOGRAD_TILE_ROW,
+  WINOGRAD_TILE_COLUMN,
+  WINOGRAD_INS,
+  WINOGRAD_OUTS,
+  WINOGRAD_POINT,                      // of d, and of every transformed array
+  WINOGRAD_PIXEL = WINOGRAD_POINT + 2, // of y
+  WINOGRAD_TAP = WINOGRAD_PIXEL + 2,   // of g
+  WINOGRAD_AXES = WINOGRAD_TAP + 2
+};
+
+// Replaces a planned contraction by its Winograd form, if it has one that is faster.
+bool winograd_plan(generator *g, contraction *c);
+// The product in the middle, for one block. Once planned, its tile is as wide as the filters'
+// panels.
+contraction winograd_product(const contraction *c, const ir_target *target);
+
+static inline bool winograd_sums_tiles(const contraction *c) {
+  return c->sides[OUT].node->op == OP_CONV_WEIGHT;
+}
+
+// ---- winograd.c: in place of contraction_pack, and of the tiles' loop over the sum ----
+
+void winograd_pack(generator *g, contraction *c);
+void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
+                       con_block *block);
+
+#endif
