@@ -60,8 +60,7 @@ static void do_pass(const gemm_epilogue *e, instance *in, int pass) {
     const effect *each = &e->recipe.effects.items[i];
     if (each->pass != pass) continue;
     kir_value *x = instance_value(in, each->value);
-    if (each->kind == EFFECT_STORE) kir_store(k, each->memory, instance_index(in, &each->index), x);
-    if (each->kind == EFFECT_CHECK) instance_check(k, each, x);
+    cuda_write(in, each, x);
     if (each->kind == EFFECT_REDUCE)
       kir_set(k, e->sums[i], kir_binary(k, OP_ADD, kir_get(k, e->sums[i]), x));
   }

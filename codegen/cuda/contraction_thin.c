@@ -101,18 +101,18 @@ static kir_value *add_term(kir_function *k, const summing *s, gemm_position p, k
 
 // The sharers of a result are `apart` threads from each other. Only the first gets the total.
 static kir_value *add_sharers(kir_function *k, const summing *s, kir_value *x, int apart) {
-  int end = apart * s->sharers, bit = apart;
-  for (; bit < end && bit < KIR_WARP; bit *= 2)
-    x = kir_binary(k, OP_ADD, x, kir_from_partner(k, x, bit));
-  if (bit == end) return x;
+  int in_warp = (int)min_i64(s->sharers, ceil_div(KIR_WARP, apart));
+  x = cuda_across_threads(k, OP_ADD, x, in_warp, apart);
+  if (in_warp == s->sharers) return x;
 
+  int end = apart * s->sharers, step = apart * in_warp;
   const kir_memory *passed = kir_scratch(k, x->dtype, (int64_t)THIN_THREADS * x->lanes);
   kir_index own = kir_add_scaled(k, kir_fixed(0), kir_thread(k), x->lanes);
   kir_store(k, passed, tile_run(k, own, x->lanes), x);
   kir_barrier(k);
   kir_value *total = kir_var(k, x);
   kir_if(k, kir_within(k, kir_mod(k, kir_thread(k), end), 0, apart));
-  for (int other = bit; other < end; other += bit) {
+  for (int other = step; other < end; other += step) {
     kir_index theirs = tile_run(k, kir_plus(own, (int64_t)other * x->lanes), x->lanes);
     x = kir_binary(k, OP_ADD, x, kir_load(k, passed, theirs, NULL));
   }

@@ -55,12 +55,6 @@ static void count_taps(product *p) {
         kir_binary(k, OP_MUL, kir_convert(k, p->terms, PLAN_I64), kir_int(k, PLAN_I64, others));
 }
 
-// Tells the index arithmetic what is already so.
-static kir_index bounded(kir_function *k, kir_value *x, int64_t most) {
-  x = kir_binary(k, OP_MAX, x, kir_int(k, x->dtype, 0));
-  return kir_index_of(k, kir_binary(k, OP_MIN, x, kir_int(k, x->dtype, most)));
-}
-
 static void locate_term(const product *p, kir_index number, gemm_position *out) {
   kir_function *k = p->k;
   const gemm_group *terms = &p->gemm->terms;
@@ -81,8 +75,8 @@ static void locate_term(const product *p, kir_index number, gemm_position *out) 
     plan_dtype dtype = most <= INT32_MAX ? PLAN_I32 : PLAN_I64;
     kir_value *x = kir_index_value(k, number, dtype),
               *taps = kir_convert(k, p->extents[axis], dtype);
-    out->at[axis] = bounded(k, kir_binary(k, OP_FMOD, x, taps), extent - 1);
-    number = bounded(k, kir_binary(k, OP_DIV, x, taps), most);
+    out->at[axis] = cuda_bounded(k, kir_binary(k, OP_FMOD, x, taps), extent - 1);
+    number = cuda_bounded(k, kir_binary(k, OP_DIV, x, taps), most);
   }
   if (terms->count) out->at[terms->axes[0]] = number;
 }
@@ -146,7 +140,7 @@ static tile *emit_product(product *p) {
   tile *t = tile_new(k, p->gemm->form.dtype, plan->rows.deal, plan->columns.deal);
   kir_index turns = kir_fixed(plan->turns);
   if (p->terms)
-    turns = kir_div(k, kir_plus(bounded(k, p->terms, p->gemm->terms.size), plan->depth - 1),
+    turns = kir_div(k, kir_plus(cuda_bounded(k, p->terms, p->gemm->terms.size), plan->depth - 1),
                     plan->depth);
 
   kir_index turn = kir_loop(k, kir_plus(turns, 1));

@@ -1,7 +1,7 @@
 // The cumulative sum. A team of one warp's threads walks a line, or one thread if lines lie side by
 // side in memory. Too few lines to fill the device are cut into parts: a first launch sums each,
 // and the second starts a part from the sum of those before it.
-#include "codegen/cuda/grid.h"
+#include "codegen/cuda/generator.h"
 
 // A part is no shorter than this many turns, and there are at most this many for each of a team's
 // threads to add up.
@@ -31,7 +31,7 @@ static worker start_worker(const scan *s) {
   worker w = {0};
   kir_index thread;
   kir_function *k = w.k = cuda_launch_threads(s->generator, lines * s->parts * s->team, &thread);
-  kir_index team = grid_clamp(k, kir_div(k, thread, s->team), lines * s->parts, &w.exists);
+  kir_index team = cuda_clamp(k, kir_div(k, thread, s->team), lines * s->parts, &w.exists);
   w.member = kir_mod(k, thread, s->team);
   w.line = kir_mod(k, team, lines);
   w.part = kir_div(k, team, lines);
@@ -53,7 +53,7 @@ static kir_value *loop_over_part(const scan *s, const worker *w, kir_index *out_
   kir_unroll(k, UNROLLED_TURNS);
   kir_unflatten(k, w->line, &s->lines, out_at);
   *out_valid = NULL;
-  out_at[s->axis] = grid_clamp(k, kir_add_scaled(k, w->member, turn, s->team),
+  out_at[s->axis] = cuda_clamp(k, kir_add_scaled(k, w->member, turn, s->team),
                                ir_dim(s->node, s->axis), out_valid);
   return cuda_value_at(s->generator, k, s->node->inputs[0], out_at, NULL);
 }

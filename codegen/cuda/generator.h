@@ -29,6 +29,14 @@ kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_th
 // Adds the launch to the step. `prepare` moves it to the prepare phase.
 void cuda_launch_end(generator *g, kir_function *k, bool prepare);
 
+// ---- thread.c ----
+
+// Holds `index` below `end`. A thread that this moves repeats another's work, and must discard it:
+// `valid`, which starts as NULL, says that it need not.
+kir_index cuda_clamp(kir_function *k, kir_index index, int64_t end, kir_value **valid);
+// An integer that is known to be in [0, most], as an index with those bounds.
+kir_index cuda_bounded(kir_function *k, kir_value *x, int64_t most);
+
 // An operand of the step at a position, outside a nest. One index may be a vector. Unless the
 // scalar `valid` holds or is NULL, nothing is read and the value is 0. It comes in two steps, the
 // loads and then the arithmetic, so that a thread can do other work while it waits.
@@ -47,6 +55,8 @@ static inline kir_value *cuda_value_at(generator *g, kir_function *k, const ir_n
 // `condition` may be NULL.
 void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,
                    kir_value *value);
+// Does an effect that is a store or a check, with `x` as its value.
+void cuda_write(instance *in, const effect *each, kir_value *x);
 
 // Combines `x` over each `count` threads of a warp that are `stride` apart. Both are powers of two.
 // All of them get the same bits.

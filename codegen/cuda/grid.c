@@ -44,11 +44,6 @@ void grid_unflatten(const nest *n, int first, int end, kir_index flat, kir_index
   }
 }
 
-kir_index grid_clamp(kir_function *k, kir_index index, int64_t end, kir_value **valid) {
-  *valid = kir_both(k, *valid, kir_within(k, index, 0, end));
-  return kir_min(k, index, kir_fixed(end - 1));
-}
-
 static kir_index vector_at(kir_function *k, kir_index number, int lanes) {
   return kir_add_scaled(k, kir_lanes(k, lanes), number, lanes);
 }
@@ -79,7 +74,7 @@ static position *batch_at(emitter *e, kir_index turn) {
   kir_index first = kir_add_scaled(k, e->member, number, (int64_t)g->batch * g->team);
   for (int i = 0; i < g->batch; i++) {
     kir_index at =
-        grid_clamp(k, kir_plus(first, (int64_t)i * g->team), g->length, &batch[i].in_row);
+        cuda_clamp(k, kir_plus(first, (int64_t)i * g->team), g->length, &batch[i].in_row);
     batch[i].in = instance_at(e, vector_at(k, at, g->along_row ? g->nest.lanes : 1));
   }
   return batch;
@@ -122,11 +117,7 @@ static void do_writes(const emitter *e, instance *in, kir_value *valid) {
     if (!writes_in_pass(e, each)) continue;
     if (valid && !is_open) kir_if(e->k, valid);
     is_open = valid;
-    kir_value *x = instance_value(in, each->value);
-    if (each->kind == EFFECT_CHECK)
-      instance_check(e->k, each, x);
-    else
-      kir_store(e->k, each->memory, instance_index(in, &each->index), x);
+    cuda_write(in, each, instance_value(in, each->value));
   }
   if (is_open) kir_end(e->k);
 }
@@ -254,7 +245,7 @@ static void locate_thread(emitter *e, kir_index block) {
   int64_t blocks_a_part = g->blocks / g->parts;
   e->at[GRID_PART_AXIS] = kir_div(k, block, blocks_a_part);
   kir_index row = kir_add_scaled(k, e->slot, kir_mod(k, block, blocks_a_part), teams);
-  row = vector_at(k, grid_clamp(k, row, g->rows, &e->has_row), g->along_row ? 1 : g->nest.lanes);
+  row = vector_at(k, cuda_clamp(k, row, g->rows, &e->has_row), g->along_row ? 1 : g->nest.lanes);
   grid_unflatten(&g->nest, 0, g->nest.row_start, row, e->at);
 }
 
@@ -270,7 +261,7 @@ static void do_one(emitter *e, kir_index in_row, kir_value *condition) {
 static void do_leftover(emitter *e, kir_index block) {
   const grid *g = e->grid;
   kir_value *is_due = kir_within(e->k, block, 0, 1);
-  kir_index own = grid_clamp(e->k, e->member, g->leftover, &is_due);
+  kir_index own = cuda_clamp(e->k, e->member, g->leftover, &is_due);
   e->pass = 0;
   do_one(e, kir_plus(own, g->length * g->nest.lanes), is_due);
 }

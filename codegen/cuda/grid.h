@@ -52,8 +52,5 @@ void grid_emit_tiles(const grid *g, kir_index block);
 
 // Sets the positions of loops `first` to `end - 1` in `at`, from their row-major number.
 void grid_unflatten(const nest *n, int first, int end, kir_index flat, kir_index *at);
-// Holds `index` below `end`. A thread that this moves repeats another's work, and must discard it:
-// `valid`, which starts as NULL, says that it need not.
-kir_index grid_clamp(kir_function *k, kir_index index, int64_t end, kir_value **valid);
 
 #endif

@@ -3,7 +3,7 @@
 // Each element along the axis gets a key, its index above its position, and the keys of each line
 // are sorted. Elements that go to one place are then a *segment*, in their first order, and one
 // thread does each. Lines that share their indices, as an embedding's columns do, share one sort.
-#include "codegen/cuda/grid.h"
+#include "codegen/cuda/generator.h"
 
 // A thread walks a line this short sooner than it is sorted.
 #define MAX_SERIAL_LENGTH 16
@@ -56,11 +56,6 @@ static kir_value *last_position(const line *l) {
   return kir_int(l->k, l->sorting->dtype, ((int64_t)1 << l->sorting->position_bits) - 1);
 }
 
-// An integer that is known to be in [0, most], as an index.
-static kir_index up_to(const line *l, kir_value *x, int64_t most) {
-  return evaluate_clamped(&(evaluation){&(recipe){l->k}}, x, most);
-}
-
 // Bisects the sorted run of `run` keys from `first`, a power of two, for how many are at most
 // `key`.
 static kir_index count_up_to(const line *l, kir_index first, int64_t run, kir_value *key) {
@@ -100,7 +95,7 @@ static void merge(sorting *s, int64_t run, int64_t ways) {
   kir_index thread;
   kir_value *exists = NULL;
   kir_function *k = cuda_launch_threads(s->generator, count, &thread);
-  thread = grid_clamp(k, thread, count, &exists);
+  thread = cuda_clamp(k, thread, count, &exists);
   line l = line_of(s, k, kir_div(k, thread, s->length));
   kir_index place = kir_mod(k, thread, s->length);
   kir_index first = kir_add_scaled(k, place, kir_mod(k, place, run * ways), -1);
@@ -112,7 +107,7 @@ static void merge(sorting *s, int64_t run, int64_t ways) {
   kir_set(k, below, kir_binary(k, OP_ADD, kir_get(k, below), kir_index_value(k, found, s->dtype)));
   kir_end(k);
 
-  place = kir_add_scaled(k, first, up_to(&l, kir_get(k, below), run * ways - 1), 1);
+  place = kir_add_scaled(k, first, cuda_bounded(k, kir_get(k, below), run * ways - 1), 1);
   cuda_store_if(k, exists, kir_buffer(k, merged, s->dtype, true),
                 kir_add_scaled(k, l.start, place, 1), key);
   cuda_launch_end(s->generator, k, false);
@@ -144,7 +139,7 @@ static worker start_worker(const sorting *s, const plan_shape *shape) {
   worker w = {.exists = NULL};
   kir_index thread, own[PLAN_MAX_RANK];
   kir_function *k = cuda_launch_threads(s->generator, shape_count(shape), &thread);
-  kir_unflatten(k, grid_clamp(k, thread, shape_count(shape), &w.exists), shape, w.at);
+  kir_unflatten(k, cuda_clamp(k, thread, shape_count(shape), &w.exists), shape, w.at);
   for (int i = 0; i < shape->rank; i++) own[i] = s->lines.dims[i] > 1 ? w.at[i] : kir_fixed(0);
   w.line = line_of(s, k, kir_flatten(k, own, &s->lines));
   w.place = w.at[s->axis];
@@ -160,7 +155,7 @@ static kir_value *element_at(worker *w, kir_index place) {
   const line *l = &w->line;
   kir_value *position = kir_binary(l->k, OP_AND, key_at(l, place, NULL), last_position(l));
   return cuda_value_at(l->sorting->generator, l->k, l->sorting->source,
-                       moved_to(w, up_to(l, position, l->sorting->length - 1)), NULL);
+                       moved_to(w, cuda_bounded(l->k, position, l->sorting->length - 1)), NULL);
 }
 
 static plan_shape shape_of_chunks(const sorting *s) {
@@ -222,7 +217,7 @@ static kir_index end_of_segment(const worker *w) {
   kir_index count = count_up_to(l, kir_fixed(0), (int64_t)1 << s->position_bits, last);
   kir_set(k, end, kir_index_value(k, count, s->dtype));
   kir_end(k);
-  return up_to(l, kir_get(k, end), s->length);
+  return cuda_bounded(l->k, kir_get(k, end), s->length);
 }
 
 // The segment that starts at the worker's place: the elements before a chunk's edge, whole chunks,
@@ -253,8 +248,8 @@ static void place_segments(const sorting *s) {
   evaluation e = launch_evaluation(s->generator, &(recipe){k});
   const kir_memory *out = evaluate_memory(&e, s->node);
   kir_value *index = index_in(&w.line, key_at(&w.line, w.place, NULL));
-  kir_index to = evaluate_offset(&e, s->node,
-                                 moved_to(&w, up_to(&w.line, index, ir_dim(s->node, s->axis) - 1)));
+  kir_index to = evaluate_offset(
+      &e, s->node, moved_to(&w, cuda_bounded(k, index, ir_dim(s->node, s->axis) - 1)));
   kir_store(k, out, to,
             adds ? add_segment(&w, kir_load(k, out, to, NULL)) : element_at(&w, w.place));
   kir_end(k);

@@ -40,7 +40,7 @@ static cell *cells_of(const grid *g, kir_index block, int along) {
     inside[along] = kir_mod(k, number, g->tile[along]);
     inside[!along] = kir_div(k, number, g->tile[along]);
     for (int side = 0; side < 2; side++)
-      at[loops[side]->axis] = grid_clamp(k, kir_add_scaled(k, corner[side], inside[side], 1),
+      at[loops[side]->axis] = cuda_clamp(k, kir_add_scaled(k, corner[side], inside[side], 1),
                                          loops[side]->span.most, &cells[i].valid);
     cells[i].in = instance_new(&n->recipe, at);
     cells[i].place = kir_add_scaled(k, inside[ALONG_TRANSPOSED], inside[ALONG_VECTOR], pitch_of(g));
@@ -74,12 +74,9 @@ static void stage_loads(const grid *g, cell *body, cell *turned) {
 
 static void do_effect(const effect *each, cell *at, kir_value *x) {
   kir_function *k = at->in.recipe->k;
-  kir_index index = instance_index(&at->in, &each->index);
+  instance_index(&at->in, &each->index); // what it needs is made outside the if, for others to use
   if (at->valid) kir_if(k, at->valid);
-  if (each->kind == EFFECT_CHECK)
-    instance_check(k, each, x);
-  else
-    kir_store(k, each->memory, index, x);
+  cuda_write(&at->in, each, x);
   if (at->valid) kir_end(k);
 }
 

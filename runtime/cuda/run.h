@@ -78,7 +78,10 @@ static inline int64_t cuda_status_bytes(const plan_t *plan) {
   return (1 + plan->image->checks.count) * (int64_t)sizeof(int64_t);
 }
 
-// Apart from the accelerator's own operations, all of these need the device's context current.
+// survey.c: fills in `loaded` from `host_step_bytes` on. Needs the guard of the plan's arena.
+void cuda_survey_steps(plan_t *plan, cuda_plan *loaded);
+
+// Apart from the accelerator's own operations, the rest need the device's context current.
 
 // runner.c: the accelerator's `open`, `close` and `run`.
 plan_status cuda_runner_open(plan_runner *r, plan_error *err);

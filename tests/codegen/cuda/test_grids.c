@@ -84,6 +84,14 @@ TEST(indices_and_grids_grow_with_the_tensor) {
   ASSERT_CONTAINS(text_of(entry, PLAN_STAGE_CUDA), "+= gridDim.x");
 }
 
+// Reversed lanes are a shuffle, which must not hide that the clamped index is held in an int.
+TEST(a_flipped_index_into_a_huge_table_is_widened) {
+  plan_value table = input(PLAN_F32, PLAN_SHAPE(1 << 20, 4096));
+  plan_value rows = plan_flip(input(PLAN_I64, PLAN_SHAPE(64, 4096)), PLAN_AXES(1));
+  const char *source = source_of(plan_gather(table, 0, rows));
+  ck_assert_int_eq(count_of(source, " = (i64)v"), 2); // the offset of each lane's row
+}
+
 // A team of several warps meets at a barrier, and one of a single warp doesn't.
 TEST_ROWS(a_buffer_that_is_updated_around_a_barrier_is_not_restricted, 2) {
   plan_value w = plan_param(test_graph(), "w", PLAN_F32, PLAN_SHAPE(4096, row ? 8192 : 64),
