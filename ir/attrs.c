@@ -70,16 +70,10 @@ bool ir_attrs_equal(const ir_attrs *a, const ir_attrs *b) {
          a->host.context == b->host.context;
 }
 
-static void keep_blob(arena *a, mem_blob *blob) {
-  if (!blob) return;
-  mem_blob_retain(blob);
-  arena_defer(a, mem_blob_release, blob);
-}
-
 ir_attrs *ir_attrs_copy(arena *a, const ir_attrs *attrs) {
   ir_attrs *copy = arena_copy(a, attrs, sizeof *attrs);
   if (attrs->name) copy->name = arena_strdup(a, attrs->name);
-  keep_blob(a, attrs->data);
-  keep_blob(a, attrs->host.context);
+  arena_keep_blob(a, attrs->data);
+  arena_keep_blob(a, attrs->host.context);
   return copy;
 }

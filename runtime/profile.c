@@ -1,14 +1,11 @@
 // Profiling a runner: each kernel's total time, and the latest calls as a Chrome trace.
 #include "runtime/profile.h"
 
-#include "ir/base/text.h"
+#include "ir/base/stream.h"
 #include "runtime/files/file_io.h"
 
 #include <time.h>
 #include <unistd.h>
-
-// The text goes to the file in pieces of about this size.
-#define PIECE_BYTES 65536
 
 typedef struct span {
   double start, seconds;
@@ -114,21 +111,19 @@ static void save(void *context) {
   saving *job = context;
   const profile_timeline *line = job->runner->timeline;
   file_writer *file = file_create(&job->arena, job->path);
-  text out = {&job->arena};
+  stream out = {{&job->arena}, file_take, file};
   int process = (int)getpid();
-  text_printf(&out,
+  text_printf(&out.pending,
               "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{\"ph\":\"M\",\"pid\":%d,\"tid\":0,"
               "\"name\":\"thread_name\",\"args\":{\"name\":\"Gradplan\"}}",
               process);
   size_t oldest = line->count > line->capacity ? line->count - line->capacity : 0;
   for (size_t i = oldest; i < line->count; i++) {
-    print_span(&out, job->runner, &line->spans[i % line->capacity], process);
-    if (out.length < PIECE_BYTES) continue;
-    file_write(file, out.data, out.length);
-    out.length = 0;
+    print_span(&out.pending, job->runner, &line->spans[i % line->capacity], process);
+    stream_flush_if_full(&out);
   }
-  text_printf(&out, "\n]}\n");
-  file_write(file, out.data, out.length);
+  text_printf(&out.pending, "\n]}\n");
+  stream_flush(&out);
   file_commit(file);
 }
 

@@ -29,6 +29,10 @@ void command_compare(request *r);
 void command_export(request *r);
 void command_check(request *r);
 
+// draw.c: prints a stage up to PLAN_STAGE_PLAN in the language of Graphviz.
+void draw_stage(request *r, const plan_entry *entry, const plan_options *options, int stage,
+                const char *title);
+
 // Fails the command with `err`, unless `succeeded`.
 static inline void require(request *r, bool succeeded, const plan_error *err) {
   if (!succeeded) arena_fail_with(&r->arena, err);

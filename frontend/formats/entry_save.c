@@ -16,15 +16,11 @@ typedef struct saving {
   arena arena;
 } saving;
 
-static void write_piece(void *file, const void *bytes, size_t size) {
-  file_write(file, bytes, size);
-}
-
 static void save(void *context) {
   saving *job = context;
   const ir_graph *g = entry_extract(&job->arena, job->entry);
   file_writer *file = file_create(&job->arena, job->path);
-  stream out = {{.arena = &job->arena}, write_piece, file};
+  stream out = {{.arena = &job->arena}, file_take, file};
   pass_options passes = lower_pass_options(GOAL_EXPORT);
   if (job->as_stablehlo)
     stablehlo_print(&out, stablehlo_prepare(passes_optimize(g, &passes)), job->state);

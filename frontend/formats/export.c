@@ -6,11 +6,11 @@
 #include "runtime/files/file_io.h"
 #include "runtime/host/calls.h"
 #include "runtime/host/custom_op.h"
+#include "runtime/state/state.h"
 #include "runtime/stored/bundle.h"
 
 #include <dlfcn.h>
 #include <gradplan/export.h>
-#include <gradplan/state.h>
 #include <string.h>
 
 typedef struct exporting {
@@ -87,21 +87,25 @@ static void check_options(exporting *job) {
                "export: use_blas is set, but exports have no OpenBLAS");
 }
 
+// All are read under one lock, so that a run on another thread cannot come between two of them.
 static void start_from_state(arena *a, ir_graph *g, const plan_state *state) {
-  VEC_EACH (each, g->nodes) {
-    ir_node *node = *each;
-    if (node->op != OP_VARIABLE) continue;
-    ir_attrs *attrs = arena_copy(a, node->attrs, sizeof *attrs);
+  ir_nodes variables = ir_find_all(a, g, OP_VARIABLE);
+  VEC_EACH (node, variables) {
+    ir_attrs *attrs = arena_copy(a, (*node)->attrs, sizeof *attrs);
     attrs->init = PLAN_INIT_DATA;
-    attrs->data = mem_blob_new(NULL, (size_t)ir_bytes(node));
-    if (!attrs->data) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for \"%s\"", attrs->name);
-    arena_defer(a, mem_blob_release, attrs->data);
-    plan_error err;
-    if (plan_state_read(state, attrs->name, ir_dtype(node), *ir_shape(node), attrs->data->bytes,
-                        &err) != PLAN_OK)
-      arena_fail_with(a, &err);
-    node->attrs = attrs;
+    attrs->data = arena_new_blob(a, NULL, (size_t)ir_bytes(*node));
+    (*node)->attrs = attrs;
   }
+  plan_error err;
+  if (state_lock(state, false, &err) != PLAN_OK) arena_fail_with(a, &err);
+  plan_status status = PLAN_OK;
+  for (int i = 0; status == PLAN_OK && i < variables.count; i++) {
+    const ir_node *node = variables.items[i];
+    status = plan_state_read(state, node->attrs->name, ir_dtype(node), *ir_shape(node),
+                             node->attrs->data->bytes, &err);
+  }
+  state_unlock(state, false);
+  if (status != PLAN_OK) arena_fail_with(a, &err);
 }
 
 // The program that links the export gives one function for each name.

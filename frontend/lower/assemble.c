@@ -42,9 +42,7 @@ static image_range add_list(assembly *as, const sched_ids *ids) {
 }
 
 static int32_t add_blob(assembly *as, mem_blob *blob) {
-  mem_blob_retain(blob);
-  arena_defer(&as->plan->arena, mem_blob_release, blob);
-  VEC_PUSH(as->arena, as->blobs, blob);
+  VEC_PUSH(as->arena, as->blobs, arena_keep_blob(&as->plan->arena, blob));
   return as->blobs.count - 1;
 }
 

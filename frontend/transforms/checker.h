@@ -24,8 +24,8 @@ plan_status checker_finish(checker *c, const char *name, void (*work)(void *cont
 // Fails with `err` unless `status` is PLAN_OK.
 void checker_require(checker *c, plan_status status, const plan_error *err);
 const plan_t *checker_lower(checker *c, const plan_entry *entry, const plan_options *options);
-// A copy of the caller's state that can run `plan`. Free it before anything can fail, or hand it to
-// checker_keep.
+// A copy of the caller's state that can run `plan`. Free it, or hand it to checker_keep, before
+// anything can fail.
 plan_state *checker_state(checker *c, const plan_t *plan);
 plan_state *checker_keep(checker *c, plan_state *state);
 // A buffer for a tensor, and one for each output of a plan.

@@ -6,8 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-// Chunks double between these sizes: small graphs stay small, large ones allocate
-// rarely.
+// Chunks double between these sizes: small graphs stay small, large ones allocate rarely.
 #define FIRST_CHUNK_BYTES 8192
 #define LAST_CHUNK_BYTES (1 << 20)
 #define ITEM_ALIGNMENT 16
@@ -135,6 +134,20 @@ void arena_defer(arena *a, void (*release)(void *object), void *object) {
   }
   *cleanup = (arena_cleanup){a->cleanups, release, object};
   a->cleanups = cleanup;
+}
+
+mem_blob *arena_keep_blob(arena *a, mem_blob *blob) {
+  if (!blob) return NULL;
+  mem_blob_retain(blob);
+  arena_defer(a, mem_blob_release, blob);
+  return blob;
+}
+
+mem_blob *arena_new_blob(arena *a, const void *data, size_t size) {
+  mem_blob *blob = mem_blob_new(data, size);
+  if (!blob) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory: could not allocate %zu bytes", size);
+  arena_defer(a, mem_blob_release, blob);
+  return blob;
 }
 
 void *arena_grow(arena *a, void *items, int count, int *capacity, size_t item_size) {

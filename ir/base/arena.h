@@ -45,6 +45,11 @@ char *arena_printf(arena *a, const char *format, ...) PRINTF_LIKE(2);
 // Calls `release(object)` when the arena is freed, or at once if this call fails.
 void arena_defer(arena *a, void (*release)(void *object), void *object);
 
+// Both give a blob that lasts at least as long as the arena: `blob`, which may be NULL, or a new
+// one as from mem_blob_new.
+mem_blob *arena_keep_blob(arena *a, mem_blob *blob);
+mem_blob *arena_new_blob(arena *a, const void *data, size_t size);
+
 // A vector whose items live in an arena. A zeroed one is empty.
 #define VEC(type)                                                                                  \
   struct {                                                                                         \

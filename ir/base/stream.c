@@ -10,6 +10,10 @@ void stream_flush(stream *s) {
   s->pending.length = 0;
 }
 
+void stream_flush_if_full(stream *s) {
+  if (s->pending.length >= PIECE_BYTES) stream_flush(s);
+}
+
 void stream_hex(stream *s, const void *bytes, size_t size) {
   static const char hex[] = "0123456789abcdef";
   for (const unsigned char *byte = bytes, *end = byte + size; byte < end;) {
@@ -20,6 +24,6 @@ void stream_hex(stream *s, const void *bytes, size_t size) {
       digits[used++] = hex[*byte & 15];
     }
     text_printf(&s->pending, "%.*s", used, digits);
-    if (s->pending.length >= PIECE_BYTES) stream_flush(s);
+    stream_flush_if_full(s);
   }
 }

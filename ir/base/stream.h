@@ -12,6 +12,8 @@ typedef struct stream {
 
 // Hands on what is pending.
 void stream_flush(stream *s);
+// The same, if enough is pending to make a piece.
+void stream_flush_if_full(stream *s);
 // Prints two hexadecimal digits a byte.
 void stream_hex(stream *s, const void *bytes, size_t size);
 

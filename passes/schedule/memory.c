@@ -113,9 +113,9 @@ static int by_last(const void *a, const void *b) {
   return x->last != y->last ? x->last - y->last : x->buffer - y->buffer;
 }
 
-// ---- Largest first. Best fit leaves holes that a large, late buffer cannot use; this takes time
-// that grows as the square. ----
+// ---- Largest first, as best fit leaves holes that a large, late buffer cannot use ----
 
+// Its time grows as the square.
 #define MOST_BUFFERS_BY_SIZE 2048
 
 typedef struct slot {

@@ -150,10 +150,7 @@ static const ir_attrs *get_common(wire_reader *r, const bundle_common *common) {
 // A blob in the bundle is never retained or released, so it may lie in read-only memory.
 static mem_blob *get_blob(wire_reader *r, const char *blobs, const bundle_common *common) {
   const ir_attrs *attrs = get_common(r, common);
-  if (!attrs) return (mem_blob *)(blobs + wire_get(r));
-  mem_blob_retain(attrs->data);
-  arena_defer(r->arena, mem_blob_release, attrs->data);
-  return attrs->data;
+  return attrs ? arena_keep_blob(r->arena, attrs->data) : (mem_blob *)(blobs + wire_get(r));
 }
 
 static ir_host find_custom_op(arena *a, const ir_node *node, const bundle_common *common) {
@@ -161,10 +158,7 @@ static ir_host find_custom_op(arena *a, const ir_node *node, const bundle_common
     const plan_custom_op *op = &common->ops[i];
     if (!op->name || !op->run || strcmp(op->name, node->attrs->name) != 0) continue;
     custom_kernel kernel = custom_kernel_of(op, node->input_count, node->result_count);
-    mem_blob *context = mem_blob_new(&kernel, sizeof kernel);
-    if (!context) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a custom op");
-    arena_defer(a, mem_blob_release, context);
-    return (ir_host){custom_kernel_run, context};
+    return (ir_host){custom_kernel_run, arena_new_blob(a, &kernel, sizeof kernel)};
   }
   arena_fail(a, PLAN_BAD_NAME,
              "the plan calls the custom op \"%s\", but no function was given for it",

@@ -3,6 +3,7 @@
 #include "runtime/stored/exported.h"
 #include "tests/frontend/export/linking.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static plan_error err;
@@ -103,6 +104,48 @@ TEST(a_state_can_go_into_the_object) {
   plan_state_free(state);
   plan_state_free(trained);
   plan_state_free(empty);
+  plan_free(plan);
+}
+
+// Stands for a thread that trains whenever it can. A runner's run allocates nothing.
+static void *train_and_allocate(void *runner, size_t bytes, size_t alignment) {
+  plan_runner_run(runner, NULL, 0, NULL, 0, NULL);
+  return aligned_alloc(alignment, bytes);
+}
+
+static void release(void *runner, void *memory, size_t bytes) {
+  (void)runner, (void)bytes;
+  free(memory);
+}
+
+TEST(a_state_in_training_is_exported_from_one_step) {
+  need_cpu();
+  plan_graph *g = test_graph();
+  plan_entry *step = plan_entry_new(g);
+  plan_value counts[2];
+  for (int i = 0; i < 2; i++) {
+    counts[i] = plan_buffer(g, i ? "b" : "a", PLAN_F32, PLAN_SCALAR, (plan_init){0});
+    plan_assign(step, counts[i], plan_add(counts[i], plan_scalar(g, 1)));
+  }
+  plan_t *training = plan_lower(step, &(plan_options){PLAN_INTERP}, &err);
+  plan_state *state = plan_state_new(g, 1, &err);
+  plan_runner *runner = plan_runner_new(training, state, &err);
+  plan_entry *entry = entry_of(plan_sub(counts[0], counts[1]));
+  static plan_allocator allocator = {train_and_allocate, release};
+  allocator.context = runner;
+  plan_set_allocator(&allocator, &err);
+  export_as("model", entry, &(plan_options){.threads = 1}, &(plan_export_options){.state = state});
+  plan_set_allocator(NULL, &err);
+  plan_runner_free(runner);
+  plan_free(training);
+  plan_state_free(state);
+
+  plan_t *plan = plan_from_export(link_export("model"), NULL, NULL, 0, &err);
+  state = plan_state_for_plan(plan, 1, &err);
+  test_tensor y;
+  ASSERT_OK(test_run(plan, state, &y, &err), err);
+  ASSERT_VALUES(y, 0);
+  plan_state_free(state);
   plan_free(plan);
 }
 
