@@ -12,7 +12,7 @@ option(GRADPLAN_TESTS "Build the tests, if Check is installed" ${top_level})
 option(GRADPLAN_EXAMPLES "Build the examples" ${top_level})
 option(GRADPLAN_BENCH "Build gradplan-bench" ${top_level})
 option(GRADPLAN_WERROR "Treat warnings as errors" OFF)
-option(GRADPLAN_VERIFY "Run the verifier after every pass (always on in Debug builds)" OFF)
+option(GRADPLAN_VERIFY "Verify each pass's graph and each CPU kernel's addresses (always on in Debug builds)" OFF)
 set(GRADPLAN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(top_level AND NOT CMAKE_BUILD_TYPE)

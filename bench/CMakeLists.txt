@@ -35,7 +35,7 @@ if(TARGET gradplan_mpi)
 endif()
 
 # The probes measure the machine, so they are compiled alike in every kind of build.
-set_source_files_properties(machine.c PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(driver/machine.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-ffp-contract=fast;-fno-sanitize=all")
 
 # The program finds the peers' scripts from its own place, installed or not.

@@ -1,10 +1,10 @@
 // gradplan-bench: the command line.
-#include "driver.h"
+#include "driver/driver.h"
 #include "report/report.h"
 #include "results.h"
 #include "selection.h"
 #include "util.h"
-#include "worker.h"
+#include "worker/worker.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -69,8 +69,7 @@ static bool read_chunk(FILE *stream, bool is_f64, size_t count, double *out_valu
   return true;
 }
 
-// Of the tensor that both streams are at. `squares` is not finite if either is cut short or not
-// finite.
+// Of the tensor that both streams are at. A short or non-finite one makes `squares` non-finite.
 static difference measure(const comparison *c, size_t count, bool is_f64) {
   difference d = {.largest_expected = c->least_scale};
   double want[CHUNK], got[CHUNK];

@@ -32,8 +32,10 @@ static ir_node *gelu_gate(ir_op op, ir_node *x) {
   return ir_with(OP_ADD, ir_scale(gelu_sign(op, x), 0.5), 0.5);
 }
 
+// Halves are widened: x^2 overflows f16 from 256, where `fading` is 0, and that product is NaN.
 ir_node *ir_gelu_slope(const ir_node *node) {
   ir_node *x = node->inputs[0], *fading, *rate; // the gate's own slope
+  if (dtype_is_half(ir_dtype(x))) x = ir_cast(x, PLAN_F32);
   if (node->op == OP_GELU) {
     fading = ir_unary(OP_EXP, ir_neg(ir_square(ir_scale(x, M_SQRT1_2))));
     rate = ir_scale(fading, GELU_A / 2);
@@ -41,7 +43,7 @@ ir_node *ir_gelu_slope(const ir_node *node) {
     fading = ir_sub(ir_like(x, 1), ir_square(gelu_sign(node->op, x)));
     rate = ir_mul(fading, ir_with(OP_ADD, ir_scale(ir_square(x), 1.5 * GELU_B), GELU_A / 2));
   }
-  return ir_add(ir_mul(x, rate), gelu_gate(node->op, x));
+  return ir_cast(ir_add(ir_mul(x, rate), gelu_gate(node->op, x)), ir_dtype(node));
 }
 
 // ---- Statistics ----

@@ -15,16 +15,14 @@ typedef struct speedup {
   double low, high;          // the same from opposite quartiles
 } speedup;
 
-// The subject's speed-up on a case over the backend `rival`, or over the fastest peer if it is
-// NULL.
+// The subject's speed-up on a case over the backend `rival`, or for NULL, over the fastest peer.
 speedup standing_speedup(const json_t *run, const char *name, const char *rival);
 
 // "met" or "missed" for a case with a target. For any other, "behind" if it is slower by more than
 // the noise. Else "".
 const char *standing_verdict(speedup over_fastest_peer);
 
-// Lists of sentences: the machine and the versions; the headline mean, and what was skipped or
-// went wrong.
+// Lists of sentences: the machine and the versions; the headline mean, skips and failures.
 json_t *standing_setting(const json_t *run);
 json_t *standing_notes(const json_t *run, bool explain_failures);
 

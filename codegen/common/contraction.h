@@ -35,8 +35,8 @@ typedef enum con_placement {
 
 typedef struct con_operand {
   const ir_node *node;
-  int64_t
-      offset[PLAN_MAX_RANK]; // the coordinates at the axes' origin; those out of range read as 0
+  // The coordinates at the axes' origin. Those out of range read as 0.
+  int64_t offset[PLAN_MAX_RANK];
 
   bool is_strided; // stored, at fixed `strides`, rather than computed or found by division
   int64_t strides[PLAN_MAX_RANK];

@@ -46,8 +46,7 @@ typedef struct member_plan {
 
 // Describes the members, with their stores and checks, at position `at` of the domain.
 void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *at);
-// Finishes a split reduction: combines the partials at (`part`, `row`), then does the row's
-// members.
+// Ends a split reduction: combines the partials at (`part`, `row`), then does the row's members.
 void evaluate_row_members(evaluation *e, const int *partials, kir_index part, kir_index row);
 
 #endif

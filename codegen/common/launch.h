@@ -13,14 +13,12 @@ typedef struct generator {
   codegen_kernels *kernels;
 } generator;
 
-// Closes the loop over tasks, and adds the launch to the step. `prepare` moves it to the prepare
-// phase.
+// Closes the loop over tasks, and adds the launch to the step; with `prepare`, in that phase.
 void launch_end(generator *g, kir_function *k, bool prepare);
 
 // A buffer that passes values from one of the step's launches to another.
 int launch_workspace(generator *g, plan_dtype dtype, int64_t count, bool prepared);
-// For a step whose tasks each see a part of every row: buffers for `parts` partial results of each
-// reduction.
+// For tasks that each see a part of every row: buffers for `parts` results of each reduction.
 const int *launch_partials(generator *g, int64_t parts);
 
 evaluation launch_evaluation(generator *g, recipe *b);

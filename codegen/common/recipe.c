@@ -101,7 +101,7 @@ static kir_value *emit_instance(instance *in, const kir_value *v) {
   case KIR_INDEX: return kir_index_value(k, instance_index(in, v->index), v->dtype);
   case KIR_LOAD: return kir_load(k, v->memory, instance_index(in, v->index), args[0]);
   case KIR_MATH:
-    if (v->alu == OP_EXP && is_never_positive(in->recipe, v->args[0]))
+    if (v->alu == OP_EXP && args[0] && is_never_positive(in->recipe, v->args[0]))
       return maths_exp_up_to_zero(k, args[0]);
     return elementwise_emit(k, v->alu, v->dtype, args);
   case KIR_RESULT: return in->result(in, (int)v->constant.integer);

@@ -168,8 +168,7 @@ static void enter_block(head *h, kir_index number) {
     span_allow(&h->keys, end);
 }
 
-// A head's blocks of queries are dealt out to its `shares` tasks in turn, which evens out a causal
-// mask.
+// A head's blocks of queries go to its `shares` tasks in turn, which evens out a causal mask.
 static void emit_forward(head *h, kir_index share, int64_t shares) {
   kir_function *k = h->k;
   span all_keys = span_of(ir_dim(h->key, -2));

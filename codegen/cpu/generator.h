@@ -12,8 +12,7 @@ void generate_attention(generator *g);   // attention.c
 
 // ---- launch.c ----
 
-// How many tasks to cut `work`, in instructions on one element, into. 1 stays on the calling
-// thread.
+// How many tasks to cut `work`, in instructions on one element, into. 1 stays on the caller.
 int64_t launch_tasks_for(const generator *g, double work);
 
 // Starts a launch's function, inside its loop over `tasks`. Unless it is `parallel`, one thread

@@ -55,8 +55,7 @@ static uint64_t leftovers(const span *s, int lanes) {
   return set & ~(uint64_t)1;
 }
 
-// Opens a loop in steps of `lanes`, whose last step moves back to fit and so repeats some
-// positions.
+// Opens a loop in steps of `lanes`. The last moves back to fit, and so repeats some positions.
 static kir_index loop_with_overlap(kir_function *k, const span *s, int lanes) {
   kir_index turn = kir_loop(k, kir_div(k, kir_plus(s->count, lanes - 1), lanes));
   kir_index position = kir_add_scaled(k, kir_fixed(0), turn, lanes);

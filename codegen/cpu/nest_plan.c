@@ -4,8 +4,7 @@
 #include <stdlib.h>
 
 // A loop's body is repeated up to 4 times, as wider vectors, while it stays within these costs.
-// That hides latency and loop overhead, but takes longer to compile, which only a large nest
-// repays.
+// That hides latency and loop overhead, but slows compiling, which only a large nest repays.
 #define MAX_WIDENED_COST 64
 #define MAX_WIDENED_COST_IF_LARGE 200
 #define LARGE_NEST_POSITIONS 8192

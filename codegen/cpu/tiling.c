@@ -16,8 +16,7 @@ int64_t tiling_blocks(const tiling *t) {
   return blocks;
 }
 
-// A count of blocks that divides the axis needs no code for a shorter last one, so a nearby one
-// wins.
+// A nearby count of blocks that divides the axis wins: it needs no code for a shorter last one.
 int64_t tiling_even_block(int64_t extent, int64_t wanted, int64_t granule) {
   int64_t granules = ceil_div(extent, granule);
   wanted = min_i64(wanted, granules);

@@ -2,8 +2,7 @@
 //
 // Generators call the builders below in program order, and so read like the loop nest that they
 // emit. A pure value is made once, and placed in the outermost loop where its operands exist; so
-// common subexpressions and loop invariants never reach a back end. All of it needs the arena's
-// guard.
+// common subexpressions and loop invariants never reach a back end. It needs the arena's guard.
 #ifndef CODEGEN_KIR_KIR_H
 #define CODEGEN_KIR_KIR_H
 
@@ -125,11 +124,9 @@ kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 
 // An op as machines have it; unused operands are NULL. These are the ones allowed:
 // - NEG, ABS, ADD, SUB, MUL, and for floats FLOOR, ROUND, SQRT, DIV and FMA. Integers wrap. FMA
-// rounds
-//   once if target->has_fma. Nothing is ever reassociated or contracted.
+//   rounds once if target->has_fma. Nothing is ever reassociated or contracted.
 // - For integers: DIV and FMOD, by neither 0 nor -1; MAX and MIN; SHL and SHR (which shifts zeros
-// in),
-//   by less than the width. AND, OR and XOR take bools too.
+//   in), by less than the width. AND, OR and XOR take bools too.
 // - EQ, NE, LT and LE, of which only NE holds for a NaN; u8 is unsigned. SELECT.
 // A select of a < b between b and a becomes one max or min instruction.
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c);

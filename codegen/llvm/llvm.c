@@ -48,8 +48,7 @@ typedef struct compilation {
 // ---- What a module has besides its kernels ----
 
 // A compile unit, though empty, makes LLVM describe each frame in .debug_frame, for a debugger's
-// backtraces. An .eh_frame would be registered with the process's unwinder, and slow its
-// exceptions.
+// backtraces. An .eh_frame would be registered with the unwinder, and slow the host's exceptions.
 static void describe_frames(LLVMModuleRef module) {
   static const char flag[] = "Debug Info Version", name[] = "gradplan";
   LLVMValueRef version = LLVMConstInt(LLVMInt32TypeInContext(LLVMGetModuleContext(module)),
@@ -83,8 +82,7 @@ static LLVMValueRef add_constant(LLVMModuleRef module, const char *name, LLVMVal
   return global;
 }
 
-// The struct of runtime/stored/exported.h. One byte stands for the bundle: LLVM would copy it many
-// times.
+// A plan_exported. One byte stands for the bundle, which LLVM would copy many times.
 static void define_export(const compilation *c, LLVMModuleRef module) {
   LLVMContextRef context = LLVMGetModuleContext(module);
   c->fields[0] = add_constant(module, "", LLVMConstInt(LLVMInt8TypeInContext(context), 1, false));

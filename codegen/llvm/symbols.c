@@ -15,8 +15,7 @@
 #define PREFIX "gradplan_kernel_"
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
-// A report's "#3 conv + relu: f32[8,16]" gives "_conv_relu_f32_8x16", which gdb needs no quotes
-// for.
+// A report's "#3 conv + relu: f32[8,16]" gives "_conv_relu_f32_8x16": gdb needs no quotes for it.
 static void print_as_identifier(text *out, const char *report) {
   const char *shape = strrchr(report, '[');
   for (const char *at = report + strcspn(report, " "); *at;) {

@@ -1,5 +1,4 @@
-// The names of CPU kernels, and making them known to perf. All of it needs the guard of the
-// arena.
+// The names of CPU kernels, and making them known to perf. All of it needs the arena's guard.
 #ifndef CODEGEN_LLVM_SYMBOLS_H
 #define CODEGEN_LLVM_SYMBOLS_H
 

@@ -101,11 +101,9 @@ static LLVMValueRef arithmetic(const translator *t, const kir_value *v) {
 // empty assembly statement that takes them all, and gives them back, keeps them in step.
 static LLVMValueRef keep_in_step(const translator *t, const kir_value *v, LLVMValueRef x) {
   enum { MOST_PARTS = 4 };
-  static const char *const constraints[MOST_PARTS + 1] = {
-      [2] = "=v,=v,0,1", [4] = "=v,=v,=v,=v,0,1,2,3"};
   if (!t->avx_bytes) return x;
   int lanes = t->avx_bytes / (int)plan_dtype_size(v->dtype), count = v->lanes / lanes;
-  if (v->lanes % lanes || count > MOST_PARTS || !constraints[count]) return x;
+  if (v->lanes % lanes || (count != 2 && count != MOST_PARTS)) return x;
   LLVMValueRef parts[MOST_PARTS];
   LLVMTypeRef types[MOST_PARTS];
   for (int i = 0; i < count; i++) {
@@ -115,7 +113,7 @@ static LLVMValueRef keep_in_step(const translator *t, const kir_value *v, LLVMVa
   }
   LLVMTypeRef type = LLVMFunctionType(LLVMStructTypeInContext(t->context, types, count, false),
                                       types, count, false);
-  LLVMValueRef all = pass_through(t, type, constraints[count], parts);
+  LLVMValueRef all = pass_through(t, type, count == 2 ? "=v,=v,0,1" : "=v,=v,=v,=v,0,1,2,3", parts);
   for (int i = 0; i < count; i++) parts[i] = LLVMBuildExtractValue(t->b, all, i, "");
   for (; count > 1; count /= 2, lanes *= 2)
     for (int i = 0; i < count; i += 2)

@@ -9,8 +9,8 @@
 // from 1 to KIR_MAX_LANES. A lane's result depends on that lane alone.
 kir_value *maths_function(kir_function *k, ir_op op, kir_value *x, kir_value *y);
 
-// The bits of OP_EXP in fewer steps, where x is never above zero.
-kir_value *maths_exp_up_to_zero(kir_function *k, kir_value *x);
+// The bits of OP_EXP in fewer steps, for a value that is never above zero.
+kir_value *maths_exp_up_to_zero(kir_function *k, kir_value *value);
 
 // f16 or bf16 to f32, and back, rounding to nearest even.
 kir_value *maths_widen_half(kir_function *k, kir_value *x);

@@ -40,8 +40,7 @@ static inline term like(term x, double c) { return (term){x.k, kir_real(x.k, dty
 static inline term whole(term x, int64_t c) { return (term){x.k, kir_int(x.k, dtype_of(x), c)}; }
 static inline term pick(term x, double f32, double f64) { return like(x, is_f64(x) ? f64 : f32); }
 
-// Adding this to a float rounds it to a whole number n, and leaves n + offset in the sum's low
-// bits.
+// Adding this to a float rounds it to a whole n, and leaves n + offset in the sum's low bits.
 static inline term whole_shifter(term x, int offset) {
   return like(x, ldexp(1.5, fraction_bits(x)) + offset);
 }

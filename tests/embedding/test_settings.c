@@ -1,5 +1,4 @@
-// The host's floating-point mode and flags, locale and signals are left as found, and change no
-// result.
+// The host's floating-point mode, flags, locale and signals are left as found, and change nothing.
 #include "frontend/cli/cases.h"
 #include "tests/embedding/model.h"
 #include "tests/support/files.h"

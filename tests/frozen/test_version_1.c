@@ -1,6 +1,5 @@
 // Files that Gradplan 0.1 wrote, in version 1 of each stored format. Users have such files, so the
-// samples in version_1/ never change: a format that does gets a new version, and samples of its
-// own.
+// samples in version_1/ never change: a format that does gets a new version, and new samples.
 //
 //   step.safetensors  the state of record_step from seed 1, after three steps
 //   step.plan         record_step's entry as text

@@ -75,6 +75,9 @@ TEST_BACKENDS(saturated_activations) {
   ASSERT_VALUES(gradient(plan_elu(far, 1), far), 1, 0);
   ASSERT_VALUES(gradient(plan_gelu(far), far), 1, 0);
   ASSERT_VALUES(gradient(plan_gelu_tanh(far), far), 1, 0);
+  plan_value half = INPUT(PLAN_F16, PLAN_SHAPE(2), 300, -60000); // whose squares overflow
+  ASSERT_VALUES(gradient(plan_gelu(half), half), 1, 0);
+  ASSERT_VALUES(gradient(plan_gelu_tanh(half), half), 1, 0);
 }
 
 TEST_BACKENDS(repeated_indices_add_up) {

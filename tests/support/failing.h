@@ -10,8 +10,7 @@ typedef plan_status test_attempt(void *context, plan_error *err);
 
 // Repeats `attempt` with its first allocation failing, then its second, and so on until it meets no
 // failure; and all that again with every later allocation failing too. It must return PLAN_OK or
-// say that memory ran out, and leave no block or descriptor behind. Returns how many allocations
-// it makes.
+// say that memory ran out, and leave no block or descriptor behind. Returns its allocations' count.
 long test_fail_each_allocation(test_attempt *attempt, void *context);
 
 // The same with each item of an arena counting as an allocation, as it is when a chunk is full.

@@ -10,8 +10,7 @@
 //
 // Tests register themselves, and each runs in a process of its own. What these functions return is
 // freed when the test ends. CK_RUN_CASE=add_broadcasts runs one test, and CK_FORK=no suits a
-// debugger. Check logs every ck_assert that passes, so in a long loop write `if (bad)
-// ck_abort_msg`.
+// debugger. Check logs every ck_assert that passes, so in a long loop use ck_abort_msg.
 #ifndef TESTS_SUPPORT_SUPPORT_H
 #define TESTS_SUPPORT_SUPPORT_H
 

@@ -86,8 +86,7 @@ static void emit_piece(kir_function *k, packing *p) {
   nest_spec spec = {p->rank, .describe = describe_packing, .context = p};
   for (int i = 0; i < p->rank; i++) spec.box[i] = p->spans[p->axes[i]];
 
-  // The tiles also multiply the lanes past the last column. Zeros there can be neither slow nor
-  // NaN.
+  // The tiles also multiply the lanes past the last column. Zeros there are never slow or NaN.
   span *columns = &spec.box[p->rank - 1], real_columns = *columns;
   if (p->side == RIGHT && columns->least < width) {
     kir_value *is_short = kir_within(k, columns->count, 0, width);

@@ -19,8 +19,7 @@
 #define SHORT_SUM 32
 // Long blocks of the sum are multiples of this, so that copying them leaves nothing over.
 #define SUM_GRANULE 16
-// Blocks of rows may lose up to this many tiles to come out even. Halving one costs about this
-// much.
+// Blocks of rows may lose up to this many tiles to come out even. Halving one costs this much.
 #define EVENING_TRIES 16
 #define SHRINKING_COST 0.04
 // A sum is shared out only if the operands are this many times the size of the partial results.
@@ -46,8 +45,7 @@ static double box_bytes(const contraction *c, con_side side) {
 
 static bool can_shrink(const con_axis *axis) { return axis->block > axis->tile; }
 
-// Cuts each block of the axis into about `times` as many, of whole tiles and at least one tile
-// smaller.
+// Cuts each block into about `times` as many, of whole tiles and at least one tile smaller.
 static void shrink(con_axis *axis, double times) {
   double wanted =
       fmin(ceil((double)ceil_div(axis->extent, axis->block) * times), (double)axis->extent);
@@ -64,8 +62,7 @@ static con_axis *next_to_cut(contraction *c, bool (*test)(const contraction *c, 
   return NULL;
 }
 
-// The axis to halve for a smaller block of `left`, or NULL: the outermost whose halves overlap
-// little.
+// The axis to halve for a smaller block of `left`: the outermost that overlaps little, or NULL.
 static con_axis *best_cut_of_left(contraction *c) {
   con_axis *best = NULL;
   double least = INFINITY;
@@ -210,8 +207,7 @@ void contraction_choose_blocks(contraction *c, const generator *g) {
   fit_caches(c, g->kernels->target);
   tiling sums = contraction_sum_tiling(c);
   c->parallel = wanted > 1;
-  // A small result of a long sum, such as a convolution's weight gradient, is shared out by its
-  // terms.
+  // A small result of a long sum, such as a weight's gradient, is shared out by its terms.
   int64_t parts = min_i64(ceil_div(wanted, contraction_count_tasks(c)), tiling_blocks(&sums));
   int64_t operands = ir_count(c->sides[LEFT].node) + ir_count(c->sides[RIGHT].node);
   if (!g->step->reduced && MIN_OPERANDS_A_SHARE * parts * ir_count(c->sides[OUT].node) <= operands)

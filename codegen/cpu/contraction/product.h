@@ -19,8 +19,7 @@ typedef struct product_matrix {
   int64_t strides[2];
 } product_matrix;
 
-// A matrix with room for whole tiles. What lies past its size is arbitrary, and gets arbitrary
-// results.
+// A matrix with room for whole tiles. What lies past its size is arbitrary, as are its results.
 product_matrix product_matrix_new(kir_function *k, plan_dtype dtype, int64_t rows, int64_t columns);
 
 // `out` and `right` must have contiguous rows.

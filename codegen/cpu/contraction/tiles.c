@@ -102,7 +102,7 @@ static void emit_tile(tiles *t, int64_t inner) {
   const contraction *c = t->c;
   int rows = (int)((c->rows[0] < 0 ? 1 : c->axes[c->rows[0]].tile) * inner);
   int vectors = (int)(c->axes[c->vector].tile / c->lanes), last = c->count - 1, loops = 1;
-  kir_value *sums[MAX_TILE_REGISTERS];
+  kir_value *sums[MAX_TILE_REGISTERS] = {NULL};
 
   for (int i = 0; i < rows * vectors; i++)
     sums[i] = kir_var(k, kir_splat(k, kir_real(k, c->dtype, 0), c->lanes));
@@ -137,8 +137,7 @@ static void emit_tile(tiles *t, int64_t inner) {
 
 // ---- The tiles of one block ----
 
-// Opens a loop over the tiles along an axis: the whole ones, or with `round_up`, a ragged last one
-// too.
+// Opens a loop over the whole tiles along an axis; with `round_up`, over a ragged last one too.
 static void loop_over_tiles(tiles *t, int i, bool round_up) {
   int64_t tile = t->c->axes[i].tile;
   kir_index turn =

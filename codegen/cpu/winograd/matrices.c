@@ -12,8 +12,7 @@ winograd_matrices winograd_matrices_for(int tile) {
   int finite = tile == 2 ? 3 : 5;
   winograd_matrices w = {.tile = tile, .side = finite + 1};
   for (int j = 0; j <= finite; j++) {
-    // Row j of B' is the product of (x - p) over the other points; `at_point` is its value at point
-    // j.
+    // Row j of B' is the product of (x - p) over the other points. `at_point` is that at point j.
     double *row = w.input[j], at_point = 1;
     row[0] = 1;
     for (int other = 0; other < finite; other++) {

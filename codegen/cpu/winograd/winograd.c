@@ -51,7 +51,7 @@ static kir_value *combine(kir_function *k, const transform *t, int row,
   int count = (int)t->c->axes[t->from.square].extent;
   bool from_points = t->to.square != WINOGRAD_POINT;
   double weights[WINOGRAD_MAX_SIDE] = {0}, odd_scale = 0;
-  kir_value *terms[WINOGRAD_MAX_SIDE];
+  kir_value *terms[WINOGRAD_MAX_SIDE] = {NULL};
   for (int i = 0; i < count; i++) {
     weights[i] = t->transposed ? t->matrix[i][row] : t->matrix[row][i];
     terms[i] = operands[i];
@@ -128,7 +128,7 @@ static void describe_column(recipe *b, const kir_index *at, void *context) {
 }
 
 static void set_point_stride(const contraction *c, con_place *place, int64_t stride) {
-  place->strides[WINOGRAD_POINT + 1] = stride;
+  place->strides[WINOGRAD_POINT_COLUMN] = stride;
   place->strides[WINOGRAD_POINT] = stride * c->axes[WINOGRAD_POINT].extent;
 }
 
@@ -230,7 +230,7 @@ static void multiply(kir_function *k, const contraction *c, const squares *const
                      const con_block *whole) {
   contraction p = winograd_product(c, k->target);
   bool sums_tiles = winograd_sums_tiles(c);
-  const int axes[PRODUCT_AXES] = {WINOGRAD_POINT + 1, sums_tiles ? WINOGRAD_INS : TILES,
+  const int axes[PRODUCT_AXES] = {WINOGRAD_POINT_COLUMN, sums_tiles ? WINOGRAD_INS : TILES,
                                   WINOGRAD_OUTS, sums_tiles ? TILES : WINOGRAD_INS};
   kir_index corner[WINOGRAD_AXES];
   for (int i = 0; i < WINOGRAD_AXES; i++) corner[i] = whole->spans[i].origin;

@@ -36,16 +36,18 @@ enum {
   WINOGRAD_TILE_COLUMN,
   WINOGRAD_INS,
   WINOGRAD_OUTS,
-  WINOGRAD_POINT,                      // of d, and of every transformed array
-  WINOGRAD_PIXEL = WINOGRAD_POINT + 2, // of y
-  WINOGRAD_TAP = WINOGRAD_PIXEL + 2,   // of g
-  WINOGRAD_AXES = WINOGRAD_TAP + 2
+  WINOGRAD_POINT, // of d, and of every transformed array
+  WINOGRAD_POINT_COLUMN,
+  WINOGRAD_PIXEL, // of y
+  WINOGRAD_PIXEL_COLUMN,
+  WINOGRAD_TAP, // of g
+  WINOGRAD_TAP_COLUMN,
+  WINOGRAD_AXES
 };
 
 // Replaces a planned contraction by its Winograd form, if it has one that is faster.
 bool winograd_plan(generator *g, contraction *c);
-// The product in the middle, for one block. Once planned, its tile is as wide as the filters'
-// panels.
+// The product in the middle, for one block. Once planned, its tile is a panel of filters wide.
 contraction winograd_product(const contraction *c, const ir_target *target);
 
 static inline bool winograd_sums_tiles(const contraction *c) {

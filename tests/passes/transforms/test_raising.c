@@ -1,5 +1,4 @@
-// Reverse mode raises patterns before it differentiates them, unless that would skip a wanted
-// value.
+// Reverse mode raises patterns before differentiating them, unless that would skip a wanted value.
 #include "frontend/record.h"
 #include "tests/support/support.h"
 

@@ -1,10 +1,10 @@
-// A contestant's process, seen from the driver. Requests and replies are lines of JSON (worker.h).
+// A contestant's process, seen from the driver. Requests and replies are as in worker/worker.h.
 //
 // Thread pools spin for a while after their work, so a process is kept stopped, with all that it
 // started, except while it answers. That leaves one process busy at a time, and lets each keep its
 // fastest way of waiting.
-#ifndef BENCH_PROCESS_H
-#define BENCH_PROCESS_H
+#ifndef BENCH_DRIVER_PROCESS_H
+#define BENCH_DRIVER_PROCESS_H
 
 #include "backends.h"
 

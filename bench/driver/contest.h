@@ -1,6 +1,6 @@
 // One case across all contestants: compile, check, then time in alternating rounds.
-#ifndef BENCH_CONTEST_H
-#define BENCH_CONTEST_H
+#ifndef BENCH_DRIVER_CONTEST_H
+#define BENCH_DRIVER_CONTEST_H
 
 #include "cases.h"
 #include "process.h"

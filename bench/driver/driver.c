@@ -31,8 +31,7 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
   return 0;
 }
 
-// The workers inherit this: one number of threads for every library, and no compiled code from
-// earlier runs.
+// The workers inherit this: one number of threads for every library, and no earlier run's code.
 static void set_environment(const field *f, const char *peer_cache) {
   static const char *const thread_counts[] = {"GRADPLAN_THREADS", "OPENBLAS_NUM_THREADS",
                                               "OMP_NUM_THREADS", "MKL_NUM_THREADS"};

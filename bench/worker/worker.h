@@ -12,8 +12,8 @@
 //   finish   profile            frees the case; more fields for the result, such as "peak_bytes"
 //
 // Any reply may instead be {"error": why}, or {"skip": why} for what the contestant cannot do.
-#ifndef BENCH_WORKER_H
-#define BENCH_WORKER_H
+#ifndef BENCH_WORKER_WORKER_H
+#define BENCH_WORKER_WORKER_H
 
 #include "backends.h"
 

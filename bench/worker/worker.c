@@ -40,8 +40,7 @@ static bool start_backend(const worker *w, plan_error *err) {
   plan_output(entry, "y", plan_matmul(x, x));
   plan_options options = options_of(w);
   plan_t *plan = plan_lower(entry, &options, err);
-  bool is_absent =
-      !plan && err->code == PLAN_UNAVAILABLE; // any other error is for the cases to show
+  bool is_absent = !plan && err->code == PLAN_UNAVAILABLE; // the cases show any other error
   plan_free(plan);
   plan_graph_free(g);
   return !is_absent;

@@ -1,6 +1,6 @@
 // What this machine can do at best, and so the least time that a case can take.
-#ifndef BENCH_MACHINE_H
-#define BENCH_MACHINE_H
+#ifndef BENCH_DRIVER_MACHINE_H
+#define BENCH_DRIVER_MACHINE_H
 
 #include <jansson.h>
 #include <stdbool.h>

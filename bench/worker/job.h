@@ -1,6 +1,6 @@
 // One case on one of Gradplan's backends: its plan, state and buffers, ready to run.
-#ifndef BENCH_JOB_H
-#define BENCH_JOB_H
+#ifndef BENCH_WORKER_JOB_H
+#define BENCH_WORKER_JOB_H
 
 #include "recording.h"
 #include "tensor_file.h"
@@ -24,12 +24,10 @@ void job_clear(job *j);
 
 bool job_run(job *j, int64_t times);
 
-// Writes the inputs, params and buffers, for the peers. Call it before the first run, on the
-// interpreter.
+// Writes the inputs, params and buffers for the peers. Call it before the interpreter's first run.
 bool job_write_data(job *j, tensor_file *file);
 // Makes the first run, and writes what it gave. For a training step that is also each param's
-// gradient, in the form of Adam's first moment, and the loss of a second step, which shows the
-// update.
+// gradient, as Adam's first moment, and the loss of a second step, which shows the update.
 bool job_write_results(job *j, tensor_file *file);
 
 #endif

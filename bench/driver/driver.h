@@ -1,6 +1,6 @@
 // The `run` command, once its arguments are known.
-#ifndef BENCH_DRIVER_H
-#define BENCH_DRIVER_H
+#ifndef BENCH_DRIVER_DRIVER_H
+#define BENCH_DRIVER_DRIVER_H
 
 #include "contest.h"
 

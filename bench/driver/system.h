@@ -1,6 +1,6 @@
 // Where and when a run took place.
-#ifndef BENCH_SYSTEM_H
-#define BENCH_SYSTEM_H
+#ifndef BENCH_DRIVER_SYSTEM_H
+#define BENCH_DRIVER_SYSTEM_H
 
 #include <jansson.h>
 

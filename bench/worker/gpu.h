@@ -1,7 +1,7 @@
 // The first GPU, through the CUDA driver: buffers for feeds and fetches, and its copy bandwidth.
 // A call to the driver that fails ends the process.
-#ifndef BENCH_GPU_H
-#define BENCH_GPU_H
+#ifndef BENCH_WORKER_GPU_H
+#define BENCH_WORKER_GPU_H
 
 #include <jansson.h>
 #include <stdbool.h>
