@@ -20,8 +20,8 @@ CUfunction kernel_with(const char *parameters, const char *body) {
                                    parameters, body);
   nvrtcProgram program = NULL;
   ck_assert(!nvrtcCreateProgram(&program, source, "k.cu", 0, NULL, NULL));
-  nvrtcResult failed =
-      nvrtcCompileProgram(program, 1, (const char *[]){"--gpu-architecture=sm_80"});
+  const char *options[] = {"--gpu-architecture=sm_80", "--fmad=false", "--no-cache"};
+  nvrtcResult failed = nvrtcCompileProgram(program, 3, options);
   size_t size = 0;
   ck_assert(!(failed ? nvrtcGetProgramLogSize : nvrtcGetCUBINSize)(program, &size));
   char *output = test_alloc(size);

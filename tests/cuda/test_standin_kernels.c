@@ -132,3 +132,32 @@ TEST(restricted_pointers_may_coincide_only_if_both_are_read) {
   ASSERT_REFUSED(cuLaunchKernel(k, 1, 1, 1, 32, 1, 1, 0, NULL, (void *[]){&a, &x, &x}, NULL),
                  INVALID_VALUE, "restricted");
 }
+
+// ---- As the real NVRTC's PTX ----
+
+// None of these races changes a result.
+static const struct {
+  const char *body, *complaint;
+} racing[] = {
+    {"shared[t / 2] = 1; __syncthreads(); x[t] = shared[0];", "race in shared"},
+    {"shared[t] = 1; __syncthreads(); x[t] = shared[63 - t]; shared[t] = 1 + 0 * x[0];",
+     "race in shared"},
+    {"x[t] = 1;", "race in global"},
+};
+
+TEST_ROWS(a_race_is_seen_in_ptx, COUNT_OF(racing)) {
+  setenv("STANDIN_PTX", "1", 1);
+  CUdeviceptr x = 0;
+  const char *body = test_printf("extern __shared__ float shared[]; %s", racing[row].body);
+  ASSERT_REFUSED(run(body, false, row == 2 ? 2 : 1, &x), LAUNCH_FAILED, racing[row].complaint);
+}
+
+TEST(ptx_has_the_nans_and_conversions_of_a_gpu) {
+  setenv("STANDIN_PTX", "1", 1);
+  CUdeviceptr x = 0;
+  ASSERT_CUDA(
+      run("x[t] = t ? (int)(x[t] * 1e30f) : __float_as_int(x[t] / x[t]) >> 8;", false, 1, &x));
+  const float *values = device_floats(x, THREADS);
+  ck_assert_float_eq(values[0], 0x7fffff);
+  ck_assert_float_eq(values[1], 0x1p31F);
+}

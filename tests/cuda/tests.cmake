@@ -27,3 +27,6 @@ set_tests_properties(${nvrtc_tests} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${GRA
 # ---- The stand-ins ----
 
 target_link_options(test_cuda_standin_cublas PRIVATE -rdynamic) # so that OpenBLAS finds xerbla_
+# The real NVRTC looks for its built-ins on the path.
+set_tests_properties(cuda.standin_kernels PROPERTIES
+                     ENVIRONMENT ${standin_environment}:${GRADPLAN_CUDA_LIBRARIES})

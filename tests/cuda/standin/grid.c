@@ -118,7 +118,12 @@ static void misaligned(unsigned long bytes) {
   fail(CUDA_ERROR_MISALIGNED_ADDRESS, "a misaligned access of %lu bytes", bytes);
 }
 
-shim_machine grid_machine = {.barrier = barrier, .meet = meet, .misaligned = misaligned};
+static void race(int in_shared_memory) {
+  fail(CUDA_ERROR_LAUNCH_FAILED, "a race in %s memory", in_shared_memory ? "shared" : "global");
+}
+
+shim_machine grid_machine = {
+    .barrier = barrier, .meet = meet, .misaligned = misaligned, .race = race};
 
 // ---- Warps ----
 
@@ -199,6 +204,7 @@ static void run_block(int count) {
         fail(CUDA_ERROR_LAUNCH_FAILED, "line %d: not every thread reaches the barrier",
              threads[0].line ? threads[0].line : threads[i].line);
     if (threads[0].state == EXITED) return;
+    grid_machine.barriers++;
     for (int i = 0; i < count; i++) threads[i].state = READY;
   }
 }
@@ -209,6 +215,7 @@ static void run_blocks(const grid *g) {
   for (int i = 0; i < count; i++) threads[i].index = index_in(g->threads, i);
   size_t padded = (g->shared_bytes + SHARED_ALIGNMENT - 1) & -(size_t)SHARED_ALIGNMENT;
   unsigned char *shared = (unsigned char *)shared_region + SHARED_REGION - padded;
+  grid_machine.launch++;
   grid_machine.shared = shared;
   grid_machine.threads = g->threads;
   grid_machine.blocks = g->blocks;

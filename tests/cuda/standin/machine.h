@@ -17,7 +17,8 @@ typedef enum shim_meeting { SHIM_SYNC, SHIM_SHUFFLE, SHIM_BALLOT } shim_meeting;
 // What the running thread sees.
 typedef struct shim_machine {
   shim_index thread, block, threads, blocks;
-  unsigned lane;
+  unsigned lane, barriers;   // the second grows with each that a block passes
+  unsigned long long launch; // counts from 1
   void *shared;
   const char *stack, *stack_end;
   void (*barrier)(int line);
@@ -25,6 +26,7 @@ typedef struct shim_machine {
   unsigned long long (*meet)(shim_meeting meeting, unsigned mask, unsigned long long value,
                              unsigned source, int line);
   void (*misaligned)(unsigned long bytes);
+  void (*race)(int in_shared_memory);
 } shim_machine;
 
 // A unit exports `shim_kernels`, an array of these that ends in one without a name.

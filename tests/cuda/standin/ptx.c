@@ -172,9 +172,10 @@ static void write_access(FILE *out, const instruction *in) {
   char base[64];
   const char *address = in->operands[loads ? lanes : 0], *plus = strchr(address, '+');
   snprintf(base, sizeof base, "%.*s", (int)strcspn(address, "+"), address);
-  fprintf(out, "{ %s *at = ptx_%s(", in->type, shared ? "shared" : "global");
+  fprintf(out, "{ %s *at = ptx_access(", in->type);
   write_operand(out, base, shared ? "u32" : "u64");
-  fprintf(out, " + %s, %d);", plus ? plus + 1 : "0", lanes * bits_of(in->type) / 8);
+  fprintf(out, " + %s, %d, %d, %d, %d);", plus ? plus + 1 : "0", lanes, bits_of(in->type) / 8,
+          !loads, shared);
   for (int i = 0; i < lanes; i++) {
     if (loads) write_result(out, in->operands[i], in->type);
     fprintf(out, loads ? "at[%d]" : "at[%d] = ", i);
@@ -189,7 +190,7 @@ static instruction parse(char *text) {
   if (*rest) *rest++ = 0;
   char *dot = strrchr(text, '.');
   if (dot) *dot = 0;
-  instruction in = {text, dot ? dot + 1 : ""};
+  instruction in = {text, dot ? dot + 1 : "", {"", "", "", "", "", ""}};
   const char *open = strchr(rest, '{'), *close = strchr(rest, '}');
   for (; in.count < MAX_OPERANDS && (word = strtok_r(rest, SPACE ",{}[]", &position));
        rest = NULL) {

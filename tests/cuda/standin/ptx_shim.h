@@ -15,20 +15,13 @@ typedef double f64;
 #define PTX_FIELD(type) type type;
 typedef union reg {
   PTX_FIELD(s8)
-  PTX_FIELD(s16) PTX_FIELD(s32) PTX_FIELD(s64) PTX_FIELD(u8) PTX_FIELD(u16) PTX_FIELD(u32)
-      PTX_FIELD(u64) PTX_FIELD(b8) PTX_FIELD(b16) PTX_FIELD(b32) PTX_FIELD(b64) PTX_FIELD(f16)
-          PTX_FIELD(f32) PTX_FIELD(f64) PTX_FIELD(pred)
+  PTX_FIELD(s16)
+  PTX_FIELD(s32) PTX_FIELD(s64) PTX_FIELD(u8) PTX_FIELD(u16) PTX_FIELD(u32) PTX_FIELD(u64)
+      PTX_FIELD(b8) PTX_FIELD(b16) PTX_FIELD(b32) PTX_FIELD(b64) PTX_FIELD(f16) PTX_FIELD(f32)
+          PTX_FIELD(f64) PTX_FIELD(pred)
 } reg;
 
-// ---- Memory ----
-
-static void *ptx_global(u64 address, size_t bytes) {
-  if (address % bytes) shim->misaligned(bytes);
-  return (void *)address;
-}
-static void *ptx_shared(u32 address, size_t bytes) {
-  return ptx_global((u64)shim->shared + address, bytes);
-}
+#include "ptx_memory.h"
 
 // ---- Floats ----
 
