@@ -10,7 +10,7 @@
 // Each rank reads a random counter this much further on than the one before, out of its reach.
 #define KEYS_A_RANK 0x1p40
 
-ir_node *parallel_resolve(ir_node *node, const plan_parallel_options *options, int depth) {
+ir_node *parallel_resolve(ir_node *node, const plan_data_parallel_options *options, int depth) {
   // In a body, a gradient is that of one example or one part of the batch.
   if (options && (node->attrs->implicit ? depth == 0 : options->sync_batch_norm)) return node;
   if (ir_class_of(node) == CLASS_COLLECTIVE) return node->input_count ? node->inputs[0] : node;
@@ -92,7 +92,7 @@ static ir_node *replicate(ir_rewriter *r, const ir_node *old, ir_node *node) {
   return flow_reaches(&job->differs, old->inputs[0]) ? node : node->inputs[0];
 }
 
-ir_graph *parallel_replicate(const ir_graph *g, const plan_parallel_options *options) {
+ir_graph *parallel_replicate(const ir_graph *g, const plan_data_parallel_options *options) {
   replication job = {options->local_prefix};
   follow_differences(&job, g);
   ir_nodes assigns = ir_find_all(g->arena, g, OP_ASSIGN);

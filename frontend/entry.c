@@ -40,7 +40,7 @@ static bool belongs(plan_entry *entry, const char *what, const ir_node *x) {
   return !ir_failed(g);
 }
 
-void plan_output(plan_entry *entry, const char *name, plan_value x) {
+static void add_output(plan_entry *entry, const char *name, plan_value x) {
   if (!entry || !belongs(entry, "output", node_of(x))) return;
   if (!name || !*name)
     ir_fail(&entry->graph->ir, PLAN_BAD_NAME, "output: the name is NULL or empty");
@@ -48,7 +48,7 @@ void plan_output(plan_entry *entry, const char *name, plan_value x) {
     arena_guard(&entry->graph->arena, add_to_entry, &(addition){entry, name, NULL, node_of(x)});
 }
 
-void plan_assign(plan_entry *entry, plan_value variable, plan_value value) {
+static void add_assignment(plan_entry *entry, plan_value variable, plan_value value) {
   ir_node *target = node_of(variable);
   if (!entry || !belongs(entry, "assign", target) || !belongs(entry, "assign", node_of(value)))
     return;
@@ -60,7 +60,17 @@ void plan_assign(plan_entry *entry, plan_value variable, plan_value value) {
     arena_guard(a, add_to_entry, &(addition){entry, target->attrs->name, target, adapted});
 }
 
-const char *plan_output_name(const plan_entry *entry, size_t index) {
+plan_status plan_output(plan_entry *entry, const char *name, plan_value x) {
+  add_output(entry, name, x);
+  return plan_graph_status(entry ? entry->graph : NULL, NULL);
+}
+
+plan_status plan_assign(plan_entry *entry, plan_value variable, plan_value value) {
+  add_assignment(entry, variable, value);
+  return plan_graph_status(entry ? entry->graph : NULL, NULL);
+}
+
+const char *plan_entry_output_name(const plan_entry *entry, size_t index) {
   return entry && index < (size_t)entry->outputs.count ? entry->outputs.items[index].name : NULL;
 }
 

@@ -6,7 +6,7 @@
 typedef struct extraction {
   ir_node **current; // by a variable's id: its value after the effects so far, or NULL
   map input_names;
-  const plan_parallel_options *parallel;
+  const plan_data_parallel_options *parallel;
 } extraction;
 
 static ir_node *resolve(ir_rewriter *r, const ir_node *old, ir_node *node) {
@@ -36,7 +36,8 @@ static ir_node *resolve(ir_rewriter *r, const ir_node *old, ir_node *node) {
   return node;
 }
 
-static ir_graph *extract(arena *a, const plan_entry *entry, const plan_parallel_options *parallel) {
+static ir_graph *extract(arena *a, const plan_entry *entry,
+                         const plan_data_parallel_options *parallel) {
   if (!entry) arena_fail(a, PLAN_INVALID_ARGUMENT, "the entry is NULL (did memory run out?)");
   const ir_graph *from = &entry->graph->ir;
   if (ir_failed(from)) arena_fail_with(a, &from->arena->error);
@@ -63,7 +64,7 @@ static ir_graph *extract(arena *a, const plan_entry *entry, const plan_parallel_
 ir_graph *entry_extract(arena *a, const plan_entry *entry) { return extract(a, entry, NULL); }
 
 ir_graph *entry_extract_for_group(arena *a, const plan_entry *entry) {
-  const plan_parallel_options *parallel = entry ? entry->parallel : NULL;
+  const plan_data_parallel_options *parallel = entry ? entry->parallel : NULL;
   ir_graph *g = extract(a, entry, parallel);
   return parallel ? parallel_replicate(g, parallel) : g;
 }

@@ -56,6 +56,7 @@ plan_graph *plan_value_graph(plan_value x) {
   return g == ir_absent_graph() ? NULL : (plan_graph *)g;
 }
 
+bool plan_value_is_none(plan_value x) { return !value_is_given(x); }
 plan_dtype plan_value_dtype(plan_value x) { return ir_dtype(node_of(x)); }
 plan_shape plan_value_shape(plan_value x) { return *ir_shape(node_of(x)); }
 

@@ -28,8 +28,8 @@ struct plan_entry {
   VEC(entry_output) outputs;
   VEC(entry_assignment) assignments;
   map output_names, assigned_names;
-  plan_group *group;                     // retained; NULL for a process on its own
-  const plan_parallel_options *parallel; // NULL unless it is data-parallel, over that group
+  plan_group *group;                          // retained; NULL for a process on its own
+  const plan_data_parallel_options *parallel; // NULL unless it is data-parallel, over that group
 };
 
 // Neither gives NULL: a NULL graph and an absent value read as ones that have failed.

@@ -27,7 +27,7 @@ typedef struct pass_options {
   bool use_blas, no_memory_reuse;
   bool every_step_can_fail;
   int rank, ranks;         // of the entry's group. No ranks are the same as one
-  int64_t bucket_bytes;    // see plan_parallel_options
+  int64_t bucket_bytes;    // see plan_data_parallel_options
   const ir_target *target; // NULL is any CPU
 } pass_options;
 

@@ -2,6 +2,7 @@
 
 #include "runtime/system/pool.h"
 
+#include <gradplan/host.h>
 #include <stdatomic.h>
 
 const char *plan_version(void) { return GRADPLAN_VERSION; }

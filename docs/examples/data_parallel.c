@@ -39,7 +39,7 @@ static plan_entry *record_step(plan_graph *g, plan_group *group, int64_t shard) 
   plan_entry *step = plan_entry_new(g);
   plan_adam(step, loss, plan_scalar(g, 3e-3), NULL);
   plan_output(step, "loss", plan_all_reduce(loss, PLAN_ALL_MEAN));
-  plan_parallel_options options = plan_parallel_options_default();
+  plan_data_parallel_options options = plan_data_parallel_options_default();
   options.sync_batch_norm = true;
   plan_data_parallel(step, group, &options);
   return step;

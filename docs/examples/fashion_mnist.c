@@ -18,7 +18,7 @@ static double milliseconds(void) {
 
 // The fastest of `runs` training steps, on weights of their own.
 static double time_step(const plan_t *plan, const dataset *data, int runs) {
-  plan_state *scratch = plan_state_for_plan(plan, 1, &err);
+  plan_state *scratch = plan_state_new_for_plan(plan, 1, &err);
   check(scratch);
   double best = 0;
   for (int run = 0; run < runs; run++) {

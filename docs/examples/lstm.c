@@ -7,7 +7,7 @@ enum { BATCH = 32, TIME = 12, HIDDEN = 24 };
 // 1 at a random place in each row, within the half of the time that starts at `first`.
 static plan_value marker(plan_graph *g, int first) {
   plan_value place = plan_random_integers(plan_random_key(g, "data"), PLAN_SHAPE(BATCH), TIME / 2);
-  return plan_one_hot(plan_add(place, plan_scalar(g, first)), TIME, PLAN_F32);
+  return plan_one_hot(plan_add(place, plan_scalar(g, first)), PLAN_F32, TIME);
 }
 
 // The squared error on a batch that is drawn anew in each run.

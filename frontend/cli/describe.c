@@ -37,7 +37,7 @@ void command_describe(request *r) {
     return;
   }
   plan_error err;
-  char *stage_text = plan_stage_text(m.entry, &options, (plan_stage)stage, &err);
+  char *stage_text = plan_stage_text(m.entry, (plan_stage)stage, &options, &err);
   require(r, stage_text, &err);
   fputs(stage_text, stdout);
   plan_text_free(stage_text);

@@ -93,7 +93,7 @@ static void check_names(request *r, const model *m) {
 
 static void add_gradients(request *r, const model *m) {
   arena *a = &r->arena;
-  const char *first = plan_output_name(m->entry, 0);
+  const char *first = plan_entry_output_name(m->entry, 0);
   plan_value y = plan_find_output(m->entry, first);
   if (!first) arena_fail(a, PLAN_BAD_NAME, "--grad: the model has no output");
   if (!dtype_is_float(plan_value_dtype(y)))

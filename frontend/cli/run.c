@@ -40,7 +40,7 @@ void command_export(request *r) {
   plan_status status = strcmp(r->to, "object") == 0 ? export_object(r, &m, state, &err)
                        : strcmp(r->to, "text") == 0
                            ? plan_entry_save(m.entry, r->out, &err)
-                           : plan_entry_save_stablehlo(m.entry, state, r->out, &err);
+                           : plan_entry_save_stablehlo(m.entry, r->out, state, &err);
   require(r, status == PLAN_OK, &err);
   save_state(r, state);
 }

@@ -34,8 +34,8 @@ plan_status plan_entry_save(const plan_entry *entry, const char *path, plan_erro
   return arena_run(&job.arena, save, &job, err);
 }
 
-plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state *state,
-                                      const char *path, plan_error *err) {
+plan_status plan_entry_save_stablehlo(const plan_entry *entry, const char *path,
+                                      const plan_state *state, plan_error *err) {
   plan_status status = state_lock(state, false, err);
   if (status != PLAN_OK) return status;
   saving job = {entry, path, true, state};

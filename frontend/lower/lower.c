@@ -226,7 +226,7 @@ plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_er
   return NULL;
 }
 
-char *plan_stage_text(const plan_entry *entry, const plan_options *options, plan_stage stage,
+char *plan_stage_text(const plan_entry *entry, plan_stage stage, const plan_options *options,
                       plan_error *err) {
   lowering l = {&(arena){0}, entry, .last_stage = stage};
   if ((unsigned)stage > PLAN_STAGE_PTX)

@@ -176,8 +176,8 @@ plan_value plan_mse_loss(plan_value x, plan_value target, const plan_loss_option
   return end_loss(&job, ir_square(ir_sub(job.x, job.target)));
 }
 
-plan_value plan_mae_loss(plan_value x, plan_value target, const plan_loss_options *options) {
-  element_loss job = begin_loss("mae_loss", x, target, options);
+plan_value plan_l1_loss(plan_value x, plan_value target, const plan_loss_options *options) {
+  element_loss job = begin_loss("l1_loss", x, target, options);
   return end_loss(&job, ir_unary(OP_ABS, ir_sub(job.x, job.target)));
 }
 

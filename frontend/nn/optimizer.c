@@ -52,7 +52,7 @@ optimizer optimizer_begin(const char *op, plan_entry *entry, plan_value loss, pl
   if (o.loss && op_require_float("loss", o.loss) && ir_count(o.loss) != 1)
     ir_fail(g, PLAN_BAD_SHAPE, "got loss %s, expected one element", TYPE_TEXT(o.loss));
   o.rate = optimizer_scalar("learning rate", op_operand(&o.call, "the learning rate", rate), false);
-  if (!options->params && (options->grads || options->count))
+  if (!options->params && (options->grads || options->param_count))
     ir_fail(g, PLAN_INVALID_ARGUMENT, "got grads or a count, but params is NULL");
   if (options->params && options->prefix)
     ir_fail(g, PLAN_INVALID_ARGUMENT, "got params and a prefix, expected one or the other");
@@ -92,7 +92,7 @@ static trainees make_room(ir_graph *g, size_t count) {
 
 static trainees given_params(const optimizer *o) {
   ir_graph *g = o->call.graph;
-  trainees t = make_room(g, o->options.count);
+  trainees t = make_room(g, o->options.param_count);
   for (size_t i = 0; i < t.count; i++) {
     ir_node *param = op_operand(&o->call, "a param", o->options.params[i]);
     if (!param->attrs->trained)

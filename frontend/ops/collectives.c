@@ -32,12 +32,14 @@ plan_value plan_rank(plan_graph *g) { return value_of(ir_own_rank(graph_of(g)));
 
 // ---- Entries ----
 
-plan_parallel_options plan_parallel_options_default(void) { return (plan_parallel_options){0}; }
+plan_data_parallel_options plan_data_parallel_options_default(void) {
+  return (plan_data_parallel_options){0};
+}
 
 typedef struct joining {
   plan_entry *entry;
   plan_group *group;
-  const plan_parallel_options *options; // NULL for collectives alone
+  const plan_data_parallel_options *options; // NULL for collectives alone
 } joining;
 
 static void join_group(void *context) {
@@ -49,7 +51,7 @@ static void join_group(void *context) {
   if (plan_group_size(job->group) == 1) return;
   entry->group = group_keep(a, job->group);
   if (!job->options) return;
-  plan_parallel_options *options = arena_copy(a, job->options, sizeof *options);
+  plan_data_parallel_options *options = arena_copy(a, job->options, sizeof *options);
   if (options->local_prefix) options->local_prefix = arena_strdup(a, options->local_prefix);
   entry->parallel = options;
 }
@@ -64,8 +66,8 @@ static plan_status set_group(const char *op, joining job) {
 }
 
 plan_status plan_data_parallel(plan_entry *entry, plan_group *group,
-                               const plan_parallel_options *options) {
-  plan_parallel_options chosen = options ? *options : plan_parallel_options_default();
+                               const plan_data_parallel_options *options) {
+  plan_data_parallel_options chosen = options ? *options : plan_data_parallel_options_default();
   return set_group("data_parallel", (joining){entry, group, &chosen});
 }
 

@@ -72,7 +72,7 @@ plan_value plan_index_select(plan_value x, int64_t axis, plan_value index) {
   return op_end(&call, op_take(node, at, checked));
 }
 
-plan_value plan_one_hot(plan_value index, int64_t classes, plan_dtype dtype) {
+plan_value plan_one_hot(plan_value index, plan_dtype dtype, int64_t classes) {
   op_call call = OP_BEGIN("one_hot", index);
   op_require_positive(call.graph, "classes", classes);
   plan_dtype narrow = classes <= INT32_MAX ? PLAN_I32 : PLAN_I64;

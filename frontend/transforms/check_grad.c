@@ -150,8 +150,8 @@ static void check_gradients(void *context) {
 }
 
 plan_status plan_check_grad(plan_value y, const plan_value *wrt, size_t count,
-                            const plan_check_options *options, const plan_state *state,
-                            const plan_feed *feeds, size_t feed_count, plan_mismatch *out_mismatch,
+                            const plan_state *state, const plan_feed *feeds, size_t feed_count,
+                            const plan_check_options *options, plan_mismatch *out_mismatch,
                             plan_error *err) {
   checker c = {.graph = plan_value_graph(y),
                options ? *options : plan_check_options_default(),

@@ -136,8 +136,8 @@ static void compare(void *context) {
       return;
 }
 
-plan_status plan_compare(const plan_entry *entry, const plan_check_options *options,
-                         const plan_state *state, const plan_feed *feeds, size_t feed_count,
+plan_status plan_compare(const plan_entry *entry, const plan_state *state, const plan_feed *feeds,
+                         size_t feed_count, const plan_check_options *options,
                          plan_mismatch *out_mismatch, plan_error *err) {
   checker c = {.graph = entry ? entry->graph : NULL,
                options ? *options : plan_check_options_default(),

@@ -35,7 +35,7 @@ bool ranks_is_replicated(const plan_t *plan, int variable) {
 }
 
 void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
-                  const plan_parallel_options *parallel) {
+                  const plan_data_parallel_options *parallel) {
   arena *a = &plan->arena;
   plan_ranks *ranks = plan->ranks = ARENA_NEW(a, plan_ranks, 1);
   *ranks = (plan_ranks){enter,       leave,           ranks_join,

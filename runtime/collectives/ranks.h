@@ -39,7 +39,7 @@ typedef struct plan_ranks {
 
 // Makes the runs of an assembled plan the group's. `parallel` may be NULL. Needs the plan's guard.
 void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
-                  const plan_parallel_options *parallel);
+                  const plan_data_parallel_options *parallel);
 
 // Whether the variable of this number is kept the same on all ranks.
 bool ranks_is_replicated(const plan_t *plan, int variable);

@@ -8,7 +8,7 @@
 
 // What a plan keeps of a custom op.
 typedef struct custom_kernel {
-  plan_kernel *run;
+  plan_custom_kernel *run;
   void *context;
   int arg_count, result_count;
   char name[64];

@@ -153,7 +153,7 @@ plan_status plan_state_extend_for_plan(plan_state *state, const plan_t *plan, pl
   return status;
 }
 
-plan_state *plan_state_for_plan(const plan_t *plan, uint64_t seed, plan_error *err) {
+plan_state *plan_state_new_for_plan(const plan_t *plan, uint64_t seed, plan_error *err) {
   plan_state *state = state_new(NULL, seed, err);
   if (!state || plan_state_extend_for_plan(state, plan, err) == PLAN_OK) return state;
   plan_state_free(state);

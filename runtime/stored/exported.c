@@ -36,8 +36,8 @@ static void load(void *context) {
   options_check_memory(plan, &job->options);
 }
 
-plan_t *plan_from_export(const plan_exported *exported, const plan_options *options,
-                         const plan_custom_op *ops, size_t op_count, plan_error *err) {
+plan_t *plan_from_export(const plan_exported *exported, const plan_custom_op *ops, size_t op_count,
+                         const plan_options *options, plan_error *err) {
   loading job = {mem_alloc_zero(sizeof(plan_t)),
                  exported,
                  options ? *options : plan_options_default(),

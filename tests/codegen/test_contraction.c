@@ -125,9 +125,9 @@ TEST_ROWS(kernels_stay_inside_their_arrays, ON_CPU(test_setting("GRADPLAN_SEEDS"
     plan_output(entry, "y", y);
     if (PICK(0, 0, 1)) plan_output(entry, "sums", plan_sum_over(y, PLAN_AXES(0), false));
     plan_error err;
-    char *description = plan_stage_text(entry, NULL, PLAN_STAGE_PLAN, &err);
+    char *description = plan_stage_text(entry, PLAN_STAGE_PLAN, NULL, &err);
     if (!description)
-      ck_abort_msg("%s:\n%s", err.message, plan_stage_text(entry, NULL, PLAN_STAGE_GRAPH, NULL));
+      ck_abort_msg("%s:\n%s", err.message, plan_stage_text(entry, PLAN_STAGE_GRAPH, NULL, NULL));
     plan_text_free(description);
     test_reset();
   }
@@ -149,7 +149,7 @@ static double error_over_largest(test_tensor fused, test_tensor expected) {
 }
 
 static bool plan_says(const plan_entry *entry, const plan_options *options, const char *part) {
-  char *description = plan_stage_text(entry, options, PLAN_STAGE_PLAN, NULL);
+  char *description = plan_stage_text(entry, PLAN_STAGE_PLAN, options, NULL);
   bool says = strstr(description, part);
   plan_text_free(description);
   return says;

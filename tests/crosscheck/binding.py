@@ -53,7 +53,7 @@ class Library:
 
     def read_header(self, header):
         text = re.sub(r"//.*|#.*", "", (HEADERS / f"{header}.h").read_text())
-        for name, body in re.findall(r"typedef enum (\w+) {(.*?)}", text, re.S):
+        for name, body in re.findall(r"typedef enum (\w+) [A-Z_ ]*{(.*?)}", text, re.S):
             self.types[name] = ctypes.c_int
             self.constants |= {k: int(v) for k, v in re.findall(r"(\w+) = (\d+)", body)}
         for name, body in re.findall(r"typedef struct (\w+) {(.*?)}", text, re.S):

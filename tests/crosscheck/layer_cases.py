@@ -103,7 +103,7 @@ def class_losses(P, reduction):
 
 def element_losses(P, reduction):
     options, x, target = {"reduction": REDUCTIONS.index(reduction)}, 2 * randn(4, 9), rand(4, 9)
-    for name, theirs in ("mse_loss", F.mse_loss), ("mae_loss", F.l1_loss):
+    for name, theirs in ("mse_loss", F.mse_loss), ("l1_loss", F.l1_loss):
         yield (
             name,
             lambda x, y, n=name: getattr(P, n)(x, y, options),

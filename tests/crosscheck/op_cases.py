@@ -257,7 +257,7 @@ def indexing(P):
     yield "scatter", ours, theirs, x, distinct, randn(4, 3, 5)
     for index in randint(6, [2, 7]), randint(6, []):
         yield "index_select", lambda x, i: P.index_select(x, 1, i), lambda x, i: x[:, i], x, index
-        yield "one_hot", lambda i: P.one_hot(i, 6, torch.int64), lambda i: F.one_hot(i, 6), index
+        yield "one_hot", lambda i: P.one_hot(i, torch.int64, 6), lambda i: F.one_hot(i, 6), index
     start = torch.tensor(2)
     yield "slice_at", lambda x, i: P.slice_at(x, 1, i, 4), lambda x, i: x[:, i : i + 4], x, start
     ours, theirs = (

@@ -43,7 +43,7 @@ float model_run(const plan_t *plan, plan_state *state) {
 }
 
 float model_train(const plan_t *step) {
-  plan_state *state = plan_state_for_plan(step, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(step, 1, NULL);
   float loss = NAN;
   for (int i = 0; i < 3; i++) loss = model_run(step, state);
   plan_state_free(state);

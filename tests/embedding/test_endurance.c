@@ -27,8 +27,8 @@ static holdings measure(void) {
 // Each cycle has its own constant, so that it is a new program.
 static void lower_run_and_free(int cycle) {
   plan_value x = INPUT(PLAN_F32, PLAN_SHAPE(2), 1, 2);
-  plan_value w = plan_param(test_graph(), "w", PLAN_F32, PLAN_SCALAR,
-                            plan_init_of(PLAN_INIT_CONSTANT, 2, 0));
+  plan_value w =
+      plan_param(test_graph(), "w", PLAN_F32, PLAN_SCALAR, plan_init_of(PLAN_INIT_CONSTANT, 2, 0));
   plan_value y = plan_add(plan_mul(x, w), plan_scalar(test_graph(), cycle));
   plan_options options = plan_options_default();
   test_tensor sum;
@@ -60,7 +60,7 @@ TEST(memory_levels_off) {
 // several tries.
 static double cpu_seconds_to_train(int threads) {
   plan_t *step = model_lower(true, threads);
-  plan_state *state = plan_state_for_plan(step, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(step, 1, NULL);
   double least = INFINITY;
   for (int try = 0; try < 5; try++) {
     clock_t start = clock();

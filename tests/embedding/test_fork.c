@@ -23,7 +23,7 @@ static void set_up(void) {
   parent.step = model_lower(true, 3);
   parent.serve = model_lower(false, 3);
   parent.slot = plan_slot_new(NULL);
-  plan_state *weights = plan_state_for_plan(parent.serve, 1, NULL);
+  plan_state *weights = plan_state_new_for_plan(parent.serve, 1, NULL);
   parent.served = model_run(parent.serve, weights);
   parent.trained = model_train(parent.step);
   ck_assert_int_eq(plan_slot_publish(parent.slot, weights, NULL), PLAN_OK);
@@ -53,7 +53,8 @@ static bool lowers(void) {
 
 // New weights have not been packed yet, so a fork may find a request doing that.
 static bool publishes(void) {
-  return plan_slot_publish(parent.slot, plan_state_for_plan(parent.serve, 1, NULL), NULL) == 0 &&
+  return plan_slot_publish(parent.slot, plan_state_new_for_plan(parent.serve, 1, NULL), NULL) ==
+             0 &&
          serves_with(parent.serve);
 }
 

@@ -123,7 +123,7 @@ static bool learn_and_evaluate(void) {
 TEST(a_control_loop_trains_and_evaluates) {
   skip_if_sanitized();
   plan_t *step = model_lower(true, 1), *evaluate = model_lower(false, 1);
-  state = plan_state_for_plan(step, 1, &err);
+  state = plan_state_new_for_plan(step, 1, &err);
   learner = plan_runner_new(step, state, &err);
   runner = plan_runner_new(evaluate, state, &err);
   ck_assert_int_eq(run_sealed(learn_and_evaluate), CLEAN);
@@ -152,7 +152,7 @@ TEST_ROWS(so_does_every_op_and_pattern, 2) {
       size_t bytes = (size_t)plan_shape_count(input.shape) * plan_dtype_size(input.dtype);
       feeds[i] = plan_feed_of(input.name, input.dtype, input.shape, test_alloc(bytes));
     }
-    state = plan_state_for_plan(plan, 1, &err);
+    state = plan_state_new_for_plan(plan, 1, &err);
     runner = plan_runner_new(plan, state, &err);
     int outcome = run_sealed(run_once);
     ck_assert_msg(outcome == CLEAN, "%s ended with %d", case_name(index), outcome);

@@ -85,7 +85,7 @@ static void serve_requests(void) {
 
 // Every edition is served at least once before the next is published.
 static void train_and_publish(void) {
-  plan_state *training = plan_state_for_plan(server.step, 1, NULL);
+  plan_state *training = plan_state_new_for_plan(server.step, 1, NULL);
   for (int i = 0; i < EDITIONS && !server.failures; i++) {
     model_run(server.step, training);
     server.failures += plan_slot_publish(server.slot, plan_state_copy(training, NULL), NULL) != 0;
@@ -103,7 +103,7 @@ TEST(a_server_switches_weights_and_fails_no_request) {
   server.step = model_lower(true, 2);
   server.serve = model_lower(false, 2);
   ck_assert_int_gt(plan_get_stats(server.serve).prepared_bytes, 0);
-  plan_state *rehearsal = plan_state_for_plan(server.step, 1, &err);
+  plan_state *rehearsal = plan_state_new_for_plan(server.step, 1, &err);
   for (int i = 0; i < EDITIONS; i++) {
     model_run(server.step, rehearsal);
     server.losses[i] = model_run(server.serve, rehearsal);
@@ -122,8 +122,8 @@ TEST(a_server_switches_weights_and_fails_no_request) {
 
 TEST(a_published_state_is_read_only_and_lasts_until_it_is_released) {
   plan_t *step = model_lower(true, 1), *serve = model_lower(false, 1);
-  plan_state *first = plan_state_for_plan(step, 1, &err),
-             *second = plan_state_for_plan(step, 2, &err);
+  plan_state *first = plan_state_new_for_plan(step, 1, &err),
+             *second = plan_state_new_for_plan(step, 2, &err);
   float loss = model_run(serve, first);
   plan_slot *slot = plan_slot_new(&err);
   ck_assert_ptr_null(plan_slot_acquire(slot));

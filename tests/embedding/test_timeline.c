@@ -58,7 +58,7 @@ TEST_BACKENDS(kernels_lie_within_their_runs_and_add_up_to_the_profile) {
   const double rounding = 0.003; // of microseconds
   test_use_decimal_comma();
   plan_t *plan = lower_small_step();
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   plan_runner *runner = plan_runner_new(plan, state, &err);
   ASSERT_OK(plan_runner_start_timeline(runner, 10000, &err), err);
   run_times(runner, 3);
@@ -99,7 +99,7 @@ static plan_status start_and_save(void *runner, plan_error *failure) {
 
 TEST(a_timeline_keeps_the_latest_events_and_allocates_only_at_its_start) {
   plan_t *plan = lower_small_step();
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   plan_runner *runner = plan_runner_new(plan, state, &err);
   plan_runner_save_timeline(runner, test_temp_path("none"), &err);
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "plan_runner_start_timeline");

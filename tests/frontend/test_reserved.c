@@ -47,7 +47,7 @@ static void record_spoiled(int row, plan_graph *g) {
   case 19: plan_scan(g, f, &x, 0, 2, OPTIONS(scan), &y); break;
   case 20: plan_vmap(*SPOILED(plan_function, f), &x, &y); break;
   case 21: plan_custom(g, SPOILED(plan_custom_op, {"op"}), &x, &y); break;
-  case 22: plan_data_parallel(entry, NULL, OPTIONS(parallel)); break;
+  case 22: plan_data_parallel(entry, NULL, OPTIONS(data_parallel)); break;
   case 23: plan_onnx_import(g, "absent.onnx", OPTIONS(onnx), NULL); break;
   default: plan_param(g, "a", PLAN_F32, PLAN_SCALAR, *SPOILED(plan_init, {0}));
   }
@@ -77,7 +77,7 @@ TEST(compiling_and_running_refuse_it) {
   plan_mismatch mismatch;
   ASSERT_REFUSED(plan_lower(entry, SPOILED(plan_options, options), &err));
   ASSERT_REFUSED(plan_export(entry, test_temp_path("m.o"), NULL, OPTIONS(export), &err));
-  ASSERT_REFUSED(plan_compare(entry, OPTIONS(check), NULL, NULL, 0, &mismatch, &err));
+  ASSERT_REFUSED(plan_compare(entry, NULL, NULL, 0, OPTIONS(check), &mismatch, &err));
   ASSERT_REFUSED(plan_tracer_new(record_nothing, NULL, NULL, 0, OPTIONS(tracer), &err));
 
   plan_t *plan = plan_lower(entry, &options, &err);

@@ -168,7 +168,7 @@ TEST_ROWS(every_stage_can_be_shown_and_dumped, plan_backend_available(PLAN_CPU, 
                                       "store", "fmul", "gradplan_kernel_0:"};
   plan_entry *entry = record(64);
   for (int stage = 0; stage <= PLAN_STAGE_ASM; stage++) {
-    char *shown = plan_stage_text(entry, NULL, (plan_stage)stage, &err);
+    char *shown = plan_stage_text(entry, (plan_stage)stage, NULL, &err);
     ASSERT_CONTAINS(shown, signs[stage]);
     plan_text_free(shown);
   }
@@ -179,4 +179,16 @@ TEST_ROWS(every_stage_can_be_shown_and_dumped, plan_backend_available(PLAN_CPU, 
   setenv("GRADPLAN_DUMP", test_temp_path("no/such/folder"), 1);
   ck_assert_ptr_null(plan_lower(entry, NULL, &err));
   ASSERT_ERROR(err, PLAN_IO_ERROR, "GRADPLAN_DUMP");
+}
+
+TEST(entries_report_the_graphs_status_and_absent_names) {
+  plan_value x = plan_param(test_graph(), "x", PLAN_F32, PLAN_SCALAR, (plan_init){0});
+  plan_entry *entry = plan_entry_new(test_graph());
+  ck_assert_int_eq(plan_output(entry, "y", x), PLAN_OK);
+  ck_assert_int_eq(plan_assign(entry, x, x), PLAN_OK);
+  ck_assert(!plan_value_is_none(plan_find_output(entry, "y")));
+  ck_assert(plan_value_is_none(plan_find_output(entry, "z")));
+  ck_assert_int_eq(plan_assign(entry, x, x), PLAN_BAD_NAME);
+  ck_assert(!plan_value_is_none(plan_neg(x))); // poisoned is not absent
+  ck_assert_int_eq(plan_output(NULL, "y", x), PLAN_INVALID_ARGUMENT);
 }

@@ -99,7 +99,7 @@ TEST_BACKENDS(a_child_reads_its_parent_and_writes_only_itself) {
   plan_assign(entry, total,
               plan_add(total, plan_matmul(INPUT(PLAN_F32, PLAN_SHAPE(2, 2), 1, 0, 0, 2), w)));
   plan_t *plan = lower(entry);
-  plan_state *parent = plan_state_for_plan(plan, 1, &err),
+  plan_state *parent = plan_state_new_for_plan(plan, 1, &err),
              *child = plan_state_new_child(parent, 1, &err);
 
   test_run(plan, child, NULL, &err);
@@ -161,7 +161,7 @@ TEST_BACKENDS(racing_writers_succeed_whole_or_are_told_busy) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_assign(entry, count, plan_add(count, plan_scalar(test_graph(), 1)));
   plan_t *plan = lower(entry);
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
 
   writer writers[WRITERS];
   pthread_t threads[WRITERS];

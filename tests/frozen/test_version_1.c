@@ -40,7 +40,7 @@ static float take_step(const plan_t *plan, plan_state *state) {
 // The losses depend on the weights, on Adam's moments and count, and on dropout's masks.
 static void assert_resumes(plan_t *plan) {
   ck_assert_msg(plan, "%s", err.message);
-  plan_state *state = plan_state_for_plan(plan, 0, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 0, &err);
   ASSERT_OK(plan_state_load(state, SAMPLES "step.safetensors", NULL, &err), err);
   static const float losses[] = {1.112468F, 1.021704F, 0.942395F};
   for (int i = 0; i < 3; i++) ck_assert_float_eq_tol(take_step(plan, state), losses[i], 1e-4F);
@@ -63,7 +63,7 @@ TEST_BACKENDS(the_text_trains) {
 #ifdef __x86_64__
 extern const plan_exported frozen_step;
 
-TEST(the_export_trains) { assert_resumes(plan_from_export(&frozen_step, NULL, NULL, 0, &err)); }
+TEST(the_export_trains) { assert_resumes(plan_from_export(&frozen_step, NULL, 0, NULL, &err)); }
 #endif
 
 // ---- The commands' JSON ----

@@ -31,7 +31,7 @@ static plan_status use_every_format(void *context, plan_error *err) {
   plan_entry *entry = plan_entry_load(g, p->model, err);
   plan_state *state = entry ? plan_state_new(g, 0, err) : NULL;
   bool done = state && !plan_entry_save(entry, p->out, err) &&
-              !plan_entry_save_stablehlo(entry, state, p->out, err) &&
+              !plan_entry_save_stablehlo(entry, p->out, state, err) &&
               !plan_state_save(state, p->checkpoint, NULL, err) && !set(state, 7, err) &&
               !load(state, p->checkpoint, err);
   plan_file *file = done ? plan_file_open(p->checkpoint, err) : NULL;

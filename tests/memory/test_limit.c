@@ -59,7 +59,7 @@ static plan_status lower_and_run(void *context, plan_error *err) {
   plan_graph_free(g);
   if (!plan) return err->code;
   t->stats = plan_get_stats(plan);
-  plan_state *state = plan_state_for_plan(plan, 1, err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, err);
   plan_feed x = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(SIDE), zeros);
   plan_status status = plan_run(plan, state, &x, 1, NULL, 0, err);
   plan_state_free(state);

@@ -67,7 +67,7 @@ static plan_status take_step(const plan_t *plan, plan_state *state, plan_error *
 static plan_status train(void *unused, plan_error *err) {
   (void)unused;
   plan_t *plan = lower_step(err);
-  plan_state *state = plan ? plan_state_for_plan(plan, 1, err) : NULL;
+  plan_state *state = plan ? plan_state_new_for_plan(plan, 1, err) : NULL;
   plan_status status = state ? take_step(plan, state, err) : err->code;
   plan_state_free(state);
   plan_free(plan);
@@ -113,7 +113,7 @@ TEST(each_allocation_of_an_export_may_fail) {
 
 // Copies a state, publishes it, and runs on a child of it.
 static plan_status serve(void *plan, plan_error *err) {
-  plan_state *original = plan_state_for_plan(plan, 1, err);
+  plan_state *original = plan_state_new_for_plan(plan, 1, err);
   plan_state *copy = original ? plan_state_copy(original, err) : NULL;
   plan_slot *slot = copy ? plan_slot_new(err) : NULL;
   if (!slot || plan_slot_publish(slot, copy, err) != PLAN_OK) plan_state_free(copy);
@@ -169,9 +169,9 @@ static plan_status check_and_describe(void *unused, plan_error *err) {
   plan_output(entry, "y", y);
   plan_feed fed = feed();
   plan_mismatch worst;
-  char *text = plan_stage_text(entry, &options.plan, PLAN_STAGE_KERNEL, err);
-  bool done = text && !plan_compare(entry, &options, NULL, &fed, 1, &worst, err) &&
-              !plan_check_grad(y, &x, 1, &options, NULL, &fed, 1, &worst, err);
+  char *text = plan_stage_text(entry, PLAN_STAGE_KERNEL, &options.plan, err);
+  bool done = text && !plan_compare(entry, NULL, &fed, 1, &options, &worst, err) &&
+              !plan_check_grad(y, &x, 1, NULL, &fed, 1, &options, &worst, err);
   plan_text_free(text);
   plan_graph_free(g);
   return done ? PLAN_OK : err->code;
@@ -200,7 +200,7 @@ TEST(each_block_goes_back_to_the_allocator_that_gave_it) {
   plan_allocator second = {count_allocate, count_release, &held[1]};
   plan_t *plan = lower_step(NULL);
   plan_set_allocator(&first, NULL);
-  plan_state *state = plan_state_for_plan(plan, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(plan, 1, NULL);
   plan_set_allocator(&second, NULL);
   plan_state *copy = plan_state_copy(state, NULL);
   ck_assert(held[0] > 0 && held[1] > 0);

@@ -12,7 +12,7 @@ static model record_step(plan_group *group) {
   plan_sgd_options options = plan_sgd_options_default();
   options.momentum = 0.9;
   plan_sgd(m.entry, m.loss, plan_scalar(test_graph(), 0.1), &options);
-  plan_data_parallel(m.entry, group, &(plan_parallel_options){.sync_batch_norm = true});
+  plan_data_parallel(m.entry, group, &(plan_data_parallel_options){.sync_batch_norm = true});
   return m;
 }
 

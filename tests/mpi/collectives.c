@@ -89,7 +89,7 @@ TEST(more_buckets_than_the_queue_holds) {
     parts[i] = plan_all_reduce(plan_mul(x, number(i)), PLAN_ALL_SUM);
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", plan_stack(parts, COUNT_OF(parts), 0));
-  plan_data_parallel(entry, group, &(plan_parallel_options){.bucket_bytes = 1});
+  plan_data_parallel(entry, group, &(plan_data_parallel_options){.bucket_bytes = 1});
   test_tensor y;
   ASSERT_OK(test_run(ranks_lower(entry), NULL, &y, &err), err);
   for (int i = 0; i < COUNT_OF(parts); i++) ck_assert(test_at(y, i) == i * rank_sum());

@@ -15,7 +15,7 @@ static training training_new(void) {
   plan_group *group = ranks_begin();
   model m = model_record(WHOLE_BATCH / ranks, false);
   plan_sgd(m.entry, m.loss, plan_scalar(test_graph(), 0.1), NULL);
-  plan_data_parallel(m.entry, group, &(plan_parallel_options){.bucket_bytes = 1000});
+  plan_data_parallel(m.entry, group, &(plan_data_parallel_options){.bucket_bytes = 1000});
   return (training){m, ranks_lower(m.entry), ranks_state(1)};
 }
 

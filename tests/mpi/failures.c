@@ -49,7 +49,7 @@ static trial trial_new(plan_group *group) {
                              plan_cast(plan_lt(total, number(0)), PLAN_I64));
   plan_adam(entry, loss, number(0.1), NULL);
   plan_output(entry, "row", plan_embedding_with(last, w));
-  plan_data_parallel(entry, group, &(plan_parallel_options){.bucket_bytes = 1});
+  plan_data_parallel(entry, group, &(plan_data_parallel_options){.bucket_bytes = 1});
   return (trial){ranks_lower(entry), ranks_state((uint64_t)rank)};
 }
 
@@ -156,7 +156,7 @@ TEST(ranks_that_keep_different_buffers_local) {
   plan_output(entry, "a", plan_buffer(test_graph(), "a", PLAN_F32, PLAN_SCALAR, normal));
   plan_output(entry, "b", plan_buffer(test_graph(), "b", PLAN_F32, PLAN_SCALAR, normal));
   plan_data_parallel(entry, group,
-                     &(plan_parallel_options){.local_prefix = rank == ranks - 1 ? "b" : "a"});
+                     &(plan_data_parallel_options){.local_prefix = rank == ranks - 1 ? "b" : "a"});
   ck_assert_int_eq(plan_run(ranks_lower(entry), ranks_state(1), NULL, 0, NULL, 0, &err),
                    PLAN_INVALID_ARGUMENT);
   ASSERT_CONTAINS(err.message, test_printf("the plans of ranks 0 and %d differ", ranks - 1));

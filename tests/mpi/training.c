@@ -27,11 +27,11 @@ static void with_adam_clipped_and_accumulated(const model *m) {
 static void with_ready_gradients_and_a_fed_rate(const model *m) {
   plan_value params[MOST_PARAMS], grads[MOST_PARAMS];
   plan_sgd_options options = plan_sgd_options_default();
-  options.common.count = plan_params_of(m->loss, params, MOST_PARAMS);
+  options.common.param_count = plan_params_of(m->loss, params, MOST_PARAMS);
   options.common.params = params;
   options.common.grads = grads;
-  plan_grad(m->loss, params, options.common.count, grads);
-  plan_clip_by_norm(grads, options.common.count, 0.2);
+  plan_grad(m->loss, params, options.common.param_count, grads);
+  plan_clip_by_norm(grads, options.common.param_count, 0.2);
   plan_sgd(m->entry, PLAN_NONE, plan_input(test_graph(), "rate", PLAN_F32, PLAN_SCALAR), &options);
 }
 
@@ -45,7 +45,7 @@ static void with_a_gradient_penalty(const model *m) {
 
 static const struct {
   void (*train)(const model *m);
-  plan_parallel_options options;
+  plan_data_parallel_options options;
 } ways[] = {{with_momentum, {.sync_batch_norm = true}},
             {with_adam_clipped_and_accumulated, {.bucket_bytes = 1}},
             {with_ready_gradients_and_a_fed_rate, {.bucket_bytes = 1000}},
@@ -80,7 +80,7 @@ TEST_ROWS_BACKENDS(ranks_match_one_process, COUNT_OF(ways)) {
 static plan_entry *parallel_entry(plan_group *group, plan_value y, const char *local_prefix) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", y);
-  plan_data_parallel(entry, group, &(plan_parallel_options){.local_prefix = local_prefix});
+  plan_data_parallel(entry, group, &(plan_data_parallel_options){.local_prefix = local_prefix});
   return entry;
 }
 

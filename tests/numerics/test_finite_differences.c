@@ -250,7 +250,7 @@ CASE(cross_entropy_weighted_smoothed,
                                                    .has_ignore_index = true, .ignore_index = 1}))
 OP(nll_loss, ANY(4, 3), BELOW(3, 4), NULL)
 OP(mse_loss, ANY(5), ANY(5), NULL)
-OP(mae_loss, ANY(5), ANY(5), NULL)
+OP(l1_loss, ANY(5), ANY(5), NULL)
 OP(huber_loss, ANY(7), ANY(7), 1, NULL)
 OP(binary_cross_entropy_with_logits, ANY(5), CHANCE(5), NULL)
 OP(kl_div, ANY(5), CHANCE(5), NULL)

@@ -44,7 +44,7 @@ TEST_BACKENDS(a_batch_norm_applied_twice_updates_twice) {
   plan_value first = plan_batch_norm(INPUT(PLAN_F32, PLAN_SHAPE(2, 1), 9, 11), "bn", true, NULL);
   plan_value second = plan_batch_norm(INPUT(PLAN_F32, PLAN_SHAPE(2, 1), 18, 22), "bn", true, NULL);
   plan_t *plan = lower(entry_of(plan_add(second, first)));
-  plan_state *state = plan_state_for_plan(plan, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(plan, 1, NULL);
   run(plan, state);
   ASSERT_VALUES(read_variable(state, "bn.running_mean", PLAN_SHAPE(1)), 0.9 * 1 + 0.1 * 20);
   ASSERT_VALUES(read_variable(state, "bn.running_var", PLAN_SHAPE(1)), 0.9 * 1.1 + 0.1 * 8);
@@ -63,7 +63,7 @@ TEST_BACKENDS(dropout_in_a_scan_draws_a_new_mask_each_turn) {
   plan_scan(test_graph(), plan_function_of(record_dropout, NULL, 1, 1), &ones, 0, TURNS, NULL,
             &masks);
   plan_t *plan = lower(entry_of(masks));
-  plan_state *state = plan_state_for_plan(plan, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(plan, 1, NULL);
   uint64_t seen[2 * TURNS] = {0};
   for (int round = 0; round < 2; round++) {
     test_tensor y = run(plan, state);
@@ -142,7 +142,7 @@ TEST_BACKENDS(assignments_read_the_old_values) {
   plan_entry *entry = entry_of(w[0]);
   for (int i = 0; i < COUNT_OF(names); i++) plan_assign(entry, w[i], next[i]);
   plan_t *plan = lower(entry);
-  plan_state *state = plan_state_for_plan(plan, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(plan, 1, NULL);
   ASSERT_CLOSE(run(plan, state), test_eval(w[0]), 0);
   for (int i = 0; i < COUNT_OF(names); i++)
     ASSERT_CLOSE(read_variable(state, names[i], shape), test_eval(next[i]), 0);

@@ -191,7 +191,7 @@ TEST_BACKENDS(constants_keep_their_bits_under_a_decimal_comma) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", wide);
   plan_options options = test_options();
-  char *text = plan_stage_text(entry, &options, PLAN_STAGE_GRAPH, NULL);
+  char *text = plan_stage_text(entry, PLAN_STAGE_GRAPH, &options, NULL);
   ASSERT_CONTAINS(text, "0.3333333333333333");
   plan_text_free(text);
   setlocale(LC_NUMERIC, "C");
@@ -233,7 +233,7 @@ static plan_value use_index(int kind, plan_value table, plan_value index) {
   case 2: return plan_scatter_add(table, 1, plan_unsqueeze(index, 1), table);
   case 3: return plan_index_select(table, 0, index);
   case 4: return plan_embedding_with(index, table);
-  case 5: return plan_mul(table, plan_one_hot(index, 3, PLAN_F32));
+  case 5: return plan_mul(table, plan_one_hot(index, PLAN_F32, 3));
   case 6: return plan_cross_entropy(table, index, NULL);
   case 7: return plan_slice_at(table, 0, plan_select(index, 0, 2), 1);
   default: return plan_update_at(table, 0, plan_select(index, 0, 2), filled(PLAN_SHAPE(1, 3), 1));
@@ -261,7 +261,7 @@ TEST_ROWS_BACKENDS(a_bad_index_fails_the_run_and_spares_the_state, COUNT_OF(inde
   plan_options options = test_options();
   plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   uint32_t before[9], after[9];
   ASSERT_OK(plan_state_read(state, "table", PLAN_F32, shape, before, &err), err);
 

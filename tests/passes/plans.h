@@ -26,14 +26,14 @@ static inline compiled compile_all(const plan_value *values, size_t count) {
   options.backend = test_compiled_backend();
   plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   test_tensor fused[MAX_PLAN_OUTPUTS], interpreted[MAX_PLAN_OUTPUTS];
   ASSERT_OK(test_run(plan, state, fused, &err), err);
   test_interpret_all(values, count, interpreted);
   for (size_t i = 0; i < count; i++)
     ASSERT_CLOSE(fused[i], interpreted[i], fused[i].dtype == PLAN_F64 ? 1e-10 : 1e-3);
 
-  char *graph = plan_stage_text(entry, &options, PLAN_STAGE_PASSES, &err);
+  char *graph = plan_stage_text(entry, PLAN_STAGE_PASSES, &options, &err);
   compiled result = {test_printf("%s", plan_describe(plan)), test_printf("%s", graph),
                      plan_get_stats(plan)};
   plan_text_free(graph);

@@ -89,7 +89,7 @@ static test_tensor *evaluate(const known_value *outputs, int count, const plan_o
   test_tensor *tensors = test_alloc(2 * (size_t)count * sizeof *tensors),
               *fetched = tensors + count;
   plan_t *plan = plan_lower(entry_of(outputs, count), options, err);
-  plan_state *state = plan ? plan_state_for_plan(plan, 1, err) : NULL;
+  plan_state *state = plan ? plan_state_new_for_plan(plan, 1, err) : NULL;
   bool ran = state && test_run(plan, state, fetched, err) == PLAN_OK;
   for (int i = 0; ran && i < count; i++)
     tensors[i] =
@@ -123,8 +123,8 @@ static const char *try_outputs(const generator *gen, int first, int count, int v
 
 static void print_outputs(const generator *gen, int first, int count) {
   plan_options options = test_options();
-  char *text = plan_stage_text(entry_of(gen->outputs.items + first, count), &options,
-                               PLAN_STAGE_GRAPH, NULL);
+  char *text = plan_stage_text(entry_of(gen->outputs.items + first, count), PLAN_STAGE_GRAPH,
+                               &options, NULL);
   fprintf(stderr, "%s\n", text ? text : "(the graph has failed)");
   plan_text_free(text);
 }

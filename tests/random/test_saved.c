@@ -13,7 +13,7 @@ static void run(const plan_entry *entry, test_tensor *out_results) {
   plan_options options = test_options();
   plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   ASSERT_OK(test_run(plan, state, out_results, &err), err);
   plan_state_free(state);
   plan_free(plan);
@@ -30,7 +30,7 @@ TEST_ROWS(a_saved_graph_gives_the_same_results, test_setting("GRADPLAN_SEEDS", 3
   const char *stem = kept ? test_printf("%s/%d", kept, row) : test_temp_path("graph");
   const char *path = test_printf("%s.plan", stem);
   ASSERT_OK(plan_entry_save(entry, path, &err), err);
-  ASSERT_OK(plan_entry_save_stablehlo(entry, NULL, test_temp_path("module"), &err), err);
+  ASSERT_OK(plan_entry_save_stablehlo(entry, test_temp_path("module"), NULL, &err), err);
   size_t count;
   const plan_feed *feeds = test_feeds(&count);
   if (kept) ASSERT_OK(plan_file_write(test_printf("%s.npz", stem), feeds, count, NULL, &err), err);

@@ -28,7 +28,7 @@ plan_status test_try_eval(const plan_value *values, size_t count, const plan_opt
 
   plan_error failure = {PLAN_OK};
   plan_t *plan = plan_lower(entry, &chosen, &failure);
-  plan_state *state = plan ? plan_state_for_plan(plan, 1, &failure) : NULL;
+  plan_state *state = plan ? plan_state_new_for_plan(plan, 1, &failure) : NULL;
   plan_status status = state ? test_run(plan, state, out_tensors, &failure) : failure.code;
   plan_state_free(state);
   plan_free(plan);

@@ -25,11 +25,11 @@ int main(int argc, char **argv) {
       !dataset_read(DEBIAN_FOLDER, "t10k", &test))
     exit(1);
 
-  plan_t *step = plan_from_export(&training_step, NULL, NULL, 0, &err);
+  plan_t *step = plan_from_export(&training_step, NULL, 0, NULL, &err);
   check(step);
-  plan_t *guess = plan_from_export(&classifier, NULL, NULL, 0, &err);
+  plan_t *guess = plan_from_export(&classifier, NULL, 0, NULL, &err);
   check(guess);
-  plan_state *state = plan_state_for_plan(step, /*seed*/ 1, &err);
+  plan_state *state = plan_state_new_for_plan(step, /*seed*/ 1, &err);
   check(state);
   if (checkpoint && access(checkpoint, F_OK) == 0)
     check(plan_state_load(state, checkpoint, NULL, &err) == PLAN_OK);

@@ -1,9 +1,9 @@
 // Checking results: a gradient against finite differences, and a compiled plan against the
 // interpreter.
 //
-// Both calls compile plans, and run them on `feeds` and on copies of `state`, which they
-// leave as it is. A NULL state stands for a new one with seed 0. They return PLAN_OK if the check
-// could be made, whatever it found.
+// Both calls compile plans, and run them on `feeds` and on copies of `state`, which they leave as
+// it is. A NULL state stands for a new one with seed 0. They return PLAN_OK if the check could be
+// made, whatever it found.
 #ifndef GRADPLAN_CHECK_H
 #define GRADPLAN_CHECK_H
 
@@ -40,17 +40,18 @@ typedef struct plan_mismatch {
 // `wrt`: inputs and variables, f64 or (much less sharply) f32. A `y` of several elements is summed
 // with fixed, uneven weights. Differences are wrong within a step of a kink, such as relu's at 0.
 PLAN_API plan_status plan_check_grad(plan_value y, const plan_value *wrt, size_t count,
-                                     const plan_check_options *options, const plan_state *state,
-                                     const plan_feed *feeds, size_t feed_count,
+                                     const plan_state *state, const plan_feed *feeds,
+                                     size_t feed_count, const plan_check_options *options,
                                      plan_mismatch *out_mismatch, plan_error *err);
 
 // Runs `entry` interpreted and as `options` says, and compares its outputs and the variables that
 // it leaves. If one differs, it runs both again with every value in sight, and names the first that
 // differs by its number in PLAN_STAGE_GRAPH. Keeping values changes how they fuse: if none differs
 // then, it names the output or variable.
-PLAN_API plan_status plan_compare(const plan_entry *entry, const plan_check_options *options,
-                                  const plan_state *state, const plan_feed *feeds,
-                                  size_t feed_count, plan_mismatch *out_mismatch, plan_error *err);
+PLAN_API plan_status plan_compare(const plan_entry *entry, const plan_state *state,
+                                  const plan_feed *feeds, size_t feed_count,
+                                  const plan_check_options *options, plan_mismatch *out_mismatch,
+                                  plan_error *err);
 
 PLAN_END_DECLS
 

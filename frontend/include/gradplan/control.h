@@ -76,14 +76,14 @@ PLAN_API plan_status plan_vmap(plan_function f, const plan_value *args, plan_val
 // element of the results. It must depend on its args alone: it may be called more than once, or not
 // at all, and from every thread that runs the plan. To fail the run with PLAN_CALLBACK_FAILED, it
 // returns false, and may write the reason to err->message.
-typedef bool plan_kernel(void *context, const plan_feed *args, const plan_fetch *results,
-                         plan_error *err);
+typedef bool plan_custom_kernel(void *context, const plan_feed *args, const plan_fetch *results,
+                                plan_error *err);
 
 #define PLAN_MAX_CUSTOM_TENSORS 32 // args and results of one custom op, together
 
 typedef struct plan_custom_op {
   const char *name; // for plan_describe and messages; copied
-  plan_kernel *run;
+  plan_custom_kernel *run;
   void *context; // must outlive the graph and every plan made from it
   size_t arg_count, result_count;
   const plan_tensor_info *results; // the dtype and shape of each; names are ignored

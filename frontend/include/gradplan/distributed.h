@@ -22,7 +22,7 @@ PLAN_API void plan_group_free(plan_group *group);
 
 // ---- Data-parallel training ----
 
-typedef struct plan_parallel_options {
+typedef struct plan_data_parallel_options {
   // Batch norms take their statistics over all ranks' batches. Without it, each rank normalizes by
   // its own, and the running statistics follow the mean of those.
   bool sync_batch_norm;
@@ -31,9 +31,9 @@ typedef struct plan_parallel_options {
   // Buffers whose names start with this are each rank's own, such as a carried hidden state.
   const char *local_prefix;
   uint64_t reserved[8];
-} plan_parallel_options;
+} plan_data_parallel_options;
 
-PLAN_API plan_parallel_options plan_parallel_options_default(void);
+PLAN_API plan_data_parallel_options plan_data_parallel_options_default(void);
 
 // Makes `entry` train one model on the shards that the ranks feed it. Call it before plan_lower,
 // before or after the optimizer. Its runs keep the variables the same, bit for bit, on all ranks:
@@ -44,7 +44,7 @@ PLAN_API plan_parallel_options plan_parallel_options_default(void);
 // Each rank draws its own random numbers, and fetches its own outputs. With a group of one, or
 // NULL, the entry is as it was. Returns the graph's status. Nothing of `options` is kept.
 PLAN_API plan_status plan_data_parallel(plan_entry *entry, plan_group *group,
-                                        const plan_parallel_options *options);
+                                        const plan_data_parallel_options *options);
 // Makes the entry's collectives span `group`, and no more: each rank's variables are its own.
 PLAN_API plan_status plan_entry_set_group(plan_entry *entry, plan_group *group);
 

@@ -37,8 +37,8 @@ typedef struct plan_exported plan_exported;
 // apply that don't change the code, such as `threads`. `ops` give the `run` and `context` of each
 // custom op that the entry calls, by name. Returns NULL with PLAN_UNAVAILABLE if this CPU lacks the
 // export's instructions, or with PLAN_UNSUPPORTED if this library doesn't read its format.
-PLAN_API plan_t *plan_from_export(const plan_exported *exported, const plan_options *options,
-                                  const plan_custom_op *ops, size_t op_count, plan_error *err);
+PLAN_API plan_t *plan_from_export(const plan_exported *exported, const plan_custom_op *ops,
+                                  size_t op_count, const plan_options *options, plan_error *err);
 
 PLAN_END_DECLS
 

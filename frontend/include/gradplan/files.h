@@ -108,8 +108,8 @@ PLAN_API plan_entry *plan_entry_load(plan_graph *g, const char *path, plan_error
 // Writes the entry as a StableHLO module. Its `main` takes the inputs and then the variables, and
 // returns the outputs and then the assigned variables' new values. With a `state`, the variables
 // that the entry only reads become constants instead. Host functions give PLAN_UNSUPPORTED.
-PLAN_API plan_status plan_entry_save_stablehlo(const plan_entry *entry, const plan_state *state,
-                                               const char *path, plan_error *err);
+PLAN_API plan_status plan_entry_save_stablehlo(const plan_entry *entry, const char *path,
+                                               const plan_state *state, plan_error *err);
 
 PLAN_END_DECLS
 

@@ -49,8 +49,8 @@ PLAN_API plan_value plan_stop_gradient(plan_value x);
 PLAN_API plan_status plan_custom_vjp(plan_function f, plan_function backward,
                                      const plan_value *args, plan_value *out_results);
 
-// The results of `f` on one or more `args`. A gradient computes f's inner
-// values again when it needs them, so that they take no memory in between.
+// The results of `f` on one or more `args`. A gradient computes f's inner values again when it
+// needs them, so that they take no memory in between.
 PLAN_API plan_status plan_remat(plan_function f, const plan_value *args, plan_value *out_results);
 
 PLAN_END_DECLS

@@ -23,6 +23,8 @@ PLAN_API plan_status plan_graph_status(const plan_graph *g, plan_error *err);
 PLAN_API plan_graph *plan_value_graph(plan_value x);
 PLAN_API plan_dtype plan_value_dtype(plan_value x);
 PLAN_API plan_shape plan_value_shape(plan_value x);
+// Whether `x` is PLAN_NONE, as when a name was not found.
+PLAN_API bool plan_value_is_none(plan_value x);
 
 // A tensor that the caller feeds to each run. Its name need be unique only within an entry.
 PLAN_API plan_value plan_input(plan_graph *g, const char *name, plan_dtype dtype, plan_shape shape);
@@ -89,13 +91,13 @@ PLAN_API plan_value plan_effect(plan_value y, plan_value latest, plan_value valu
 // One callable function of the graph, which owns it. Its inputs are those that its outputs and
 // assignments are computed from. NULL if memory ran out, which is safe to pass on.
 PLAN_API plan_entry *plan_entry_new(plan_graph *g);
-// Makes `x` an output. The name must be new to the entry.
-PLAN_API void plan_output(plan_entry *entry, const char *name, plan_value x);
+// Makes `x` an output. The name must be new to the entry. Returns the graph's status.
+PLAN_API plan_status plan_output(plan_entry *entry, const char *name, plan_value x);
 // Sets `variable` to `value`, of the same dtype and shape, at the end of each run. All assignments
-// take effect together. An entry assigns a variable at most once.
-PLAN_API void plan_assign(plan_entry *entry, plan_value variable, plan_value value);
+// take effect together. An entry assigns a variable at most once. Returns the graph's status.
+PLAN_API plan_status plan_assign(plan_entry *entry, plan_value variable, plan_value value);
 // The name of output number `index`, owned by the graph, or NULL past the end.
-PLAN_API const char *plan_output_name(const plan_entry *entry, size_t index);
+PLAN_API const char *plan_entry_output_name(const plan_entry *entry, size_t index);
 // The output `name`, or PLAN_NONE if the entry has none: the way to build on an imported model.
 PLAN_API plan_value plan_find_output(const plan_entry *entry, const char *name);
 

@@ -24,6 +24,10 @@ typedef struct plan_allocator {
 // outlive every object that is made or used while it is set.
 PLAN_API plan_status plan_set_allocator(const plan_allocator *allocator, plan_error *err);
 
+// How many times the library has called its allocator in this process. The difference over a run
+// shows whether the run allocated.
+PLAN_API uint64_t plan_allocation_count(void);
+
 // ---- The host's thread pool ----
 
 typedef void plan_job(void *argument, int32_t index);

@@ -50,8 +50,7 @@ PLAN_API plan_loss_options plan_loss_options_default(void);
 // (x - target)^2 and |x - target|.
 PLAN_API plan_value plan_mse_loss(plan_value x, plan_value target,
                                   const plan_loss_options *options);
-PLAN_API plan_value plan_mae_loss(plan_value x, plan_value target,
-                                  const plan_loss_options *options);
+PLAN_API plan_value plan_l1_loss(plan_value x, plan_value target, const plan_loss_options *options);
 // Quadratic up to an error of `delta`, which is positive, and linear beyond.
 PLAN_API plan_value plan_huber_loss(plan_value x, plan_value target, double delta,
                                     const plan_loss_options *options);

@@ -82,7 +82,7 @@ PLAN_API plan_value plan_scatter_add(plan_value x, int64_t axis, plan_value inde
 // Whole slices of x: the axes of `index`, of any rank, take the place of `axis`.
 PLAN_API plan_value plan_index_select(plan_value x, int64_t axis, plan_value index);
 // [..., classes] of `dtype`: 1 at each index, and 0 elsewhere.
-PLAN_API plan_value plan_one_hot(plan_value index, int64_t classes, plan_dtype dtype);
+PLAN_API plan_value plan_one_hot(plan_value index, plan_dtype dtype, int64_t classes);
 
 // `size` elements along `axis`, from an integer scalar `start` that is known only at run time.
 PLAN_API plan_value plan_slice_at(plan_value x, int64_t axis, plan_value start, int64_t size);

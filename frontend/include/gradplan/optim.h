@@ -24,10 +24,10 @@ typedef enum plan_averaging {
 typedef struct plan_optimizer_options {
   // NULL stands for "optimizer". Optimizers with different jobs need different names.
   const char *name;
-  // The `count` params to train. NULL takes those that the loss is computed from, and whose names
+  // The params to train. NULL takes those that the loss is computed from, and whose names
   // start with `prefix` if that is given.
   const plan_value *params;
-  size_t count;
+  size_t param_count;
   const char *prefix;
   // Ready gradients, one for each of `params`. The loss may then be PLAN_NONE.
   const plan_value *grads;

@@ -8,11 +8,11 @@ PLAN_BEGIN_DECLS
 
 // ---- Lowering ----
 
-typedef enum plan_backend {
+typedef enum plan_backend PLAN_OPEN_ENUM {
   PLAN_CPU = 0,    // fused kernels, compiled for this machine
   PLAN_INTERP = 1, // one plain loop a node: the reference
-  PLAN_CUDA = 2,
-  PLAN_AUTO = 3 // the fastest that is available
+  PLAN_CUDA = 2,   // fused kernels on an NVIDIA GPU; see docs/cuda.md
+  PLAN_AUTO = 3    // the first that is available of PLAN_CUDA, PLAN_CPU and PLAN_INTERP
 } plan_backend;
 
 typedef enum plan_numerics {
@@ -84,8 +84,8 @@ typedef enum plan_stage {
 // Compiles `entry` and returns the text of one stage, to free with plan_text_free; NULL on failure.
 // The last two stages are PLAN_CUDA's, whatever the options say. That backend needs no GPU here,
 // and needs NVRTC only for PTX.
-PLAN_API char *plan_stage_text(const plan_entry *entry, const plan_options *options,
-                               plan_stage stage, plan_error *err);
+PLAN_API char *plan_stage_text(const plan_entry *entry, plan_stage stage,
+                               const plan_options *options, plan_error *err);
 PLAN_API void plan_text_free(char *stage_text);
 
 // A named tensor of a plan or a state, which owns the name.
@@ -96,7 +96,7 @@ typedef struct plan_tensor_info {
   uint64_t reserved[2];
 } plan_tensor_info;
 
-// An index past the end gives a NULL name.
+// The tensors that a run is fed and can fetch. An index past the end gives a NULL name.
 PLAN_API size_t plan_input_count(const plan_t *plan);
 PLAN_API plan_tensor_info plan_input_info(const plan_t *plan, size_t index);
 PLAN_API size_t plan_output_count(const plan_t *plan);
@@ -119,10 +119,6 @@ typedef struct plan_stats {
 
 PLAN_API plan_stats plan_get_stats(const plan_t *plan);
 
-// How many times the library has called its allocator in this process. The difference over a run
-// shows whether the run allocated.
-PLAN_API uint64_t plan_allocation_count(void);
-
 // ---- Running ----
 
 // The caller's buffers: row-major, of natural alignment. They are in host memory unless `on_device`
@@ -133,7 +129,7 @@ typedef struct plan_feed {
   plan_shape shape;
   const void *data;
   bool on_device;
-  uint64_t reserved[1];
+  uint64_t reserved[4];
 } plan_feed;
 
 typedef struct plan_fetch {
@@ -142,7 +138,7 @@ typedef struct plan_fetch {
   plan_shape shape;
   void *data;
   bool on_device;
-  uint64_t reserved[1];
+  uint64_t reserved[4];
 } plan_fetch;
 
 PLAN_API plan_feed plan_feed_of(const char *name, plan_dtype dtype, plan_shape shape,

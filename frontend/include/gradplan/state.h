@@ -12,7 +12,7 @@ PLAN_BEGIN_DECLS
 // A state with every variable of the graph, or of the plan. Initial values depend on `seed` and on
 // each variable's name alone. `g` may be NULL, for an empty state. Returns NULL on failure.
 PLAN_API plan_state *plan_state_new(const plan_graph *g, uint64_t seed, plan_error *err);
-PLAN_API plan_state *plan_state_for_plan(const plan_t *plan, uint64_t seed, plan_error *err);
+PLAN_API plan_state *plan_state_new_for_plan(const plan_t *plan, uint64_t seed, plan_error *err);
 // An independent copy, with the same seed and parent.
 PLAN_API plan_state *plan_state_copy(const plan_state *state, plan_error *err);
 // An empty state that reads the names it lacks from `parent`, which must outlive it. Runs never

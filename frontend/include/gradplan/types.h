@@ -1,7 +1,7 @@
 // The types that every other header uses: dtypes, shapes, errors and handles.
 //
 // Public structs end in reserved space, which must be zero, and never change size. Start from the
-// struct's `_default()` or `_of()` function, or from `{0}`.
+// struct's `_default()` or `_of()` function, or from `{0}` if it has neither.
 #ifndef GRADPLAN_TYPES_H
 #define GRADPLAN_TYPES_H
 
@@ -14,9 +14,12 @@
 #ifdef __cplusplus
 #define PLAN_BEGIN_DECLS extern "C" {
 #define PLAN_END_DECLS }
+// For an enum that the library returns. C++ would otherwise rule out the values of later versions.
+#define PLAN_OPEN_ENUM : uint32_t
 #else
 #define PLAN_BEGIN_DECLS
 #define PLAN_END_DECLS
+#define PLAN_OPEN_ENUM
 #endif
 
 PLAN_BEGIN_DECLS
@@ -27,7 +30,7 @@ PLAN_API const char *plan_version(void);
 // ---- Errors ----
 
 // Why a call failed. The numbers are stable.
-typedef enum plan_status {
+typedef enum plan_status PLAN_OPEN_ENUM {
   PLAN_OK = 0,
   PLAN_INVALID_ARGUMENT = 1, // a null pointer, a bad option, a value from another graph
   PLAN_BAD_SHAPE = 2,        // shapes or axes that don't fit, or a size that overflows
@@ -55,7 +58,7 @@ typedef struct plan_error {
 
 // ---- Element types ----
 
-typedef enum plan_dtype {
+typedef enum plan_dtype PLAN_OPEN_ENUM {
   PLAN_F32 = 0,
   PLAN_F64 = 1,
   PLAN_I32 = 2,
@@ -95,7 +98,8 @@ typedef struct plan_plan plan_t;
 typedef struct plan_state plan_state;
 typedef struct plan_runner plan_runner;
 
-// A tensor in a graph, which owns it. Pass it by value; there is nothing to free.
+// A tensor in a graph, which owns it. Pass it by value; there is nothing to free. It is only a
+// handle, so it has no reserved space.
 typedef struct plan_value {
   void *handle;
 } plan_value;

@@ -21,7 +21,7 @@ static bool check_attention(heads h, const plan_attention_options *options) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", values[0]);
   char *graph =
-      plan_stage_text(entry, &(plan_options){.backend = PLAN_CUDA}, PLAN_STAGE_PASSES, NULL);
+      plan_stage_text(entry, PLAN_STAGE_PASSES, &(plan_options){.backend = PLAN_CUDA}, NULL);
   bool is_fused = strstr(graph, "= attention %");
   plan_text_free(graph);
   return is_fused;

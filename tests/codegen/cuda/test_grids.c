@@ -11,7 +11,7 @@ static plan_value input(plan_dtype dtype, plan_shape shape) {
 
 static const char *text_of(plan_entry *entry, plan_stage stage) {
   plan_error err;
-  char *text = plan_stage_text(entry, &(plan_options){PLAN_CUDA, .cuda_arch = 90}, stage, &err);
+  char *text = plan_stage_text(entry, stage, &(plan_options){PLAN_CUDA, .cuda_arch = 90}, &err);
   ck_assert_msg(text, "%s", err.message);
   const char *copy = test_printf("%s", text);
   plan_text_free(text);
@@ -114,9 +114,9 @@ TEST(a_stage_of_llvm_is_refused) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", plan_neg(input(PLAN_F32, PLAN_SHAPE(4))));
   plan_error err;
-  ck_assert_ptr_null(plan_stage_text(entry, &(plan_options){PLAN_CUDA}, PLAN_STAGE_ASM, &err));
+  ck_assert_ptr_null(plan_stage_text(entry, PLAN_STAGE_ASM, &(plan_options){PLAN_CUDA}, &err));
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "PLAN_CUDA has CUDA source and PTX");
   ck_assert_ptr_null(
-      plan_stage_text(entry, &(plan_options){.cuda_arch = -1}, PLAN_STAGE_CUDA, &err));
+      plan_stage_text(entry, PLAN_STAGE_CUDA, &(plan_options){.cuda_arch = -1}, &err));
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "architecture -1");
 }

@@ -7,7 +7,7 @@ static plan_error err;
 
 static const char *module_of(const plan_entry *entry, const plan_state *state) {
   const char *path = test_temp_path("module.mlir");
-  ASSERT_OK(plan_entry_save_stablehlo(entry, state, path, &err), err);
+  ASSERT_OK(plan_entry_save_stablehlo(entry, path, state, &err), err);
   return test_read_file(path, NULL);
 }
 
@@ -45,7 +45,7 @@ TEST(the_signature_names_inputs_variables_and_outputs) {
   plan_state_free(state);
 
   state = plan_state_new(NULL, 0, &err);
-  plan_entry_save_stablehlo(entry, state, test_temp_path("module.mlir"), &err);
+  plan_entry_save_stablehlo(entry, test_temp_path("module.mlir"), state, &err);
   ASSERT_ERROR(err, PLAN_BAD_NAME, "no variable \"w\"");
   plan_state_free(state);
 }

@@ -44,7 +44,7 @@ static const char *source_of(const plan_entry *entry, int architecture) {
   options.backend = PLAN_CUDA;
   options.cuda_arch = architecture;
   plan_error err;
-  char *text = plan_stage_text(entry, &options, PLAN_STAGE_CUDA, &err);
+  char *text = plan_stage_text(entry, PLAN_STAGE_CUDA, &options, &err);
   ck_assert_msg(text, "%s", err.message);
   const char *copy = test_printf("%s", text);
   plan_text_free(text);

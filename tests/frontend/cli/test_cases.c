@@ -37,5 +37,5 @@ TEST_ROWS(each_case_saves_and_loads, case_count()) {
   ASSERT_OK(plan_entry_save(loaded, second, &err), err);
   ck_assert_msg(strcmp(test_read_file(first, NULL), test_read_file(second, NULL)) == 0,
                 "it changed");
-  ASSERT_OK(plan_entry_save_stablehlo(loaded, NULL, second, &err), err);
+  ASSERT_OK(plan_entry_save_stablehlo(loaded, second, NULL, &err), err);
 }

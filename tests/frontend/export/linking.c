@@ -91,8 +91,8 @@ void assert_same_bits(plan_t *plan, plan_t *reference) {
   ck_assert(plan && reference);
   size_t count = plan_output_count(reference);
   ck_assert_uint_eq(plan_output_count(plan), count);
-  plan_state *state = plan_state_for_plan(plan, 7, &err),
-             *reference_state = plan_state_for_plan(reference, 7, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 7, &err),
+             *reference_state = plan_state_new_for_plan(reference, 7, &err);
   test_tensor *actual = test_alloc(count * sizeof *actual),
               *expected = test_alloc(count * sizeof *expected);
   for (int run = 0; run < 3; run++) {

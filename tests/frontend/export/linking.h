@@ -20,7 +20,7 @@ const plan_exported *link_export(const char *name);
 // One training step of a small network, with batch norm, dropout, a constant and Adam.
 plan_entry *record_training_step(void);
 // The custom op "scale" of an f32[2], whose context points to the factor.
-plan_kernel run_scaling;
+plan_custom_kernel run_scaling;
 plan_value record_scaling(plan_value x, float *factor);
 // Runs both plans three times from new states, and compares every output and variable. Frees them.
 void assert_same_bits(plan_t *plan, plan_t *reference);

@@ -35,7 +35,7 @@ static plan_entry *entry_of(plan_value y) {
 
 static test_tensor run_once(plan_t *plan) {
   test_tensor y;
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   ASSERT_OK(test_run(plan, state, &y, &err), err);
   plan_state_free(state);
   plan_free(plan);

@@ -11,7 +11,7 @@ static plan_error err;
 static plan_t *through_export(const plan_entry *entry, const plan_options *options,
                               const plan_export_options *how) {
   export_as("model", entry, options, how);
-  plan_t *plan = plan_from_export(link_export("model"), options, NULL, 0, &err);
+  plan_t *plan = plan_from_export(link_export("model"), NULL, 0, options, &err);
   ck_assert_msg(plan, "%s", err.message);
   return plan;
 }
@@ -50,7 +50,7 @@ TEST(a_loop_has_the_same_bits_on_any_threads) {
   plan_entry *entry = entry_of(plan_sum_over(last, PLAN_AXES(0), false));
   export_as("model", entry, &(plan_options){.threads = 1}, NULL);
   plan_t *plan =
-      plan_from_export(link_export("model"), &(plan_options){.threads = 3}, NULL, 0, &err);
+      plan_from_export(link_export("model"), NULL, 0, &(plan_options){.threads = 3}, &err);
   ck_assert_int_eq(plan_get_stats(plan).threads, 3);
   assert_same_bits(plan, plan_lower(entry, NULL, &err));
 }
@@ -94,7 +94,7 @@ TEST(a_state_can_go_into_the_object) {
              *empty = plan_state_new(NULL, 1, &err);
   plan_state_write(trained, "w", PLAN_F32, PLAN_SHAPE(2), (float[]){3, 4}, &err);
   plan_t *plan = through_export(entry, NULL, &(plan_export_options){.state = trained});
-  plan_state *state = plan_state_for_plan(plan, 9, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 9, &err);
   test_tensor y;
   ASSERT_OK(test_run(plan, state, &y, &err), err);
   ASSERT_VALUES(y, 3, 40);
@@ -140,8 +140,8 @@ TEST(a_state_in_training_is_exported_from_one_step) {
   plan_free(training);
   plan_state_free(state);
 
-  plan_t *plan = plan_from_export(link_export("model"), NULL, NULL, 0, &err);
-  state = plan_state_for_plan(plan, 1, &err);
+  plan_t *plan = plan_from_export(link_export("model"), NULL, 0, NULL, &err);
+  state = plan_state_new_for_plan(plan, 1, &err);
   test_tensor y;
   ASSERT_OK(test_run(plan, state, &y, &err), err);
   ASSERT_VALUES(y, 0);
@@ -158,11 +158,11 @@ TEST(custom_ops_are_given_by_name) {
   export_as("model", entry, NULL, NULL);
   ASSERT_CONTAINS(test_read_file(test_temp_path("model.h"), NULL), "custom op \"scale\"");
   const plan_exported *exported = link_export("model");
-  ck_assert_ptr_null(plan_from_export(exported, NULL, NULL, 0, &err));
+  ck_assert_ptr_null(plan_from_export(exported, NULL, 0, NULL, &err));
   ASSERT_ERROR(err, PLAN_BAD_NAME, "custom op \"scale\"");
 
   plan_custom_op ops[] = {{"other"}, {"scale", run_scaling, &when_run}};
-  plan_t *plan = plan_from_export(exported, NULL, ops, 2, &err);
+  plan_t *plan = plan_from_export(exported, ops, 2, NULL, &err);
   test_tensor y;
   ASSERT_OK(test_run(plan, NULL, &y, &err), err);
   ASSERT_VALUES(y, -5, -15);
@@ -214,11 +214,11 @@ TEST_ROWS(a_refused_export_leaves_the_old_file, COUNT_OF(refusals)) {
 TEST(loading_checks_its_arguments) {
   export_as("model", entry_of(plan_exp(test_random(PLAN_F32, PLAN_SHAPE(100), 0, 1))), NULL, NULL);
   const plan_exported *exported = link_export("model");
-  ck_assert_ptr_null(plan_from_export(NULL, NULL, NULL, 0, &err));
+  ck_assert_ptr_null(plan_from_export(NULL, NULL, 0, NULL, &err));
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "NULL");
-  ck_assert_ptr_null(plan_from_export(exported, &(plan_options){.threads = -1}, NULL, 0, &err));
+  ck_assert_ptr_null(plan_from_export(exported, NULL, 0, &(plan_options){.threads = -1}, &err));
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "-1 threads");
-  ck_assert_ptr_null(plan_from_export(exported, &(plan_options){PLAN_CUDA}, NULL, 0, &err));
+  ck_assert_ptr_null(plan_from_export(exported, NULL, 0, &(plan_options){PLAN_CUDA}, &err));
   ASSERT_ERROR(err, PLAN_UNSUPPORTED, "only on PLAN_CPU");
 }
 
@@ -229,7 +229,7 @@ TEST_ROWS(another_format_is_refused, 2) {
   const uint64_t *head_size = link_export("model")->bundle;
   unsigned char *copy = memcpy(test_alloc(*head_size + 8), head_size, *head_size + 8);
   copy[8 + row]++;
-  ck_assert_ptr_null(plan_from_export(&(plan_exported){copy}, NULL, NULL, 0, &err));
+  ck_assert_ptr_null(plan_from_export(&(plan_exported){copy}, NULL, 0, NULL, &err));
   ASSERT_ERROR(err, PLAN_UNSUPPORTED,
                test_printf("exported by Gradplan %s in format", plan_version()));
 }

@@ -75,7 +75,7 @@ static void check_on(int cpu, const plan_entry *entry, input_maker *make, bool e
   if (access(cpus[cpu].player, X_OK) != 0) test_skip("no player was built for this CPU");
   plan_t *plan = plan_lower(entry, &(plan_options){PLAN_INTERP, PLAN_EXACT}, &err);
   ck_assert_msg(plan, "%s", err.message);
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   const plan_feed *feeds = make_inputs(plan, make);
   const char *played = play(cpu, entry);
 

@@ -32,7 +32,7 @@ TEST(gdb_shows_a_kernel_in_a_backtrace) {
   // Some instructions in, the kernel has a frame of its own.
   const char *log = run_tool(
       0, GDB "-ex 'set environment LD_LIBRARY_PATH .' -ex 'set breakpoint pending on' "
-             "-ex 'break plan_state_for_plan' -ex run -ex 'info functions ^gradplan_kernel' "
+             "-ex 'break plan_state_new_for_plan' -ex run -ex 'info functions ^gradplan_kernel' "
              "-ex 'rbreak ^gradplan_kernel.*192x256' -ex continue -ex 'stepi 200' "
              "-ex backtrace --args " TEST_SPINNER " 1");
   assert_lists_live_kernels(log);
@@ -48,7 +48,7 @@ TEST(gdb_finds_the_kernels_in_a_core_file) {
   need_tool("gdb");
   if (*run_tool(0, "gdb --version | head -1 | grep -E ' 1[45]\\.' || true"))
     test_skip("this gdb overlooks a descriptor that is a local symbol");
-  run_tool(0, GDB "-ex 'set breakpoint pending on' -ex 'break plan_state_for_plan' -ex run "
+  run_tool(0, GDB "-ex 'set breakpoint pending on' -ex 'break plan_state_new_for_plan' -ex run "
                   "-ex 'gcore core' --args " TEST_SPINNER " 1");
   assert_lists_live_kernels(
       run_tool(0, GDB "-ex 'info functions ^gradplan_kernel' " TEST_SPINNER " core"));

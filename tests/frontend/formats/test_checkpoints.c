@@ -130,7 +130,8 @@ TEST_BACKENDS(resumed_training_has_the_same_bits) {
   plan_t *plan = plan_lower(step, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
 
-  plan_state *states[] = {plan_state_for_plan(plan, 1, &err), plan_state_for_plan(plan, 2, &err)};
+  plan_state *states[] = {plan_state_new_for_plan(plan, 1, &err),
+                          plan_state_new_for_plan(plan, 2, &err)};
   const char *path = test_temp_path("step3.safetensors");
   train(plan, states[0], 3);
   train(plan, states[1], 1);

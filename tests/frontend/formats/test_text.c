@@ -38,8 +38,8 @@ static const char model[] =
 TEST_BACKENDS(a_loaded_entry_is_an_ordinary_one) {
   plan_entry *entry = load(model);
   ck_assert_str_eq(saved(entry), model);
-  ck_assert_str_eq(plan_output_name(entry, 0), "y");
-  ck_assert_ptr_null(plan_output_name(entry, 1));
+  ck_assert_str_eq(plan_entry_output_name(entry, 0), "y");
+  ck_assert_ptr_null(plan_entry_output_name(entry, 1));
   plan_value y = plan_find_output(entry, "y"), w = plan_find_variable(test_graph(), "w \"é\""), dw;
   plan_grad(plan_sum(y), &w, 1, &dw);
   ASSERT_VALUES(test_eval(y), 3, -0.03125);
@@ -80,7 +80,8 @@ TEST(constants_keep_their_bits_under_a_decimal_comma) {
   plan_entry *loaded = load(saved(entry));
   plan_graph_free(g);
   for (int i = 0; i < 22; i++) {
-    test_tensor back = test_eval(plan_find_output(loaded, plan_output_name(loaded, (size_t)i)));
+    test_tensor back =
+        test_eval(plan_find_output(loaded, plan_entry_output_name(loaded, (size_t)i)));
     const void *expected = i < 16 ? (void *)data[i] : &awkward[i - 16];
     ck_assert_msg(!memcmp(back.data, expected, back.count * plan_dtype_size(back.dtype)), "%d", i);
   }
@@ -146,7 +147,7 @@ TEST(a_host_op_is_refused_and_the_old_file_stays) {
   const char *path = test_write_text("model", "old");
   plan_entry_save(entry, path, &err);
   ASSERT_ERROR(err, PLAN_UNSUPPORTED, "host op \"mine\"");
-  plan_entry_save_stablehlo(entry, NULL, path, &err);
+  plan_entry_save_stablehlo(entry, path, NULL, &err);
   ASSERT_ERROR(err, PLAN_UNSUPPORTED, "host op \"mine\"");
   ck_assert_str_eq(test_read_file(path, NULL), "old");
 }

@@ -168,7 +168,7 @@ TEST_ROWS(a_gpu_reads_a_small_cache_without_a_loop, 2) {
              at = INPUT(PLAN_I64, PLAN_SCALAR, 0);
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", plan_cached_attention(x, x, x, "a", at, row ? 1 << 20 : 4096, NULL));
-  char *text = plan_stage_text(entry, &(plan_options){PLAN_CUDA}, PLAN_STAGE_PLAN, NULL);
+  char *text = plan_stage_text(entry, PLAN_STAGE_PLAN, &(plan_options){PLAN_CUDA}, NULL);
   ck_assert(text && !strstr(text, "cond") && !strstr(text, "while") == !row);
   plan_text_free(text);
 }
@@ -226,7 +226,7 @@ TEST_BACKENDS(losses_of_elements) {
   plan_value target = INPUT(PLAN_F32, PLAN_SHAPE(3), 1, 1, 0);
   plan_loss_options each = {.reduction = PLAN_REDUCE_NONE};
   ASSERT_VALUES(test_eval(plan_mse_loss(x, target, &each)), 0.25, 301 * 301, 300 * 300);
-  ASSERT_VALUES(test_eval(plan_mae_loss(x, target, NULL)), 200.5);
+  ASSERT_VALUES(test_eval(plan_l1_loss(x, target, NULL)), 200.5);
   ASSERT_VALUES(test_eval(plan_huber_loss(x, target, 2, &each)), 0.125, 600, 598);
   ASSERT_VALUES(test_eval(plan_binary_cross_entropy_with_logits(x, target, &each)),
                 log1p(exp(-0.5)), 300, 300);

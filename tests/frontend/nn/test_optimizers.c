@@ -41,8 +41,9 @@ TEST_BACKENDS(two_optimizers_keep_to_their_own_params) {
   plan_value ready = plan_full(test_graph(), PLAN_F64, PLAN_SCALAR, 3);
   plan_entry *entry = plan_entry_new(test_graph());
   plan_sgd(entry, loss, number(0.5), &(plan_sgd_options){{.name = "first", .prefix = "a."}});
-  plan_sgd(entry, PLAN_NONE, number(1),
-           &(plan_sgd_options){{.name = "second", .params = &b, .count = 1, .grads = &ready}});
+  plan_sgd(
+      entry, PLAN_NONE, number(1),
+      &(plan_sgd_options){{.name = "second", .params = &b, .param_count = 1, .grads = &ready}});
   stepper s = stepper_of(entry);
   stepper_run(s);
   ASSERT_VALUES(stepper_read(s, "a.w"), 0.5);

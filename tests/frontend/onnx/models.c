@@ -204,7 +204,7 @@ test_tensor run_with(plan_value y, const plan_feed *feeds, size_t feed_count) {
   plan_options options = test_options();
   plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);
-  plan_state *state = plan_state_for_plan(plan, 0, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 0, &err);
   test_tensor t = {plan_value_dtype(y), plan_value_shape(y), plan_shape_count(plan_value_shape(y))};
   t.data = test_alloc((size_t)t.count * plan_dtype_size(t.dtype));
   plan_fetch fetch = plan_fetch_of("y", t.dtype, t.shape, t.data);

@@ -108,7 +108,7 @@ static verdict judge(node_case *c) {
   }
   plan_options options = test_options();
   plan_t *plan = plan_lower(entry, &options, &c->err);
-  plan_state *state = plan ? plan_state_for_plan(plan, 0, &c->err) : NULL;
+  plan_state *state = plan ? plan_state_new_for_plan(plan, 0, &c->err) : NULL;
   bool right = state && runs_right(c, plan, state);
   plan_state_free(state);
   plan_free(plan);

@@ -163,7 +163,7 @@ static plan_value any_call(int which) {
   case 17: return plan_split(a, i, l ? list.dims : NULL, 2, parts), parts[1];
   case 18: return plan_scatter(a, i, plan_cast(b, PLAN_I32), c);
   case 19: return plan_index_select(a, i, plan_cast(b, PLAN_U8));
-  case 20: return plan_one_hot(plan_cast(a, PLAN_I64), i, PLAN_F32);
+  case 20: return plan_one_hot(plan_cast(a, PLAN_I64), PLAN_F32, i);
   case 21: return plan_update_at(a, i, b, plan_slice_at(a, i, b, j));
   case 22: return plan_random_integers(plan_random_key(test_graph(), "k"), list, i);
   case 23: return plan_random_categorical(plan_scalar(test_graph(), 1), a);

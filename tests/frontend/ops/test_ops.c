@@ -119,7 +119,7 @@ TEST_BACKENDS(an_index_may_cover_only_a_corner) {
   ASSERT_VALUES(test_eval(plan_scatter(x, 1, index, x)), 0, 1, 1, 3, 4, 5);
   ASSERT_VALUES(test_eval(plan_scatter_add(x, 1, index, number(10))), 0, 1, 22, 3, 4, 5);
   ASSERT_VALUES(test_eval(plan_index_select(x, -1, index)), 2, 2, 5, 5);
-  ASSERT_VALUES(test_eval(plan_one_hot(index, 3, PLAN_F32)), 0, 0, 1, 0, 0, 1);
+  ASSERT_VALUES(test_eval(plan_one_hot(index, PLAN_F32, 3)), 0, 0, 1, 0, 0, 1);
 }
 
 TEST_BACKENDS(an_index_out_of_range_fails_the_run) {
@@ -127,7 +127,7 @@ TEST_BACKENDS(an_index_out_of_range_fails_the_run) {
   ASSERT_FAILS(plan_gather(x, 0, I64(3)), PLAN_OUT_OF_RANGE, "gather: index");
   ASSERT_FAILS(plan_scatter(x, 0, I64(-1), x), PLAN_OUT_OF_RANGE, "scatter: index");
   ASSERT_FAILS(plan_index_select(x, 0, I64(0, 3)), PLAN_OUT_OF_RANGE, "index_select: index");
-  ASSERT_FAILS(plan_one_hot(I64(0x1p32), 3, PLAN_F32), PLAN_OUT_OF_RANGE, "one_hot: index");
+  ASSERT_FAILS(plan_one_hot(I64(0x1p32), PLAN_F32, 3), PLAN_OUT_OF_RANGE, "one_hot: index");
   ASSERT_FAILS(plan_slice_at(x, 0, two, 2), PLAN_OUT_OF_RANGE, "slice_at: start");
   ASSERT_FAILS(plan_update_at(x, 0, two, F32(8, 9)), PLAN_OUT_OF_RANGE, "update_at: start");
   ASSERT_VALUES(test_eval(plan_update_at(x, 0, two, F32(9))), 1, 2, 9);

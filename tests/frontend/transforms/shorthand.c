@@ -13,7 +13,7 @@ void assert_gradients(test_place place, plan_value y, const plan_value *wrt, siz
   plan_mismatch mismatch;
   plan_error err;
   plan_status status =
-      plan_check_grad(y, wrt, count, &options, NULL, feeds, feed_count, &mismatch, &err);
+      plan_check_grad(y, wrt, count, NULL, feeds, feed_count, &options, &mismatch, &err);
   ck_assert_msg(status == PLAN_OK && !mismatch.found, "%s:%d: %s", place.file, place.line,
                 status == PLAN_OK ? mismatch.message : err.message);
 }

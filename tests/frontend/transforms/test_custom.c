@@ -94,7 +94,7 @@ static plan_status check_grad(plan_value y, plan_value x, plan_mismatch *out_mis
                               plan_error *err) {
   size_t count;
   const plan_feed *feeds = test_feeds(&count);
-  return plan_check_grad(y, &x, 1, &(plan_check_options){test_options()}, NULL, feeds, count,
+  return plan_check_grad(y, &x, 1, NULL, feeds, count, &(plan_check_options){test_options()},
                          out_mismatch, err);
 }
 
@@ -126,7 +126,7 @@ TEST(the_gradient_checker_says_what_it_cannot_check) {
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "check_grad: wrt[0] is not an input or a variable");
   check_grad(half, half, &mismatch, &err);
   ASSERT_ERROR(err, PLAN_BAD_DTYPE, "expected f64 or f32");
-  ck_assert_int_eq(plan_check_grad(y, &x, 1, &(plan_check_options){test_options()}, NULL, NULL, 0,
+  ck_assert_int_eq(plan_check_grad(y, &x, 1, NULL, NULL, 0, &(plan_check_options){test_options()},
                                    &mismatch, &err),
                    PLAN_BAD_NAME);
   ck_assert_int_eq(check_grad(y, x, NULL, &err), PLAN_INVALID_ARGUMENT);
@@ -140,7 +140,7 @@ static plan_mismatch compare(const plan_entry *entry, const plan_state *state) {
   const plan_feed *feeds = test_feeds(&count);
   plan_mismatch mismatch;
   plan_error err;
-  ASSERT_OK(plan_compare(entry, &(plan_check_options){test_options()}, state, feeds, count,
+  ASSERT_OK(plan_compare(entry, state, feeds, count, &(plan_check_options){test_options()},
                          &mismatch, &err),
             err);
   return mismatch;
@@ -175,7 +175,7 @@ TEST_BACKENDS(compare_names_the_first_value_that_differs) {
   ck_assert(mismatch.found);
   ck_assert_double_eq_tol(mismatch.actual - mismatch.expected, 1, 1e-9);
   ASSERT_CONTAINS(mismatch.message, "%3 (host \"unsteady\", f64[2]), at [0]");
-  char *graph = plan_stage_text(entry, &(plan_options){PLAN_INTERP}, PLAN_STAGE_GRAPH, NULL);
+  char *graph = plan_stage_text(entry, PLAN_STAGE_GRAPH, &(plan_options){PLAN_INTERP}, NULL);
   ASSERT_CONTAINS(graph, "%3 = result");
   plan_text_free(graph);
 }

@@ -12,8 +12,8 @@ int main(void) {
   plan_feed feeds[] = {plan_feed_of("x", PLAN_F32, PLAN_SHAPE(4, 1), x),
                        plan_feed_of("y", PLAN_F32, PLAN_SHAPE(4, 1), y)};
   plan_error err;
-  plan_t *plan = plan_from_export(&step, NULL, NULL, 0, &err);
-  plan_state *state = plan ? plan_state_for_plan(plan, 1, &err) : NULL;
+  plan_t *plan = plan_from_export(&step, NULL, 0, NULL, &err);
+  plan_state *state = plan ? plan_state_new_for_plan(plan, 1, &err) : NULL;
   bool failed = !state;
   for (int i = 0; i < 200 && !failed; i++) failed = plan_run(plan, state, feeds, 2, NULL, 0, &err);
   float slope = 0;

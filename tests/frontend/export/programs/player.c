@@ -34,9 +34,9 @@ static void *read_bytes(FILE *file, size_t size) {
 int main(int argc, char **argv) {
   void *library = argc == 5 ? dlopen(argv[1], RTLD_NOW) : NULL;
   check(library);
-  plan_t *plan = plan_from_export(dlsym(library, argv[2]), NULL, NULL, 0, &err);
+  plan_t *plan = plan_from_export(dlsym(library, argv[2]), NULL, 0, NULL, &err);
   check(plan);
-  plan_state *state = plan_state_for_plan(plan, 1, &err);
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   size_t inputs = plan_input_count(plan), outputs = plan_output_count(plan);
   FILE *in = fopen(argv[3], "rb"), *out = fopen(argv[4], "wb");
   check(state && in && out && inputs <= MAX_TENSORS && outputs <= MAX_TENSORS);

@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
   static float x[ROWS][COLUMNS];
   plan_t *held = lower(1), *freed = lower(2), *plan = lower(ROWS);
   plan_free(freed);
-  plan_state *state = plan_state_for_plan(plan, 1, NULL);
+  plan_state *state = plan_state_new_for_plan(plan, 1, NULL);
   plan_feed feed = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(ROWS, COLUMNS), x);
   bool failed = argc != 2;
   for (long run = failed ? 0 : strtol(argv[1], NULL, 10); run > 0; run--)
