@@ -2,6 +2,7 @@
 
 #include "ir/base/reserved.h"
 #include "ir/base/text.h"
+#include "runtime/collectives/ranks.h"
 #include "runtime/system/pool.h"
 
 plan_options plan_options_default(void) { return (plan_options){.backend = PLAN_CPU}; }
@@ -25,6 +26,7 @@ static int64_t bytes_in_space(const plan_t *plan, image_space space) {
 void options_check_memory(plan_t *plan, const plan_options *options) {
   const image *whole = plan->image;
   bool stages_inputs = plan->stats.backend == PLAN_CUDA;
+  bool takes_rank_0s = plan->ranks && plan->ranks->replicates; // beside its own, for one run
   const struct {
     int64_t bytes;
     const char *unit;
@@ -33,6 +35,7 @@ void options_check_memory(plan_t *plan, const plan_options *options) {
       {whole->scratch_bytes * plan->stats.threads, "B of scratch"},
       {whole->prepared_bytes, "B of packed weights and folded constants"},
       {bytes_in_space(plan, SPACE_VARIABLE), "B of variables"},
+      {takes_rank_0s ? bytes_in_space(plan, SPACE_VARIABLE) : 0, "B to receive rank 0's"},
       {bytes_in_space(plan, SPACE_CONSTANT), "B of constants"},
       {stages_inputs ? bytes_in_space(plan, SPACE_FEED) : 0, "B of inputs"},
       {bytes_in_space(plan, SPACE_FETCH), "B of outputs"},

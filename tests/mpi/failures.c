@@ -208,3 +208,16 @@ TEST(a_parents_variable_that_differs) {
   }
   ASSERT_CONTAINS(err.message, "rank 1: run: variable \"w\" differs from rank 0's");
 }
+
+// A first run keeps a rank's own values until it has succeeded with rank 0's.
+TEST(the_memory_limit_counts_the_first_broadcast) {
+  plan_group *group = ranks_begin();
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "sum",
+              plan_sum(plan_param(test_graph(), "w", PLAN_F32, PLAN_SHAPE(1000), (plan_init){0})));
+  plan_data_parallel(entry, group, NULL);
+  plan_options options = ranks_options();
+  options.memory_limit = 6000;
+  ck_assert_ptr_null(plan_lower(entry, &options, &err));
+  ASSERT_ERROR(err, PLAN_OUT_OF_MEMORY, "4 kB of variables, 4 kB to receive rank 0's");
+}
