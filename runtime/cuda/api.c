@@ -3,6 +3,7 @@
 #include "ir/base/memory.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -101,7 +102,22 @@ static void open_newest_usable(library *l) {
   for (int major = newest; major >= OLDEST_MAJOR; major--) try_to_open(l, major);
 }
 
-static void open_nvrtc(void) { open_newest_usable(&nvrtc_library); }
+// NVRTC opens its built-ins by their soname, which fails if it was itself found some other way than
+// on the path, as one from a Python package is. They lie beside it.
+static void open_nvrtc(void) {
+  open_newest_usable(&nvrtc_library);
+  int major = 0, minor = 0;
+  void *inside = NULL;
+  Dl_info found;
+  memcpy((void *)&inside, (const void *)&nvrtc.Version, sizeof inside);
+  if (!nvrtc_library.is_open || nvrtc.Version(&major, &minor) || !dladdr(inside, &found)) return;
+  const char *slash = strrchr(found.dli_fname, '/');
+  char file[PATH_MAX];
+  snprintf(file, sizeof file, "%.*slibnvrtc-builtins.so.%d.%d",
+           slash ? (int)(slash + 1 - found.dli_fname) : 0, found.dli_fname, major, minor);
+  if (!dlopen(file, RTLD_NOW | RTLD_LOCAL)) dlerror(); // NVRTC may yet find them
+}
+
 static void open_cublas(void) { open_newest_usable(&cublas_library); }
 static void open_nccl(void) { try_to_open(&nccl_library, 2); }
 

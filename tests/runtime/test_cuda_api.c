@@ -81,6 +81,13 @@ TEST(cublas_has_our_names) { assert_symbols(cublas_symbols, COUNT_OF(cublas_symb
 
 // ---- The real libraries, as the runtime opens them ----
 
+TEST(the_built_ins_are_opened_from_beside_nvrtc) {
+  open_library("libnvrtc.so");
+  int version = cuda_compiler_version(NULL);
+  const char *name = test_printf("libnvrtc-builtins.so.%d.%d", version / 1000, version % 1000 / 10);
+  ck_assert_ptr_nonnull(dlopen(name, RTLD_LAZY | RTLD_NOLOAD));
+}
+
 // The toolkit's stub loads as libcuda.so.1, and fails every call.
 TEST(a_stub_of_the_driver_is_not_usable) {
   open_library("stubs/libcuda.so");
