@@ -6,7 +6,8 @@
 #include <string.h>
 
 op_call op_begin_on(const char *op, ir_graph *g) {
-  op_call call = {.op = op, .graph = g, .failed_before = ir_failed(g), .host_mode = float_mode_enter()};
+  op_call call = {
+      .op = op, .graph = g, .failed_before = ir_failed(g), .host_mode = float_mode_enter()};
   for (int i = 0; i < OP_MAX_ARGS; i++) call.args[i] = &g->poison;
   return call;
 }

@@ -17,7 +17,7 @@ typedef struct op_call {
   ir_graph *graph;
   bool failed_before;         // the graph's error is not this call's
   ir_node *args[OP_MAX_ARGS]; // all poison if the graph has failed
-  float_mode host_mode; // given back when the call ends, which it always must
+  float_mode host_mode;       // given back when the call ends, which it always must
 } op_call;
 
 // Starts a call on `g`, or on the graph that its required operands must share.
