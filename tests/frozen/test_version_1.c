@@ -70,9 +70,8 @@ TEST(the_export_trains) { assert_resumes(plan_from_export(&frozen_step, NULL, 0,
 
 static const char *output_of(const char *command) {
   const char *path = test_temp_path("output");
-  // NOLINTNEXTLINE(cert-env33-c): the test's own commands
-  int status =
-      system(test_printf("cd '" SAMPLES "' && '" TEST_BINARY_DIR "/bin'/%s >'%s'", command, path));
+  command = test_printf("cd '" SAMPLES "' && '" TEST_BINARY_DIR "/bin'/%s >'%s'", command, path);
+  int status = system(command); // NOLINT(cert-env33-c): the test's own commands
   ck_assert_msg(status == 0, "%s failed", command);
   return test_read_file(path, NULL);
 }
