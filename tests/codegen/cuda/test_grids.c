@@ -86,9 +86,11 @@ TEST(indices_and_grids_grow_with_the_tensor) {
 
 // Reversed lanes are a shuffle, which must not hide that the clamped index is held in an int.
 TEST(a_flipped_index_into_a_huge_table_is_widened) {
-  plan_value table = input(PLAN_F32, PLAN_SHAPE(1 << 20, 4096));
-  plan_value rows = plan_flip(input(PLAN_I64, PLAN_SHAPE(64, 4096)), PLAN_AXES(1));
-  const char *source = source_of(plan_gather(table, 0, rows));
+  plan_value table = input(PLAN_F64, PLAN_SHAPE(1 << 20, 4096));
+  plan_value rows = input(PLAN_I64, PLAN_SHAPE(64, 4096));
+  plan_value y = plan_flip(plan_gather(table, 0, rows), PLAN_AXES(1));
+  // With this much that is contiguous, a thread takes two lanes.
+  const char *source = source_of(plan_add(y, input(PLAN_F64, PLAN_SHAPE(64, 4096))));
   ck_assert_int_eq(count_of(source, " = (i64)v"), 2); // the offset of each lane's row
 }
 
