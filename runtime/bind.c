@@ -141,6 +141,29 @@ static bool have_not_moved(plan_runner *r, const image_tensor *tensors, int64_t 
   return same;
 }
 
+static plan_status overlap(const char *first, const char *second, plan_error *err) {
+  return error_set(err, PLAN_INVALID_ARGUMENT,
+                   "run: the buffers of \"%s\" and \"%s\" overlap; a fetch needs memory of its own",
+                   first, second);
+}
+
+static uintptr_t end_of(const plan_fetch *fetch) {
+  return (uintptr_t)fetch->data + (uintptr_t)ir_type_bytes(&(ir_type){fetch->dtype, fetch->shape});
+}
+
+// An output's second buffer is no part of the plan, so it is compared with the others one by one.
+static plan_status check_repeats(const plan_fetch *fetches, size_t count, plan_error *err) {
+  for (const plan_fetch *a = fetches; a < fetches + count; a++)
+    for (const plan_fetch *b = fetches; b < a; b++) {
+      uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+      bool is_same = first == second && strcmp(a->name, b->name) == 0;
+      bool is_empty = first == end_of(a) || second == end_of(b);
+      if (!is_same && !is_empty && first < end_of(b) && second < end_of(a))
+        return overlap(b->name, a->name, err);
+    }
+  return PLAN_OK;
+}
+
 static plan_status check_overlaps(plan_runner *r, plan_error *err) {
   const plan_t *plan = r->plan;
   r->places_are_apart &= have_not_moved(r, plan->inputs, plan->image->inputs.count, r->places);
@@ -152,10 +175,7 @@ static plan_status check_overlaps(plan_runner *r, plan_error *err) {
   const runner_span *furthest = r->spans; // of those so far, the one that ends last
   for (const runner_span *span = r->spans + 1; span < r->spans + count; span++) {
     if (span->begin < furthest->end && (span->written || furthest->written))
-      return error_set(
-          err, PLAN_INVALID_ARGUMENT,
-          "run: the buffers of \"%s\" and \"%s\" overlap; a fetch needs memory of its own",
-          furthest->name, span->name);
+      return overlap(furthest->name, span->name, err);
     if (span->end > furthest->end) furthest = span;
   }
   r->places_are_apart = true;
@@ -167,6 +187,8 @@ plan_status runner_bind_io(plan_runner *r, const run_buffers *buffers, plan_erro
     return error_set(err, PLAN_INVALID_ARGUMENT, "run: the list of feeds or fetches is NULL");
   plan_status status = bind_feeds(r, buffers->feeds, buffers->feed_count, err);
   if (status == PLAN_OK) status = bind_fetches(r, buffers->fetches, buffers->fetch_count, err);
+  if (status == PLAN_OK && r->has_repeats)
+    status = check_repeats(buffers->fetches, buffers->fetch_count, err);
   return status == PLAN_OK ? check_overlaps(r, err) : status;
 }
 

@@ -192,15 +192,17 @@ static void add_launch(const binding *b, sched_step *step) {
     VEC_PUSH(whole->arena, launch.buffers, value_of(b, steps_operand(b->s, node, i))->buffer);
   if (node->result_count == 0) VEC_PUSH(whole->arena, launch.buffers, value_of(b, node)->buffer);
 
-  for (int i = 0; i < node->result_count + node->attrs->carried; i++)
-    VEC_PUSH(whole->arena, launch.buffers, -1);
-  int *results = launch.buffers.items + node->input_count;
+  int count = node->result_count + (int)node->attrs->carried;
+  const ir_node **used = ARENA_NEW(whole->arena, const ir_node *, count);
   for (int i = 1; i < step->members.count; i++)
-    results[step->members.items[i]->attrs->count] = value_of(b, step->members.items[i])->buffer;
-  for (int i = 0; i < node->result_count + node->attrs->carried; i++) // unused results, and spares
-    if (results[i] < 0)
-      results[i] = sched_add_buffer(whole, SPACE_ARENA,
-                                    ir_type_bytes(&node->type[i % node->result_count]), NULL);
+    used[step->members.items[i]->attrs->count] = step->members.items[i];
+  for (int i = 0; i < count; i++) {
+    int buffer = used[i] ? value_of(b, used[i])->buffer : -1;
+    if (buffer < 0) // an unused result, or a spare
+      buffer = sched_add_buffer(whole, SPACE_ARENA,
+                                ir_type_bytes(&node->type[i % node->result_count]), NULL);
+    VEC_PUSH(whole->arena, launch.buffers, buffer);
+  }
   VEC_PUSH(whole->arena, step->launches, launch);
 }
 

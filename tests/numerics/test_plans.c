@@ -218,6 +218,22 @@ TEST_ROWS_BACKENDS(a_fetch_that_overlaps_a_feed_is_refused, 3) {
   plan_free(plan);
 }
 
+TEST_BACKENDS(a_second_fetch_of_an_output_needs_its_own_memory) {
+  plan_shape shape = PLAN_SHAPE(4);
+  plan_t *plan = lower(entry_of(plan_neg(plan_input(test_graph(), "x", PLAN_F32, shape))));
+  float x[4] = {1, 2, 3, 4}, memory[8];
+  plan_feed feed = plan_feed_of("x", PLAN_F32, shape, x);
+  plan_fetch fetches[] = {plan_fetch_of("y", PLAN_F32, shape, memory),
+                          plan_fetch_of("y", PLAN_F32, shape, memory + 3)};
+  plan_error err;
+  ck_assert_int_eq(plan_run(plan, NULL, &feed, 1, fetches, 2, &err), PLAN_INVALID_ARGUMENT);
+  ASSERT_CONTAINS(err.message, "overlap");
+  fetches[1].data = memory + 4;
+  ASSERT_OK(plan_run(plan, NULL, &feed, 1, fetches, 2, &err), err);
+  for (int i = 0; i < 8; i++) ck_assert_float_eq(memory[i], -x[i % 4]);
+  plan_free(plan);
+}
+
 // ---- Long graphs ----
 
 static plan_value chain(plan_value x, int length) {

@@ -1,6 +1,6 @@
 // usage: plugin_host PLUGIN [LIBLLVM]
-// A program that links neither Gradplan nor LLVM. It loads a plug-in, uses it and unloads it several
-// times. With LIBLLVM, it meanwhile compiles code of its own with that version of LLVM.
+// A program that links neither Gradplan nor LLVM. It loads a plug-in, uses it and unloads it
+// several times. With LIBLLVM, it meanwhile compiles code of its own with that version of LLVM.
 #include "tests/embedding/process.h"
 
 #include <dlfcn.h>
@@ -37,7 +37,8 @@ static void *llvm_symbol(const char *name) {
 #endif
 
 static void use_own_llvm(void) {
-  static const char source[] = "define i32 @twice(i32 %x) {\n %y = add i32 %x, %x\n ret i32 %y\n}\n";
+  static const char source[] =
+      "define i32 @twice(i32 %x) {\n %y = add i32 %x, %x\n ret i32 %y\n}\n";
   CALL(void, "LLVMInitialize" NATIVE "TargetInfo", (void))();
   CALL(void, "LLVMInitialize" NATIVE "Target", (void))();
   CALL(void, "LLVMInitialize" NATIVE "TargetMC", (void))();
@@ -46,8 +47,10 @@ static void use_own_llvm(void) {
   void *buffer = CALL(void *, "LLVMCreateMemoryBufferWithMemoryRangeCopy",
                       (const char *, size_t, const char *))(source, sizeof source - 1, "");
   char *message;
-  REQUIRE(!CALL(int, "LLVMParseIRInContext", (void *, void *, void **, char **))(context, buffer, &module, &message));
-  REQUIRE(!CALL(int, "LLVMCreateJITCompilerForModule", (void **, void *, unsigned, char **))(&engine, module, 2, &message));
+  REQUIRE(!CALL(int, "LLVMParseIRInContext",
+                (void *, void *, void **, char **))(context, buffer, &module, &message));
+  REQUIRE(!CALL(int, "LLVMCreateJITCompilerForModule",
+                (void **, void *, unsigned, char **))(&engine, module, 2, &message));
   void *twice = CALL(void *, "LLVMGetFunctionAddress", (void *, const char *))(engine, "twice");
   REQUIRE(((int (*)(int))twice)(21) == 42);
   CALL(void, "LLVMDisposeExecutionEngine", (void *))(engine);
