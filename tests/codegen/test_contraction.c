@@ -115,9 +115,9 @@ TEST(blocks_are_whole_tiles) {
   }
 }
 
-// The verifier follows each kernel's addresses as it is generated, so large tensors cost no more.
+// With GRADPLAN_VERIFY, each kernel's addresses are followed as it is generated. Nothing runs, so
+// large tensors cost no more.
 TEST_ROWS(kernels_stay_inside_their_arrays, ON_CPU(test_setting("GRADPLAN_SEEDS", 28))) {
-  if (!GRADPLAN_VERIFY) return;
   start_row(row);
   for (int trial = 0; trial < 20; trial++) {
     plan_value y = plan_relu(any_contraction());
