@@ -143,24 +143,3 @@ bool contraction_overhangs(const contraction *c, con_side side, int dim) {
   }
   return least < 0 || most >= ir_dim(c->sides[side].node, dim);
 }
-
-const kir_value *contraction_find_load(kir_function *k, schedule *s, const sched_block *block,
-                                       const sched_step *step, const ir_node *node,
-                                       int64_t *out_strides) {
-  recipe b = {k, kir_template(k)};
-  evaluation e = evaluation_new(&b, s, block, step);
-  kir_index at[PLAN_MAX_RANK];
-  for (int dim = 0; dim < ir_rank(node); dim++)
-    at[dim] = kir_index_of(k, b.axes[dim] = kir_axis(k, dim, ir_dim(node, dim)));
-  const kir_value *value = evaluate(&e, node, at, NULL), *load = NULL;
-  kir_end(k);
-  VEC_EACH (v, b.block->values)
-    if ((*v)->op == KIR_LOAD) load = *v;
-  if (!load) return NULL;
-  bool is_strided = load == value && !load->args[0];
-  for (int i = 0; i < load->index->count; i++)
-    is_strided &= load->index->terms[i].atom->op == KIR_AXIS;
-  for (int dim = 0; dim < ir_rank(node); dim++)
-    out_strides[dim] = kir_scale_of(load->index, b.axes[dim]);
-  return is_strided ? load : NULL;
-}

@@ -77,10 +77,4 @@ void contraction_coordinates(kir_function *k, const contraction *c, con_side sid
 // Whether any position has coordinate `dim` of a side out of range.
 bool contraction_overhangs(const contraction *c, con_side side, int dim);
 
-// Evaluates an operand of a step at a symbolic position, and gives the strides of its last load.
-// Returns that load if it is all there is to the operand, and those strides are all there is to it.
-const kir_value *contraction_find_load(kir_function *k, schedule *s, const sched_block *block,
-                                       const sched_step *step, const ir_node *node,
-                                       int64_t *out_strides);
-
 #endif

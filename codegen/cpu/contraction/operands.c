@@ -10,9 +10,26 @@
 
 // ---- In place ----
 
+// Evaluates an operand at a symbolic position, and gives the strides of its last load.
+// Returns that load if it is all there is to the operand, and those strides are all there is to it.
 static const kir_value *probe(generator *g, kir_function *k, const ir_node *node,
                               int64_t *out_strides) {
-  return contraction_find_load(k, g->schedule, g->block, g->step, node, out_strides);
+  recipe b = {k, kir_template(k)};
+  evaluation e = launch_evaluation(g, &b);
+  kir_index at[PLAN_MAX_RANK];
+  for (int dim = 0; dim < ir_rank(node); dim++)
+    at[dim] = kir_index_of(k, b.axes[dim] = kir_axis(k, dim, ir_dim(node, dim)));
+  const kir_value *value = evaluate(&e, node, at, NULL), *load = NULL;
+  kir_end(k);
+  VEC_EACH (v, b.block->values)
+    if ((*v)->op == KIR_LOAD) load = *v;
+  if (!load) return NULL;
+  bool is_strided = load == value && !load->args[0];
+  for (int i = 0; i < load->index->count; i++)
+    is_strided &= load->index->terms[i].atom->op == KIR_AXIS;
+  for (int dim = 0; dim < ir_rank(node); dim++)
+    out_strides[dim] = kir_scale_of(load->index, b.axes[dim]);
+  return is_strided ? load : NULL;
 }
 
 void contraction_probe(generator *g, con_operand *operand) {

@@ -12,14 +12,23 @@ typedef float f32;
 typedef double f64;
 
 // A register has no type of its own.
-#define PTX_FIELD(type) type type;
 typedef union reg {
-  PTX_FIELD(s8)
-  PTX_FIELD(s16)
-  PTX_FIELD(s32)
-  PTX_FIELD(s64)
-  PTX_FIELD(u8) PTX_FIELD(u16) PTX_FIELD(u32) PTX_FIELD(u64) PTX_FIELD(b8) PTX_FIELD(b16)
-      PTX_FIELD(b32) PTX_FIELD(b64) PTX_FIELD(f16) PTX_FIELD(f32) PTX_FIELD(f64) PTX_FIELD(pred)
+  s8 s8;
+  s16 s16;
+  s32 s32;
+  s64 s64;
+  u8 u8;
+  u16 u16;
+  u32 u32;
+  u64 u64;
+  b8 b8;
+  b16 b16;
+  b32 b32;
+  b64 b64;
+  f16 f16;
+  f32 f32;
+  f64 f64;
+  pred pred;
 } reg;
 
 #include "ptx_memory.h"
