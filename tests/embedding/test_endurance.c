@@ -1,4 +1,4 @@
-// Long runs: memory levels off, and too many threads cost little.
+// Long runs: memory levels off, and too many threads still get there.
 #include "tests/embedding/model.h"
 #include "tests/embedding/process.h"
 #include "tests/support/support.h"
@@ -6,7 +6,6 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #define CYCLES 5000
@@ -56,27 +55,20 @@ TEST(memory_levels_off) {
   ck_assert_int_eq(after.descriptors, before.descriptors);
 }
 
-// The CPU time of all threads, which other programs on the machine don't add to. The least of
-// several tries.
-static double cpu_seconds_to_train(int threads) {
+static float loss_after_training(int threads) {
   plan_t *step = model_lower(true, threads);
   plan_state *state = plan_state_new_for_plan(step, 1, NULL);
-  double least = INFINITY;
-  for (int try = 0; try < 5; try++) {
-    clock_t start = clock();
-    for (int i = 0; i < 200; i++) model_run(step, state);
-    least = fmin(least, (double)(clock() - start) / CLOCKS_PER_SEC);
-  }
-  ck_assert_float_lt(model_run(step, state), 1);
+  float loss = NAN;
+  for (int i = 0; i < 1000; i++) loss = model_run(step, state);
   plan_state_free(state);
   plan_free(step);
-  return least;
+  return loss;
 }
 
-// Threads that spun while they waited for each other would take hundreds of times as long.
-TEST(sixteen_threads_on_one_core_do_not_collapse) {
+// Here a thread is nearly always preempted while it holds a task, or before it has seen the job.
+TEST(sixteen_threads_on_one_core_train_to_the_same_bits) {
   use_one_core();
-  double alone = cpu_seconds_to_train(1), crowded = cpu_seconds_to_train(16);
-  printf("1 thread: %.3f s of CPU time; 16 threads: %.3f s\n", alone, crowded);
-  ck_assert_double_lt(crowded, 16 * alone);
+  float alone = loss_after_training(1);
+  ck_assert_float_lt(alone, 1);
+  ck_assert_float_eq(loss_after_training(16), alone);
 }

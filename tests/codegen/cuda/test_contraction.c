@@ -182,8 +182,7 @@ TEST(split_sums_give_the_same_bits_in_any_order_of_threads) {
 // ---- Offsets past 2^31, with GRADPLAN_HUGE_TESTS=1 ----
 
 // The operands are the far corners of one tensor's images, so that there is little to compute.
-TEST(operands_lie_beyond_two_billion_elements) {
-  if (!test_setting("GRADPLAN_HUGE_TESTS", 0)) test_skip("it takes gigabytes");
+TEST_ROWS(operands_lie_beyond_two_billion_elements, test_setting("GRADPLAN_HUGE_TESTS", 0)) {
   const int64_t images = 24, channels = 4, side = 5000, corner = 12;
   size_t count;
   plan_value x = test_input_bytes(PLAN_U8, PLAN_SHAPE(images, channels, side, side), NULL);
@@ -206,8 +205,7 @@ TEST(operands_lie_beyond_two_billion_elements) {
   assert_cuda_matches(values, 5, 0);
 }
 
-TEST(results_lie_beyond_two_billion_elements) {
-  if (!test_setting("GRADPLAN_HUGE_TESTS", 0)) test_skip("it takes gigabytes");
+TEST_ROWS(results_lie_beyond_two_billion_elements, test_setting("GRADPLAN_HUGE_TESTS", 0)) {
   const int64_t side = 46400, terms = 4;
   plan_value a = test_random(PLAN_I32, PLAN_SHAPE(side, terms), 0, 7);
   plan_value b = test_random(PLAN_I32, PLAN_SHAPE(terms, side), 0, 7);
