@@ -1,4 +1,4 @@
-"""What the worker, the cases and the frameworks share. ../worker/worker.h describes the requests."""
+"""What the worker, the cases and the frameworks share. ../worker/worker.h has the requests."""
 
 import os
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""The process that runs cases on one peer: `worker.py BACKEND`. ../worker/worker.h lists the requests."""
+"""Runs cases on one peer: `worker.py BACKEND`. ../worker/worker.h lists the requests."""
 
 import ctypes
 import gc

@@ -31,3 +31,8 @@ endforeach()
 
 # Debian's own LLVM, which Mesa's drivers bring into many a process.
 add_test(NAME embedding.other_llvm COMMAND plugin_host $<TARGET_FILE:plugin> libLLVM-14.so.1)
+
+# ASan guesses where an unloaded library's thread-local storage was, and its leak check then crashes
+# on reading there.
+set_property(TEST embedding.plugin embedding.plugin_static embedding.other_llvm
+             APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
