@@ -13,6 +13,7 @@
 enum {
   TRIALS = 4,
   CHAINS = 12,             // independent sums: covers the FMA latency on two ports, in 16 registers
+  STREAMS = 4,             // read side by side, which keeps more lines on their way from memory
   FMA_TURNS = 20000,       // between looks at the clock
   STREAM_BYTES = 4 << 20,  // likewise
   SMALLEST_SET = 16 << 10, // bytes a thread; each working set is four times the last
@@ -24,12 +25,12 @@ enum {
 typedef double probe(void *memory, size_t bytes);
 
 typedef struct probe_set {
-  probe *multiply, *read, *copy;
+  probe *multiply, *read, *read_apart, *copy;
 } probe_set;
 
 #define EACH_CHAIN(i) _Pragma("GCC unroll 12") for (size_t i = 0; (i) < CHAINS; (i)++)
 
-// The three probes, for vectors of WIDTH bytes.
+// The probes, for vectors of WIDTH bytes.
 #define DEFINE_PROBES(WIDTH, ATTRIBUTES)                                                           \
   typedef float vector##WIDTH __attribute__((vector_size(WIDTH)));                                 \
                                                                                                    \
@@ -51,6 +52,15 @@ typedef struct probe_set {
     return (double)moved;                                                                          \
   }                                                                                                \
                                                                                                    \
+  ATTRIBUTES static double read_apart##WIDTH(void *memory, size_t bytes) {                         \
+    volatile vector##WIDTH *data = memory;                                                         \
+    size_t count = bytes / (WIDTH) / CHAINS * CHAINS, part = count / STREAMS, moved = 0;           \
+    for (; moved < STREAM_BYTES; moved += count * (WIDTH))                                         \
+      for (size_t at = 0; at < part; at += CHAINS / STREAMS)                                       \
+        EACH_CHAIN(i)(void) data[i % STREAMS * part + at + i / STREAMS];                           \
+    return (double)moved;                                                                          \
+  }                                                                                                \
+                                                                                                   \
   ATTRIBUTES static double copy##WIDTH(void *memory, size_t bytes) {                               \
     size_t count = bytes / 2 / (WIDTH) / CHAINS * CHAINS, moved = 0;                               \
     volatile vector##WIDTH *from = memory, *to = from + count;                                     \
@@ -67,11 +77,12 @@ DEFINE_PROBES(64, __attribute__((target("avx512f"))))
 
 static probe_set widest_probes(void) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f")) return (probe_set){multiply64, read64, copy64};
+  if (__builtin_cpu_supports("avx512f"))
+    return (probe_set){multiply64, read64, read_apart64, copy64};
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    return (probe_set){multiply32, read32, copy32};
+    return (probe_set){multiply32, read32, read_apart32, copy32};
 #endif
-  return (probe_set){multiply16, read16, copy16};
+  return (probe_set){multiply16, read16, read_apart16, copy16};
 }
 
 // ---- Cores ----
@@ -154,6 +165,7 @@ void machine_measure(json_t *system, int threads) {
     peak = fmax(peak, best_rate(lanes, threads, probes.multiply, set));
     rate = fmax(best_rate(lanes, threads, probes.read, set),
                 best_rate(lanes, threads, probes.copy, set));
+    rate = fmax(rate, best_rate(lanes, threads, probes.read_apart, set));
     json_array_append_new(
         ladder, json_pack("{sI sf}", "bytes", (json_int_t)set * threads, "gb_per_s", rate));
     if (set == CACHE_SET) set_number(system, "cache_gb_per_s", rate);

@@ -60,6 +60,7 @@ typedef struct contraction {
   int64_t parts; // tasks that share the sum of each result
   int winograd;  // the side of a tile in that form, or 0
   bool parallel, prefetches;
+  bool streams;  // `right` is large and each panel is read once, so memory sets the pace
   double cycles; // an estimate
 } contraction;
 

@@ -223,6 +223,15 @@ TEST_ROWS(winograd_serves_all_three_directions, ON_CPU(2)) {
   }
 }
 
+// Weights beyond the cache under a few rows, as in decoding, are read in several streams.
+TEST_ROWS_COMPILED(a_few_rows_times_large_weights, test_setting("GRADPLAN_SEEDS", 6)) {
+  test_seed((uint64_t)row);
+  int64_t terms = 4 * (50 + any_size(1000)), columns = 150000 / terms + any_size(200);
+  plan_value x = whole_numbers(PLAN_F32, PLAN_SHAPE(any_size(6), terms), false);
+  plan_value y = plan_matmul(x, whole_numbers(PLAN_F32, PLAN_SHAPE(terms, columns), true));
+  assert_fused_is_exact(&y, 1);
+}
+
 TEST_ROWS(openblas_gives_the_same_products, ON_CPU(1)) {
   plan_error err;
   plan_options options = plan_options_default();

@@ -16,6 +16,9 @@
 // Cycles to copy an element: in order, and through a transposing tile.
 #define COPY_CYCLES 0.15
 #define TRANSPOSE_CYCLES 0.5
+// A panel that comes from memory is read in this many places at once, which keeps more lines on
+// their way than one stream does, prefetched or not.
+#define PANEL_STREAMS 4
 
 // ---- plan*.c: tiles, blocks, and where the operands go ----
 

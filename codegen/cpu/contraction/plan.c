@@ -127,6 +127,17 @@ static void try_placements(const contraction *form, const generator *g, contract
   }
 }
 
+// Packed weights, under one tile of rows.
+static bool can_stream(const contraction *c, const generator *g) {
+  const ir_node *right = c->sides[RIGHT].node;
+  int64_t tile_rows = 1;
+  for (int i = 0; i < 2; i++) tile_rows *= c->rows[i] < 0 ? 1 : c->axes[c->rows[i]].tile;
+  return c->sides[OUT].node->op == OP_MATMUL && sched_value_of(g->block, right)->invariant &&
+         c->sides[RIGHT].placement == CON_PACKED && volume(c, is_row, false) == (double)tile_rows &&
+         ir_bytes(right) > g->kernels->target->l2_bytes &&
+         c->axes[c->count - 1].extent % PANEL_STREAMS == 0;
+}
+
 contraction contraction_plan(generator *g) {
   const ir_target *target = g->kernels->target;
   contraction forms[2], best = {.cycles = INFINITY};
@@ -138,9 +149,10 @@ contraction contraction_plan(generator *g) {
     for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
     c->sides[LEFT].placement = place_left(c);
     c->sides[RIGHT].placement = place_right(c, g);
+    c->streams = can_stream(c, g);
     try_placements(c, g, &best);
   }
-  best.prefetches = best.sides[RIGHT].placement == CON_PACKED &&
+  best.prefetches = !best.streams && best.sides[RIGHT].placement == CON_PACKED &&
                     ir_bytes(best.sides[RIGHT].node) > target->l2_bytes / 4;
   return best;
 }

@@ -17,6 +17,8 @@
 #define RESULTS_SHARE_OF_L2 0.25
 // A shorter sum takes less time than passing its results through L2 would, so they stay in L1.
 #define SHORT_SUM 32
+// A panel that is read once need fit no cache. Shorter ones round less, and share out better.
+#define STREAMED_PANEL_BYTES (256 << 10)
 // Long blocks of the sum are multiples of this, so that copying them leaves nothing over.
 #define SUM_GRANULE 16
 // Blocks of rows may lose up to this many tiles to come out even. Halving one costs this much.
@@ -139,8 +141,9 @@ static void fit_caches(contraction *c, const ir_target *target) {
   for (con_axis *axis; (axis = next_to_cut(c, is_summed));) {
     double panel =
         volume(c, is_summed, true) * (double)(c->axes[c->vector].tile * element_bytes(c));
-    if (panel <= panel_limit) break;
-    shrink(axis, panel / panel_limit);
+    double limit = c->streams ? STREAMED_PANEL_BYTES : panel_limit;
+    if (panel <= limit) break;
+    shrink(axis, panel / limit);
   }
   // What is staged is copied again for each block of rows, so those stay long.
   bool stages_right = c->sides[RIGHT].placement == CON_STAGED;

@@ -112,11 +112,14 @@ static void emit_tile(tiles *t, int64_t inner) {
     loops++;
   }
   kir_index terms = terms_along(t, last);
-  int64_t unroll = can_unroll(c, &terms) ? 2 : 1;
-  kir_index term = kir_add_scaled(k, kir_fixed(0), kir_loop(k, kir_div(k, terms, unroll)), unroll);
+  bool streams = c->streams && c->axes[last].block % PANEL_STREAMS == 0;
+  int64_t unroll = streams ? PANEL_STREAMS : can_unroll(c, &terms) ? 2 : 1;
+  kir_index turns = kir_div(k, terms, unroll), turn = kir_loop(k, turns);
   for (int64_t u = 0; u < unroll; u++) {
-    t->at[last] = kir_add_scaled(k, t->spans[last].origin, kir_plus(term, u), 1);
-    if (c->prefetches && (u == 0 || t->row_tiles == 1)) prefetch_next_panel(t, kir_plus(term, u));
+    kir_index term =
+        streams ? kir_add_scaled(k, turn, turns, u) : kir_add_scaled(k, kir_fixed(u), turn, unroll);
+    t->at[last] = kir_add_scaled(k, t->spans[last].origin, term, 1);
+    if (c->prefetches && (u == 0 || t->row_tiles == 1)) prefetch_next_panel(t, term);
     add_term(t, inner, rows, vectors, sums);
   }
   while (loops--) kir_end(k);
