@@ -7,7 +7,7 @@
 
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
-void generate_contraction(generator *g); // contraction/
+void generate_contraction(generator *g); // contraction_step.c
 void generate_attention(generator *g);   // attention.c
 
 // ---- launch.c ----

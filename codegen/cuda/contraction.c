@@ -1,5 +1,5 @@
 // Chooses the way to do a contraction on a GPU.
-#include "codegen/cuda/contraction.h"
+#include "codegen/cuda/gemm.h"
 
 // A product with no more results than this would leave most of the smallest tile empty.
 #define MAX_THIN_RESULTS 32

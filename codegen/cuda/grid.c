@@ -35,15 +35,6 @@ typedef struct emitter {
 
 // ---- Positions ----
 
-void grid_unflatten(const nest *n, int first, int end, kir_index flat, kir_index *at) {
-  kir_function *k = n->recipe.k;
-  for (int i = end - 1; i >= first; i--) {
-    const nest_loop *loop = &n->loops[i];
-    at[loop->axis] = i == first ? flat : kir_mod(k, flat, loop->span.most);
-    if (i > first) flat = kir_div(k, flat, loop->span.most);
-  }
-}
-
 static kir_index vector_at(kir_function *k, kir_index number, int lanes) {
   return kir_add_scaled(k, kir_lanes(k, lanes), number, lanes);
 }

@@ -51,6 +51,14 @@ bool grid_transposes(const nest *n, const kir_index *index);
 void grid_emit_tiles(const grid *g, kir_index block);
 
 // Sets the positions of loops `first` to `end - 1` in `at`, from their row-major number.
-void grid_unflatten(const nest *n, int first, int end, kir_index flat, kir_index *at);
+static inline void grid_unflatten(const nest *n, int first, int end, kir_index flat,
+                                  kir_index *at) {
+  kir_function *k = n->recipe.k;
+  for (int i = end - 1; i >= first; i--) {
+    const nest_loop *loop = &n->loops[i];
+    at[loop->axis] = i == first ? flat : kir_mod(k, flat, loop->span.most);
+    if (i > first) flat = kir_div(k, flat, loop->span.most);
+  }
+}
 
 #endif

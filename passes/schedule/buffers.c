@@ -16,16 +16,6 @@ static sched_value *value_of(const binding *b, const ir_node *node) {
   return sched_value_of(b->s->block, node);
 }
 
-static bool is_alias(const scheduling *s, const ir_node *node) {
-  const sched_step *step = sched_value_of(s->block, node)->step;
-  return step && step->kind == STEP_ALIAS;
-}
-
-const ir_node *steps_memory_holder(const scheduling *s, const ir_node *node) {
-  while (is_alias(s, node)) node = node->inputs[0];
-  return node;
-}
-
 static void note_read(binding *b, const ir_node *node, int step_index) {
   const ir_node *holder = steps_memory_holder(b->s, node);
   b->aliased[holder->id] |= holder != node;
@@ -156,7 +146,7 @@ static int take_over_operand(const binding *b, const ir_node *node) {
     if (!read->aligned || !has_same_layout(b, old, node)) return -1;
     int buffer = value_of(b, old)->buffer;
     if (buffer >= 0 && b->s->schedule->buffers.items[buffer].place.space == SPACE_ARENA &&
-        !value_of(b, old)->invariant && !is_alias(b->s, old) && !b->donated[old->id] &&
+        !value_of(b, old)->invariant && !steps_is_alias(b->s, old) && !b->donated[old->id] &&
         ir_dtype(old) == ir_dtype(node) && can_overwrite(b, node, old))
       donor = old;
   }

@@ -25,10 +25,6 @@ static sched_kind kind_of(const ir_node *node, const pass_options *options) {
   return options->use_blas && node->op == OP_MATMUL && ir_rank(node) == 2 ? STEP_BLAS : STEP_KERNEL;
 }
 
-const ir_node *steps_operand(const scheduling *s, const ir_node *node, int index) {
-  return s->kinds[node->id] == STEP_BLAS ? sched_blas_operand(node, index) : node->inputs[index];
-}
-
 // `varying_args` of a body change from turn to turn.
 static void mark_invariants(const scheduling *s, int varying_args) {
   const ir_graph *g = s->block->graph;

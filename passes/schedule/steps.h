@@ -25,9 +25,20 @@ void steps_bind_buffers(const scheduling *s);
 // The launches of a collective step whose operands have their buffers.
 void steps_launch_collective(const scheduling *s, sched_step *step);
 
+static inline bool steps_is_alias(const scheduling *s, const ir_node *node) {
+  const sched_step *step = sched_value_of(s->block, node)->step;
+  return step && step->kind == STEP_ALIAS;
+}
+
 // The node whose memory this one is: itself, unless it is an alias.
-const ir_node *steps_memory_holder(const scheduling *s, const ir_node *node);
+static inline const ir_node *steps_memory_holder(const scheduling *s, const ir_node *node) {
+  while (steps_is_alias(s, node)) node = node->inputs[0];
+  return node;
+}
+
 // Operand `index` as the node's step reads it.
-const ir_node *steps_operand(const scheduling *s, const ir_node *node, int index);
+static inline const ir_node *steps_operand(const scheduling *s, const ir_node *node, int index) {
+  return s->kinds[node->id] == STEP_BLAS ? sched_blas_operand(node, index) : node->inputs[index];
+}
 
 #endif

@@ -28,12 +28,6 @@ static plan_status leave(const plan_t *plan, plan_status status, plan_error *err
   return status;
 }
 
-bool ranks_is_replicated(const plan_t *plan, int variable) {
-  const char *prefix = plan->ranks->local_prefix;
-  const char *name = plan->strings + plan->variables[variable].name;
-  return plan->ranks->replicates && !(prefix && strncmp(name, prefix, strlen(prefix)) == 0);
-}
-
 void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
                   const plan_data_parallel_options *parallel) {
   arena *a = &plan->arena;

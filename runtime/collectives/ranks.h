@@ -41,9 +41,6 @@ typedef struct plan_ranks {
 void ranks_attach(plan_t *plan, plan_group *group, uint64_t fingerprint,
                   const plan_data_parallel_options *parallel);
 
-// Whether the variable of this number is kept the same on all ranks.
-bool ranks_is_replicated(const plan_t *plan, int variable);
-
 // The context of a collective step's host call.
 typedef struct ranks_step {
   const plan_t *plan;
@@ -58,7 +55,12 @@ bool ranks_is_step(const host_call *call);
 // Waits until every rank is at this place, or one has failed.
 plan_status ranks_vote(const plan_t *plan, uint64_t place, plan_error *err);
 
-// replicate.c: `join` and `part`.
+// ---- replicate.c ----
+
+// Whether the variable of this number is kept the same on all ranks.
+bool ranks_is_replicated(const plan_t *plan, int variable);
+
+// `join` and `part`.
 plan_status ranks_join(plan_runner *r, plan_error *err);
 void ranks_part(plan_runner *r, bool succeeded);
 

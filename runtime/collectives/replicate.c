@@ -8,6 +8,12 @@
 
 #include <string.h>
 
+bool ranks_is_replicated(const plan_t *plan, int variable) {
+  const char *prefix = plan->ranks->local_prefix;
+  const char *name = plan->strings + plan->variables[variable].name;
+  return plan->ranks->replicates && !(prefix && strncmp(name, prefix, strlen(prefix)) == 0);
+}
+
 static uint64_t seal_of(const plan_group *group, const state_tensor *tensor) {
   return hash_mix(hash_mix(0, group->id), tensor->version);
 }

@@ -1,12 +1,9 @@
 #include "runtime/cuda/device.h"
 
 #include "runtime/cuda/backend.h"
-#include "runtime/cuda/run.h"
 
 #include <pthread.h>
 #include <unistd.h>
-
-#define MOST_DEVICES 64
 
 // ---- The driver ----
 
@@ -32,12 +29,12 @@ static plan_status check_process(plan_error *err) {
                    "CUDA: the driver doesn't work in a child of fork once the parent has used it");
 }
 
-static plan_status find_device(int ordinal, int *out_handle, plan_error *err) {
+plan_status cuda_find_device(int ordinal, int *out_handle, plan_error *err) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start_driver);
   plan_status status = start_failure.code ? error_copy(err, &start_failure) : check_process(err);
   if (status != PLAN_OK) return status;
-  int count = (int)min_i64(device_count, MOST_DEVICES);
+  int count = (int)min_i64(device_count, CUDA_MOST_DEVICES);
   if (ordinal < 0 || ordinal >= count)
     return error_set(err, PLAN_UNAVAILABLE, "CUDA: there is no device %d; expected 0 to %d",
                      ordinal, count - 1);
@@ -59,7 +56,7 @@ plan_status cuda_target_of_device(int device, cuda_target *out_target, plan_erro
        &out_target->threads_per_multiprocessor},
       {NV_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &out_target->shared_bytes},
       {NV_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &l2_bytes}};
-  plan_status status = find_device(device, &handle, err);
+  plan_status status = cuda_find_device(device, &handle, err);
   for (int i = 0; status == PLAN_OK && i < COUNT_OF(queries); i++)
     status = CUDA_CALL(err, DeviceGetAttribute, queries[i].value, queries[i].attribute, handle);
   out_target->arch = 10 * major + minor;
@@ -130,67 +127,4 @@ plan_status cuda_copy(void *to, const void *from, int64_t bytes, cuda_direction 
   if (direction == COPY_TO_HOST)
     return CUDA_CALL(err, MemcpyDtoHAsync, to, (uintptr_t)from, (size_t)bytes, stream);
   return CUDA_CALL(err, MemcpyDtoDAsync, (uintptr_t)to, (uintptr_t)from, (size_t)bytes, stream);
-}
-
-// ---- The same for the rest of the runtime, which knows nothing of contexts ----
-
-static plan_status allocate(const accelerator *device, size_t bytes, void **out_memory,
-                            plan_error *err) {
-  plan_status status = cuda_enter(cuda_device_of(device), err);
-  if (status != PLAN_OK) return status;
-  void *memory = NULL;
-  status = cuda_leave(cuda_allocate(bytes, &memory, err), err);
-  if (status == PLAN_OK)
-    *out_memory = memory;
-  else
-    device->release(device, memory);
-  return status;
-}
-
-static void release(const accelerator *device, void *memory) {
-  if (!memory || cuda_enter(cuda_device_of(device), NULL) != PLAN_OK) return;
-  cuda_release(memory);
-  cuda_leave(PLAN_OK, NULL);
-}
-
-// Not cuMemcpyHtoD, which may return while pageable memory is still on its way.
-static plan_status transfer(const accelerator *device, void *to, const void *from, size_t bytes,
-                            bool to_device, plan_error *err) {
-  plan_status status = cuda_enter(cuda_device_of(device), err);
-  if (status != PLAN_OK) return status;
-  cu_stream stream = NV_CU_STREAM_PER_THREAD;
-  status =
-      cuda_copy(to, from, (int64_t)bytes, to_device ? COPY_TO_DEVICE : COPY_TO_HOST, stream, err);
-  if (status == PLAN_OK) status = CUDA_CALL(err, StreamSynchronize, stream);
-  return cuda_leave(status, err);
-}
-
-static const accelerator operations = {.allocate = allocate,
-                                       .release = release,
-                                       .transfer = transfer,
-                                       .open = cuda_runner_open,
-                                       .close = cuda_runner_close,
-                                       .run = cuda_run,
-                                       .step = cuda_step,
-                                       .copy = cuda_step_copy,
-                                       .read_flag = cuda_read_flag};
-
-// Releasing the context with the last plan would destroy it, and making it again takes a good part
-// of a second.
-plan_status cuda_device_open(int ordinal, const cuda_device **out_device, plan_error *err) {
-  static cuda_device devices[MOST_DEVICES];
-  static fork_mutex opening;
-  int handle = 0;
-  plan_status status = find_device(ordinal, &handle, err);
-  if (status != PLAN_OK) return status;
-  cuda_device *device = &devices[ordinal];
-  fork_mutex_lock(&opening);
-  if (!device->context) {
-    cu_context context = NULL;
-    status = CUDA_CALL(err, DevicePrimaryCtxRetain, &context, handle);
-    if (status == PLAN_OK) *device = (cuda_device){operations, ordinal, context};
-  }
-  fork_mutex_unlock(&opening);
-  *out_device = device;
-  return status;
 }

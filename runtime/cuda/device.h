@@ -5,13 +5,17 @@
 #include "runtime/cuda/api.h"
 #include "runtime/device.h"
 
+#define CUDA_MOST_DEVICES 64
+
 typedef struct cuda_device {
   accelerator base;
   int ordinal;
   cu_context context;
 } cuda_device;
 
-// The device, with its primary context retained for the rest of the process.
+// Starts the driver, and gives its handle for a device.
+plan_status cuda_find_device(int ordinal, int *out_handle, plan_error *err);
+// accelerator.c: the device, with its primary context retained for the rest of the process.
 plan_status cuda_device_open(int ordinal, const cuda_device **out_device, plan_error *err);
 
 static inline const cuda_device *cuda_device_of(const accelerator *base) {

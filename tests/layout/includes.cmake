@@ -9,6 +9,8 @@ set(rules
     passes              "^(ir|passes)/"
     runtime/cuda        "^(ir|runtime)/"
     runtime             "^ir/|^runtime/([^/]*$|collectives|files|host|interp|state|stored|system)"
+    codegen/kir         "^(ir|codegen/kir)/"
+    codegen/cpu/contraction "^(ir|codegen/(common|kir))/|^codegen/cpu/([^/]*$|contraction/)"
     codegen             "^(ir|runtime|codegen)/"
     frontend/include    "^$"
     frontend            "^(ir|passes|runtime|codegen|frontend)/"

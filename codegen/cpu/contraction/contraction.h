@@ -96,8 +96,6 @@ typedef struct con_block {
 
 void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block);
 
-// ---- contraction.c ----
-
 // Opens the loop over one part's share of the blocks of the sum, and moves `block` to each.
 void contraction_open_sum(kir_function *k, const contraction *c, kir_index part, con_block *block);
 

@@ -192,3 +192,13 @@ void contraction_emit_tiles(kir_function *k, const contraction *c, const con_blo
   emit_line_of_tiles(t);
   while (loops--) kir_end(k);
 }
+
+void contraction_open_sum(kir_function *k, const contraction *c, kir_index part, con_block *block) {
+  tiling sums = contraction_sum_tiling(c);
+  int64_t blocks = tiling_blocks(&sums), share = ceil_div(blocks, c->parts);
+  kir_index first = kir_add_scaled(k, kir_fixed(0), part, share);
+  kir_index turn =
+      kir_loop(k, kir_min(k, kir_fixed(share), kir_add_scaled(k, kir_fixed(blocks), first, -1)));
+  block->continues = share > 1 ? kir_within(k, turn, 1, share) : NULL;
+  tiling_locate(k, &sums, kir_add_scaled(k, first, turn, 1), block->spans, NULL);
+}

@@ -1,6 +1,6 @@
 // What a thread does with a contraction's finished sums: the step's other members, their stores,
 // and its part of any side sums.
-#include "codegen/cuda/contraction.h"
+#include "codegen/cuda/gemm.h"
 
 // The recipe's axes are the anchor's, then the part of the side sums, and one that is never used
 // but to make a value that can stand for the sum.

@@ -5,7 +5,7 @@
 //     tile += the product of the last turn's matrices         while those loads are in flight
 //     store the pieces in the other pair of matrices
 //   pass the tile through shared memory, so that the epilogue goes along its rows in a loop
-#include "codegen/cuda/contraction.h"
+#include "codegen/cuda/gemm.h"
 
 // The most pieces of an operand that a thread loads in a turn.
 #define MAX_PIECES 32

@@ -2,7 +2,7 @@
 //
 // Its kernels are taken to be a quarter faster than generated ones, once they fill the device. But
 // they take no epilogue, which then costs a launch, and a store and a load of each result.
-#include "codegen/cuda/contraction.h"
+#include "codegen/cuda/gemm.h"
 #include "runtime/cuda/backend.h"
 
 // Multiply-adds for each multiprocessor: about 5 us, of which a quarter is about one launch.

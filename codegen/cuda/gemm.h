@@ -3,11 +3,11 @@
 // stored: an element is found from its row and column as it is read. There are three ways to do the
 // products:
 //
-//   contraction_library.c   large plain ones, by cuBLAS
-//   contraction_thin.c      those that use an operand only once, straight from global memory
-//   contraction_tiles.c     the rest, in tiles of shared memory and registers
-#ifndef CODEGEN_CUDA_CONTRACTION_H
-#define CODEGEN_CUDA_CONTRACTION_H
+//   gemm_library.c   large plain ones, by cuBLAS
+//   gemm_thin.c      those that use an operand only once, straight from global memory
+//   gemm_tiles.c     the rest, in tiles of shared memory and registers
+#ifndef CODEGEN_CUDA_GEMM_H
+#define CODEGEN_CUDA_GEMM_H
 
 #include "codegen/common/contraction.h"
 #include "codegen/cuda/tile.h"
@@ -34,9 +34,10 @@ typedef struct gemm {
   int packed; // the buffer of a copy of `right`, at those strides; or -1
 } gemm;
 
-// ---- contraction_axes.c ----
-
+// gemm_describe.c
 gemm gemm_describe(generator *g);
+
+// ---- gemm_axes.c ----
 
 void gemm_append(gemm_group *to, const gemm_group *more);
 // Orders a group as a side's memory is.
@@ -73,7 +74,7 @@ cuda_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_po
 // Adds a launch that copies a convolution's weights into the order of the results, if that pays.
 void gemm_pack_weights(gemm *m);
 
-// ---- contraction_epilogue.c: what becomes of a finished sum ----
+// ---- gemm_epilogue.c: what becomes of a finished sum ----
 
 typedef struct gemm_epilogue {
   const gemm *gemm;
@@ -120,14 +121,14 @@ typedef struct gemm_shares {
   int buffer;
 } gemm_shares;
 
-// contraction_thin.c. With one part there is no buffer.
+// gemm_thin.c. With one part there is no buffer.
 gemm_shares gemm_shares_new(const gemm *m, const gemm_group *results, int64_t parts);
 void gemm_store_share(kir_function *k, const gemm *m, const gemm_shares *shares, kir_index part,
                       const gemm_position *p, kir_value *x);
 // The launch that adds them and does the step's members.
 void gemm_add_shares(const gemm *m, const gemm_shares *shares);
 
-// ---- contraction_plan.c: the size of the tiles ----
+// ---- gemm_plan.c: the size of the tiles ----
 
 // How an operand's tile gets to shared memory, where it lies as it does in global memory.
 typedef struct gemm_operand {

@@ -1,4 +1,4 @@
-// Emits a contraction:
+// Emits a contraction's step, directly or in Winograd's form:
 //
 //   pack the operands that all tasks share        a launch each; for weights, ahead of time
 //   for each task's block of results:
@@ -9,16 +9,6 @@
 #include "codegen/cpu/winograd/winograd.h"
 
 // ---- The sum ----
-
-void contraction_open_sum(kir_function *k, const contraction *c, kir_index part, con_block *block) {
-  tiling sums = contraction_sum_tiling(c);
-  int64_t blocks = tiling_blocks(&sums), share = ceil_div(blocks, c->parts);
-  kir_index first = kir_add_scaled(k, kir_fixed(0), part, share);
-  kir_index turn =
-      kir_loop(k, kir_min(k, kir_fixed(share), kir_add_scaled(k, kir_fixed(blocks), first, -1)));
-  block->continues = share > 1 ? kir_within(k, turn, 1, share) : NULL;
-  tiling_locate(k, &sums, kir_add_scaled(k, first, turn, 1), block->spans, NULL);
-}
 
 static void emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
                      con_block *block) {

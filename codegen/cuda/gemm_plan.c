@@ -1,6 +1,6 @@
 // Chooses the tiles of a contraction on a GPU, and how many blocks share each sum, by estimating
 // the cycles that each choice takes on the target's multiprocessors.
-#include "codegen/cuda/contraction.h"
+#include "codegen/cuda/gemm.h"
 
 #include <math.h>
 

@@ -6,7 +6,7 @@
 //   add the sums of the threads that share a result           by shuffles, then shared memory
 //   the epilogue, in the first of them
 #include "codegen/common/elementwise.h"
-#include "codegen/cuda/contraction.h"
+#include "codegen/cuda/gemm.h"
 
 #define THIN_THREADS 256
 // Neighbouring threads that read a run of memory together: a cache line, or if that would leave
