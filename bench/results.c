@@ -120,8 +120,9 @@ static bool write_draft(const json_t *run, const char *path, bool keep) {
 
 bool results_can_save(const char *path) {
   struct stat info;
-  if (stat(path, &info) == 0 && (S_ISDIR(info.st_mode) || access(path, W_OK) != 0)) {
-    complain("cannot write %s: %s", path, strerror(S_ISDIR(info.st_mode) ? EISDIR : errno));
+  if (stat(path, &info) == 0 &&
+      (S_ISDIR(info.st_mode) || !(info.st_mode & 0222) || access(path, W_OK) != 0)) {
+    complain("cannot write %s: %s", path, strerror(S_ISDIR(info.st_mode) ? EISDIR : EACCES));
     return false;
   }
   json_t *empty = json_object();

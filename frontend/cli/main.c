@@ -1,5 +1,6 @@
 // The gradplan command: reads the command line, runs a command, and reports how it ended.
 #include "frontend/cli/cli.h"
+#include "runtime/files/file_io.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -178,6 +179,39 @@ static void check_complete(invocation *call) {
   if (r->threads > INT32_MAX) MISUSE(r, "--threads: %lld is too many", (long long)r->threads);
 }
 
+// ---- No file that is written may be another of the command's ----
+
+static void check_apart(request *r, const named_file *written, const char *name, const char *path) {
+  if (written->path && path && paths_collide(&r->arena, written->path, path))
+    MISUSE(r, "%s and %s are the same file, %s", written->name, name, path);
+}
+
+// The header of an object, as plan_export names it.
+static const char *header_path(request *r) {
+  if (!r->to || strcmp(r->to, "object") != 0) return NULL;
+  return path_with_ending(&r->arena, r->out, ".h");
+}
+
+// What is read may be replaced by its own kind: a state by the next, and inputs by a run's outputs.
+static void check_files(invocation *call) {
+  request *r = &call->request;
+  const named_file written[] = {{"--out", r->out},
+                                {"--save-state", r->save_state},
+                                {"--trace", r->trace},
+                                {"the object's header", header_path(r)}},
+                   *out = &written[0], *new_state = &written[1];
+  for (const named_file *w = written; w < written + COUNT_OF(written); w++) {
+    for (const named_file *other = written; other < w; other++)
+      check_apart(r, other, w->name, w->path);
+    check_apart(r, w, "MODEL", r->model);
+    if (w != new_state) check_apart(r, w, "--state", r->state);
+    VEC_EACH (input, r->inputs)
+      if (w != out || 1 << call->command != RUN) check_apart(r, w, "--input", input->path);
+  }
+}
+
+// ---- The command ----
+
 static void invoke(void *context) {
   invocation *call = context;
   request *r = &call->request;
@@ -193,6 +227,7 @@ static void invoke(void *context) {
       MISUSE(r, "unexpected argument \"%s\"", word);
   }
   check_complete(call);
+  check_files(call);
   call->understood = true;
   commands[call->command].run(r);
   if (fflush(stdout) != 0 || ferror(stdout))

@@ -12,6 +12,7 @@
 #include <dlfcn.h>
 #include <gradplan/export.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct exporting {
   const plan_entry *entry;
@@ -20,7 +21,7 @@ typedef struct exporting {
   plan_export_options how;
   arena arena;
 
-  const char *stem, *symbol; // the path without its ending, and the C name
+  const char *symbol; // the C name
   machine machine;
   plan_t *plan;
   VEC(const ir_attrs *) custom_ops; // one for each name
@@ -56,9 +57,7 @@ static void choose_names(exporting *job) {
   if (path_has_suffix(job->path, ".h"))
     arena_fail(a, PLAN_INVALID_ARGUMENT, "export: got the path \"%s\", expected an object file's",
                job->path);
-  char *stem = arena_strdup(a, job->path), *slash = strrchr(stem, '/');
-  char *file_name = slash ? slash + 1 : stem, *dot = strrchr(file_name, '.');
-  if (dot) *dot = '\0';
+  const char *file_name = basename(path_with_ending(a, job->path, ""));
   char *symbol = arena_strdup(a, job->how.name ? job->how.name : file_name);
   for (char *at = symbol; !job->how.name && *(at += strspn(at, IDENTIFIER_CHARACTERS));) *at = '_';
   if (!*symbol || symbol[strspn(symbol, IDENTIFIER_CHARACTERS)] || strchr("0123456789", *symbol) ||
@@ -68,7 +67,6 @@ static void choose_names(exporting *job) {
                "export: got the name \"%s\", expected a C identifier that neither Gradplan, the "
                "language nor the C library uses",
                symbol);
-  job->stem = stem;
   job->symbol = symbol;
 }
 
@@ -133,6 +131,20 @@ static void find_custom_ops(exporting *job) {
 
 // ---- The header ----
 
+#define HEADER_START "// Exported by Gradplan "
+
+// The caller named only the object, so nothing of their own may be lost to the header.
+static file_writer *create_header(exporting *job) {
+  arena *a = &job->arena;
+  const char *path = path_with_ending(a, job->path, ".h");
+  file_view old = access(path, F_OK) == 0 ? file_map(a, path) : (file_view){0};
+  if (old.size && !file_starts_with(&old, HEADER_START))
+    file_fail(&old, PLAN_IO_ERROR,
+              "the export's header would replace it, but no export wrote it: move it, or give the "
+              "object another name");
+  return file_create(a, path);
+}
+
 static void list_tensors(text *out, const plan_t *plan, const char *kind,
                          const image_tensor *tensors, int64_t count) {
   for (int i = 0; i < count; i++) {
@@ -147,7 +159,8 @@ static const char *header_text(exporting *job) {
   const char *name = job->symbol;
   text out = {&job->arena};
   text_printf(&out,
-              "// Exported by Gradplan " GRADPLAN_VERSION " for %s. Link its object file and "
+              HEADER_START GRADPLAN_VERSION
+              " for %s. Link its object file and "
               "libgradplan_rt,\n// and make the plan with plan_from_export(&%s, ...).\n//\n",
               job->machine.name, name);
   list_tensors(&out, plan, "input", plan->inputs, plan->image->inputs.count);
@@ -202,7 +215,7 @@ static void export_entry(void *context) {
   job->machine = machine_find(a, job->how.cpu, job->how.cores, job->options.vector_width);
   if (job->how.state) start_from_state(a, recorded, job->how.state);
   file_writer *object = file_create(a, job->path);
-  file_writer *header = file_create(a, arena_printf(a, "%s.h", job->stem));
+  file_writer *header = create_header(job);
 
   codegen_kernels kernels = {&job->machine.target};
   job->plan = lower_without_code(a, job->entry, recorded, &job->options, &kernels);

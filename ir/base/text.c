@@ -44,16 +44,40 @@ void text_quantity(text *t, int64_t count, const char *unit) {
   text_printf(t, " %s%s", prefixes[prefix], unit);
 }
 
-// `digits` hexadecimal ones follow `escape`.
-static void quote(text *t, const char *string, const char *escape, int digits) {
+// The bytes of the character that starts here, or 0 if that is not well-formed UTF-8.
+static int character_length(const char *start) {
+  static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+  const unsigned char *c = (const unsigned char *)start;
+  if (*c < 0x80) return 1;
+  int length = *c < 0xC0 ? 0 : *c < 0xE0 ? 2 : *c < 0xF0 ? 3 : *c < 0xF8 ? 4 : 0;
+  uint32_t code = *c & 0x7FU >> length;
+  for (int i = 1; i < length; i++) {
+    if ((c[i] & 0xC0) != 0x80) return 0;
+    code = code << 6 | (c[i] & 0x3FU);
+  }
+  bool is_surrogate = code >= 0xD800 && code < 0xE000;
+  return code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
+bool text_is_utf8(const char *string) {
+  while (*string && character_length(string)) string += character_length(string);
+  return !*string;
+}
+
+static void quote(text *t, const char *string, bool as_json) {
   text_printf(t, "\"");
-  for (const unsigned char *c = (const unsigned char *)string; *c; c++)
-    if (*c < ' ' || *c == '"' || *c == '\\' || *c == 127)
-      text_printf(t, "%s%0*x", escape, digits, *c);
+  for (int length; *string; string += length ? length : 1) {
+    unsigned char c = (unsigned char)*string;
+    length = character_length(string);
+    if (length && c >= ' ' && c != '"' && c != '\\' && c != 127)
+      text_printf(t, "%.*s", length, string);
+    else if (as_json)
+      text_printf(t, "\\u%04x", length ? c : 0xFFFD);
     else
-      text_printf(t, "%c", *c);
+      text_printf(t, "\\x%02x", c);
+  }
   text_printf(t, "\"");
 }
 
-void text_quoted(text *t, const char *string) { quote(t, string, "\\x", 2); }
-void text_json_string(text *t, const char *string) { quote(t, string, "\\u", 4); }
+void text_quoted(text *t, const char *string) { quote(t, string, false); }
+void text_json_string(text *t, const char *string) { quote(t, string, true); }

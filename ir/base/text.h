@@ -17,9 +17,11 @@ void text_printf(text *t, const char *format, ...) PRINTF_LIKE(2);
 void text_number(text *t, double value, int digits);
 // A count with a metric prefix, such as "1.5 M" + unit.
 void text_quantity(text *t, int64_t count, const char *unit);
-// `string` between double quotes, with quotes, backslashes and control characters as \xNN.
+bool text_is_utf8(const char *string);
+// `string` between double quotes. Quotes, backslashes, control characters and bytes that are not
+// UTF-8 become \xNN.
 void text_quoted(text *t, const char *string);
-// The same with JSON's escapes.
+// The same with JSON's escapes. It has none for a byte, so one that is not UTF-8 becomes U+FFFD.
 void text_json_string(text *t, const char *string);
 
 static inline const char *text_string(const text *t) { return t->data ? t->data : ""; }

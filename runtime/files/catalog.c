@@ -24,16 +24,29 @@ const element_type element_types[] = {
 };
 const int element_type_count = COUNT_OF(element_types);
 
-int64_t stored_check_shape(const file_view *file, const stored_tensor *tensor) {
-  if (tensor->shape.rank > PLAN_MAX_RANK)
-    file_fail(file, PLAN_UNSUPPORTED, "tensor \"%s\" has %d axes; the limit is %d", tensor->name,
-              tensor->shape.rank, PLAN_MAX_RANK);
-  int64_t count = plan_shape_count(tensor->shape);
-  if (count < 0)
-    file_fail(file, PLAN_BAD_FORMAT,
-              "tensor \"%s\" has shape %s, which is negative or past the limit of 2^48 elements",
-              tensor->name, shape_text(&tensor->shape).text);
-  return tensor->element ? count * tensor->element->size : -1;
+static bool is_empty(const plan_shape *shape) {
+  for (int i = 0; i < shape->rank; i++)
+    if (shape->dims[i] == 0) return true;
+  return false;
+}
+
+int64_t stored_admit(const file_view *file, stored_tensor *tensor) {
+  arena *a = file->arena;
+  const plan_shape *shape = &tensor->shape;
+  int64_t count = plan_shape_count(*shape);
+  if (count >= 0 && tensor->element) return count * tensor->element->size;
+  if (count >= 0)
+    tensor->obstacle = arena_printf(a, "the unsupported dtype %s", tensor->element_name);
+  else if (shape->rank > PLAN_MAX_RANK)
+    tensor->obstacle = arena_printf(a, "%d axes; the limit is %d", shape->rank, PLAN_MAX_RANK);
+  else
+    tensor->obstacle =
+        arena_printf(a, "shape %s, past the limit of 2^48 elements", shape_text(shape).text);
+  if (count < 0 && shape->rank <= PLAN_MAX_RANK && !is_empty(shape)) // no file is that large
+    file_fail(file, PLAN_BAD_FORMAT, "tensor \"%s\" has %s", tensor->name, tensor->obstacle);
+  if (count < 0) tensor->shape = PLAN_SCALAR;
+  tensor->element = NULL;
+  return -1;
 }
 
 void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor) {
@@ -85,8 +98,7 @@ static plan_status check_range(const stored_tensor *tensor, plan_dtype dtype, pl
 
 plan_status stored_check(const stored_tensor *tensor, const ir_type *type, plan_error *err) {
   if (!tensor->element)
-    return error_set(err, PLAN_UNSUPPORTED, "\"%s\" has the unsupported dtype %s", tensor->name,
-                     tensor->element_name);
+    return error_set(err, PLAN_UNSUPPORTED, "\"%s\" has %s", tensor->name, tensor->obstacle);
   ir_type stored = {tensor->element->dtype, tensor->shape};
   bool converts =
       plan_dtype_size(type->dtype) && dtype_is_float(stored.dtype) == dtype_is_float(type->dtype);

@@ -23,6 +23,7 @@ extern const int element_type_count;
 typedef struct stored_tensor {
   const char *name;
   const element_type *element; // NULL if Gradplan has nothing to hold it
+  const char *obstacle;        // then why, to follow its name in a message
   const char *element_name;    // as the file spells it
   bool big_endian;
   plan_shape shape;
@@ -36,9 +37,9 @@ typedef struct catalog {
   map by_name, metadata;
 } catalog;
 
-// Fails unless the shape is one that Gradplan takes. Returns the tensor's size in the file, or -1
-// if its element type is unknown.
-int64_t stored_check_shape(const file_view *file, const stored_tensor *tensor);
+// Returns the size in the file of a tensor whose header has been read. One that Gradplan cannot
+// hold spoils only itself: it gets its obstacle, and -1 is returned.
+int64_t stored_admit(const file_view *file, stored_tensor *tensor);
 // Appends a copy of `tensor`, which keeps its pointers. Fails if the name is taken.
 void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor);
 

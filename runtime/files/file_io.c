@@ -1,17 +1,23 @@
 #include "runtime/files/file_io.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 // A longer path loses its start in a message, so that the cause still fits.
 #define MAX_SHOWN_PATH 120
+#define MAX_LINKS 40 // as in the kernel
+// A temporary file that nobody has written to for this long is a killed process's.
+#define ABANDONED_SECONDS 600
 
 void file_fail(const file_view *file, plan_status code, const char *format, ...) {
   plan_error cause;
@@ -83,10 +89,43 @@ static int folder_length(const char *path) {
   return slash ? (int)(slash - path) + 1 : 0;
 }
 
+const char *path_with_ending(arena *a, const char *path, const char *ending) {
+  const char *dot = strrchr(path + folder_length(path), '.');
+  return arena_printf(a, "%.*s%s", (int)(dot ? (size_t)(dot - path) : strlen(path)), path, ending);
+}
+
 const char *path_beside(const file_view *file, const char *name) {
   if (!*name || *name == '/' || strstr(arena_printf(file->arena, "/%s/", name), "/../"))
     file_fail(file, PLAN_BAD_FORMAT, "it names \"%s\", which is not inside its folder", name);
   return arena_printf(file->arena, "%.*s%s", folder_length(file->path), file->path, name);
+}
+
+// Where a write to `path` lands, whether or not a file is there yet.
+static const char *follow_links(arena *a, const char *path) {
+  char target[PATH_MAX];
+  ssize_t length;
+  for (int i = 0; i < MAX_LINKS && (length = readlink(path, target, sizeof target)) > 0; i++)
+    path = arena_printf(a, "%.*s%.*s", *target == '/' ? 0 : folder_length(path), path, (int)length,
+                        target);
+  return path;
+}
+
+static const char *folder_of(arena *a, const char *path) {
+  return arena_printf(a, "%.*s.", folder_length(path), path);
+}
+
+static bool is_same_node(const char *first, const char *second, mode_t kind) {
+  struct stat a, b;
+  return stat(first, &a) == 0 && stat(second, &b) == 0 && (a.st_mode & S_IFMT) == kind &&
+         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool paths_collide(arena *a, const char *first, const char *second) {
+  if (access(first, F_OK) == 0) return is_same_node(first, second, S_IFREG);
+  first = follow_links(a, first);
+  second = follow_links(a, second);
+  return strcmp(first + folder_length(first), second + folder_length(second)) == 0 &&
+         is_same_node(folder_of(a, first), folder_of(a, second), S_IFDIR);
 }
 
 // ---- Writing ----
@@ -98,32 +137,74 @@ static void discard(void *writer) {
 }
 
 // It lies in the target's folder, because only a rename within one file system is atomic.
-static void open_temporary(file_writer *out) {
+static const char *temporary_name(const file_writer *out) {
   static _Atomic unsigned serial;
+  return arena_printf(out->file.arena, "%s/.gradplan-%ld-%u.tmp", out->folder, (long)getpid(),
+                      serial++);
+}
+
+static void remove_abandoned(const char *path) {
+  DIR *folder = opendir(path);
+  if (!folder) return;
+  struct stat status;
+  for (const struct dirent *entry; (entry = readdir(folder));)
+    if (fnmatch(".gradplan-[0-9]*-[0-9]*.tmp", entry->d_name, 0) == 0 &&
+        fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        time(NULL) - status.st_mtime > ABANDONED_SECONDS)
+      unlinkat(dirfd(folder), entry->d_name, 0);
+  closedir(folder);
+}
+
+// A file without a name goes with its process, however that ends. NFS has no such files, and
+// without /proc one cannot be given a name. There, a save clears up after earlier ones.
+static void open_temporary(file_writer *out) {
+  if (access("/proc/self/fd", X_OK) == 0)
+    out->descriptor = open(out->folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (out->descriptor >= 0) return;
+  remove_abandoned(out->folder);
   const char *name;
   do {
-    name = arena_printf(out->file.arena, "%.*s.gradplan-%ld-%u.tmp", folder_length(out->target),
-                        out->target, (long)getpid(), serial++);
+    name = temporary_name(out);
     out->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   } while (out->descriptor < 0 && errno == EEXIST);
   if (out->descriptor >= 0) out->temporary = name;
+}
+
+static bool name_temporary(file_writer *out) {
+  const char *unnamed = arena_printf(out->file.arena, "/proc/self/fd/%d", out->descriptor);
+  while (!out->temporary) {
+    const char *name = temporary_name(out);
+    if (linkat(AT_FDCWD, unnamed, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0)
+      out->temporary = name;
+    else if (errno != EEXIST)
+      return false;
+  }
+  return true;
+}
+
+// A rename asks only for the folder's permission, and root needs none.
+static bool is_read_only(const char *path, const struct stat *status) {
+  return !(status->st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) ||
+         faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0;
 }
 
 file_writer *file_create(arena *a, const char *path) {
   file_writer *out = ARENA_NEW(a, file_writer, 1);
   *out = (file_writer){.file = name_file(a, path), .descriptor = -1};
   arena_defer(a, discard, out);
-  char *resolved = arena_alloc(a, PATH_MAX);
-  out->target = realpath(path, resolved) ? resolved : out->file.path; // a link stays a link
-
   struct stat old;
   bool exists = stat(path, &old) == 0;
-  if (exists && !S_ISREG(old.st_mode))
+  if (exists && !S_ISREG(old.st_mode)) {
     out->descriptor = open(path, O_WRONLY | O_CLOEXEC);
-  else
+  } else if (exists && is_read_only(path, &old)) {
+    file_fail(&out->file, PLAN_IO_ERROR, "cannot replace it: it is read-only");
+  } else {
+    out->target = follow_links(a, out->file.path);
+    out->folder = folder_of(a, out->target);
     open_temporary(out);
+  }
   if (out->descriptor < 0) file_fail(&out->file, PLAN_IO_ERROR, "cannot create it: %m");
-  if (exists && out->temporary) fchmod(out->descriptor, old.st_mode & 0777);
+  if (exists && out->target) fchmod(out->descriptor, old.st_mode & 0777);
   return out;
 }
 
@@ -139,14 +220,13 @@ void file_write(file_writer *out, const void *data, size_t size) {
 void file_take(void *out, const void *data, size_t size) { file_write(out, data, size); }
 
 void file_commit(file_writer *out) {
-  if (!out->temporary) return;
-  const char *folder =
-      arena_printf(out->file.arena, "%.*s.", folder_length(out->target), out->target);
-  if (fsync(out->descriptor) != 0 || rename(out->temporary, out->target) != 0)
+  if (!out->target) return;
+  if (fsync(out->descriptor) != 0 || !name_temporary(out) ||
+      rename(out->temporary, out->target) != 0)
     file_fail(&out->file, PLAN_IO_ERROR, "cannot write it: %m");
   out->temporary = NULL;
   // This makes the rename last through a power cut. If it fails, either file is still whole.
-  int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int descriptor = open(out->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
   fsync(descriptor);
   close(descriptor);

@@ -22,15 +22,20 @@ _Noreturn void file_fail(const file_view *file, plan_status code, const char *fo
     PRINTF_LIKE(3);
 
 bool path_has_suffix(const char *path, const char *suffix);
+// `path` with `ending` in place of its own, such as ".o", or after it if it has none.
+const char *path_with_ending(arena *a, const char *path, const char *ending);
 // The path of `name`, which `file` mentions, in the same folder or below. A name that leads out of
 // the folder fails. Links are not resolved: a model hub's cache is a folder of them.
 const char *path_beside(const file_view *file, const char *name);
+// Whether writing one would replace the other. They need not exist yet.
+bool paths_collide(arena *a, const char *first, const char *second);
 
 // Writes go to a temporary file, which takes the place of `path` on commit. If the arena is freed
-// before that, it is removed. A device or a pipe is written directly.
+// before that, it is removed. A device or a pipe is written directly, and a read-only file refused.
 typedef struct file_writer {
-  file_view file; // `size` counts the bytes written
-  const char *target, *temporary;
+  file_view file;              // `size` counts the bytes written
+  const char *target, *folder; // NULL for a device or a pipe
+  const char *temporary;       // NULL while it has no name
   int descriptor;
 } file_writer;
 

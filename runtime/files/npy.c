@@ -115,7 +115,7 @@ void npy_read(const file_view *file, const char *name, catalog *out) {
   const char *header =
       memcpy(arena_alloc(file->arena, length + 1), file->bytes + header_at, length);
   bool fortran_order = read_header(&(header_reader){file, header}, &tensor);
-  int64_t bytes = stored_check_shape(file, &tensor);
+  int64_t bytes = stored_admit(file, &tensor);
   if (bytes > (int64_t)(file->size - data_at))
     file_fail(file, PLAN_BAD_FORMAT, "truncated: shape %s of %s needs %lld bytes, but %zu remain",
               shape_text(&tensor.shape).text, tensor.element_name, (long long)bytes,

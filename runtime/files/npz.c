@@ -1,6 +1,7 @@
 // The .npz format: a zip archive with one NAME.npy a tensor. Each member is a local header and its
 // data; a directory of the members follows, then an end record that says where the directory is.
 // With zip64, a 32-bit number that is all ones stands for a 64-bit one kept elsewhere.
+#include "ir/base/text.h"
 #include "runtime/files/numpy.h"
 
 #if GRADPLAN_HAS_ZLIB
@@ -195,6 +196,8 @@ static member write_member(file_writer *out, const plan_feed *tensor) {
               .local_at = out->file.size};
   if (strlen(m.name) > UINT16_MAX)
     file_fail(&out->file, PLAN_BAD_NAME, "the name \"%.40s...\" is too long for zip", m.name);
+  if (!text_is_utf8(m.name)) // NumPy could not open the archive
+    file_fail(&out->file, PLAN_BAD_NAME, "cannot store \"%s\": names must be UTF-8", tensor->name);
   if (bytes) m.crc = crc32_z(m.crc, tensor->data, bytes);
   write_header(out, &m, false);
   file_write(out, header.bytes, header.size);

@@ -25,6 +25,17 @@ static json_t *keep_json(arena *a, json_t *json) {
 
 // ---- Reading ----
 
+// A C string cannot hold \u0000, so it reads as U+FFFD, the replacement character.
+static const char *without_nul(arena *a, const char *json, size_t size) {
+  static const char nul[] = "\\u0000", replacement[] = "\\ufffd";
+  const size_t length = sizeof nul - 1;
+  if (!memmem(json, size, nul, length)) return json;
+  char *copy = arena_copy(a, json, size);
+  for (size_t i = 0; i + length <= size; i += copy[i] == '\\' ? 2 : 1)
+    if (memcmp(copy + i, nul, length) == 0) memcpy(copy + i, replacement, length);
+  return copy;
+}
+
 static json_t *parse_object(const file_view *file, const char *what, size_t at, uint64_t size) {
   if (size > MAX_JSON_BYTES)
     file_fail(file, PLAN_BAD_FORMAT, "its %s has %llu bytes; the limit is %d", what,
@@ -33,7 +44,8 @@ static json_t *parse_object(const file_view *file, const char *what, size_t at, 
     file_fail(file, PLAN_BAD_FORMAT, "truncated: it has %zu bytes, but its %s alone has %llu",
               file->size, what, (unsigned long long)size);
   json_error_t error;
-  json_t *json = json_loadb((const char *)file->bytes + at, size, JSON_REJECT_DUPLICATES, &error);
+  const char *source = without_nul(file->arena, (const char *)file->bytes + at, size);
+  json_t *json = json_loadb(source, size, JSON_REJECT_DUPLICATES, &error);
   if (!json && (!*error.text || json_error_code(&error) == json_error_out_of_memory))
     file_fail(file, PLAN_OUT_OF_MEMORY, "out of memory: could not read its %s", what);
   if (!json)
@@ -86,7 +98,7 @@ static extent read_tensor(const file_view *data, const char *name, json_t *entry
       tensor.element = &element_types[i];
 
   extent place = {offsets.dims[0], offsets.dims[1], name};
-  int64_t bytes = stored_check_shape(data, &tensor);
+  int64_t bytes = stored_admit(data, &tensor);
   if (bytes >= 0 && bytes != place.end - place.begin)
     file_fail(data, PLAN_BAD_FORMAT, "tensor \"%s\" is %s%s, or %lld bytes, but has offsets %s",
               name, tensor.element_name, shape_text(&tensor.shape).text, (long long)bytes,

@@ -26,7 +26,7 @@ PLAN_API plan_export_options plan_export_options_default(void);
 
 // Compiles `entry` as plan_lower would for PLAN_CPU, and writes the object file `path` and, with
 // the ending .h instead, a header that declares its plan_exported. Either options may be NULL.
-// `use_blas` gives PLAN_UNSUPPORTED.
+// A header that no export wrote is not replaced. `use_blas` gives PLAN_UNSUPPORTED.
 PLAN_API plan_status plan_export(const plan_entry *entry, const char *path,
                                  const plan_options *options,
                                  const plan_export_options *export_options, plan_error *err);

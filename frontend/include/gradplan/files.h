@@ -2,7 +2,8 @@
 //
 // A damaged or inconsistent file gives PLAN_BAD_FORMAT, a valid one that Gradplan cannot take
 // PLAN_UNSUPPORTED, and a format whose library was left out of the build PLAN_UNAVAILABLE. Every
-// write is atomic: a crash or a full disk leaves the old file whole. See docs/files.md.
+// write is atomic: a crash or a full disk leaves the old file whole. A read-only file is never
+// replaced. See docs/files.md.
 #ifndef GRADPLAN_FILES_H
 #define GRADPLAN_FILES_H
 
@@ -21,9 +22,9 @@ PLAN_API plan_file *plan_file_open(const char *path, plan_error *err);
 // Accepts NULL.
 PLAN_API void plan_file_close(plan_file *file);
 
-// The tensors in the file's order, or by name. Where there is none, the name is NULL. An integer
-// type that Gradplan lacks is reported as the next wider one, and any other as an f32 that cannot
-// be read.
+// The tensors in the file's order, or by name. Where there is none, the name is NULL. One that
+// Gradplan cannot hold is reported as an f32 that cannot be read, and as a scalar if its shape is
+// the reason.
 PLAN_API size_t plan_file_count(const plan_file *file);
 PLAN_API plan_tensor_info plan_file_info(const plan_file *file, size_t index);
 PLAN_API plan_tensor_info plan_file_find(const plan_file *file, const char *name);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 static plan_error err;
 
@@ -92,6 +93,39 @@ TEST(an_object_is_exported_with_its_header) {
   ASSERT_CONTAINS(gradplan(1, "export model --to object --cpu z80 --out m.o"), "x86-64-v3");
 }
 
+TEST(only_an_exports_own_header_is_replaced) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) test_skip("no CPU back end");
+  write_model();
+  for (int i = 0; i < 2; i++) gradplan(0, "export model --to object --out e.o");
+  const char *header = test_write_text("f.h", "int f(void);\n");
+  ASSERT_CONTAINS(gradplan(1, "export model --to object --out f.o"), "f.h: the export's header");
+  ck_assert_str_eq(test_read_file(header, NULL), "int f(void);\n");
+  ck_assert_int_ne(access(test_temp_path("f.o"), F_OK), 0);
+}
+
+TEST(a_file_is_replaced_only_by_its_own_kind) {
+  write_model();
+  ck_assert_int_eq(symlink("y.npz", test_temp_path("link")), 0);
+  gradplan(2, "run model --input x=x.npy --out y.npz --save-state link");
+  gradplan(0, "run model --input x=x.npy --out x.npy --save-state w.npz");
+  gradplan(0, "run model --input x=x.npy --out x.npy --state w.npz --save-state w.npz");
+  ASSERT_VALUES(result("x.npy", "arr_0"), 8, 180, 0);
+  ASSERT_VALUES(result("w.npz", "w"), 8, 12, -16);
+}
+
+// A stray byte, an overlong form, a surrogate, a code past the last, and a character cut short.
+TEST(what_is_printed_is_utf8_whatever_the_names) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) test_skip("no CPU back end");
+#define NAME "é😀\\xff\\xc0\\xaf\\xed\\xa0\\x80\\xf4\\x90\\x80\\x80\\xe2\\x82"
+  test_write_text("model", "gradplan graph 1 %x = input \"x\" : f32[3] %y = neg %x : f32[3] "
+                           "%0 = output \"" NAME "\" %y : f32[3] end");
+  const char *replaced = "\\ufffd\\ufffd\\ufffd\\ufffd";
+  ASSERT_CONTAINS(gradplan(0, "compare model --json"),
+                  test_printf("\"é😀%s%s%s\"", replaced, replaced, replaced));
+  gradplan(0, "export model --to text --out copy");
+  ASSERT_CONTAINS(test_read_file(test_temp_path("copy"), NULL), NAME);
+}
+
 static const struct {
   const char *arguments;
   int status;
@@ -133,6 +167,13 @@ static const struct {
     {"describe model --stage ir", 2, "expected graph|"},
     {"export model --to text --cpu aarch64 --out m", 2, "are for --to object"},
     {"describe model --stage asm --dot", 2, "--dot draws"},
+    {"run model --out y.npz --save-state ./y.npz", 2, "--out and --save-state are the same file"},
+    {"run model --out y.npz --save-state model", 2, "--save-state and MODEL"},
+    {"run model --state x.npy --out x.npy", 2, "--out and --state"},
+    {"run model --input x=x.npy --out y.npz --save-state x.npy", 2, "--save-state and --input"},
+    {"export model --to stablehlo --out model", 2, "--out and MODEL"},
+    {"export model --to object --out m.o --save-state m.h", 2, "and the object's header"},
+    {"compare model --trace model", 2, "--trace and MODEL"},
 
     {"run model --backend cuda --out y.npz", 3, "cuda is not supported"},
     {"describe model --stage ptx --backend cpu", 3, "the stages of --backend cpu are llvm and asm"},

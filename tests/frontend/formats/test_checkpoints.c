@@ -2,10 +2,16 @@
 #include "tests/support/files.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -187,11 +193,50 @@ TEST_ROWS(an_interrupted_save_leaves_the_old_file_whole, 2) {
   }
   int status;
   waitpid(child, &status, 0);
-  ck_assert(row ? WIFSIGNALED(status) : WEXITSTATUS(status) == PLAN_IO_ERROR && count_files() == 1);
+  ck_assert(row ? WIFSIGNALED(status) : WEXITSTATUS(status) == PLAN_IO_ERROR);
+  ck_assert_int_eq(count_files(), 1);
   ASSERT_OK(plan_state_load(new, path, NULL, &err), err);
   ASSERT_VALUES(tensor_of(new, 1), 1, 1);
   plan_state_free(old);
   plan_state_free(new);
+}
+
+// As on NFS.
+static bool refuse_unnamed_files(void) {
+  struct sock_filter filter[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_TMPFILE & ~O_DIRECTORY, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST(without_unnamed_files_a_save_removes_what_killed_ones_left) {
+  if (!refuse_unnamed_files()) test_skip("no seccomp");
+  const char *abandoned = test_write_text(".gradplan-7-0.tmp", "");
+  const char *busy = test_write_text(".gradplan-8-0.tmp", ""), *own = test_write_text("a.tmp", "");
+  const struct timespec long_ago[2] = {{1}, {1}};
+  ck_assert(!utimensat(AT_FDCWD, abandoned, long_ago, 0) && !utimensat(AT_FDCWD, own, long_ago, 0));
+  plan_state *state = small_state(1);
+  ASSERT_OK(plan_state_save(state, test_temp_path("checkpoint"), NULL, &err), err);
+  ASSERT_OK(plan_state_load(state, test_temp_path("checkpoint"), NULL, &err), err);
+  ck_assert(access(busy, F_OK) == 0 && access(own, F_OK) == 0 && count_files() == 3);
+  plan_state_free(state);
+}
+
+TEST(a_read_only_file_is_not_replaced) {
+  plan_state *state = small_state(1);
+  const char *path = test_write_text("best", "kept");
+  ck_assert(chmod(path, 0444) == 0 && symlink("best", test_temp_path("latest")) == 0);
+  plan_state_save(state, path, NULL, &err);
+  ASSERT_ERROR(err, PLAN_IO_ERROR, "read-only");
+  ck_assert_int_eq(plan_state_save(state, test_temp_path("latest"), NULL, &err), PLAN_IO_ERROR);
+  ck_assert_str_eq(test_read_file(path, NULL), "kept");
+  plan_state_free(state);
 }
 
 TEST(saving_keeps_a_link_and_the_permissions) {
@@ -202,6 +247,9 @@ TEST(saving_keeps_a_link_and_the_permissions) {
   struct stat status;
   ck_assert(lstat(link, &status) == 0 && S_ISLNK(status.st_mode));
   ck_assert(stat(target, &status) == 0 && (status.st_mode & 0777) == 0640 && status.st_size > 0);
+  ck_assert_int_eq(unlink(target), 0);
+  ASSERT_OK(plan_state_save(state, link, NULL, &err), err);
+  ck_assert_int_eq(access(target, F_OK), 0);
   plan_state_free(state);
 }
 

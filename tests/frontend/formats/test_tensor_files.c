@@ -26,6 +26,16 @@ static void assert_refused(const char *path, plan_status code, const char *part)
   ASSERT_ERROR(err, code, part);
 }
 
+static void assert_unreadable(const char *path, const char *name, const char *part) {
+  plan_file *file = plan_file_open(path, &err);
+  ck_assert_msg(file, "%s", err.message);
+  plan_tensor_info info = plan_file_find(file, name);
+  ck_assert_int_eq(plan_shape_count(info.shape), 1);
+  plan_file_read(file, name, info.dtype, info.shape, &(float){0}, &err);
+  ASSERT_ERROR(err, PLAN_UNSUPPORTED, part);
+  plan_file_close(file);
+}
+
 typedef struct buffer {
   unsigned char bytes[1024];
   size_t size;
@@ -121,6 +131,7 @@ TEST(bad_arguments_write_nothing) {
   twice[1].name = "\xff";
   plan_file_write(path, twice, 2, NULL, &err);
   ASSERT_ERROR(err, PLAN_BAD_NAME, "UTF-8");
+  ck_assert_int_eq(plan_file_write(test_temp_path("x.npz"), twice, 2, NULL, &err), PLAN_BAD_NAME);
   plan_file_write(test_temp_path("x.npy"), twice, 2, NULL, &err);
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "holds one");
   plan_file_write(test_temp_path("absent/x.npy"), &x, 1, NULL, &err);
@@ -174,7 +185,6 @@ static const struct {
      "duplicate"},
     {"{" ENTRY("a", "F32", "-2", "0,8") "}", PLAN_BAD_FORMAT, "lacks a valid"},
     {"{" ENTRY("a", "F32", "4611686018427387906", "0,8") "}", PLAN_BAD_FORMAT, "2^48"},
-    {"{" ENTRY("a", "F64", "1,1,1,1,1,1,1,1,1", "0,8") "}", PLAN_UNSUPPORTED, "9 axes"},
     {"{'__metadata__':{'gradplan.version':'2'}}", PLAN_UNSUPPORTED, "version 2"},
     {"{'a':", PLAN_BAD_FORMAT, "not valid JSON"},
 };
@@ -184,13 +194,27 @@ TEST_ROWS(broken_safetensors_name_the_cause, sizeof broken_headers / sizeof *bro
                  broken_headers[row].code, broken_headers[row].part);
 }
 
-TEST(an_unknown_dtype_spoils_only_its_own_tensor) {
-  const char *header = "{" ENTRY("a", "F8_E4M3", "1", "0,1") "," ENTRY("b", "BOOL", "2", "1,3") "}";
-  const char *path = save("x", safetensors(header, "\1\0\2", 3));
+static const char *const unreadable[][2] = {
+    {ENTRY("a", "F8_E4M3", "1", "2,3"), "\"a\" has the unsupported dtype F8_E4M3"},
+    {ENTRY("a", "U8", "1,1,1,1,1,1,1,1,1", "2,3"), "\"a\" has 9 axes"},
+    {ENTRY("a", "U8", "0,1000000000000000", "2,2") "," ENTRY("c", "U8", "", "2,3"), "2^48"}};
+
+TEST_ROWS(a_tensor_that_cannot_be_held_spoils_only_itself, 3) {
+  const char *header = test_printf("{%s," ENTRY("b", "BOOL", "2", "0,2") "}", unreadable[row][0]);
+  const char *path = save("x", safetensors(header, "\0\2\1", 3));
   ASSERT_VALUES(read_as(path, "b", PLAN_BOOL), 0, 1);
+  assert_unreadable(path, "a", unreadable[row][1]);
+}
+
+TEST(a_nul_in_a_string_reads_as_the_replacement_character) {
+  const char *header = "{'__metadata__':{'note':'a\\u0000b','\\u0000':'c','path':'\\\\u0000'}," //
+      ENTRY("b\\u0000", "U8", "", "0,1") "," ENTRY("b", "U8", "", "1,2") "}";
+  const char *path = save("x", safetensors(header, "\5\6", 2));
+  ASSERT_VALUES(read_as(path, "b", PLAN_U8), 6);
+  ASSERT_VALUES(read_as(path, "b\uFFFD", PLAN_U8), 5);
   plan_file *file = plan_file_open(path, &err);
-  plan_file_read(file, "a", PLAN_F32, PLAN_SHAPE(1), &(float){0}, &err);
-  ASSERT_ERROR(err, PLAN_UNSUPPORTED, "F8_E4M3");
+  ck_assert_str_eq(plan_file_metadata(file, "note"), "a\uFFFDb");
+  ck_assert_str_eq(plan_file_metadata(file, "path"), "\\u0000");
   plan_file_close(file);
 }
 
@@ -233,6 +257,11 @@ TEST_ROWS(npy_comes_big_endian_and_in_fortran_order, 3) {
   ASSERT_VALUES(read_as(path, "arr_0", PLAN_I64), 1, 2, 3, 4, 5, -6);
   header = "{'descr': '>f4', 'fortran_order': False, 'shape': ()}";
   ASSERT_VALUES(read_as(save("x.npy", npy(1, header, "\xc0\x20\0\0", 4)), "arr_0", PLAN_F32), -2.5);
+}
+
+TEST(an_npy_of_nine_axes_opens_and_is_not_read) {
+  const char *header = "{'descr': '|u1', 'fortran_order': True, 'shape': (1,1,1,1,1,1,1,1,2)}";
+  assert_unreadable(save("x", npy(1, header, "12", 2)), "arr_0", "9 axes");
 }
 
 TEST(broken_npy_names_the_cause) {
