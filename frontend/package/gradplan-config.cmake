@@ -1,7 +1,9 @@
 # find_package(gradplan) gives gradplan::gradplan and gradplan::rt, and with COMPONENTS mpi also
-# gradplan::mpi. Each has a static twin, such as gradplan::rt_static.
+# gradplan::mpi. Each has a static twin, such as gradplan::rt_static. Only the runtime is sure to be
+# installed: COMPONENTS gradplan demands the compiler.
 
-include("${CMAKE_CURRENT_LIST_DIR}/gradplan-targets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/rt-targets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/gradplan-targets.cmake" OPTIONAL)
 
 foreach(_gradplan_part IN LISTS gradplan_FIND_COMPONENTS)
   if(NOT TARGET gradplan::${_gradplan_part})

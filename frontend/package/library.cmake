@@ -45,9 +45,9 @@ endfunction()
 # gradplan_add_library(NAME OBJECTS target AS name DESCRIPTION text [ON_TOP_OF library])
 #
 # Makes and installs libNAME.so, libNAME.a and NAME.pc from an object library. Their targets are NAME
-# and NAME_static, which users know as gradplan::AS and gradplan::AS_static. A library that is
-# ON_TOP_OF another is optional: a component of the CMake package, and a .deb of its own. Its
-# header includes those of the targets that its objects link, so its users get them too.
+# and NAME_static, which users know as gradplan::AS and gradplan::AS_static. AS is also its
+# component of the CMake package, and its .deb. The header of a library that is ON_TOP_OF another
+# includes those of the targets that its objects link, so its users get them too.
 function(gradplan_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "OBJECTS;AS;DESCRIPTION;ON_TOP_OF" "")
   set_target_properties(${arg_OBJECTS} PROPERTIES POSITION_INDEPENDENT_CODE ON
@@ -69,11 +69,10 @@ function(gradplan_add_library name)
   target_link_libraries(${name}_static INTERFACE ${private_flags})
   set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
 
-  set(component gradplan)
+  set(component ${arg_AS})
   set(public_flags "")
   set(public_folders "")
   if(arg_ON_TOP_OF)
-    set(component ${arg_AS})
     set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN)
     set(public_flags ${private_flags})
     set(private_flags "")
