@@ -5,7 +5,7 @@ find_library(JANSSON_LIBRARY jansson)
 if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
   file(STRINGS ${JANSSON_INCLUDE_DIR}/jansson.h recent_jansson REGEX json_object_setn_new)
 endif()
-if(NOT recent_jansson)
+if(NOT recent_jansson OR NOT GRADPLAN_JANSSON)
   message(STATUS "Not building gradplan-bench: it needs Jansson 2.14")
   return()
 endif()
@@ -27,7 +27,7 @@ target_link_libraries(gradplan-bench PRIVATE gradplan ${JANSSON_LIBRARY} Threads
 # A rank of parallel/run is a program of its own, so that gradplan-bench does not link MPI.
 if(TARGET gradplan_mpi)
   file(GLOB suites CONFIGURE_DEPENDS suites/*.c)
-  add_executable(gradplan-bench-ranks parallel/ranks.c cases.c recording.c tensor_file.c util.c
+  add_executable(gradplan-bench-ranks parallel/ranks.c cases.c recording.c tensors.c util.c
                                       ${suites})
   target_include_directories(gradplan-bench-ranks PRIVATE .)
   target_include_directories(gradplan-bench-ranks SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})

@@ -3,7 +3,7 @@
 
 #include "machine.h"
 #include "results.h"
-#include "tensor_file.h"
+#include "tensors.h"
 #include "util.h"
 
 #include <math.h>
@@ -104,7 +104,8 @@ static void check(const contest *c, entrant *e) {
   json_t *actual = ask_for_file(c, e, "check", "actual");
   if (!actual) return;
   double error;
-  json_t *problem = tensor_files_compare(c->expected, actual, c->row->least_scale, &error);
+  json_t *problem = tensors_compare(text_at(c->expected, "path"), text_at(actual, "path"),
+                                    c->row->least_scale, &error);
   set_number(e->result, "max_rel_error", error);
   if (problem) rule_out(e, "failed", problem);
   discard_file(actual);

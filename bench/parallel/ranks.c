@@ -1,12 +1,11 @@
 // gradplan-bench-ranks CASE FOLDER SECONDS: one rank of the data-parallel benchmark, on one thread.
 // It writes its data, its first losses and its times to FOLDER, for ../peers/race_ddp.py.
 #include "recording.h"
-#include "tensor_file.h"
+#include "tensors.h"
 #include "util.h"
 
 #include <gradplan_mpi.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 // The ways take turns, so that a change in the machine's speed touches them all.
@@ -67,20 +66,12 @@ static double train(trainer *t, int steps) {
 }
 
 static json_t *write_data(const trainer *t, const char *path) {
-  tensor_file file = tensor_file_create(path);
-  for (const plan_feed *feed = t->feeds; feed < t->feeds + t->recorded.input_count; feed++)
-    tensor_file_add(&file, "input", (plan_tensor_info){feed->name, feed->dtype, feed->shape},
-                    feed->data);
-  for (size_t i = 0; i < plan_state_count(t->state); i++) {
-    plan_tensor_info info = plan_state_info(t->state, i);
-    if (strncmp(info.name, OPTIMIZER_PREFIX, strlen(OPTIMIZER_PREFIX)) == 0) continue;
-    void *data = allocate(tensor_bytes(info.dtype, info.shape), 1);
-    require(plan_state_read(t->state, info.name, info.dtype, info.shape, data, &err) == PLAN_OK);
-    bool is_param = plan_params_of(plan_find_variable(t->recorded.graph, info.name), NULL, 0);
-    tensor_file_add(&file, is_param ? "param" : "buffer", info, data);
-    free(data);
-  }
-  return json_pack("{ss so}", "path", path, "index", tensor_file_close(&file));
+  tensor_list list = {0};
+  require(tensors_add_data(&list, t->feeds, t->recorded.input_count, t->recorded.graph, t->state,
+                           &err) &&
+          tensors_save(&list, path, &err));
+  tensors_clear(&list);
+  return json_pack("{ss}", "path", path);
 }
 
 // A rank that spun here would slow the one that is being timed.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 Array = Any  # a tensor of whichever framework runs the case
 Tensors = dict[str, Array]
@@ -16,7 +18,6 @@ DEVICE = os.environ.get("GRADPLAN_BENCH_DEVICE", "cpu")  # or "cuda"
 LEARNING_RATE = 1e-4  # as in ../recording.c
 EPSILON = 1e-5  # of both norms
 MOMENTUM = 0.1  # of batch norm's running statistics
-DTYPES = {"f32": "float32", "f64": "float64", "i64": "int64"}
 
 
 class UnsupportedError(Exception):
@@ -131,25 +132,13 @@ class Job(ABC):
 
 
 def read_tensors(file: Mapping[str, Any], role: str) -> Tensors:
-    return {
-        entry["name"]: np.fromfile(
-            file["path"],
-            DTYPES[entry["dtype"]],
-            count=int(np.prod(entry["shape"])),
-            offset=entry["offset"],
-        ).reshape(entry["shape"])
-        for entry in file["index"]
-        if entry["role"] == role
-    }
+    """Those of one role, from a file as in ../tensors.h."""
+    with safe_open(file["path"], "numpy") as tensors:
+        keys = [key for key in tensors.offset_keys() if key.startswith(f"{role}/")]
+        return {key.removeprefix(f"{role}/"): tensors.get_tensor(key) for key in keys}
 
 
 def write_tensors(path: str, tensors: Iterable[tuple[str, str, Array]]) -> Json:
-    """Writes each (role, name, array), and returns the file's description."""
-    dtype_names = {long: short for short, long in DTYPES.items()}
-    index = []
-    with open(path, "wb") as file:
-        for role, name, array in tensors:
-            entry = {"role": role, "name": name, "shape": array.shape, "offset": file.tell()}
-            index.append(entry | {"dtype": dtype_names[array.dtype.name]})
-            file.write(np.ascontiguousarray(array).data)
-    return {"path": path, "index": index}
+    """Writes each (role, name, array). Each is copied as it comes: the next run may reuse it."""
+    save_file({f"{role}/{name}": np.array(x, order="C") for role, name, x in tensors}, path)
+    return {"path": path}

@@ -1,7 +1,6 @@
 // One case on one of Gradplan's backends: its plan, state and buffers, ready to run.
 #include "job.h"
 
-#include "gpu.h"
 #include "util.h"
 
 #include <stdlib.h>
@@ -9,17 +8,18 @@
 
 enum { WEIGHT_SEED = 1 };
 
-// Takes `data`, and returns it where the plan runs.
-static void *place(const job *j, void *data, size_t bytes) {
+// Takes `data`, and returns it where the plan runs. A failure is left in the job.
+static void *place(job *j, void *data, size_t bytes) {
   if (!j->on_gpu) return data;
-  void *on_gpu = gpu_upload(data, bytes);
+  void *on_gpu = plan_device_alloc(0, bytes, &j->error);
+  if (on_gpu) plan_device_copy(0, on_gpu, data, bytes, &j->error);
   free(data);
   return on_gpu;
 }
 
 static void release(const job *j, const void *data) {
   if (j->on_gpu)
-    gpu_free(data);
+    plan_device_free(0, (void *)data);
   else
     free((void *)data);
 }
@@ -55,7 +55,7 @@ bool job_prepare(job *j, const bench_case *row, bool small, const plan_options *
   if (j->plan) j->state = plan_state_new(j->recorded.graph, WEIGHT_SEED, &j->error);
   if (j->state) j->runner = plan_runner_new(j->plan, j->state, &j->error);
   if (j->runner) make_buffers(j);
-  return j->runner != NULL;
+  return j->runner && j->error.code == PLAN_OK;
 }
 
 void job_clear(job *j) {
@@ -77,57 +77,35 @@ bool job_run(job *j, int64_t times) {
   return true;
 }
 
-// Writes the state's tensor `stored_name` to the file, as `info`.
-static bool write_variable(job *j, tensor_file *file, const char *role, plan_tensor_info info,
-                           const char *stored_name) {
-  void *data = allocate(tensor_bytes(info.dtype, info.shape), 1);
-  plan_status status =
-      plan_state_read(j->state, stored_name, info.dtype, info.shape, data, &j->error);
-  if (status == PLAN_OK) tensor_file_add(file, role, info, data);
-  free(data);
-  return status == PLAN_OK;
+bool job_list_data(job *j, tensor_list *out_list) {
+  return tensors_add_data(out_list, j->feeds, j->recorded.input_count, j->recorded.graph, j->state,
+                          &j->error);
 }
 
-static bool is_param(const job *j, const char *name) {
-  return plan_params_of(plan_find_variable(j->recorded.graph, name), NULL, 0) > 0;
-}
-
-bool job_write_data(job *j, tensor_file *file) {
-  for (size_t i = 0; i < j->recorded.input_count; i++) {
-    const plan_feed *feed = &j->feeds[i];
-    tensor_file_add(file, "input", (plan_tensor_info){feed->name, feed->dtype, feed->shape},
-                    feed->data);
-  }
-  for (size_t i = 0; i < plan_state_count(j->state); i++) {
-    plan_tensor_info info = plan_state_info(j->state, i);
-    if (strncmp(info.name, OPTIMIZER_PREFIX, strlen(OPTIMIZER_PREFIX)) == 0) continue;
-    if (!write_variable(j, file, is_param(j, info.name) ? "param" : "buffer", info, info.name))
-      return false;
-  }
-  return true;
-}
-
-static bool run_and_write(job *j, tensor_file *file, const char *role) {
+static bool run_and_list(job *j, const char *role, tensor_list *out_list) {
   if (!job_run(j, 1)) return false;
   for (size_t i = 0; i < j->fetch_count; i++) {
     plan_tensor_info info = plan_output_info(j->plan, i);
     size_t bytes = tensor_bytes(info.dtype, info.shape);
-    void *copy = j->on_gpu ? allocate(bytes, 1) : NULL;
-    if (copy) gpu_download(copy, j->fetches[i].data, bytes);
-    tensor_file_add(file, role, info, copy ? copy : j->fetches[i].data);
-    free(copy);
+    void *copy = tensors_add(out_list, role, info);
+    if (!j->on_gpu)
+      memcpy(copy, j->fetches[i].data, bytes);
+    else if (plan_device_copy(0, copy, j->fetches[i].data, bytes, &j->error) != PLAN_OK)
+      return false;
   }
   return true;
 }
 
-bool job_write_results(job *j, tensor_file *file) {
-  if (!run_and_write(j, file, "output")) return false;
+bool job_list_results(job *j, tensor_list *out_list) {
+  if (!run_and_list(j, "output", out_list)) return false;
   if (j->recorded.row->mode != STEP) return true;
   for (size_t i = 0; i < plan_state_count(j->state); i++) {
     plan_tensor_info info = plan_state_info(j->state, i);
+    if (!plan_params_of(plan_find_variable(j->recorded.graph, info.name), NULL, 0)) continue;
     short_name moment = named(OPTIMIZER_PREFIX "%s" MOMENT_SUFFIX, info.name);
-    if (is_param(j, info.name) && !write_variable(j, file, "moment", info, moment.text))
+    if (plan_state_read(j->state, moment.text, info.dtype, info.shape,
+                        tensors_add(out_list, "moment", info), &j->error) != PLAN_OK)
       return false;
   }
-  return run_and_write(j, file, "second output");
+  return run_and_list(j, "second output", out_list);
 }

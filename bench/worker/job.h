@@ -3,7 +3,7 @@
 #define BENCH_WORKER_JOB_H
 
 #include "recording.h"
-#include "tensor_file.h"
+#include "tensors.h"
 
 typedef struct job {
   recording recorded;
@@ -24,10 +24,10 @@ void job_clear(job *j);
 
 bool job_run(job *j, int64_t times);
 
-// Writes the inputs, params and buffers for the peers. Call it before the interpreter's first run.
-bool job_write_data(job *j, tensor_file *file);
-// Makes the first run, and writes what it gave. For a training step that is also each param's
+// The inputs, params and buffers for the peers. Call it before the interpreter's first run.
+bool job_list_data(job *j, tensor_list *out_list);
+// Makes the first run, and lists what it gave. For a training step that is also each param's
 // gradient, as Adam's first moment, and the loss of a second step, which shows the update.
-bool job_write_results(job *j, tensor_file *file);
+bool job_list_results(job *j, tensor_list *out_list);
 
 #endif

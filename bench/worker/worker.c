@@ -5,7 +5,6 @@
 #include "job.h"
 #include "util.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -128,22 +127,19 @@ static json_t *prepare(worker *w, const json_t *request) {
 
 // ---- Tensors ----
 
-static json_t *write_tensors(job *j, const char *path, bool write(job *, tensor_file *)) {
-  tensor_file file = tensor_file_create(path);
-  bool done = write(j, &file);
-  json_t *index = tensor_file_close(&file);
-  if (!index) return failure(text_of("cannot write a temporary file: %s", strerror(errno)));
-  if (done) return json_pack("{ss so}", "path", path, "index", index);
-  json_decref(index);
-  return job_failure(j);
+static json_t *write_tensors(job *j, const char *path, bool gather(job *, tensor_list *)) {
+  tensor_list list = {0};
+  bool done = gather(j, &list) && tensors_save(&list, path, &j->error);
+  tensors_clear(&list);
+  return done ? json_pack("{ss}", "path", path) : job_failure(j);
 }
 
 static json_t *data(worker *w, const json_t *request) {
-  return write_tensors(&w->job, text_at(request, "path"), job_write_data);
+  return write_tensors(&w->job, text_at(request, "path"), job_list_data);
 }
 
 static json_t *check(worker *w, const json_t *request) {
-  return write_tensors(&w->job, text_at(request, "path"), job_write_results);
+  return write_tensors(&w->job, text_at(request, "path"), job_list_results);
 }
 
 // ---- Timing ----

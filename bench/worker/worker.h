@@ -6,8 +6,8 @@
 //   hello    cached, timed      {"versions"}, and from a GPU {"system"}: more fields for the run's
 //   prepare  case, function, mode, small, threads, data
 //                               records and compiles; fields for the result, such as "compile_ms"
-//   data     path               {"path", "index"}: the inputs and weights (Gradplan only)
-//   check    path               {"path", "index"}: the results of the first run
+//   data     path               {"path"}: writes the inputs and weights (Gradplan only)
+//   check    path               {"path"}: writes the results of the first run, as in ../tensors.h
 //   time     runs, samples      {"seconds"}: for each sample, the time of `runs` runs
 //   finish   profile            frees the case; more fields for the result, such as "peak_bytes"
 //

@@ -9,10 +9,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-// Relative to an output's largest magnitude, or to 1 if that is less. Others must be equal.
-static const double tolerances[DTYPE_COUNT] = {
-    [PLAN_F32] = 2e-5, [PLAN_F64] = 1e-12, [PLAN_F16] = 5e-3, [PLAN_BF16] = 4e-2};
-
 // The second run shows what the first did to the state.
 #define RUNS 2
 
@@ -28,12 +24,12 @@ typedef struct trial {
 
 static void compare_outputs(trial *t, const session *tested, const session *reference) {
   VEC_EACH (output, tested->fetches) {
-    difference d = session_difference(tested, reference, (int)(output - tested->fetches.items));
-    double error = dtype_is_float(output->dtype) ? d.error / fmax(d.largest, 1) : d.error;
-    if (error > tolerances[output->dtype])
+    int index = (int)(output - tested->fetches.items);
+    plan_difference d = session_difference(&t->request, tested, reference, index, 1);
+    if (d.first >= 0)
       arena_fail(&t->request.arena, PLAN_INTERNAL_ERROR, "output %s is off by %.2e, expected %.0e",
-                 output->name, error, tolerances[output->dtype]);
-    t->worst_error = fmax(t->worst_error, error);
+                 output->name, d.error, d.tolerance);
+    t->worst_error = fmax(t->worst_error, d.error);
   }
   t->outputs = tested->fetches.count;
 }

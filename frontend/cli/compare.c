@@ -52,16 +52,14 @@ static timing time_runs(request *r, const session *s) {
 // so the gradients share one scale, with the output that they come from.
 static void measure_errors(request *r, comparison *c, int first_gradient) {
   int count = c->fused->fetches.count;
-  difference *differences = ARENA_NEW(&r->arena, difference, count);
   double shared_scale = 0;
-  for (int i = 0; i < count; i++) {
-    differences[i] = session_difference(c->fused, c->interp, i);
-    if (i == 0 || i >= first_gradient) shared_scale = fmax(shared_scale, differences[i].largest);
-  }
+  for (int i = 0; i < count; i++)
+    if (i == 0 || i >= first_gradient)
+      shared_scale = session_difference(r, c->fused, c->interp, i, shared_scale).scale;
   c->errors = ARENA_NEW(&r->arena, double, count);
   for (int i = 0; i < count; i++) {
-    double scale = i < first_gradient ? differences[i].largest : shared_scale;
-    c->errors[i] = differences[i].error / (scale > 0 ? scale : 1);
+    double least_scale = i < first_gradient ? 0 : shared_scale;
+    c->errors[i] = session_difference(r, c->fused, c->interp, i, least_scale).error;
     c->worst_error = fmax(c->worst_error, c->errors[i]);
   }
 }

@@ -4,7 +4,6 @@
 #include "runtime/files/file_io.h"
 #include "runtime/interp/interp.h"
 
-#include <math.h>
 #include <string.h>
 #include <time.h>
 
@@ -200,17 +199,13 @@ void session_run(request *r, const session *s) {
   require(r, status == PLAN_OK, &err);
 }
 
-difference session_difference(const session *s, const session *reference, int output) {
+plan_difference session_difference(request *r, const session *s, const session *reference,
+                                   int output, double least_scale) {
   const plan_fetch *got = &s->fetches.items[output], *wanted = &reference->fetches.items[output];
-  bool is_float = dtype_is_float(got->dtype);
-  difference d = {0};
-  for (int64_t i = 0, count = shape_count(&got->shape); i < count; i++) {
-    ir_scalar a = interp_load(got->dtype, got->data, i),
-              b = interp_load(got->dtype, wanted->data, i);
-    double x = is_float ? a.real : (double)a.integer, y = is_float ? b.real : (double)b.integer;
-    if (isfinite(y)) d.largest = fmax(d.largest, fabs(y));
-    if (is_float ? x == y || (isnan(x) && isnan(y)) : a.integer == b.integer) continue;
-    d.error = fmax(d.error, isnan(x - y) ? INFINITY : fmax(fabs(x - y), !is_float));
-  }
+  plan_difference d;
+  plan_error err;
+  plan_status status = plan_compare_tensors(got->dtype, got->shape, got->data, wanted->data, 0,
+                                            least_scale, &d, &err);
+  require(r, status == PLAN_OK, &err);
   return d;
 }

@@ -36,14 +36,9 @@ typedef struct session {
 session session_new(request *r, const model *m, plan_options options, bool invent);
 void session_run(request *r, const session *s);
 
-// How far an output is from the reference's. A NaN or an infinity on one side only counts as
-// infinitely far.
-typedef struct difference {
-  double error;   // the largest, over the elements
-  double largest; // the reference's largest finite magnitude
-} difference;
-
-difference session_difference(const session *s, const session *reference, int output);
+// Of an output from the reference's, with the default tolerance.
+plan_difference session_difference(request *r, const session *s, const session *reference,
+                                   int output, double least_scale);
 
 double seconds_now(void);
 

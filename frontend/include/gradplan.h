@@ -9,13 +9,13 @@
 //     NULL does nothing. Names, options and data that are passed in are not kept unless that is
 //     said.
 //   - A call that only records takes no `err`: it leaves its error on the graph (see graph.h). Any
-//   other
-//     that can fail returns a status, or NULL, and fills `err`.
+//     other that can fail returns a status, or NULL, and fills `err`.
 #ifndef GRADPLAN_H
 #define GRADPLAN_H
 
 #include <gradplan/check.h>
 #include <gradplan/control.h>
+#include <gradplan/device.h>
 #include <gradplan/distributed.h>
 #include <gradplan/export.h>
 #include <gradplan/files.h>

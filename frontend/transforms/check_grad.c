@@ -112,24 +112,25 @@ static void check_tensor(grad_check *job, const ir_node *x, const plan_fetch *gr
   int64_t samples = min_i64(count, most ? most : DEFAULT_MAX_ELEMENTS);
   int64_t *places = ARENA_NEW(&c->arena, int64_t, samples);
   double *slopes = ARENA_NEW(&c->arena, double, samples);
+  double *recorded = ARENA_NEW(&c->arena, double, samples);
   for (int64_t i = 0; i < samples; i++) {
     // One from each equal share, at a varying offset, so that they don't all fall in one column.
     int64_t share = count / samples + (i < count % samples);
     places[i] = i * (count / samples) + min_i64(i, count % samples) + i % share;
     slopes[i] = central_difference(job, x, point, places[i]);
+    recorded[i] = checker_load(grad, places[i]);
   }
   bool is_sharp = ir_dtype(x) == PLAN_F64 && plan_value_dtype(job->y) == PLAN_F64;
   double tolerance = c->options.tolerance ? c->options.tolerance
                                           : defaults[is_sharp ? PLAN_F64 : PLAN_F32].tolerance;
-  double allowance =
-      checker_allowance(&(plan_fetch){NULL, PLAN_F64, PLAN_SHAPE(samples), slopes}, tolerance);
-  for (int64_t i = 0; i < samples && !c->mismatch.found; i++) {
-    plan_mismatch pair = {
-        .index = places[i], .expected = slopes[i], .actual = checker_load(grad, places[i])};
-    if (!checker_matches(pair.actual, pair.expected, allowance))
-      checker_report(c, arena_printf(&c->arena, "the gradient of \"%s\"", x->attrs->name),
-                     ir_shape(x), pair, "as recorded", "by finite differences");
-  }
+  int64_t i =
+      checker_difference(&(plan_fetch){NULL, PLAN_F64, PLAN_SHAPE(samples), recorded},
+                         &(plan_fetch){NULL, PLAN_F64, PLAN_SHAPE(samples), slopes}, tolerance, 1)
+          .first;
+  if (i < 0 || c->mismatch.found) return;
+  plan_mismatch pair = {.index = places[i], .expected = slopes[i], .actual = recorded[i]};
+  checker_report(c, arena_printf(&c->arena, "the gradient of \"%s\"", x->attrs->name), ir_shape(x),
+                 pair, "as recorded", "by finite differences");
 }
 
 static void check_gradients(void *context) {

@@ -4,7 +4,6 @@
 #include "runtime/interp/interp.h"
 
 #include <gradplan/state.h>
-#include <math.h>
 #include <stdio.h>
 
 plan_check_options plan_check_options_default(void) {
@@ -86,20 +85,6 @@ const plan_fetch *checker_fetches(checker *c, const plan_t *plan) {
 double checker_load(const plan_fetch *tensor, int64_t index) {
   ir_scalar element = interp_load(tensor->dtype, tensor->data, index);
   return dtype_is_float(tensor->dtype) ? element.real : (double)element.integer;
-}
-
-double checker_allowance(const plan_fetch *expected, double tolerance) {
-  double largest = 1;
-  for (int64_t i = 0, count = shape_count(&expected->shape); i < count; i++) {
-    double magnitude = fabs(checker_load(expected, i));
-    if (isfinite(magnitude) && magnitude > largest) largest = magnitude;
-  }
-  return tolerance * largest;
-}
-
-bool checker_matches(double actual, double expected, double allowance) {
-  return actual == expected || (isnan(actual) && isnan(expected)) ||
-         fabs(actual - expected) <= allowance;
 }
 
 void checker_report(checker *c, const char *what, const plan_shape *shape, plan_mismatch found,

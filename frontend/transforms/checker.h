@@ -33,10 +33,9 @@ plan_fetch checker_buffer(checker *c, plan_tensor_info info);
 const plan_fetch *checker_fetches(checker *c, const plan_t *plan);
 
 double checker_load(const plan_fetch *tensor, int64_t index);
-// The most by which the elements of `expected` may be missed.
-double checker_allowance(const plan_fetch *expected, double tolerance);
-// Equal infinities match, and so do any two NaNs.
-bool checker_matches(double actual, double expected, double allowance);
+// difference.c: plan_compare_tensors, for valid arguments. It needs no checker.
+plan_difference checker_difference(const plan_fetch *actual, const plan_fetch *expected,
+                                   double tolerance, double least_scale);
 // Notes a mismatch. `what` names the tensor; the sources say where each number came from.
 void checker_report(checker *c, const char *what, const plan_shape *shape, plan_mismatch found,
                     const char *actual_source, const char *expected_source);

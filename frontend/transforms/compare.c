@@ -4,11 +4,6 @@
 
 #include <gradplan/state.h>
 
-// Well above the rounding of a reordered sum, and well below a wrong term.
-static double default_tolerance(plan_dtype dtype) {
-  return dtype == PLAN_F64 ? 1e-9 : dtype == PLAN_F32 ? 1e-4 : 2e-2;
-}
-
 typedef struct comparison {
   checker checker;
   const plan_entry *entry;
@@ -33,27 +28,14 @@ static outcome run_entry(checker *c, const plan_entry *entry, bool interpreted) 
   return result;
 }
 
-// Integers must be equal, and are compared as such: an i64 may not fit a double.
-static bool element_matches(const plan_fetch *actual, const plan_fetch *expected, int64_t index,
-                            double allowance) {
-  if (actual->dtype == PLAN_I64)
-    return ((const int64_t *)actual->data)[index] == ((const int64_t *)expected->data)[index];
-  return checker_matches(checker_load(actual, index), checker_load(expected, index),
-                         dtype_is_float(actual->dtype) ? allowance : 0);
-}
-
 static bool differs(checker *c, const char *what, const plan_fetch *actual,
                     const plan_fetch *expected) {
-  double tolerance = c->options.tolerance ? c->options.tolerance : default_tolerance(actual->dtype);
-  double allowance = checker_allowance(expected, tolerance);
-  for (int64_t i = 0, count = shape_count(&actual->shape); i < count; i++) {
-    if (element_matches(actual, expected, i, allowance)) continue;
-    plan_mismatch pair = {
-        .index = i, .expected = checker_load(expected, i), .actual = checker_load(actual, i)};
-    checker_report(c, what, &actual->shape, pair, "compiled", "interpreted");
-    return true;
-  }
-  return false;
+  int64_t i = checker_difference(actual, expected, c->options.tolerance, 1).first;
+  if (i < 0) return false;
+  plan_mismatch pair = {
+      .index = i, .expected = checker_load(expected, i), .actual = checker_load(actual, i)};
+  checker_report(c, what, &actual->shape, pair, "compiled", "interpreted");
+  return true;
 }
 
 static plan_fetch read_variable(checker *c, const plan_state *state, const ir_node *variable) {

@@ -83,6 +83,7 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
   X(GetErrorString, , (unsigned status, const char **text))                                        \
   X(DeviceGetCount, , (int *count))                                                                \
   X(DeviceGet, , (int *device, int ordinal))                                                       \
+  X(DeviceGetName, , (char *name, int capacity, int device))                                       \
   X(DeviceGetAttribute, , (int *value, unsigned attribute, int device))                            \
   X(DevicePrimaryCtxRetain, , (cu_context *, int device))                                          \
   X(CtxPushCurrent, _v2, (cu_context))                                                             \
@@ -99,6 +100,7 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
   X(MemFree, _v2, (cu_address))                                                                    \
   X(MemAllocHost, _v2, (void **, size_t bytes))                                                    \
   X(MemFreeHost, , (void *))                                                                       \
+  X(MemcpyAsync, , (cu_address to, cu_address from, size_t bytes, cu_stream))                      \
   X(MemcpyHtoDAsync, _v2, (cu_address to, const void *from, size_t bytes, cu_stream))              \
   X(MemcpyDtoHAsync, _v2, (void *to, cu_address from, size_t bytes, cu_stream))                    \
   X(MemcpyDtoDAsync, _v2, (cu_address to, cu_address from, size_t bytes, cu_stream))               \

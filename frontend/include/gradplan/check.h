@@ -1,9 +1,6 @@
-// Checking results: a gradient against finite differences, and a compiled plan against the
-// interpreter.
-//
-// Both calls compile plans, and run them on `feeds` and on copies of `state`, which they leave as
-// it is. A NULL state stands for a new one with seed 0. They return PLAN_OK if the check could be
-// made, whatever it found.
+// Checking results: one tensor against another, a gradient against finite differences, and a
+// compiled plan against the interpreter. Each returns PLAN_OK if the check could be made, whatever
+// it found.
 #ifndef GRADPLAN_CHECK_H
 #define GRADPLAN_CHECK_H
 
@@ -11,12 +8,35 @@
 
 PLAN_BEGIN_DECLS
 
+// ---- Two tensors ----
+
+// A NaN matches any NaN and an infinity itself. Each is infinitely far from all else.
+typedef struct plan_difference {
+  int64_t first;    // the first element that is off by more than the tolerance, row-major; or -1
+  double error;     // the largest difference of an element, over `scale` unless that is 0
+  double l2_error;  // the norm of the differences, over that of the expected tensor
+  double scale;     // the largest finite magnitude that was expected, or `least_scale` if more
+  double tolerance; // the most that `error` may be: 0 unless the dtype is a float
+  uint64_t reserved[4];
+} plan_difference;
+
+// A `tolerance` of 0 follows the dtype: 1e-9 for f64, 1e-4 for f32 and 2e-2 for narrower floats.
+// `least_scale` is for results that may be zero but for rounding.
+PLAN_API plan_status plan_compare_tensors(plan_dtype dtype, plan_shape shape, const void *actual,
+                                          const void *expected, double tolerance,
+                                          double least_scale, plan_difference *out_difference,
+                                          plan_error *err);
+
+// ---- Gradients and plans ----
+//
+// Both calls compile plans, and run them on `feeds` and on copies of `state`, which they leave as
+// it is. A NULL state stands for a new one with seed 0.
+
 // Zero stands for the default in every field, and NULL for all of them.
 typedef struct plan_check_options {
   plan_options plan; // for the plan under test
-  // Floats match if they differ by at most this times the largest finite magnitude in the expected
-  // tensor, or times 1 if that is more. The default follows the dtype: for plan_compare, 1e-9 for
-  // f64, 1e-4 for f32 and 2e-2 for narrower floats; for plan_check_grad, 1e-6 and 1e-2.
+  // As for plan_compare_tensors, with a least scale of 1. Finite differences are coarser, so the
+  // default of plan_check_grad is 1e-6 for f64 and 1e-2 for f32.
   double tolerance;
   // These two are for plan_check_grad. An element x moves by step * max(1, |x|) each way: 1e-6 for
   // f64 and 3e-3 for f32. Of each tensor, up to max_elements (256) evenly spread ones are checked.
