@@ -12,6 +12,7 @@
 // A plan's distinct kernels, by the number that launches give them.
 typedef struct codegen_kernels {
   const ir_target *target;
+  plan_backend backend;
   bool no_winograd, allow_tf32;
   VEC(struct kir_function *) functions;
   map by_text; // finds a kernel that has been made before
@@ -19,11 +20,21 @@ typedef struct codegen_kernels {
 
 struct generator;
 
-// What differs from one kind of target to another. All of it needs the guard of the arena.
+// What differs from one back end to another. All of it that is given an arena needs its guard.
 typedef struct codegen_backend {
+  const char *name, *title; // for --backend, and for a sentence
+  int preference;           // PLAN_AUTO takes the highest that is available
+  bool (*available)(int device, plan_error *err);
+  // With `for_text`, only the text of a stage is wanted.
+  ir_target (*target)(arena *a, const plan_options *options, bool for_text);
+  // Its stages can be shown without it being available, and asking for one of them chooses it.
+  bool shows_anywhere;
+
+  // The interpreter has none of the rest.
   void (*generate)(struct generator *g); // is shown every step
   // The kernels as its compiler's source, which is this stage, or as assembly, which is the next.
   plan_stage source_stage;
+  const char *stage_names[2], *file_endings[2];
   void (*print)(text *out, const codegen_kernels *kernels, bool assembly);
   // What shapes the code besides the kernels and the target, for the cache's key.
   const char *(*identity)(arena *a);
@@ -34,13 +45,31 @@ typedef struct codegen_backend {
                const codegen_binaries *binaries);
 } codegen_backend;
 
-const codegen_backend *codegen_backend_of(const ir_target *target);
+// ---- backends.c ----
+
+// The values of plan_backend and of plan_stage are below these.
+#define CODEGEN_BACKENDS (PLAN_AUTO + 1)
+#define CODEGEN_STAGES (PLAN_STAGE_PTX + 1)
+
+// NULL for PLAN_AUTO, and for what is no back end.
+const codegen_backend *codegen_backend_of(plan_backend backend);
+// PLAN_AUTO if none has that name.
+plan_backend codegen_backend_named(const char *name);
+// The one back end that has a stage, or PLAN_AUTO if all have it.
+plan_backend codegen_backend_of_stage(plan_stage stage);
+// As `gradplan describe --stage` takes it.
+const char *codegen_stage_name(plan_stage stage);
+
+static inline bool codegen_has_stage(plan_backend backend, plan_stage stage) {
+  return stage <= PLAN_STAGE_KERNEL || codegen_backend_of_stage(stage) == backend;
+}
+
+// ---- codegen.c ----
 
 // Gives each kernel step its launches, and the schedule the buffers that they need between them.
 void codegen_generate(schedule *s, codegen_kernels *kernels);
 
-bool codegen_has_stage(const ir_target *target, plan_stage stage);
-// The kernels as text, for PLAN_STAGE_KERNEL or a later stage that their target has.
+// The kernels as text, for PLAN_STAGE_KERNEL or a later stage that their back end has.
 void codegen_print(text *out, const codegen_kernels *kernels, plan_stage stage);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "runtime/system/pool.h"
 
+#include <gradplan/plan.h>
 #include <string.h>
 
 // A named CPU's work is cut for this many. Fewer cores pay a little for the tasks that they share.
@@ -71,7 +72,7 @@ static machine find_by_name(arena *a, const char *name, int f32_lanes) {
 
 static machine this_machine(arena *a, int f32_lanes) {
   machine here = {"the exporting machine", FAMILY_X86_64, NULL, cpu_features_here(),
-                  ir_target_host(f32_lanes)};
+                  ir_target_host(plan_default_cores(), f32_lanes)};
 #if defined(__aarch64__)
   here.family = FAMILY_AARCH64;
 #endif

@@ -2,6 +2,8 @@
 #ifndef IR_TARGET_H
 #define IR_TARGET_H
 
+#include "ir/base/wire.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -11,20 +13,31 @@ typedef struct ir_target {
   bool has_fma;               // without it, a fused multiply-add rounds twice
   int64_t l1_bytes, l2_bytes; // a core's own data caches
   int64_t l3_bytes;           // the last cache, which cores share
-  // The machine's cores, not the plan's threads: how work is cut must not depend on those.
+  // What work is cut for. It is not the plan's threads, on which no result may depend.
   int cores;
 
-  // A GPU's cores are its multiprocessors, its vectors are its widest access, and its registers are
-  // one thread's. These are 0 for a CPU.
-  int architecture;     // 80 for sm_80
+  // Shared code asks for a capability, and never which back end it serves.
+  bool converts_f16;      // an instruction goes between f16 and f32
+  bool has_own_memory;    // feeds and fetches are copied to it and from it
+  bool runs_past_failure; // steps are queued, so those after a failed check still run
+  // A task is a block of threads, and its scratch is memory that they share. Cores are then
+  // multiprocessors, vectors the widest access, and registers one thread's.
+  bool has_thread_blocks;
   int threads_a_core;   // the most that can be resident
   int64_t shared_bytes; // the most that one block can have
+
+  int architecture; // for its own back end alone: 80 for sm_80
 } ir_target;
 
 // This machine, with vectors of `f32_lanes`, or of its own width if that is 0.
-ir_target ir_target_host(int f32_lanes);
+ir_target ir_target_host(int cores, int f32_lanes);
+// Sets the sizes of the caches that `folder` describes, as /sys/devices/system/cpu/cpu0/cache does.
+void ir_target_read_caches(ir_target *target, const char *folder);
 
-static inline bool target_is_gpu(const ir_target *target) { return target->architecture != 0; }
+// Every field, for a key. Needs the arena's guard.
+void ir_put_target(wire *w, const ir_target *target);
+
+static inline bool target_is_gpu(const ir_target *target) { return target->converts_f16; }
 static inline int64_t target_resident_threads(const ir_target *target) {
   return (int64_t)target->cores * target->threads_a_core;
 }

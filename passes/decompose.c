@@ -12,7 +12,7 @@
 
 static bool head_fits(const ir_node *node, const pass_options *options) {
   int64_t features = max_i64(ir_dim(node, -1), ir_dim(node->inputs[0], -1));
-  return !passes_for_gpu(options) ||
+  return !options->target->has_thread_blocks ||
          features * (int64_t)plan_dtype_size(ir_dtype(node)) <=
              min_i64(MAX_GPU_ROW_BYTES, options->target->shared_bytes / GPU_SHARED_ROWS);
 }

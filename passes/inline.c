@@ -10,6 +10,7 @@ ir_node *rule_inline(ir_rewriter *r, const ir_node *old, ir_node *node) {
   bool is_choice = call->op == OP_COND && call->attrs->equivalent;
   if (call->op != OP_CALL && !is_choice) return node;
   // Each result inlines the body again; the copies are equal, so they are made once.
-  const ir_graph *body = call->attrs->body[is_choice && passes_for_gpu(r->context)];
+  const ir_graph *body =
+      call->attrs->body[is_choice && ((const pass_options *)r->context)->target->has_thread_blocks];
   return ir_inline(r->to->arena, r->to, body, call->inputs + is_choice).items[node->attrs->count];
 }

@@ -26,14 +26,10 @@ typedef struct pass_options {
   pass_evaluator evaluator;
   bool use_blas, no_memory_reuse;
   bool every_step_can_fail;
-  int rank, ranks;         // of the entry's group. No ranks are the same as one
-  int64_t bucket_bytes;    // see plan_data_parallel_options
-  const ir_target *target; // NULL is any CPU
+  int rank, ranks;      // of the entry's group. No ranks are the same as one
+  int64_t bucket_bytes; // see plan_data_parallel_options
+  const ir_target *target;
 } pass_options;
-
-static inline bool passes_for_gpu(const pass_options *options) {
-  return options->target && target_is_gpu(options->target);
-}
 
 // Graph to graph.
 ir_graph *passes_optimize(const ir_graph *g, const pass_options *options);

@@ -3,9 +3,12 @@
 #include "ir/base/reserved.h"
 #include "ir/base/text.h"
 #include "runtime/collectives/ranks.h"
+#include "runtime/system/cores.h"
 #include "runtime/system/pool.h"
 
 plan_options plan_options_default(void) { return (plan_options){.backend = PLAN_CPU}; }
+
+int32_t plan_default_cores(void) { return (int32_t)min_i64(cores_of_process(), POOL_MAX_THREADS); }
 
 int options_threads(arena *a, const plan_options *options) {
   if (USES_RESERVED(options))
@@ -13,6 +16,9 @@ int options_threads(arena *a, const plan_options *options) {
   if (options->threads < 0 || options->threads > POOL_MAX_THREADS)
     arena_fail(a, PLAN_INVALID_ARGUMENT, "options: got %d threads, expected 0 to %d",
                options->threads, POOL_MAX_THREADS);
+  if (options->cores < 0 || options->cores > POOL_MAX_THREADS)
+    arena_fail(a, PLAN_INVALID_ARGUMENT, "options: got %lld cores, expected 0 to %d",
+               (long long)options->cores, POOL_MAX_THREADS);
   return options->threads ? options->threads : pool_default_threads();
 }
 
@@ -23,9 +29,8 @@ static int64_t bytes_in_space(const plan_t *plan, image_space space) {
   return total;
 }
 
-void options_check_memory(plan_t *plan, const plan_options *options) {
+void options_check_memory(plan_t *plan, const plan_options *options, bool stages_inputs) {
   const image *whole = plan->image;
-  bool stages_inputs = plan->stats.backend == PLAN_CUDA;
   bool takes_rank_0s = plan->ranks && plan->ranks->replicates; // beside its own, for one run
   const struct {
     int64_t bytes;

@@ -9,6 +9,6 @@ int options_threads(arena *a, const plan_options *options);
 
 // Sets the plan's `memory_bytes`, and fails if that is over their limit. None of that memory has
 // been allocated yet, constants apart. Needs the guard of the plan's arena.
-void options_check_memory(plan_t *plan, const plan_options *options);
+void options_check_memory(plan_t *plan, const plan_options *options, bool stages_inputs);
 
 #endif

@@ -16,7 +16,7 @@ void launch_end(generator *g, kir_function *k, bool prepare) {
   arena *a = k->arena;
   const kir_value *loop = k->current->owner;
   kir_end(k);
-  if (GRADPLAN_VERIFY && !target_is_gpu(k->target)) verify(g->schedule, k);
+  if (GRADPLAN_VERIFY && !k->target->has_thread_blocks) verify(g->schedule, k);
 
   text listing = {a};
   kir_print(&listing, k);

@@ -124,8 +124,8 @@ void instance_check(kir_function *k, const effect *check, kir_value *value) {
   kir_value *x = kir_convert(k, value, PLAN_I64), *zero = kir_int(k, PLAN_I64, 0);
   kir_value *too_high = kir_binary(k, OP_LE, kir_int(k, PLAN_I64, check->check_count), x);
   kir_if(k, kir_any(k, kir_binary(k, OP_OR, kir_binary(k, OP_LT, x, zero), too_high)));
-  // A GPU's run goes on after a failure, and the first one is the one to report.
-  bool goes_on = target_is_gpu(k->target);
+  // Of several failures, the first is the one to report.
+  bool goes_on = k->target->runs_past_failure;
   if (goes_on)
     kir_if(k, kir_binary(k, OP_EQ, kir_load(k, check->memory, kir_fixed(0), NULL), zero));
   kir_value *lowest = elementwise_across(k, OP_MIN, x), *highest = elementwise_across(k, OP_MAX, x);

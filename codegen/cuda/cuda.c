@@ -23,6 +23,10 @@ ir_target cuda_find_target(arena *a, const plan_options *options, bool for_text)
                      .has_fma = true,
                      .l3_bytes = device.l2_bytes,
                      .cores = device.multiprocessors,
+                     .converts_f16 = true,
+                     .has_own_memory = true,
+                     .runs_past_failure = true,
+                     .has_thread_blocks = true,
                      .architecture = device.arch,
                      .threads_a_core = device.threads_per_multiprocessor,
                      .shared_bytes = device.shared_bytes};

@@ -1,5 +1,4 @@
 // Draws a graph for Graphviz, with a frame around each kernel if it has been scheduled.
-#include "codegen/cuda/cuda.h"
 #include "frontend/cli/cli.h"
 #include "frontend/extract.h"
 #include "frontend/lower/lower.h"
@@ -79,11 +78,8 @@ static void draw_graph(const drawing *d) {
 void draw_stage(request *r, const plan_entry *entry, const plan_options *options, int stage,
                 const char *title) {
   pass_options passes = lower_pass_options(lower_goal(options));
-  ir_target gpu;
-  if (options->backend == PLAN_CUDA) {
-    gpu = cuda_find_target(&r->arena, options, true);
-    passes.target = &gpu;
-  }
+  ir_target target = codegen_backend_of(options->backend)->target(&r->arena, options, true);
+  passes.target = &target;
   drawing d = {&r->arena, entry_extract(&r->arena, entry), .drawing_count = &(int){1}};
   if (stage >= PLAN_STAGE_PASSES) d.graph = passes_optimize(d.graph, &passes);
   if (stage == PLAN_STAGE_PLAN) {

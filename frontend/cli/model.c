@@ -1,5 +1,6 @@
 #include "frontend/cli/model.h"
 
+#include "codegen/codegen.h"
 #include "frontend/record.h"
 #include "runtime/files/file_io.h"
 #include "runtime/interp/interp.h"
@@ -132,9 +133,10 @@ plan_options model_options(request *r) {
   plan_options options = plan_options_default();
   options.threads = (int32_t)r->threads;
   options.numerics = r->exact ? PLAN_EXACT : PLAN_FAST;
-  if (r->backend ? strcmp(r->backend, "interp") == 0 : !plan_backend_available(PLAN_CPU, NULL))
-    options.backend = PLAN_INTERP;
-  if (r->backend && strcmp(r->backend, "cuda") == 0) options.backend = PLAN_CUDA;
+  options.cores = r->cores;
+  options.backend = r->backend                               ? codegen_backend_named(r->backend)
+                    : plan_backend_available(PLAN_CPU, NULL) ? PLAN_CPU
+                                                             : PLAN_INTERP;
   plan_error err;
   if (!plan_backend_available(options.backend, &err))
     arena_fail(&r->arena, PLAN_UNSUPPORTED, "--backend %s is not supported here: %s", r->backend,

@@ -212,7 +212,8 @@ static void export_entry(void *context) {
   ir_graph *recorded = entry_extract(a, job->entry);
   choose_names(job);
   check_options(job);
-  job->machine = machine_find(a, job->how.cpu, job->how.cores, job->options.vector_width);
+  int cores = job->how.cores ? job->how.cores : (int)job->options.cores;
+  job->machine = machine_find(a, job->how.cpu, cores, job->options.vector_width);
   if (job->how.state) start_from_state(a, recorded, job->how.state);
   file_writer *object = file_create(a, job->path);
   file_writer *header = create_header(job);

@@ -11,15 +11,12 @@
 
 // ---- The key ----
 
-// A new option or field of the target belongs here, unless it changes nothing that is stored.
+// A new option belongs here, unless it changes nothing that is stored.
 static void put_settings(wire *w, const plan_options *o, const ir_target *t) {
   const int64_t options[] = {o->backend,  o->numerics,    o->threads,         o->vector_width,
                              o->use_blas, o->no_winograd, o->no_memory_reuse, o->allow_tf32};
-  const int64_t target[] = {t->vector_bytes,   t->registers,   t->has_fma, t->l1_bytes,
-                            t->l2_bytes,       t->l3_bytes,    t->cores,   t->architecture,
-                            t->threads_a_core, t->shared_bytes};
   wire_put_bytes(w, options, sizeof options);
-  wire_put_bytes(w, target, sizeof target);
+  ir_put_target(w, t);
 }
 
 cached_plan *cached_find(arena *a, const cached_question *question) {

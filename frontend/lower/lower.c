@@ -1,16 +1,14 @@
 // plan_lower: the stages of compiling, from an entry to a plan.
 #include "frontend/lower/lower.h"
 
-#include "codegen/cuda/cuda.h"
-#include "codegen/llvm/llvm.h"
 #include "frontend/extract.h"
 #include "frontend/lower/assemble.h"
 #include "frontend/lower/cached.h"
 #include "frontend/lower/fingerprint.h"
 #include "ir/text/print.h"
 #include "passes/describe/describe.h"
+#include "runtime/collectives/group.h"
 #include "runtime/collectives/ranks.h"
-#include "runtime/cuda/backend.h"
 #include "runtime/host/blas.h"
 #include "runtime/interp/interp.h"
 #include "runtime/options.h"
@@ -23,9 +21,8 @@
 #include <sys/stat.h>
 
 bool plan_backend_available(plan_backend backend, plan_error *err) {
-  if (backend == PLAN_CPU) return llvm_available(err);
-  if (backend == PLAN_CUDA) return cuda_available(0, err);
-  if (backend == PLAN_INTERP || backend == PLAN_AUTO) return true;
+  if (backend == PLAN_AUTO) return true;
+  if (codegen_backend_of(backend)) return codegen_backend_of(backend)->available(0, err);
   error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)backend);
   return false;
 }
@@ -36,7 +33,8 @@ pass_goal lower_goal(const plan_options *options) {
 }
 
 pass_options lower_pass_options(pass_goal goal) {
-  return (pass_options){goal, {interp_supports, interp_eval, interp_load}};
+  static const ir_target plain = {0};
+  return (pass_options){goal, {interp_supports, interp_eval, interp_load}, .target = &plain};
 }
 
 typedef struct lowering {
@@ -48,6 +46,7 @@ typedef struct lowering {
 
   const ir_graph *recorded, *optimized;
   schedule *schedule;
+  const codegen_backend *backend;
   ir_target target;
   codegen_kernels kernels;
   plan_stats stats;
@@ -55,25 +54,36 @@ typedef struct lowering {
   char *stage_text;
 } lowering;
 
-// The text of a stage can be had for a GPU that isn't there.
+static plan_backend best_backend(const lowering *l) {
+  plan_backend best = PLAN_INTERP;
+  for (plan_backend each = 0; each < CODEGEN_BACKENDS; each++) {
+    const codegen_backend *row = codegen_backend_of(each);
+    if (row && row->preference > codegen_backend_of(best)->preference &&
+        codegen_has_stage(each, l->last_stage) && row->available(l->options.device, NULL))
+      best = each;
+  }
+  return best;
+}
+
 static void settle_backend(lowering *l) {
   plan_options *o = &l->options;
+  plan_backend owner = codegen_backend_of_stage(l->last_stage);
+  if (owner != PLAN_AUTO && codegen_backend_of(owner)->shows_anywhere) o->backend = owner;
+  if (o->backend == PLAN_AUTO) o->backend = best_backend(l);
+  const codegen_backend *row = codegen_backend_of(o->backend);
   plan_error err;
-  if (l->last_stage >= PLAN_STAGE_CUDA) o->backend = PLAN_CUDA;
-  if (o->backend == PLAN_AUTO)
-    o->backend = l->last_stage <= PLAN_STAGE_KERNEL && cuda_available(o->device, NULL) ? PLAN_CUDA
-                 : llvm_available(NULL)                                                ? PLAN_CPU
-                                        : PLAN_INTERP;
-  bool is_usable = o->backend == PLAN_CUDA ? !l->plan || cuda_available(o->device, &err)
-                                           : plan_backend_available(o->backend, &err);
-  if (!is_usable) arena_fail_with(l->arena, &err);
+  if (!row) arena_fail(l->arena, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)o->backend);
+  if ((l->plan || !row->shows_anywhere) && !row->available(o->device, &err))
+    arena_fail_with(l->arena, &err);
   if (o->check_finite) o->backend = PLAN_INTERP;
-  l->target = o->backend == PLAN_CUDA ? cuda_find_target(l->arena, o, !l->plan)
-                                      : ir_target_host(o->vector_width);
-  l->kernels.target = &l->target;
-  if (o->backend == PLAN_CUDA && !codegen_has_stage(&l->target, l->last_stage))
-    arena_fail(l->arena, PLAN_INVALID_ARGUMENT,
-               "got a stage of LLVM's, but PLAN_CUDA has CUDA source and PTX in their place");
+  row = l->backend = codegen_backend_of(o->backend);
+  if (row->generate && !codegen_has_stage(o->backend, l->last_stage))
+    arena_fail(
+        l->arena, PLAN_INVALID_ARGUMENT, "got the stage %s, but %s has %s and %s in its place",
+        codegen_stage_name(l->last_stage), row->title, row->stage_names[0], row->stage_names[1]);
+  if (!o->cores) o->cores = group_cores(l->entry->group);
+  l->target = row->target(l->arena, o, !l->plan);
+  l->kernels = (codegen_kernels){&l->target, o->backend};
 }
 
 static void settle_options(lowering *l) {
@@ -118,7 +128,7 @@ static void compile_to_kernel_ir(lowering *l) {
   l->schedule = passes_schedule(l->optimized, &passes);
   codegen_generate(l->schedule, &l->kernels);
   passes_place_memory(l->schedule, &passes);
-  describe_schedule(&l->description, l->schedule, &l->stats);
+  describe_schedule(&l->description, l->schedule, passes.target, l->backend->title, &l->stats);
 }
 
 static const char *text_of_stage(lowering *l, plan_stage stage) {
@@ -134,15 +144,16 @@ static const char *text_of_stage(lowering *l, plan_stage stage) {
 
 // GRADPLAN_DUMP=DIR: the process's plan number N goes to DIR/N.graph, DIR/N.passes and so on.
 static void dump_stages(lowering *l, const char *folder) {
-  static const char *const endings[] = {"graph", "passes", "plan", "kernel",
-                                        "ll",    "s",      "cu",   "ptx"};
   static _Atomic int plans;
   int number = atomic_fetch_add(&plans, 1);
   mkdir(folder, 0777);
-  for (int stage = 0; stage < COUNT_OF(endings); stage++) {
-    if (!codegen_has_stage(l->kernels.target, (plan_stage)stage)) continue;
-    const char *path = arena_printf(l->arena, "%s/%d.%s", folder, number, endings[stage]);
-    const char *content = text_of_stage(l, (plan_stage)stage);
+  for (plan_stage stage = 0; stage < CODEGEN_STAGES; stage++) {
+    if (!codegen_has_stage(l->options.backend, stage)) continue;
+    const char *ending = stage <= PLAN_STAGE_KERNEL
+                             ? codegen_stage_name(stage)
+                             : l->backend->file_endings[stage - l->backend->source_stage];
+    const char *path = arena_printf(l->arena, "%s/%d.%s", folder, number, ending);
+    const char *content = text_of_stage(l, stage);
     FILE *file = fopen(path, "we");
     bool written = file && fputs(content, file) >= 0;
     if ((file && fclose(file) != 0) || !written)
@@ -167,28 +178,27 @@ static void assemble(void *context) {
 
 // The interpreter has nothing to compile, and a plan of several ranks is tied to its group.
 static const cached_plan *find_in_cache(lowering *l) {
-  if (l->options.no_cache || l->options.backend == PLAN_INTERP || l->entry->group) return NULL;
-  return cached_find(l->arena,
-                     &(cached_question){l->recorded, &l->entry->graph->ir, &l->options, &l->target,
-                                        codegen_backend_of(&l->target)->identity(l->arena)});
+  if (l->options.no_cache || !l->backend->compile || l->entry->group) return NULL;
+  return cached_find(l->arena, &(cached_question){l->recorded, &l->entry->graph->ir, &l->options,
+                                                  &l->target, l->backend->identity(l->arena)});
 }
 
 static void make_plan(void *context) {
   lowering *l = context;
   plan_t *plan = l->plan;
-  const codegen_backend *backend = codegen_backend_of(&l->target);
+  const codegen_backend *backend = l->backend;
   const char *dump = getenv("GRADPLAN_DUMP");
   const cached_plan *cached = dump && *dump ? NULL : find_in_cache(l);
   codegen_binaries binaries = {0};
   bool from_cache = cached && cached_restore(cached, plan, &binaries);
   if (!from_cache) assemble(l);
-  options_check_memory(plan, &l->options);
+  options_check_memory(plan, &l->options, l->target.has_own_memory);
   if (!from_cache) {
     if (dump && *dump) dump_stages(l, dump);
     load_blas_if_wanted(l);
     if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);
   }
-  backend->load(l->arena, plan, &l->options, &binaries);
+  if (backend->load) backend->load(l->arena, plan, &l->options, &binaries);
   if (cached && !from_cache) cached_keep(cached, plan, &binaries);
   plan->stats.from_cache = from_cache;
 }
@@ -229,7 +239,7 @@ plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_er
 char *plan_stage_text(const plan_entry *entry, plan_stage stage, const plan_options *options,
                       plan_error *err) {
   lowering l = {&(arena){0}, entry, .last_stage = stage};
-  if ((unsigned)stage > PLAN_STAGE_PTX)
+  if ((unsigned)stage >= CODEGEN_STAGES)
     error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a stage", (int)stage);
   else
     run_lowering(&l, options, err);

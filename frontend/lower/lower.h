@@ -8,7 +8,8 @@
 #include <gradplan/plan.h>
 
 pass_goal lower_goal(const plan_options *options);
-// Options for the passes, with the interpreter as their evaluator.
+// Options for the passes, with the interpreter as their evaluator, and a target that has no
+// capabilities.
 pass_options lower_pass_options(pass_goal goal);
 
 // For an export: the plan of `recorded`, which is the entry extracted, for `kernels->target`. It

@@ -1,4 +1,5 @@
 // libgradplan_mpi: a group's transport, as nonblocking collectives on a communicator of its own.
+#include <gradplan/plan.h>
 #include <gradplan_mpi.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -104,6 +105,10 @@ static plan_status duplicate(MPI_Comm original, channel *c, plan_transport *t, p
   if (status == PLAN_OK)
     status = CALL(err, MPI_Comm_set_errhandler, c->communicator, MPI_ERRORS_RETURN);
   if (status == PLAN_OK) status = CALL(err, MPI_Comm_rank, c->communicator, &t->rank);
+  t->cores = plan_default_cores(); // the rank with the fewest sets the pace
+  if (status == PLAN_OK)
+    status =
+        CALL(err, MPI_Allreduce, MPI_IN_PLACE, &t->cores, 1, MPI_INT64_T, MPI_MIN, c->communicator);
   return status == PLAN_OK ? CALL(err, MPI_Comm_size, c->communicator, &t->size) : status;
 }
 

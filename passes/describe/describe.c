@@ -27,6 +27,7 @@ typedef struct describing {
   plan_stats *stats;
   int *first_line; // by block
   int64_t fused_nodes;
+  const ir_target *target;
 } describing;
 
 static int by_id(const void *a, const void *b) {
@@ -69,7 +70,7 @@ static void list_step(const describing *d, const sched_step *step, step_summary 
   text_quantity(out, summary.bytes, "B\n");
   if (step->kind == STEP_KERNEL) list_nodes(out, step, indent);
   if (step->algorithm) text_printf(out, "%*s     by %s\n", indent, "", step->algorithm);
-  if (d->stats->backend == PLAN_CUDA) list_launches(out, step, indent);
+  if (d->target->has_thread_blocks) list_launches(out, step, indent);
   if (step->not_fused) text_printf(out, "%*s     %s\n", indent, "", step->not_fused);
 }
 
@@ -105,8 +106,9 @@ static void describe_block(describing *d, const sched_block *block, int64_t turn
   }
 }
 
-void describe_schedule(text *out, const schedule *s, plan_stats *stats) {
-  describing d = {out, s, stats, ARENA_NEW(out->arena, int, s->blocks.count + 1)};
+void describe_schedule(text *out, const schedule *s, const ir_target *target, const char *backend,
+                       plan_stats *stats) {
+  describing d = {out, s, stats, ARENA_NEW(out->arena, int, s->blocks.count + 1), .target = target};
   for (int i = 0; i < s->blocks.count; i++) {
     d.first_line[i + 1] = d.first_line[i];
     VEC_EACH (step, s->blocks.items[i]->steps) d.first_line[i + 1] += summary_has_line(*step);
@@ -117,11 +119,10 @@ void describe_schedule(text *out, const schedule *s, plan_stats *stats) {
   stats->arena_bytes = s->arena_bytes;
   stats->prepared_bytes = s->prepared_bytes;
 
-  if (stats->backend == PLAN_CUDA)
-    text_printf(out, "plan for CUDA\n");
+  if (target->has_thread_blocks)
+    text_printf(out, "plan for %s\n", backend);
   else
-    text_printf(out, "plan for %s, %d thread%s\n",
-                stats->backend == PLAN_INTERP ? "the interpreter" : "the CPU", stats->threads,
+    text_printf(out, "plan for %s, %d thread%s\n", backend, stats->threads,
                 stats->threads == 1 ? "" : "s");
   describe_block(&d, s->blocks.items[0], 1, 2);
   text_printf(out, "fused %lld groups, replacing %lld nodes (%lld recorded); %lld kernels, ",

@@ -4,10 +4,12 @@
 
 #include "ir/base/text.h"
 #include "ir/schedule.h"
+#include "ir/target.h"
 
 #include <gradplan/plan.h>
 
 // Writes the description, and fills in the stats but for backend, threads and nodes.
-void describe_schedule(text *out, const schedule *s, plan_stats *stats);
+void describe_schedule(text *out, const schedule *s, const ir_target *target, const char *backend,
+                       plan_stats *stats);
 
 #endif

@@ -80,8 +80,8 @@ static void bind_sink(const binding *b, const ir_node *sink) {
   } else {
     destination = value_of(b, sink->inputs[0])->buffer;
     b->s->schedule->buffers.items[destination].assigned = true;
-    // A GPU's run goes on after a failure, and only a kernel of the entry's knows to hold back.
-    bool needs_guard = passes_for_gpu(b->s->options) && b->last_failing >= 0;
+    // Where a run goes on after a failure, only a kernel of the entry's knows to hold back.
+    bool needs_guard = b->s->options->target->runs_past_failure && b->last_failing >= 0;
     can_move = can_move && (!needs_guard || value->step->kind == STEP_KERNEL) &&
                value->step->index > b->last_failing && can_overwrite(b, node, sink->inputs[0]);
   }

@@ -35,7 +35,7 @@ static bool suits_whole_rows(const scheduling *s, const ir_node *reduction) {
   int64_t rows = ir_count(reduction), length = ir_count(x) / rows;
   if (ir_count(x) <= SMALL_ELEMENTS) return true;
   bool is_contiguous = axes_has(reduction->attrs->axes, innermost_axis(s->block, x));
-  if (passes_for_gpu(s->options)) {
+  if (s->options->target->has_thread_blocks) {
     int64_t blocks = ceil_div(rows, is_contiguous ? 1 : STRIDED_ROWS_A_BLOCK);
     return 2 * blocks >= s->options->target->cores || ir_count(x) / blocks <= SMALL_ELEMENTS;
   }
@@ -88,8 +88,8 @@ static ir_axes side_sum_axes(const sched_step *step, const ir_node *reduction) {
   row_cut cut = row_cut_of(ir_shape(reduction->inputs[0]), reduction->attrs->axes);
   ir_axes axes = row_cut_axes(&cut, &step->domain);
   int columns = step->anchor->op == OP_MATMUL ? step->domain.rank - 1 : 1;
-  bool fits = reduction->op == OP_SUM && step->anchor->op >= OP_MATMUL &&
-              step->anchor->op <= OP_CONV_INPUT &&
+  bool fits = reduction->op == OP_SUM && ir_class_of(step->anchor) == CLASS_CONTRACT &&
+              step->anchor->op != OP_CONV_WEIGHT &&
               shape_count_over(&step->domain, ~(axes | axes_one(columns))) == 1;
   return fits ? axes : 0;
 }
@@ -118,7 +118,7 @@ static fit try_step(const scheduling *s, const sched_step *step, const ir_node *
   if (step->anchor && !side_sum_axes(step, root))
     return refuse("an epilogue only sums columns or channels");
   // A side sum takes a second launch anyway, and one of its own can go on to use the result.
-  if (step->anchor && passes_for_gpu(s->options) && ir_count(root) == 1 &&
+  if (step->anchor && s->options->target->has_thread_blocks && ir_count(root) == 1 &&
       ir_count(spanned) <= SMALL_ELEMENTS)
     return refuse("one block sums it as soon");
   found.level = LEVEL_REDUCE;

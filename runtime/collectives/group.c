@@ -3,12 +3,22 @@
 
 #include "ir/base/reserved.h"
 #include "runtime/state/state.h"
+#include "runtime/system/pool.h"
 
+#include <gradplan/plan.h>
 #include <stdatomic.h>
 #include <string.h>
 
+// Ranks' shares of the machine may differ, and their plans must not.
+#define CORES_UNLESS_AGREED 8
+
 int32_t plan_group_rank(const plan_group *group) { return group ? group->transport.rank : 0; }
 int32_t plan_group_size(const plan_group *group) { return group ? group->transport.size : 1; }
+
+int group_cores(const plan_group *group) {
+  if (group && group->transport.cores) return (int)group->transport.cores;
+  return plan_group_size(group) > 1 ? CORES_UNLESS_AGREED : plan_default_cores();
+}
 
 static plan_status check_transport(const plan_transport *t, plan_error *err) {
   if (USES_RESERVED(t))
@@ -18,6 +28,9 @@ static plan_status check_transport(const plan_transport *t, plan_error *err) {
                      t->size);
   if (t->size > 1 && !(t->all_gather && t->all_to_all && t->broadcast && t->progress))
     return error_set(err, PLAN_INVALID_ARGUMENT, "group: a function of the transport is NULL");
+  if (t->cores < 0 || t->cores > POOL_MAX_THREADS)
+    return error_set(err, PLAN_INVALID_ARGUMENT, "group: got %lld cores, expected 0 to %d",
+                     (long long)t->cores, POOL_MAX_THREADS);
   if (t->context_size && !t->context)
     return error_set(err, PLAN_INVALID_ARGUMENT, "group: the transport's context is NULL");
   return PLAN_OK;

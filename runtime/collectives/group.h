@@ -63,6 +63,8 @@ struct plan_group {
   void (*release_nccl)(struct nccl_link *link);
 };
 
+// What the plans of a group, or of NULL, are cut for unless their options say.
+int group_cores(const plan_group *group);
 // Returns the group, which then lasts as long as `a`. Needs its guard.
 plan_group *group_keep(arena *a, plan_group *group);
 

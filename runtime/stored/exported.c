@@ -33,7 +33,7 @@ static void load(void *context) {
   check_cpu(&rest);
   plan->kernels = (image_kernel **)job->exported->kernels;
   if (plan->stats.backend != PLAN_INTERP) plan->stats.threads = threads;
-  options_check_memory(plan, &job->options);
+  options_check_memory(plan, &job->options, false);
 }
 
 plan_t *plan_from_export(const plan_exported *exported, const plan_custom_op *ops, size_t op_count,

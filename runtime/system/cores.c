@@ -2,6 +2,7 @@
 
 #include "ir/base/memory.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -105,9 +106,28 @@ int cores_in_quota(const char *proc) {
   return (int)least;
 }
 
-int cores_allowed(void) {
-  cpu_set_t mask[MAX_CORES / CPU_SETSIZE];
-  long cores = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
-                                                            : sysconf(_SC_NPROCESSORS_ONLN);
+typedef cpu_set_t core_mask[MAX_CORES / CPU_SETSIZE];
+
+// Adds the cores that a thread may run on. 0 is the caller. Returns how many the mask then has.
+static int add_thread(core_mask all, pid_t thread) {
+  core_mask own;
+  if (sched_getaffinity(thread, sizeof own, own) == 0) CPU_OR_S(sizeof own, all, all, own);
+  return CPU_COUNT_S(sizeof own, all);
+}
+
+static int within_quota(int64_t cores) {
+  if (cores == 0) cores = sysconf(_SC_NPROCESSORS_ONLN);
   return cores > 1 ? (int)min_i64(cores, cores_in_quota("/proc/self")) : 1;
+}
+
+int cores_allowed(void) { return within_quota(add_thread((core_mask){0}, 0)); }
+
+int cores_of_process(void) {
+  core_mask all = {0};
+  int cores = add_thread(all, 0);
+  DIR *threads = cores == sysconf(_SC_NPROCESSORS_ONLN) ? NULL : opendir("/proc/self/task");
+  for (const struct dirent *each; threads && (each = readdir(threads));)
+    cores = add_thread(all, (pid_t)strtol(each->d_name, NULL, 10));
+  if (threads) closedir(threads);
+  return within_quota(cores);
 }

@@ -6,9 +6,10 @@ endforeach()
 set_property(TEST embedding.threads embedding.cores frontend.run frontend.state
                   frontend.transforms.tracer codegen.nest
              APPEND PROPERTY LABELS threads)
+target_link_options(test_embedding_cuts PRIVATE LINKER:--wrap=sysconf)
 set_tests_properties(embedding.endurance PROPERTIES LABELS slow)
 if(NOT GRADPLAN_LLVM)
-  foreach(name threads cores fork real_time endurance)
+  foreach(name threads cores cuts fork real_time endurance)
     set_tests_properties(embedding.${name} PROPERTIES DISABLED ON)
   endforeach()
   return()

@@ -9,8 +9,8 @@ endif()
 
 add_library(helpers_mpi STATIC ${here}/ranks.c ${here}/model.c)
 target_link_libraries(helpers_mpi PUBLIC test_support gradplan_mpi_objects)
-add_library(mpi_cases OBJECT ${here}/collectives.c ${here}/failures.c ${here}/random.c
-                             ${here}/training.c)
+add_library(mpi_cases OBJECT ${here}/collectives.c ${here}/cores.c ${here}/failures.c
+                             ${here}/random.c ${here}/training.c)
 target_link_libraries(mpi_cases PUBLIC helpers_mpi)
 
 function(add_mpi_program name)

@@ -19,11 +19,11 @@ static int chosen = -1;
 
 void test_plan_for_machine(int64_t number) { chosen = (int)(number % TEST_MACHINES); }
 
-ir_target real_target(int f32_lanes) __asm__("__real_ir_target_host");
-ir_target chosen_target(int f32_lanes) __asm__("__wrap_ir_target_host");
+ir_target real_target(int cores, int f32_lanes) __asm__("__real_ir_target_host");
+ir_target chosen_target(int cores, int f32_lanes) __asm__("__wrap_ir_target_host");
 
-ir_target chosen_target(int f32_lanes) {
-  ir_target target = real_target(f32_lanes);
+ir_target chosen_target(int cores, int f32_lanes) {
+  ir_target target = real_target(cores, f32_lanes);
   int64_t i = (chosen >= 0 ? chosen : test_setting("TEST_MACHINE", 0) % TEST_MACHINES) - 1;
   if (i < 0) return target;
   target.cores = machines[i].cores;

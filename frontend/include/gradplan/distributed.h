@@ -84,7 +84,10 @@ typedef struct plan_transport {
   // Moves the collective on, to its end if `wait` is set, and says whether it has ended.
   plan_status (*progress)(void *context, bool wait, bool *out_done, plan_error *err);
   void (*release)(void *context); // may be NULL
-  uint64_t reserved[8];
+  // What plan_options.cores = 0 means in the group. It must be the same on all ranks, as the least
+  // of their plan_default_cores is. 0 is 8, or plan_default_cores for a group of one.
+  int64_t cores;
+  uint64_t reserved[7];
 } plan_transport;
 
 // A group to free with plan_group_free, or NULL. Either way it takes over releasing the transport.

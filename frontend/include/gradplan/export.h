@@ -14,8 +14,8 @@ typedef struct plan_export_options {
   // What to compile for, such as "x86-64-v3", "znver3", "aarch64" or "cortex-a72"; the error for an
   // unknown name lists them all. NULL or "native" is this machine, and gives plan_lower's bits.
   const char *cpu;
-  // How many cores the work is cut for. It runs on any number, with the same bits. 0 is this
-  // machine's count for "native", and otherwise 8.
+  // How many cores the work is cut for. It runs on any number, with the same bits. 0 takes
+  // plan_options.cores, or else plan_default_cores for "native", and otherwise 8.
   int32_t cores;
   // If set, the variables' initial values are this state's tensors, which go into the object.
   const plan_state *state;

@@ -50,10 +50,17 @@ typedef struct plan_options {
   // A plan whose plan_stats.memory_bytes would be more is refused with PLAN_OUT_OF_MEMORY, before
   // any of that is allocated. 0 is no limit.
   uint64_t memory_limit;
-  uint64_t reserved[14];
+  // How many cores a CPU plan's work is cut for. It runs on any number of threads, but another cut
+  // may round sums otherwise. 0 is plan_default_cores, or for an entry in a group, what its ranks
+  // have agreed on.
+  int64_t cores;
+  uint64_t reserved[13];
 } plan_options;
 
 PLAN_API plan_options plan_options_default(void);
+// The cores that the process may use: those that any of its threads may run on, within its cgroup's
+// CPU quota.
+PLAN_API int32_t plan_default_cores(void);
 
 // Whether plan_lower can use `backend` here. If not, `err` says what is missing.
 PLAN_API bool plan_backend_available(plan_backend backend, plan_error *err);

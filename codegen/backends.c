@@ -1,0 +1,86 @@
+// The table of back ends.
+#include "codegen/cpu/generator.h"
+#include "codegen/cuda/cuda.h"
+#include "codegen/llvm/llvm.h"
+#include "runtime/cuda/backend.h"
+
+#include <string.h>
+
+static bool interp_available(int device, plan_error *err) {
+  (void)device, (void)err;
+  return true;
+}
+
+static bool cpu_available(int device, plan_error *err) {
+  (void)device;
+  return llvm_available(err);
+}
+
+static ir_target cpu_target(arena *a, const plan_options *options, bool for_text) {
+  (void)a, (void)for_text;
+  return ir_target_host((int)options->cores, options->vector_width);
+}
+
+static void cpu_load(arena *a, plan_t *plan, const plan_options *options,
+                     const codegen_binaries *binaries) {
+  (void)a, (void)options;
+  if (binaries->count) llvm_load(plan, binaries);
+}
+
+static const codegen_backend backends[CODEGEN_BACKENDS] = {
+    [PLAN_INTERP] = {.name = "interp",
+                     .title = "the interpreter",
+                     .available = interp_available,
+                     .target = cpu_target},
+    [PLAN_CPU] = {.name = "cpu",
+                  .title = "the CPU",
+                  .preference = 1,
+                  .available = cpu_available,
+                  .target = cpu_target,
+                  .generate = cpu_generate_step,
+                  .source_stage = PLAN_STAGE_LLVM,
+                  .stage_names = {"llvm", "asm"},
+                  .file_endings = {"ll", "s"},
+                  .print = llvm_print,
+                  .identity = llvm_identity,
+                  .compile = llvm_compile,
+                  .load = cpu_load},
+    [PLAN_CUDA] = {.name = "cuda",
+                   .title = "CUDA",
+                   .preference = 2,
+                   .available = cuda_available,
+                   .target = cuda_find_target,
+                   .shows_anywhere = true,
+                   .generate = cuda_generate_step,
+                   .source_stage = PLAN_STAGE_CUDA,
+                   .stage_names = {"cuda", "ptx"},
+                   .file_endings = {"cu", "ptx"},
+                   .print = cuda_print,
+                   .identity = cuda_identity,
+                   .compile = cuda_compile_kernels,
+                   .load = cuda_load_kernels},
+};
+
+const codegen_backend *codegen_backend_of(plan_backend backend) {
+  return (unsigned)backend < CODEGEN_BACKENDS && backends[backend].name ? &backends[backend] : NULL;
+}
+
+plan_backend codegen_backend_named(const char *name) {
+  for (int i = 0; i < CODEGEN_BACKENDS; i++)
+    if (backends[i].name && strcmp(backends[i].name, name) == 0) return (plan_backend)i;
+  return PLAN_AUTO;
+}
+
+plan_backend codegen_backend_of_stage(plan_stage stage) {
+  for (int i = 0; i < CODEGEN_BACKENDS; i++) {
+    plan_stage source = backends[i].source_stage;
+    if (backends[i].generate && (stage == source || stage == source + 1)) return (plan_backend)i;
+  }
+  return PLAN_AUTO;
+}
+
+const char *codegen_stage_name(plan_stage stage) {
+  static const char *const shared[] = {"graph", "passes", "plan", "kernel"};
+  const codegen_backend *owner = codegen_backend_of(codegen_backend_of_stage(stage));
+  return owner ? owner->stage_names[stage - owner->source_stage] : shared[stage];
+}

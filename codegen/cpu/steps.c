@@ -1,0 +1,14 @@
+// Hands each step to its generator.
+#include "codegen/cpu/generator.h"
+
+void cpu_generate_step(generator *g) {
+  if (g->step->kind != STEP_KERNEL) return;
+  if (!g->step->anchor)
+    generate_rows(g);
+  else if (ir_class_of(g->step->anchor) == CLASS_COMPOSITE)
+    generate_attention(g);
+  else if (ir_class_of(g->step->anchor) == CLASS_CONTRACT)
+    generate_contraction(g);
+  else
+    generate_placement(g);
+}
