@@ -36,14 +36,8 @@ static file_view name_file(arena *a, const char *path) {
 
 // ---- Reading ----
 
-static void unmap(void *mapping) {
-  const file_view *file = mapping;
-  if (file->size) munmap((void *)file->bytes, file->size);
-}
-
 file_view file_map(arena *a, const char *path) {
-  file_view named = name_file(a, path), *file = arena_copy(a, &named, sizeof named);
-  arena_defer(a, unmap, file);
+  file_view named = name_file(a, path), *file = &named;
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
   int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) file_fail(file, PLAN_IO_ERROR, "cannot open it: %m");
@@ -58,6 +52,11 @@ file_view file_map(arena *a, const char *path) {
   if (bytes == MAP_FAILED) file_fail(file, PLAN_IO_ERROR, "cannot map it: %m");
   file->bytes = bytes;
   file->size = size;
+  if (size && !(file->mapping = mem_blob_over(MEM_MAPPED, bytes, size))) {
+    munmap((void *)bytes, size);
+    file_fail(file, PLAN_OUT_OF_MEMORY, "out of memory");
+  }
+  arena_defer(a, mem_blob_release, file->mapping);
   if (file_starts_with(file, "version https://git-lfs"))
     file_fail(file, PLAN_BAD_FORMAT, "it is a Git LFS pointer, not the data (run `git lfs pull`)");
   return *file;

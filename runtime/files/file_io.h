@@ -10,6 +10,7 @@ typedef struct file_view {
   const char *path;
   const unsigned char *bytes;
   size_t size;
+  mem_blob *mapping; // of the whole file, or NULL. Who retains it may use it after the arena ends
 } file_view;
 
 // Maps a regular file until the arena is freed.

@@ -6,8 +6,10 @@
 
 #include <string.h>
 
-_Static_assert(offsetof(mem_blob, size) == 8 && sizeof(mem_blob) == 64,
-               "bundles hold mem_blobs: a change to them needs a new BUNDLE_VERSION");
+// Stands before each constant's bytes.
+typedef struct blob_header {
+  uint64_t one, size, unused[6];
+} blob_header;
 
 // ---- What both sides have ----
 
@@ -69,7 +71,7 @@ static void put_blob(bundle *b, const mem_blob *blob, const bundle_common *commo
   if (number >= 0) return;
   wire_put(&b->head, b->blob_bytes);
   VEC_PUSH(b->head.arena, b->blobs, blob);
-  b->blob_bytes += aligned(sizeof *blob + blob->size);
+  b->blob_bytes += aligned(sizeof(blob_header) + blob->size);
 }
 
 static void put_host_step(wire *w, const host_step *step, const bundle_common *common) {
@@ -123,8 +125,7 @@ void bundle_write(const bundle *b, void (*take)(void *context, const void *bytes
   take(context, b->head.bytes, head_size);
   take(context, padding, -(sizeof head_size + head_size) % MEM_ALIGNMENT);
   VEC_EACH (blob, b->blobs) {
-    uint64_t header[sizeof(mem_blob) / sizeof(uint64_t)] = {1, (*blob)->size};
-    take(context, header, sizeof header);
+    take(context, &(blob_header){1, (*blob)->size}, sizeof(blob_header));
     take(context, (*blob)->bytes, (*blob)->size);
     take(context, padding, -(*blob)->size % MEM_ALIGNMENT);
   }
@@ -147,10 +148,13 @@ static const ir_attrs *get_common(wire_reader *r, const bundle_common *common) {
   return number < 0 ? NULL : common->attrs.items[number];
 }
 
-// A blob in the bundle is never retained or released, so it may lie in read-only memory.
+// The bundle may lie in a library that is unloaded once the plan has been freed.
 static mem_blob *get_blob(wire_reader *r, const char *blobs, const bundle_common *common) {
   const ir_attrs *attrs = get_common(r, common);
-  return attrs ? arena_keep_blob(r->arena, attrs->data) : (mem_blob *)(blobs + wire_get(r));
+  if (attrs) return arena_keep_blob(r->arena, attrs->data);
+  const blob_header *header = (const blob_header *)(blobs + wire_get(r));
+  mem_blob blob = {1, header->size, (unsigned char *)(header + 1), MEM_PASSING};
+  return arena_copy(r->arena, &blob, sizeof blob);
 }
 
 static ir_host find_custom_op(arena *a, const ir_node *node, const bundle_common *common) {

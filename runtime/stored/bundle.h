@@ -1,7 +1,7 @@
 // A bundle is a plan as data without pointers: its image, description, stats, host steps and
 // constants. With its kernels' code it is the whole plan, in the disk cache and in an export.
 //
-//   the size of the head, in 8 bytes | the head, on a wire | each constant, as an aligned mem_blob
+//   the size of the head, in 8 bytes | the head, on a wire | each constant, aligned, with its size
 #ifndef RUNTIME_STORED_BUNDLE_H
 #define RUNTIME_STORED_BUNDLE_H
 
