@@ -119,7 +119,9 @@ static ir_node *make_variable(plan_graph *g, const ir_type *type, ir_attrs attrs
   if (USES_RESERVED(&init))
     return ir_fail(&g->ir, PLAN_INVALID_ARGUMENT,
                    "variable %s: " RESERVED_MESSAGE("its initializer"), attrs.name);
-  bool is_random_float = init.kind >= PLAN_INIT_UNIFORM && init.kind <= PLAN_INIT_ORTHOGONAL;
+  bool is_random_float = init.kind == PLAN_INIT_UNIFORM || init.kind == PLAN_INIT_NORMAL ||
+                         init.kind == PLAN_INIT_TRUNCATED_NORMAL ||
+                         init.kind == PLAN_INIT_ORTHOGONAL;
   if (dtype_is_float(type->dtype) ? init.kind == PLAN_INIT_RANDOM_BITS : is_random_float)
     return ir_fail(&g->ir, PLAN_BAD_DTYPE, "variable %s: its initializer cannot make %s values",
                    attrs.name, plan_dtype_name(type->dtype));

@@ -50,7 +50,7 @@ ir_node *ir_iota(ir_graph *g, plan_dtype dtype, const plan_shape *shape, int axi
 
 static bool is_uniform(const ir_node *x, int depth, double *out_value) {
   if (x->op == OP_FILL) {
-    *out_value = dtype_is_float(ir_dtype(x)) ? x->value.real : (double)x->value.integer;
+    *out_value = ir_scalar_real(ir_dtype(x), x->value);
     return true;
   }
   bool widens = x->op == OP_CAST && (ir_dtype(x) == PLAN_F32 || ir_dtype(x) == PLAN_F64);
@@ -74,6 +74,12 @@ bool ir_is_number(const ir_node *x, double value) {
 ir_node *ir_cast(ir_node *x, plan_dtype dtype) {
   if (ir_dtype(x) == dtype && !x->weak) return x;
   return ir_record(x->graph, &(ir_node){OP_CAST, IR_INPUTS(x), .type = &(ir_type){.dtype = dtype}});
+}
+
+ir_node *ir_bitcast(ir_node *x, plan_dtype dtype) {
+  if (ir_dtype(x) == dtype && !x->weak) return x;
+  return ir_record(x->graph,
+                   &(ir_node){OP_BITCAST, IR_INPUTS(x), .type = &(ir_type){.dtype = dtype}});
 }
 
 ir_node *ir_adapt(const char *what, ir_node *x, plan_dtype dtype) {

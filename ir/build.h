@@ -26,6 +26,7 @@ ir_node *ir_unary(ir_op op, ir_node *x);
 ir_node *ir_binary(ir_op op, ir_node *a, ir_node *b);
 ir_node *ir_select(ir_node *condition, ir_node *a, ir_node *b);
 ir_node *ir_cast(ir_node *x, plan_dtype dtype);
+ir_node *ir_bitcast(ir_node *x, plan_dtype dtype);
 // A weak scalar as `dtype`; any other value as it is. `what` starts the message if it doesn't fit.
 ir_node *ir_adapt(const char *what, ir_node *x, plan_dtype dtype);
 // Fails a run if an element is outside [0, count). `what` is like "gather: index".

@@ -208,7 +208,7 @@ static ir_node *add_tap_axes(ir_node *x, const ir_window *window) {
 }
 
 ir_node *ir_winning_taps(ir_node *winner, const ir_window *window) {
-  plan_dtype dtype = ir_dtype(winner) == PLAN_U8 ? PLAN_I32 : ir_dtype(winner);
+  plan_dtype dtype = dtype_bits(ir_dtype(winner)) < 32 ? PLAN_I32 : ir_dtype(winner);
   plan_shape taps = plan_shape_of((int)window->rank, window->size);
   ir_node *tap = positions_over(winner->graph, dtype, &taps, axes_all(taps.rank));
   return ir_binary(OP_EQ, ir_cast(add_tap_axes(winner, window), dtype), tap);

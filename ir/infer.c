@@ -41,7 +41,7 @@ static bool check_domain(inference *in, plan_dtype dtype) {
                                        [ON_INTEGER] = "an integer",
                                        [ON_BITS] = "an integer or bool"};
   ir_domain domain = ir_ops[in->node->op].domain;
-  bool fits = dtype_is_float(dtype) ? domain <= ON_FLOAT
+  bool fits = dtype_is_float(dtype) ? domain != ON_INTEGER && domain != ON_BITS
               : dtype == PLAN_BOOL  ? domain == ON_ANY || domain == ON_BITS
                                     : domain != ON_FLOAT;
   return REQUIRE(in, fits, PLAN_BAD_DTYPE, "got %s, expected %s dtype (use plan_cast)",
@@ -102,8 +102,13 @@ static void infer_elementwise(inference *in) {
   for (int i = 1; i < node->input_count; i++)
     if (same_shape(in, in->x, node->inputs[i], 0)) same_dtype(in, main, node->inputs[i]);
   in->type.dtype = op_is_comparison(node->op) ? PLAN_BOOL : ir_dtype(main);
-  if (node->op == OP_CAST && REQUIRE(in, node->type, PLAN_INVALID_ARGUMENT, "needs a result type"))
+  if (ir_ops[node->op].converts &&
+      REQUIRE(in, node->type, PLAN_INVALID_ARGUMENT, "needs a result type"))
     in->type.dtype = node->type->dtype;
+  if (node->op == OP_BITCAST && check_domain(in, in->type.dtype))
+    REQUIRE(in, plan_dtype_size(in->type.dtype) == plan_dtype_size(ir_dtype(main)), PLAN_BAD_DTYPE,
+            "got %s for %s, expected a dtype of the same size", plan_dtype_name(in->type.dtype),
+            TYPE(main));
   if (node->op == OP_CHECK) REQUIRE(in, in->attrs->name, PLAN_BAD_NAME, "needs a name");
 }
 

@@ -1,13 +1,36 @@
 #include "ir/op.h"
 
-#define INFO(id, name, arity, class, domain, cost) {name, arity, CLASS_##class, ON_##domain, cost},
-const ir_op_info ir_ops[OP_COUNT] = {IR_OPS(INFO)};
+#define INFO(id, name, arity, class, domain, ...)                                                  \
+  [OP_##id] = {name, arity, CLASS_##class, ON_##domain, __VA_ARGS__},
+#define MATHS_INFO(id, name, arity, cost, twin)                                                    \
+  INFO(id, #name, arity, ELEMENTWISE, FLOAT, cost, .approximate = true)
+const ir_op_info ir_ops[OP_COUNT] = {IR_OPS(INFO) IR_MATHS(MATHS_INFO)};
+
+ir_class_info op_class_info(ir_op op) {
+  switch (ir_ops[op].class) {
+  case CLASS_LITERAL:
+  case CLASS_ELEMENTWISE:
+    return (ir_class_info){.computed = true, .arithmetic = true, .inlinable = true};
+  case CLASS_VIEW: return (ir_class_info){.computed = true, .inlinable = true};
+  case CLASS_REDUCE:
+  case CLASS_CONTRACT:
+  case CLASS_SERIAL:
+  case CLASS_COMPOSITE: return (ir_class_info){.computed = true, .arithmetic = true};
+  case CLASS_SOURCE:
+  case CLASS_CONTROL:
+  case CLASS_COLLECTIVE:
+  case CLASS_MARK:
+  case CLASS_SINK: break;
+  }
+  return (ir_class_info){0};
+}
 
 ir_op op_combiner(ir_op reduction) {
   switch (reduction) {
   case OP_SUM: return OP_ADD;
   case OP_PRODUCT: return OP_MUL;
   case OP_AMAX: return OP_MAX;
-  default: return OP_MIN;
+  case OP_AMIN: return OP_MIN;
+  default: return OP_POISON;
   }
 }

@@ -24,33 +24,28 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
 
 #define ARITY_ANY (-1)
 
-// X(id, name, operands, class, domain, cost). The cost is in simple vector instructions an element:
-// fusion recomputes what is cheap and stores what is not.
+// X(id, name, operands, class, domain, cost, flags of ir_op_info). The cost is in simple vector
+// instructions an element: fusion recomputes what is cheap and stores what is not. Files store an
+// op by its name, and no code depends on the order of the rows.
 // clang-format off
 #define IR_OPS(X)                                                                                  \
   X(POISON,    "poison",    0, SOURCE,  ANY, 0) /* stands for a failed op; never in a node list */ \
   X(INPUT,     "input",     0, SOURCE,  ANY, 0) /* name */                                         \
   X(VARIABLE,  "variable",  0, SOURCE,  ANY, 0) /* name, trained, init, init_range, data */        \
   X(ARG,       "arg",       0, SOURCE,  ANY, 0) /* a body's operands, in order of appearance */    \
-  X(FILL,      "fill",      0, LITERAL, ANY, 0) /* value */                                        \
-  X(CONSTANT,  "constant",  0, LITERAL, ANY, 0) /* data */                                         \
+  X(FILL,      "fill",      0, LITERAL, ANY, 0, .moves = true) /* value */                         \
+  X(CONSTANT,  "constant",  0, LITERAL, ANY, 0, .moves = true) /* data */                          \
   X(IOTA,      "iota",      0, LITERAL, NUMBER, 1) /* rank 1 */                                    \
                                                                                                    \
   X(NEG,       "neg",       1, ELEMENTWISE, NUMBER, 1)                                             \
   X(ABS,       "abs",       1, ELEMENTWISE, NUMBER, 1)                                             \
-  X(FLOOR,     "floor",     1, ELEMENTWISE, FLOAT, 1)                                              \
-  X(ROUND,     "round",     1, ELEMENTWISE, FLOAT, 1) /* halves go to even */                      \
+  X(FLOOR,     "floor",     1, ELEMENTWISE, FLOAT, 1, .flat = true)                                \
+  X(ROUND,     "round",     1, ELEMENTWISE, FLOAT, 1, .flat = true) /* halves go to even */        \
   X(SQRT,      "sqrt",      1, ELEMENTWISE, FLOAT, 10)                                             \
-  X(EXP,       "exp",       1, ELEMENTWISE, FLOAT, 16)                                             \
-  X(EXPM1,     "expm1",     1, ELEMENTWISE, FLOAT, 20)                                             \
-  X(LOG,       "log",       1, ELEMENTWISE, FLOAT, 24)                                             \
-  X(LOG1P,     "log1p",     1, ELEMENTWISE, FLOAT, 32)                                             \
-  X(SIN,       "sin",       1, ELEMENTWISE, FLOAT, 28)                                             \
-  X(COS,       "cos",       1, ELEMENTWISE, FLOAT, 28)                                             \
-  X(TANH,      "tanh",      1, ELEMENTWISE, FLOAT, 24)                                             \
-  X(ERF,       "erf",       1, ELEMENTWISE, FLOAT, 24)                                             \
   /* Float to integer truncates and saturates, NaN giving 0; integers wrap; bool is x != 0. */     \
-  X(CAST,      "cast",      1, ELEMENTWISE, ANY, 1)                                                \
+  X(CAST,      "cast",      1, ELEMENTWISE, ANY, 1, .converts = true)                              \
+  /* The same bits, as another dtype of that size. Neither is bool. */                             \
+  X(BITCAST,   "bitcast",   1, ELEMENTWISE, NUMBER, 0, .converts = true, .flat = true)             \
   /* Integer arithmetic wraps. */                                                                  \
   X(ADD,       "add",       2, ELEMENTWISE, NUMBER, 1)                                             \
   X(SUB,       "sub",       2, ELEMENTWISE, NUMBER, 1)                                             \
@@ -58,8 +53,6 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   /* Integers truncate. x / 0 is 0, x % 0 is x, and MIN / -1 is MIN with remainder 0. */           \
   X(DIV,       "div",       2, ELEMENTWISE, NUMBER, 10)                                            \
   X(FMOD,      "fmod",      2, ELEMENTWISE, NUMBER, 30) /* has the sign of the dividend */         \
-  X(POW,       "pow",       2, ELEMENTWISE, FLOAT, 80)                                             \
-  X(ATAN2,     "atan2",     2, ELEMENTWISE, FLOAT, 48)                                             \
   X(MAX,       "maximum",   2, ELEMENTWISE, ANY, 2) /* NaN if either is; a tie gives the first */  \
   X(MIN,       "minimum",   2, ELEMENTWISE, ANY, 2)                                                \
   X(AND,       "and",       2, ELEMENTWISE, BITS, 1)                                               \
@@ -68,11 +61,11 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   /* Both shift zeros in, and take the count modulo the width. */                                  \
   X(SHL,       "shl",       2, ELEMENTWISE, INTEGER, 1)                                            \
   X(SHR,       "shr",       2, ELEMENTWISE, INTEGER, 1)                                            \
-  X(EQ,        "eq",        2, ELEMENTWISE, ANY, 1)                                                \
-  X(NE,        "ne",        2, ELEMENTWISE, ANY, 1)                                                \
-  X(LT,        "lt",        2, ELEMENTWISE, ANY, 1)                                                \
-  X(LE,        "le",        2, ELEMENTWISE, ANY, 1)                                                \
-  X(SELECT,    "select",    3, ELEMENTWISE, ANY, 1) /* (bool, then, else) */                       \
+  X(EQ,        "eq",        2, ELEMENTWISE, ANY, 1, .compares = true)                              \
+  X(NE,        "ne",        2, ELEMENTWISE, ANY, 1, .compares = true)                              \
+  X(LT,        "lt",        2, ELEMENTWISE, ANY, 1, .compares = true)                              \
+  X(LE,        "le",        2, ELEMENTWISE, ANY, 1, .compares = true)                              \
+  X(SELECT,    "select",    3, ELEMENTWISE, ANY, 1, .moves = true) /* (bool, then, else) */        \
   X(FMA,       "fma",       3, ELEMENTWISE, FLOAT, 1) /* a * b + c; only passes make it */         \
   /* Gives its operand, and fails the run unless it is in [0, count). `name` says what it is. */   \
   X(CHECK,     "check",     1, ELEMENTWISE, INTEGER, 2)                                            \
@@ -86,7 +79,7 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   /* [lead..., length...] to [lead..., positions..., taps...]; the padding reads as value. */      \
   X(UNFOLD,    "unfold",    1, VIEW, ANY, 1)                                                       \
   /* Adds a last axis to the result of a fold, listing the terms that it sums (or zeros). */       \
-  X(FOLD_TERMS, "fold_terms", 1, VIEW, NUMBER, 2)                                                  \
+  X(FOLD_TERMS, "fold_terms", 1, VIEW, NUMBER, 2, .internal = true)                                \
   /* (x, index): like torch.gather, with equal sizes off `axis`. Indices are clamped. */           \
   X(GATHER,    "gather",    2, VIEW, ANY, 4)                                                       \
   /* (x, start): a run of x along `axis`, from a scalar start that is clamped to fit. */           \
@@ -105,9 +98,10 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
                                                                                                    \
   X(CUMSUM,    "cumsum",    1, SERIAL, NUMBER, 1)                                                  \
   /* (x, index, source): the reverse of gather. Of equal indices, scatter keeps the last. */       \
-  X(SCATTER,   "scatter",   3, SERIAL, ANY, 4)                                                     \
+  X(SCATTER,   "scatter",   3, SERIAL, ANY, 4, .moves = true)                                      \
   X(SCATTER_ADD, "scatter_add", 3, SERIAL, NUMBER, 4)                                              \
-  X(UPDATE_AT, "update_at", 3, SERIAL, ANY, 1) /* (x, start, source): the reverse of slice_at */   \
+  /* (x, start, source): the reverse of slice_at */                                                \
+  X(UPDATE_AT, "update_at", 3, SERIAL, ANY, 1, .moves = true)                                      \
                                                                                                    \
   X(RELU,      "relu",      1, COMPOSITE, NUMBER, 0)                                               \
   X(SIGMOID,   "sigmoid",   1, COMPOSITE, FLOAT, 0)                                                \
@@ -164,7 +158,7 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(BROADCAST, "broadcast", 1, COLLECTIVE, ANY, 0) /* the operand of rank `count` */               \
   X(RANK,      "rank",      0, COLLECTIVE, INTEGER, 0) /* an i64 scalar */                         \
                                                                                                    \
-  X(STOP_GRADIENT, "stop_gradient", 1, MARK, ANY, 0)                                               \
+  X(STOP_GRADIENT, "stop_gradient", 1, MARK, ANY, 0, .flat = true)                                 \
   /* (x, after...): an x that passes can't see through, used only once `after` is computed. */     \
   X(BARRIER,   "barrier",   ARITY_ANY, MARK, ANY, 0)                                               \
   X(LATEST,    "latest",    1, MARK, ANY, 0) /* (variable): see plan_latest */                     \
@@ -174,10 +168,30 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
                                                                                                    \
   X(OUTPUT,    "output",    1, SINK, ANY, 0) /* name; a body's go in order of appearance */        \
   X(ASSIGN,    "assign",    2, SINK, ANY, 0) /* (variable, value) */
+
+// The maths functions: elementwise ops on floats that are not correctly rounded.
+// X(id, name, operands, cost, name in StableHLO). The interpreter calls the C function `name`, and
+// kernels inline maths_name (codegen/maths/). plan_name is defined from the row too.
+#define IR_MATHS(X)                                                                                \
+  X(EXP,   exp,   1, 16, "exponential")                                                            \
+  X(EXPM1, expm1, 1, 20, "exponential_minus_one")                                                  \
+  X(LOG,   log,   1, 24, "log")                                                                    \
+  X(LOG1P, log1p, 1, 32, "log_plus_one")                                                           \
+  X(SIN,   sin,   1, 28, "sine")                                                                   \
+  X(COS,   cos,   1, 28, "cosine")                                                                 \
+  X(TANH,  tanh,  1, 24, "tanh")                                                                   \
+  X(ERF,   erf,   1, 24, "chlo.erf")                                                               \
+  X(POW,   pow,   2, 80, "power")                                                                  \
+  X(ATAN2, atan2, 2, 48, "atan2")
 // clang-format on
 
+// For a row of IR_MATHS: the first `operands` of these two.
+#define MATHS_OPERANDS(operands, a, b) MATHS_OPERANDS_##operands(a, b)
+#define MATHS_OPERANDS_1(a, b) a
+#define MATHS_OPERANDS_2(a, b) a, b
+
 #define IR_OP_ID(id, ...) OP_##id,
-typedef enum ir_op { IR_OPS(IR_OP_ID) OP_COUNT } ir_op;
+typedef enum ir_op { IR_OPS(IR_OP_ID) IR_MATHS(IR_OP_ID) OP_COUNT } ir_op;
 
 typedef struct ir_op_info {
   const char *name;
@@ -185,18 +199,29 @@ typedef struct ir_op_info {
   ir_class class;
   ir_domain domain;
   int cost;
+  bool approximate; // it is not correctly rounded
+  bool compares;    // it gives bool
+  bool converts;    // it is given its result's dtype, and does no arithmetic
+  bool moves;       // it only copies elements, though it is no view
+  bool flat;        // no derivative passes through it
+  bool internal;    // only passes make it, for the code generators alone
 } ir_op_info;
 
-extern const ir_op_info ir_ops[OP_COUNT];
+typedef struct ir_class_info {
+  bool computed;   // its result is a function of its operands' elements and its attrs alone
+  bool arithmetic; // it rounds, unless the op `moves` or `converts`
+  bool inlinable;  // an element of its result can be computed wherever it is wanted
+} ir_class_info;
 
-static inline bool op_is_comparison(ir_op op) { return op >= OP_EQ && op <= OP_LE; }
-// The ops that only passes make, for the code generators alone.
-static inline bool op_is_internal(ir_op op) { return op == OP_FOLD_TERMS; }
-// The elementwise ops that are not correctly rounded.
-static inline bool op_is_transcendental(ir_op op) {
-  return (op >= OP_EXP && op <= OP_ERF) || op == OP_POW || op == OP_ATAN2;
+extern const ir_op_info ir_ops[OP_COUNT];
+ir_class_info op_class_info(ir_op op);
+
+static inline bool op_is_comparison(ir_op op) { return ir_ops[op].compares; }
+static inline bool op_does_arithmetic(ir_op op) {
+  return op_class_info(op).arithmetic && !ir_ops[op].moves && !ir_ops[op].converts;
 }
-// The elementwise op that a reduction repeats.
+// The elementwise op that a reduction repeats. For any other op it is OP_POISON, which nothing
+// runs.
 ir_op op_combiner(ir_op reduction);
 
 #endif

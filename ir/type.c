@@ -2,42 +2,10 @@
 
 #include "ir/base/error.h"
 
-#include <math.h>
 #include <stdio.h>
 
 // The most elements in a tensor: its size in bytes then stays far from overflow.
 #define MAX_ELEMENTS ((int64_t)1 << 48)
-
-static const struct {
-  const char *name;
-  size_t size;
-  int64_t min, max;
-} dtypes[DTYPE_COUNT] = {
-    [PLAN_F32] = {"f32", 4, 0, 0},
-    [PLAN_F64] = {"f64", 8, 0, 0},
-    [PLAN_I32] = {"i32", 4, INT32_MIN, INT32_MAX},
-    [PLAN_I64] = {"i64", 8, INT64_MIN, INT64_MAX},
-    [PLAN_U8] = {"u8", 1, 0, UINT8_MAX},
-    [PLAN_BOOL] = {"bool", 1, 0, 1},
-    [PLAN_F16] = {"f16", 2, 0, 0},
-    [PLAN_BF16] = {"bf16", 2, 0, 0},
-};
-
-size_t plan_dtype_size(plan_dtype t) { return (unsigned)t < DTYPE_COUNT ? dtypes[t].size : 0; }
-const char *plan_dtype_name(plan_dtype t) {
-  return (unsigned)t < DTYPE_COUNT ? dtypes[t].name : "?";
-}
-int64_t dtype_min(plan_dtype t) { return (unsigned)t < DTYPE_COUNT ? dtypes[t].min : 0; }
-int64_t dtype_max(plan_dtype t) { return (unsigned)t < DTYPE_COUNT ? dtypes[t].max : 0; }
-
-ir_scalar ir_scalar_of(plan_dtype dtype, double value) {
-  if (dtype_is_float(dtype)) return (ir_scalar){.real = dtype == PLAN_F32 ? (float)value : value};
-  if (dtype == PLAN_BOOL) return (ir_scalar){.integer = value != 0};
-  if (isnan(value)) return (ir_scalar){.integer = 0};
-  if (value <= (double)dtype_min(dtype)) return (ir_scalar){.integer = dtype_min(dtype)};
-  if (value >= (double)dtype_max(dtype)) return (ir_scalar){.integer = dtype_max(dtype)};
-  return (ir_scalar){.integer = (int64_t)value};
-}
 
 plan_shape plan_shape_of(int rank, const int64_t *dims) {
   plan_shape shape = {.rank = rank > 0 && !dims ? -1 : rank};

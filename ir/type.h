@@ -3,31 +3,7 @@
 #define IR_TYPE_H
 
 #include "ir/base/memory.h"
-
-#include <gradplan/types.h>
-
-#define DTYPE_COUNT 8
-
-static inline bool dtype_is_half(plan_dtype t) { return t == PLAN_F16 || t == PLAN_BF16; }
-static inline bool dtype_is_float(plan_dtype t) {
-  return t == PLAN_F32 || t == PLAN_F64 || dtype_is_half(t);
-}
-static inline bool dtype_is_integer(plan_dtype t) {
-  return t == PLAN_I32 || t == PLAN_I64 || t == PLAN_U8;
-}
-// The range of an integer or bool dtype.
-int64_t dtype_min(plan_dtype t);
-int64_t dtype_max(plan_dtype t);
-
-// One element: `real` for a float dtype, `integer` for the others.
-typedef union ir_scalar {
-  double real;
-  int64_t integer;
-} ir_scalar;
-
-// `value` as an element of `dtype`: integers saturate, and NaN gives 0. f32 is rounded; f16 and
-// bf16 are rounded only when stored.
-ir_scalar ir_scalar_of(plan_dtype dtype, double value);
+#include "ir/dtype.h"
 
 typedef struct ir_type {
   plan_dtype dtype;

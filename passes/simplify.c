@@ -70,8 +70,11 @@ static ir_node *fold(const pass_evaluator *evaluator, ir_node *node) {
   }
   void *out = evaluate(evaluator, &folded, data);
   if (ir_count(&folded) > 1) return ir_constant(node->graph, node->type, out);
-  return ir_fill(node->graph, ir_dtype(node), ir_shape(node),
-                 evaluator->load(ir_dtype(node), out, 0));
+  ir_scalar value = evaluator->load(ir_dtype(node), out, 0);
+  // A fill would lose a NaN's payload, which a bitcast may go on to read.
+  bool keeps_bits = node->op == OP_BITCAST || ir_class_of(node) != CLASS_ELEMENTWISE;
+  if (keeps_bits && dtype_is_float(ir_dtype(node)) && isnan(value.real)) return NULL;
+  return ir_fill(node->graph, ir_dtype(node), ir_shape(node), value);
 }
 
 // ---- Views ----
@@ -178,10 +181,16 @@ static ir_node *order_operands(ir_node *node, ir_node *a, ir_node *b) {
   return swap ? ir_binary(node->op, b, a) : NULL;
 }
 
+// f32 holds every f16 and bf16, so the way there and back changes nothing.
+static ir_node *simplify_cast(ir_node *x, plan_dtype dtype) {
+  if (x->op == OP_CAST && ir_dtype(x) == PLAN_F32 && dtype_is_half(dtype)) x = x->inputs[0];
+  return ir_dtype(x) == dtype ? x : NULL;
+}
+
 static ir_node *simplify_elementwise(ir_node *node, ir_node *a) {
   ir_node *b = node->inputs[node->input_count > 1];
   switch (node->op) {
-  case OP_CAST: return ir_dtype(a) == ir_dtype(node) ? a : NULL;
+  case OP_CAST: return simplify_cast(a, ir_dtype(node));
   case OP_NEG: return a->op == OP_NEG ? a->inputs[0] : NULL;
   case OP_ADD: return is_exactly(b, -0.0) ? a : order_operands(node, a, b);
   case OP_SUB: return is_exactly(b, 0) ? a : NULL;
@@ -206,7 +215,7 @@ static ir_node *simplify_reduction(ir_node *node, ir_node *x) {
 // One step, or NULL.
 static ir_node *simplify(const pass_evaluator *evaluator, ir_node *node) {
   ir_class class = ir_class_of(node);
-  if (class == CLASS_SOURCE || class >= CLASS_CONTROL) return NULL;
+  if (!op_class_info(node->op).computed) return NULL;
   ir_node *simpler = simplify_empty(node);
   if (!simpler) simpler = fold(evaluator, node);
   if (simpler) return simpler;

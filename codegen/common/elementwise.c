@@ -22,7 +22,7 @@ static kir_value *extreme(kir_function *k, ir_op op, kir_value *a, kir_value *b)
 static kir_value *divide_integers(kir_function *k, ir_op op, kir_value *a, kir_value *b) {
   kir_value *zero = kir_int(k, a->dtype, 0), *by_zero = kir_binary(k, OP_EQ, b, zero);
   kir_value *by_minus_one =
-      a->dtype == PLAN_U8 ? by_zero : kir_binary(k, OP_EQ, b, kir_int(k, a->dtype, -1));
+      dtype_is_unsigned(a->dtype) ? by_zero : kir_binary(k, OP_EQ, b, kir_int(k, a->dtype, -1));
   kir_value *divisor =
       kir_select(k, kir_binary(k, OP_OR, by_zero, by_minus_one), kir_int(k, a->dtype, 1), b);
   kir_value *result = kir_binary(k, op, a, divisor);
@@ -36,7 +36,7 @@ static kir_value *float_to_integer(kir_function *k, kir_value *x, plan_dtype dty
   result = kir_select(k, kir_binary(k, OP_LE, x, kir_real(k, x->dtype, least)),
                       kir_int(k, dtype, dtype_min(dtype)), result);
   result = kir_select(k, kir_binary(k, OP_LE, kir_real(k, x->dtype, beyond), x),
-                      kir_int(k, dtype, dtype_max(dtype)), result);
+                      kir_int(k, dtype, (int64_t)dtype_max(dtype)), result);
   return kir_select(k, kir_binary(k, OP_NE, x, x), kir_int(k, dtype, 0), result);
 }
 
@@ -60,12 +60,13 @@ static kir_value *call_maths(kir_function *k, ir_op op, kir_value *x, kir_value 
 kir_value *elementwise_emit(kir_function *k, ir_op op, plan_dtype dtype, kir_value *const *args) {
   kir_value *a = args[0], *b = args[1];
   if (op == OP_CAST) return cast(k, a, dtype);
+  if (op == OP_BITCAST) return kir_bitcast(k, a, dtype);
   if (op == OP_MAX || op == OP_MIN) return extreme(k, op, a, b);
   if ((op == OP_DIV || op == OP_FMOD) && dtype_is_integer(dtype))
     return divide_integers(k, op, a, b);
-  if (op == OP_FMOD || op_is_transcendental(op)) return call_maths(k, op, a, b);
+  if (op == OP_FMOD || ir_ops[op].approximate) return call_maths(k, op, a, b);
   if (op == OP_SHL || op == OP_SHR)
-    b = kir_binary(k, OP_AND, b, kir_int(k, dtype, 8 * (int64_t)plan_dtype_size(dtype) - 1));
+    b = kir_binary(k, OP_AND, b, kir_int(k, dtype, dtype_bits(dtype) - 1));
   return kir_apply(k, op, a, b, args[2]);
 }
 

@@ -57,7 +57,10 @@ static bundle bundle_of(arena *a, plan_dtype dtype, int lanes) {
   int size = (int)plan_dtype_size(dtype), bytes = size * lanes;
   if (size < 4 && bytes <= 4) return (bundle){bytes == 2 ? "u16" : "u32", 1, lanes, 8 * size};
   int fields = size < 4 ? bytes / 4 : lanes;
-  const char *field = size < 4 ? "uint" : dtype == PLAN_I64 ? "longlong" : cuda_stored_type(dtype);
+  const char *field = size < 4 || dtype == PLAN_U32 ? "uint"
+                      : dtype == PLAN_I64           ? "longlong"
+                      : dtype == PLAN_U64           ? "ulonglong"
+                                                    : cuda_stored_type(dtype);
   return (bundle){arena_printf(a, "%s%d", field, fields), fields, lanes / fields, 8 * size};
 }
 
@@ -108,6 +111,8 @@ static void store_bundle(const cuda_printer *p, const kir_value *v, int first, i
               b.fields > 1 ? "make_" : "", b.fields > 1 ? b.type : "");
   for (int i = 0; i < lanes; i++) {
     const char *x = cuda_operand(p, v->args[2], first + i);
+    if (b.lanes_a_field > 1 && dtype_is_signed(v->dtype)) // or its sign would fill the word
+      x = arena_printf(p->arena, "(%s)%s", cuda_stored_type(dtype_unsigned(v->dtype)), x);
     int place = i % b.lanes_a_field;
     if (place)
       text_printf(p->out, " | (u32)%s << %d", x, place * b.lane_bits);
@@ -206,7 +211,7 @@ static void find_needed(const kir_block *block, int *needed) {
   for (int at = block->values.count - 1; at >= 0; at--) {
     const kir_value *v = block->values.items[at];
     if (v->body) find_needed(v->body, needed);
-    needed[v->id] |= v->op >= KIR_STORE && v->op != KIR_GET;
+    needed[v->id] |= kir_is_statement(v->op) && v->op != KIR_GET;
     if (!needed[v->id]) continue;
     for (int i = 0; i < 3; i++)
       if (v->args[i]) needed[v->args[i]->id] = 1;
@@ -224,6 +229,8 @@ static const char prelude[] = "#ifdef __CUDA_ARCH__\n"
                               "typedef unsigned short u16;\n"
                               "typedef unsigned int u32;\n"
                               "typedef unsigned long long u64;\n"
+                              "typedef signed char i8;\n"
+                              "typedef short i16;\n"
                               "typedef long long i64;\n";
 
 // Each is one instruction, with its meaning for any other compiler.

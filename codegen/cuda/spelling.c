@@ -7,15 +7,11 @@
 
 // ---- Types ----
 
-// Half floats are their bits.
+// Half floats are their bits, and a bool is a byte. The prelude defines the other integers.
 const char *cuda_stored_type(plan_dtype dtype) {
-  switch (dtype) {
-  case PLAN_F32: return "float";
-  case PLAN_F64: return "double";
-  case PLAN_I32: return "int";
-  case PLAN_I64: return "i64";
-  default: return dtype_is_half(dtype) ? "u16" : "u8";
-  }
+  if (dtype_kind_of(dtype) == KIND_FLOAT) return dtype == PLAN_F32 ? "float" : "double";
+  if (dtype == PLAN_I32) return "int";
+  return plan_dtype_name(dtype_is_signed(dtype) ? dtype : dtype_unsigned(dtype));
 }
 
 // 64-bit arithmetic takes two registers and several instructions, so an i64 is an int if it fits.
@@ -34,6 +30,12 @@ static const char *integer_literal(arena *a, int64_t value) {
   if (value == INT32_MIN) return "(-2147483647 - 1)";
   const char *suffix = llabs(value) > INT32_MAX ? "LL" : "";
   return arena_printf(a, value < 0 ? "(%lld%s)" : "%lld%s", (long long)value, suffix);
+}
+
+// Narrower integers are promoted to int, and so compare rightly with any literal.
+static const char *typed_literal(arena *a, plan_dtype dtype, int64_t value) {
+  if (!dtype_is_unsigned(dtype) || dtype_bits(dtype) < 32) return integer_literal(a, value);
+  return arena_printf(a, "%lluU%s", (unsigned long long)value, dtype == PLAN_U64 ? "LL" : "");
 }
 
 // A fraction is a whole number times a power of two, which no compiler or locale can misread.
@@ -60,7 +62,7 @@ const char *cuda_operand(const cuda_printer *p, const kir_value *v, int lane) {
   switch (v->op) {
   case KIR_CONST:
     return dtype_is_float(v->dtype) ? real_literal(p->arena, v->dtype, v->constant.real)
-                                    : integer_literal(p->arena, v->constant.integer);
+                                    : typed_literal(p->arena, v->dtype, v->constant.integer);
   case KIR_LANE: return integer_literal(p->arena, lane);
   case KIR_SPLAT: return cuda_operand(p, v->args[0], 0);
   case KIR_SHUFFLE: {
@@ -102,12 +104,13 @@ const char *cuda_index(const cuda_printer *p, const kir_index *index, int lane) 
 // ---- Arithmetic ----
 
 // $0 to $2 are the operands, $T is the result's type, $U is the unsigned type that an integer wraps
-// in, and $F ends the name of a function on f32.
+// in, $W is the unsigned type of its own width, and $F ends the name of a function on f32.
 static const char *fill_in(const cuda_printer *p, const char *form, const kir_value *v, int lane) {
   text out = {p->arena};
   for (const char *mark; (mark = strchr(form, '$')); form = mark + 2) {
     const char *part = mark[1] == 'T'   ? cuda_type_of(v)
-                       : mark[1] == 'U' ? (v->dtype == PLAN_I64 ? "u64" : "u32")
+                       : mark[1] == 'U' ? (dtype_bits(v->dtype) == 64 ? "u64" : "u32")
+                       : mark[1] == 'W' ? plan_dtype_name(dtype_unsigned(v->dtype))
                        : mark[1] == 'F' ? (v->dtype == PLAN_F32 ? "f" : "")
                                         : cuda_operand(p, v->args[mark[1] - '0'], lane);
     text_printf(&out, "%.*s%s", (int)(mark - form), form, part);
@@ -136,7 +139,7 @@ static const char *const forms[OP_COUNT][2] = {
     [OP_OR] = {"$0 | $1"},
     [OP_XOR] = {"$0 ^ $1"},
     [OP_SHL] = {"($T)(($U)$0 << $1)"},
-    [OP_SHR] = {"($T)(($U)$0 >> $1)"},
+    [OP_SHR] = {"($T)(($W)$0 >> $1)"},
     [OP_EQ] = {"$0 == $1"},
     [OP_NE] = {"$0 != $1"},
     [OP_LT] = {"$0 < $1"},
@@ -145,11 +148,11 @@ static const char *const forms[OP_COUNT][2] = {
 };
 
 static const char *bitcast_form(plan_dtype from, plan_dtype to) {
-  if (dtype_is_half(from) || dtype_is_half(to)) return "($T)$0";
-  return from == PLAN_F32   ? "__float_as_int($0)"
-         : from == PLAN_F64 ? "__double_as_longlong($0)"
-         : to == PLAN_F32   ? "__int_as_float($0)"
-                            : "__longlong_as_double($0)";
+  return from == PLAN_F32   ? "($T)__float_as_int($0)"
+         : from == PLAN_F64 ? "($T)__double_as_longlong($0)"
+         : to == PLAN_F32   ? "__int_as_float((int)$0)"
+         : to == PLAN_F64   ? "__longlong_as_double((i64)$0)"
+                            : "($T)$0";
 }
 
 // Shuffles take nothing smaller than an int.

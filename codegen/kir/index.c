@@ -32,21 +32,6 @@ int64_t kir_scale_of(const kir_index *index, const kir_value *atom) {
   return 0;
 }
 
-bool kir_index_equal(const kir_index *a, const kir_index *b) {
-  if (a->constant != b->constant || a->count != b->count) return false;
-  for (int i = 0; i < a->count; i++)
-    if (a->terms[i].atom != b->terms[i].atom || a->terms[i].scale != b->terms[i].scale)
-      return false;
-  return true;
-}
-
-uint64_t kir_index_hash(uint64_t hash, const kir_index *index) {
-  for (int i = 0; i < index->count; i++)
-    hash = hash_mix(hash_mix(hash, (uint64_t)index->terms[i].atom->id),
-                    (uint64_t)index->terms[i].scale);
-  return hash_mix(hash, (uint64_t)index->constant);
-}
-
 // ---- To and from values ----
 
 // Bounds are summed in 64 bits, so a value with no useful ones gets these.
@@ -158,7 +143,7 @@ static factored factor_out(const kir_index *a, int64_t factor) {
   return f;
 }
 
-static kir_index divide(kir_function *k, kir_op op, const kir_index *a, int64_t divisor) {
+static kir_index divide_index(kir_function *k, kir_op op, const kir_index *a, int64_t divisor) {
   factored f = factor_out(a, divisor);
   kir_index result = op == KIR_QUOT ? f.whole : kir_fixed(0);
   int64_t most = kir_most(&f.rest);
@@ -169,7 +154,7 @@ static kir_index divide(kir_function *k, kir_op op, const kir_index *a, int64_t 
     int64_t g = gcd(divisor, f.rest.terms[i].scale);
     factored inner = factor_out(&f.rest, g);
     if (g == 1 || kir_most(&inner.rest) >= g) continue;
-    kir_index smaller = divide(k, op, &inner.whole, divisor / g);
+    kir_index smaller = divide_index(k, op, &inner.whole, divisor / g);
     return op == KIR_QUOT ? kir_add_scaled(k, result, smaller, 1)
                           : kir_add_scaled(k, inner.rest, smaller, g);
   }
@@ -184,10 +169,10 @@ static kir_index divide(kir_function *k, kir_op op, const kir_index *a, int64_t 
 }
 
 kir_index kir_div(kir_function *k, kir_index a, int64_t divisor) {
-  return divide(k, KIR_QUOT, &a, divisor);
+  return divide_index(k, KIR_QUOT, &a, divisor);
 }
 kir_index kir_mod(kir_function *k, kir_index a, int64_t divisor) {
-  return divide(k, KIR_REM, &a, divisor);
+  return divide_index(k, KIR_REM, &a, divisor);
 }
 
 // ---- Comparing ----

@@ -95,7 +95,7 @@ struct kir_value {
 
   int id;
   bool bounded;        // a sketch has set these two; otherwise they are the dtype's
-  int64_t least, most; // bounds on an integer
+  int64_t least, most; // bounds on an integer; for a u64, on its bits as an i64
   uint32_t axes;       // the template axes that it depends on
   kir_block *block, *body;
 };
@@ -127,7 +127,7 @@ kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 //   rounds once if target->has_fma. Nothing is ever reassociated or contracted.
 // - For integers: DIV and FMOD, by neither 0 nor -1; MAX and MIN; SHL and SHR (which shifts zeros
 //   in), by less than the width. AND, OR and XOR take bools too.
-// - EQ, NE, LT and LE, of which only NE holds for a NaN; u8 is unsigned. SELECT.
+// - EQ, NE, LT and LE, of which only NE holds for a NaN. SELECT.
 // A select of a < b between b and a becomes one max or min instruction.
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c);
 // Between f32, f64, the integers and bool. A float that an integer cannot hold gives some integer.
@@ -136,7 +136,7 @@ kir_value *kir_convert(kir_function *k, kir_value *x, plan_dtype dtype);
 static inline bool kir_converts(const kir_function *k, plan_dtype dtype) {
   return !dtype_is_half(dtype) || (dtype == PLAN_F16 && target_is_gpu(k->target));
 }
-// The same bits: f32 and i32, f64 and i64, and f16 or bf16 and the low half of an i32.
+// The same bits, as a dtype of the same size.
 kir_value *kir_bitcast(kir_function *k, kir_value *x, plan_dtype dtype);
 kir_value *kir_splat(kir_function *k, kir_value *x, int lanes);
 // `a` and `b` have the same type. A pick of `a->lanes + i` is lane i of b.
@@ -193,7 +193,7 @@ kir_index kir_dot(kir_function *k, const kir_index *at, const int64_t *strides, 
 kir_index kir_flatten(kir_function *k, const kir_index *at, const plan_shape *shape);
 void kir_unflatten(kir_function *k, kir_index flat, const plan_shape *shape, kir_index *out_at);
 
-// ---- Memory ----
+// ---- Memory (codegen/kir/statements.c, as is what follows) ----
 
 kir_memory *kir_buffer(kir_function *k, int buffer, plan_dtype dtype, bool written);
 kir_memory *kir_scratch(kir_function *k, plan_dtype dtype, int64_t count);
@@ -249,6 +249,10 @@ kir_value *kir_axis(kir_function *k, int number, int64_t count);
 
 // For the builders: adds a value like `sketch`, or if it is pure, finds an equal one.
 kir_value *kir_make(kir_function *k, kir_value sketch);
+// Opens the body of a loop or an if. With `holds_values_in`, nothing made inside is moved out.
+kir_value *kir_open_statement(kir_function *k, kir_value sketch, bool holds_values_in);
+// Whether values of this op stay where they are made, and are never merged.
+bool kir_is_statement(kir_op op);
 
 // The function as text. Equal functions give equal text.
 void kir_print(text *out, const kir_function *k);

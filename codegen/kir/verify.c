@@ -34,7 +34,7 @@ static int64_t index_at(const verifier *w, const kir_index *index, int lane) {
 static int64_t apply(verifier *w, const kir_value *v, int lane) {
   int64_t x[3] = {0};
   for (int i = 0; i < 3 && v->args[i]; i++) {
-    if (dtype_is_float(v->args[i]->dtype)) return (int64_t)draw(w);
+    if (dtype_is_float(v->args[i]->dtype) || v->args[i]->dtype == PLAN_U64) return (int64_t)draw(w);
     x[i] = lane_of(w, v->args[i], lane);
   }
   switch (v->alu) {
@@ -73,10 +73,6 @@ static int64_t compute(verifier *w, const kir_value *v, int lane) {
   }
 }
 
-static int64_t wrap(plan_dtype dtype, int64_t x) {
-  return dtype == PLAN_I64 ? x : dtype == PLAN_I32 ? (int32_t)x : x & dtype_max(dtype);
-}
-
 static int64_t *room_for(verifier *w, const kir_value *v) {
   if (!w->lanes[v->id]) w->lanes[v->id] = ARENA_NEW(w->k->arena, int64_t, v->lanes);
   return w->lanes[v->id];
@@ -86,7 +82,7 @@ static int64_t *room_for(verifier *w, const kir_value *v) {
 static void compute_lanes(verifier *w, const kir_value *v) {
   int64_t *lanes = room_for(w, v);
   for (int i = 0; i < v->lanes; i++) {
-    lanes[i] = wrap(v->dtype, compute(w, v, i));
+    lanes[i] = dtype_wrap(v->dtype, compute(w, v, i));
     if (v->dtype == PLAN_I64 && (lanes[i] < v->least || lanes[i] > v->most))
       arena_fail(w->k->arena, PLAN_INTERNAL_ERROR,
                  "a kernel computes %lld, where it counts on %lld to %lld", (long long)lanes[i],
@@ -129,7 +125,8 @@ static void run_block(verifier *w, const kir_block *block) {
     if (v->op == KIR_LOAD || v->op == KIR_STORE) check_access(w, v);
     if (v->op == KIR_LOOP || v->op == KIR_TASKS) run_loop(w, v);
     if (v->op == KIR_IF && lane_of(w, v->args[0], 0)) run_block(w, v->body);
-    if ((v->op < KIR_STORE || v->op == KIR_GET) && !dtype_is_float(v->dtype)) compute_lanes(w, v);
+    if ((!kir_is_statement(v->op) || v->op == KIR_GET) && !dtype_is_float(v->dtype))
+      compute_lanes(w, v);
   }
 }
 

@@ -34,13 +34,13 @@ static LLVMValueRef convert(const translator *t, const kir_value *v) {
   plan_dtype from = v->args[0]->dtype, to = v->dtype;
   LLVMValueRef x = value_of(t, v->args[0]);
   LLVMTypeRef type = type_of(t, v);
-  bool is_signed = from == PLAN_I32 || from == PLAN_I64;
+  bool is_signed = dtype_is_signed(from);
   if (dtype_is_float(from) && dtype_is_float(to)) return LLVMBuildFPCast(t->b, x, type, "");
   if (dtype_is_float(to))
     return LLVMBuildCast(t->b, is_signed ? LLVMSIToFP : LLVMUIToFP, x, type, "");
   if (!dtype_is_float(from)) return LLVMBuildIntCast2(t->b, x, type, is_signed, "");
   return LLVMBuildFreeze(
-      t->b, LLVMBuildCast(t->b, to == PLAN_U8 ? LLVMFPToUI : LLVMFPToSI, x, type, ""), "");
+      t->b, LLVMBuildCast(t->b, dtype_is_signed(to) ? LLVMFPToSI : LLVMFPToUI, x, type, ""), "");
 }
 
 // How each op is spelled for floats, signed integers and unsigned ones: an intrinsic, or else an
@@ -76,9 +76,7 @@ static const struct spelling {
 static LLVMValueRef arithmetic(const translator *t, const kir_value *v) {
   LLVMValueRef args[] = {value_of(t, v->args[0]), value_of(t, v->args[1]), value_of(t, v->args[2])};
   plan_dtype dtype = v->args[0]->dtype;
-  int as = dtype_is_float(dtype)                    ? AS_FLOAT
-           : dtype == PLAN_I32 || dtype == PLAN_I64 ? AS_SIGNED
-                                                    : AS_UNSIGNED;
+  int as = dtype_is_float(dtype) ? AS_FLOAT : dtype_is_signed(dtype) ? AS_SIGNED : AS_UNSIGNED;
   const struct spelling *spelling = &spellings[v->alu];
   if (v->alu == OP_CAST) return convert(t, v);
   if (v->alu == OP_SELECT) return LLVMBuildSelect(t->b, args[0], args[1], args[2], "");
@@ -126,13 +124,6 @@ static bool is_polynomial_step(const kir_value *v) {
   return v->alu == OP_FMA && v->args[2]->op == KIR_SPLAT && v->args[2]->args[0]->op == KIR_CONST;
 }
 
-static LLVMValueRef bitcast(const translator *t, const kir_value *v) {
-  LLVMValueRef x = value_of(t, v->args[0]);
-  if (dtype_is_half(v->dtype) || dtype_is_half(v->args[0]->dtype))
-    return LLVMBuildIntCast2(t->b, x, type_of(t, v), false, "");
-  return LLVMBuildBitCast(t->b, x, type_of(t, v), "");
-}
-
 static LLVMValueRef shuffle(const translator *t, const kir_value *v) {
   LLVMValueRef picks[KIR_MAX_LANES];
   for (int i = 0; i < v->lanes; i++) picks[i] = integer(t, PLAN_I32, v->picks[i]);
@@ -158,7 +149,7 @@ LLVMValueRef translate_pure(const translator *t, const kir_value *v) {
   case KIR_REM: return divide_index(t, v);
   case KIR_ALU:
     return is_polynomial_step(v) ? keep_in_step(t, v, arithmetic(t, v)) : arithmetic(t, v);
-  case KIR_BITCAST: return bitcast(t, v);
+  case KIR_BITCAST: return LLVMBuildBitCast(t->b, x, type_of(t, v), "");
   case KIR_SPLAT: return splat(t, x, v->lanes);
   case KIR_SHUFFLE: return shuffle(t, v);
   case KIR_ANY: return call(t, "llvm.vector.reduce.or", &(LLVMTypeRef){LLVMTypeOf(x)}, 1, &x);

@@ -78,9 +78,9 @@ static term narrow(term x, plan_dtype dtype) {
 }
 
 kir_value *maths_widen_half(kir_function *k, kir_value *x) {
-  return widen((term){k, kir_bitcast(k, x, PLAN_I32)}, x->dtype).value;
+  return widen(convert((term){k, kir_bitcast(k, x, PLAN_U16)}, PLAN_I32), x->dtype).value;
 }
 
 kir_value *maths_narrow_to_half(kir_function *k, kir_value *x, plan_dtype half) {
-  return kir_bitcast(k, narrow((term){k, x}, half).value, half);
+  return kir_bitcast(k, convert(narrow((term){k, x}, half), PLAN_U16).value, half);
 }

@@ -4,9 +4,8 @@
 
 #include "codegen/kir/kir.h"
 
-// OP_EXP, OP_EXPM1, OP_LOG, OP_LOG1P, OP_SIN, OP_COS, OP_TANH or OP_ERF of `x`, with `y` NULL; or
-// OP_POW, OP_ATAN2 or OP_FMOD of `x` and `y`. They are f32 or f64, with equal lanes, of any number
-// from 1 to KIR_MAX_LANES. A lane's result depends on that lane alone.
+// An op of IR_MATHS, or OP_FMOD. `y` is NULL if it has one operand. They are f32 or f64, with equal
+// lanes, of any number from 1 to KIR_MAX_LANES. A lane's result depends on that lane alone.
 kir_value *maths_function(kir_function *k, ir_op op, kir_value *x, kir_value *y);
 
 // The bits of OP_EXP in fewer steps, for a value that is never above zero.

@@ -13,19 +13,12 @@ typedef struct term {
   kir_value *value;
 } term;
 
-term maths_exp(term x);
+#define MATHS_DECLARATION(id, name, arity, ...)                                                    \
+  term maths_##name(MATHS_OPERANDS(arity, term, term));
+IR_MATHS(MATHS_DECLARATION)
+term maths_fmod(term x, term y);
 // e^(high + low), where `low` is NULL or too small to change the exponent.
 term maths_exp_of_sum(term high, const term *low);
-term maths_expm1(term x);
-term maths_tanh(term x);
-term maths_erf(term x);
-term maths_log(term x);
-term maths_log1p(term x);
-term maths_pow(term x, term y);
-term maths_sin(term x);
-term maths_cos(term x);
-term maths_atan2(term y, term x);
-term maths_fmod(term x, term y);
 
 // ---- Types and constants ----
 

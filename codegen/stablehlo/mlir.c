@@ -19,10 +19,10 @@ void mlir_print_type(mlir *m, const ir_type *type) {
   text_printf(m->out, "tensor<");
   for (int i = 0; i < type->shape.rank; i++)
     text_printf(m->out, "%lldx", (long long)type->shape.dims[i]);
-  text_printf(m->out, "%s>",
-              type->dtype == PLAN_BOOL ? "i1"
-              : type->dtype == PLAN_U8 ? "ui8"
-                                       : plan_dtype_name(type->dtype));
+  if (dtype_is_unsigned(type->dtype))
+    text_printf(m->out, "ui%d>", dtype_bits(type->dtype));
+  else
+    text_printf(m->out, "%s>", type->dtype == PLAN_BOOL ? "i1" : plan_dtype_name(type->dtype));
 }
 
 const char *mlir_list(mlir *m, plan_shape numbers) {
@@ -143,7 +143,7 @@ mlir_value mlir_scalar(mlir *m, plan_dtype dtype, ir_scalar value) {
   else if (dtype == PLAN_BOOL)
     text_printf(m->out, value.integer ? "true" : "false");
   else
-    text_printf(m->out, "%lld", (long long)value.integer);
+    text_printf(m->out, dtype_is_unsigned(dtype) ? "%llu" : "%lld", (long long)value.integer);
   return end_constant(m, result);
 }
 

@@ -7,29 +7,23 @@
 #define FULL_PRECISION                                                                             \
   "precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
-// The ops that StableHLO has as they are. It leaves erf to its companion dialect.
+#define MATHS_TWIN(id, name, arity, cost, twin) [OP_##id] = (twin),
+
+// The ops that StableHLO has as they are. A name with a dot is in another dialect.
+// clang-format off
 static const char *const twins[OP_COUNT] = {
     [OP_NEG] = "negate",
     [OP_ABS] = "abs",
     [OP_FLOOR] = "floor",
     [OP_ROUND] = "round_nearest_even",
     [OP_SQRT] = "sqrt",
-    [OP_EXP] = "exponential",
-    [OP_EXPM1] = "exponential_minus_one",
-    [OP_LOG] = "log",
-    [OP_LOG1P] = "log_plus_one",
-    [OP_SIN] = "sine",
-    [OP_COS] = "cosine",
-    [OP_TANH] = "tanh",
-    [OP_ERF] = "chlo.erf",
+    [OP_BITCAST] = "bitcast_convert",
     [OP_CAST] = "convert",
     [OP_ADD] = "add",
     [OP_SUB] = "subtract",
     [OP_MUL] = "multiply",
     [OP_DIV] = "divide",
     [OP_FMOD] = "remainder",
-    [OP_POW] = "power",
-    [OP_ATAN2] = "atan2",
     [OP_MAX] = "maximum",
     [OP_MIN] = "minimum",
     [OP_AND] = "and",
@@ -39,7 +33,9 @@ static const char *const twins[OP_COUNT] = {
     [OP_SHR] = "shift_right_logical",
     [OP_SELECT] = "select",
     [OP_RESHAPE] = "reshape",
+    IR_MATHS(MATHS_TWIN)
 };
+// clang-format on
 
 // The members of a set of axes, in order.
 static plan_shape listed(ir_axes axes) {
@@ -340,14 +336,14 @@ static mlir_value barrier(mlir *m, mlir_values operands) {
 
 static mlir_value apply(mlir *m, const ir_node *node, mlir_values operands,
                         const mlir_value *values) {
-  static const char *const directions[] = {"EQ", "NE", "LT", "LE"};
+  static const char *const directions[OP_COUNT] = {
+      [OP_EQ] = "EQ", [OP_NE] = "NE", [OP_LT] = "LT", [OP_LE] = "LE"};
   const ir_attrs *attrs = node->attrs;
   const mlir_value *in = operands.items;
   int axis = (int)attrs->axis;
   if (twins[node->op]) return mlir_emit(m, (mlir_sketch){twins[node->op], operands, *node->type});
-  if (op_is_comparison(node->op))
-    return mlir_compare(m, directions[node->op - OP_EQ], in[0], in[1]);
-  if (ir_class_of(node) == CLASS_REDUCE) return reduce(m, node, in[0]);
+  if (directions[node->op]) return mlir_compare(m, directions[node->op], in[0], in[1]);
+  if (op_combiner(node->op) != OP_POISON) return reduce(m, node, in[0]);
   if (ir_class_of(node) == CLASS_SERIAL && ir_count(node->inputs[node->input_count - 1]) == 0)
     return in[0];
   switch (node->op) {

@@ -4,6 +4,8 @@
 #include "ir/decompose.h"
 #include "ir/rewrite.h"
 
+#include <math.h>
+
 // ---- Unfold and fold: a gather, or a scatter, along each axis of the window ----
 
 // The elements that the window reads along its axis `i`, position by position and tap by tap,
@@ -81,7 +83,7 @@ static ir_node *expand_rule(ir_rewriter *r, const ir_node *old, ir_node *node) {
 // x / 0 is 0 with remainder x. Dividing by -1 negates, which wraps.
 static ir_node *divide_integers(const ir_node *node) {
   ir_node *a = node->inputs[0], *b = node->inputs[1];
-  ir_node *by_zero = ir_with(OP_EQ, b, 0), *negates = ir_with(OP_EQ, b, -1); // 0 for a u8
+  ir_node *by_zero = ir_with(OP_EQ, b, 0), *negates = ir_with(OP_EQ, b, -1); // 0 if unsigned
   ir_node *divisor = ir_select(ir_binary(OP_OR, by_zero, negates), ir_like(b, 1), b);
   ir_node *result = ir_binary(node->op, a, divisor);
   if (node->op == OP_FMOD) return ir_select(by_zero, a, result);
@@ -93,8 +95,8 @@ static ir_node *cast_saturating(ir_node *x, plan_dtype dtype) {
   ir_node *least = ir_like(x, (double)dtype_min(dtype)),
           *most = ir_like(x, (double)dtype_max(dtype));
   ir_node *result = ir_cast(ir_mask(ir_binary(OP_EQ, x, x), x), dtype);
-  result = ir_select(ir_binary(OP_LE, x, least), ir_like(result, (double)INT64_MIN), result);
-  return ir_select(ir_binary(OP_LE, most, x), ir_like(result, (double)INT64_MAX), result);
+  result = ir_select(ir_binary(OP_LE, x, least), ir_like(result, -INFINITY), result);
+  return ir_select(ir_binary(OP_LE, most, x), ir_like(result, INFINITY), result);
 }
 
 static ir_node *pin_down_rule(ir_rewriter *r, const ir_node *old, ir_node *node) {
@@ -105,13 +107,12 @@ static ir_node *pin_down_rule(ir_rewriter *r, const ir_node *old, ir_node *node)
   case OP_DIV:
   case OP_FMOD: return dtype_is_integer(dtype) ? divide_integers(node) : node;
   case OP_SHL:
-  case OP_SHR:
-    return ir_binary(node->op, in[0], ir_with(OP_AND, in[1], 8.0 * plan_dtype_size(dtype) - 1));
+  case OP_SHR: return ir_binary(node->op, in[0], ir_with(OP_AND, in[1], dtype_bits(dtype) - 1));
   case OP_CAST:
     return dtype_is_integer(dtype) && dtype_is_float(ir_dtype(in[0]))
                ? cast_saturating(in[0], dtype)
                : node;
-  case OP_ABS: return dtype == PLAN_U8 ? in[0] : node;
+  case OP_ABS: return dtype_is_unsigned(dtype) ? in[0] : node;
   case OP_FMA: return ir_add(ir_mul(in[0], in[1]), in[2]);
   case OP_CHECK: return in[0]; // StableHLO cannot fail, so a bad index is clamped
   default: return node;

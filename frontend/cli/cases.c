@@ -1,5 +1,6 @@
 #include "frontend/cli/cases.h"
 
+#include "ir/op.h"
 #include "ir/type.h"
 
 #include <math.h>
@@ -77,14 +78,15 @@ static void arithmetic(sample *s) {
   out(s, plan_where(plan_lt(a, b), a, plan_div(b, positive(s, a))));
 }
 
+// Every maths function on positive numbers, and on a wider range those that take any.
 static void maths(sample *s) {
+  plan_value a = positive(s, REAL(ROWS, COLUMNS)), b = positive(s, REAL(ROWS, COLUMNS));
+#define USE_MATHS(id, name, arity, ...) out(s, plan_##name(MATHS_OPERANDS(arity, a, b)));
+  IR_MATHS(USE_MATHS)
+  out(s, plan_sqrt(a));
+  out(s, plan_fmod(a, b));
   EACH(unary, f, plan_exp, plan_expm1, plan_sin, plan_cos, plan_tanh, plan_erf)
   out(s, (*f)(plan_mul(REAL(ROWS, COLUMNS), number(s, 4))));
-  EACH(unary, f, plan_sqrt, plan_log, plan_log1p) out(s, (*f)(positive(s, REAL(ROWS, COLUMNS))));
-  EACH(binary, f, plan_pow, plan_atan2, plan_fmod) {
-    plan_value a = positive(s, REAL(ROWS, COLUMNS));
-    out(s, (*f)(a, positive(s, REAL(ROWS, COLUMNS))));
-  }
 }
 
 static void activations(sample *s) {
@@ -105,17 +107,20 @@ static void special_values(sample *s) {
   plan_output(s->entry, new_name(s, "y"), (*f)(x, plan_unsqueeze(x, 1)));
   plan_output(s->entry, new_name(s, "y"), plan_max_over(x, PLAN_ALL_AXES, false));
   out(s, plan_argmax_over(plan_flip(x, PLAN_AXES(0)), PLAN_AXES(0), false));
-  for (plan_dtype dtype = PLAN_I32; dtype <= PLAN_BOOL; dtype++) out(s, plan_cast(x, dtype));
+  for (plan_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
+    if (!dtype_is_float(dtype)) out(s, plan_cast(x, dtype));
 }
 
 static void integer_ops(sample *s) {
-  for (plan_dtype dtype = PLAN_I32; dtype <= PLAN_U8; dtype++) {
+  for (plan_dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+    if (!dtype_is_integer(dtype)) continue;
     plan_value a = integers(s, PLAN_SHAPE(ROWS, COLUMNS), 2e9, dtype);
     plan_value b = integers(s, PLAN_SHAPE(COLUMNS), 4, dtype); // with zeros and -1
     EACH(binary, f, plan_add, plan_sub, plan_mul, plan_div, plan_fmod, plan_maximum, plan_and,
          plan_or, plan_xor, plan_shift_left, plan_shift_right, plan_lt)
     out(s, (*f)(a, b));
     out(s, plan_abs(plan_neg(a)));
+    out(s, plan_bitcast(a, PLAN_I8));
     out(s, plan_cumsum(a, 1));
     out(s, plan_min_over(a, PLAN_AXES(1), false));
     out(s, plan_min_over(plan_lt(b, a), PLAN_AXES(0), false));

@@ -13,17 +13,16 @@ static plan_value binary(const char *name, ir_op op, plan_value a, plan_value b)
   return op_end(&call, ir_binary(op, call.args[0], call.args[1]));
 }
 
+#define DEFINE_MATHS(id, name, arity, ...) DEFINE_MATHS_##arity(id, name)
+#define DEFINE_MATHS_1(id, name)                                                                   \
+  plan_value plan_##name(plan_value x) { return unary(OP_##id, x); }
+#define DEFINE_MATHS_2(id, name)                                                                   \
+  plan_value plan_##name(plan_value a, plan_value b) { return binary(#name, OP_##id, a, b); }
+IR_MATHS(DEFINE_MATHS) // NOLINT(readability-inconsistent-declaration-parameter-name)
+
 plan_value plan_neg(plan_value x) { return unary(OP_NEG, x); }
 plan_value plan_abs(plan_value x) { return unary(OP_ABS, x); }
 plan_value plan_sqrt(plan_value x) { return unary(OP_SQRT, x); }
-plan_value plan_exp(plan_value x) { return unary(OP_EXP, x); }
-plan_value plan_expm1(plan_value x) { return unary(OP_EXPM1, x); }
-plan_value plan_log(plan_value x) { return unary(OP_LOG, x); }
-plan_value plan_log1p(plan_value x) { return unary(OP_LOG1P, x); }
-plan_value plan_sin(plan_value x) { return unary(OP_SIN, x); }
-plan_value plan_cos(plan_value x) { return unary(OP_COS, x); }
-plan_value plan_tanh(plan_value x) { return unary(OP_TANH, x); }
-plan_value plan_erf(plan_value x) { return unary(OP_ERF, x); }
 plan_value plan_relu(plan_value x) { return unary(OP_RELU, x); }
 plan_value plan_sigmoid(plan_value x) { return unary(OP_SIGMOID, x); }
 plan_value plan_softplus(plan_value x) { return unary(OP_SOFTPLUS, x); }
@@ -38,10 +37,6 @@ plan_value plan_div(plan_value a, plan_value b) { return binary("div", OP_DIV, a
 plan_value plan_fmod(plan_value a, plan_value b) { return binary("fmod", OP_FMOD, a, b); }
 plan_value plan_maximum(plan_value a, plan_value b) { return binary("maximum", OP_MAX, a, b); }
 plan_value plan_minimum(plan_value a, plan_value b) { return binary("minimum", OP_MIN, a, b); }
-plan_value plan_atan2(plan_value y, plan_value x) { return binary("atan2", OP_ATAN2, y, x); }
-plan_value plan_pow(plan_value base, plan_value exponent) {
-  return binary("pow", OP_POW, base, exponent);
-}
 
 plan_value plan_eq(plan_value a, plan_value b) { return binary("eq", OP_EQ, a, b); }
 plan_value plan_ne(plan_value a, plan_value b) { return binary("ne", OP_NE, a, b); }
@@ -63,9 +58,9 @@ plan_value plan_shift_right(plan_value x, plan_value count) {
 
 plan_value plan_not(plan_value x) {
   op_call call = OP_BEGIN("not", x);
-  plan_dtype dtype = ir_dtype(call.args[0]);
-  double all_ones = dtype_min(dtype) < 0 ? -1 : (double)dtype_max(dtype);
-  return op_end(&call, ir_with(OP_XOR, call.args[0], all_ones));
+  ir_node *node = call.args[0];
+  return op_end(&call,
+                ir_binary(OP_XOR, node, op_integer_like(node, dtype_wrap(ir_dtype(node), -1))));
 }
 
 plan_value plan_is_finite(plan_value x) {
@@ -81,6 +76,42 @@ plan_value plan_where(plan_value condition, plan_value a, plan_value b) {
 
 plan_value plan_cast(plan_value x, plan_dtype dtype) {
   return value_of(ir_cast(node_of(x), dtype));
+}
+
+// ---- Bits. Between sizes, the parts of an element lie along a last axis, the lowest first. ----
+
+static ir_node *split_bits(ir_node *whole, plan_dtype part) {
+  plan_shape parts = PLAN_SHAPE(dtype_bits(ir_dtype(whole)) / dtype_bits(part));
+  ir_node *shifts = ir_scale(ir_iota(whole->graph, ir_dtype(whole), &parts, 0), dtype_bits(part));
+  return ir_cast(ir_binary(OP_SHR, ir_unsqueeze(whole, ir_rank(whole)), shifts), part);
+}
+
+static ir_node *join_bits(ir_node *parts, plan_dtype whole) {
+  int bits = dtype_bits(ir_dtype(parts)), count = dtype_bits(whole) / bits,
+      last = ir_rank(parts) - 1;
+  ir_node *joined = NULL;
+  for (int i = 0; i < count; i++) {
+    ir_node *part = ir_with(OP_SHL, ir_cast(ir_slice(parts, last, i, 1, 1), whole), i * bits);
+    joined = joined ? ir_binary(OP_OR, joined, part) : part;
+  }
+  return ir_squeeze(joined, axes_one(last));
+}
+
+plan_value plan_bitcast(plan_value x, plan_dtype dtype) {
+  op_call call = OP_BEGIN("bitcast", x);
+  ir_node *node = call.args[0];
+  int from = dtype_bits(ir_dtype(node)), to = dtype_bits(dtype);
+  if (!OP_REQUIRE(call.graph, to && dtype != PLAN_BOOL && ir_dtype(node) != PLAN_BOOL,
+                  PLAN_BAD_DTYPE, "got %s and dtype %s, expected floats or integers",
+                  TYPE_TEXT(node), plan_dtype_name(dtype)) ||
+      !OP_REQUIRE(call.graph, to <= from || ir_dim(node, -1) * from == to, PLAN_BAD_SHAPE,
+                  "got %s, expected a last axis of %d to make %s", TYPE_TEXT(node), to / from,
+                  plan_dtype_name(dtype)))
+    return op_end(&call, NULL);
+  if (to != from)
+    node = (to < from ? split_bits : join_bits)(ir_bitcast(node, dtype_unsigned(ir_dtype(node))),
+                                                dtype_unsigned(dtype));
+  return op_end(&call, ir_bitcast(node, dtype));
 }
 
 // ---- Formulas of one operand ----

@@ -4,9 +4,9 @@
 #include <gradplan/ops.h>
 #include <math.h>
 
-// Counts and sums of bytes would overflow at once.
+// Counts and sums of short integers would overflow at once.
 static ir_node *summable(ir_node *x) {
-  return ir_dtype(x) == PLAN_BOOL || ir_dtype(x) == PLAN_U8 ? ir_cast(x, PLAN_I64) : x;
+  return !dtype_is_float(ir_dtype(x)) && dtype_bits(ir_dtype(x)) < 32 ? ir_cast(x, PLAN_I64) : x;
 }
 
 static plan_value reduce(const char *name, ir_op op, plan_value x, plan_shape axes, bool keep) {

@@ -143,14 +143,16 @@ static size_t copy_number(const lexer *in, char out_word[MAX_NUMBER_BYTES]) {
   return length;
 }
 
-int64_t lex_integer(lexer *in, int64_t least, int64_t most) {
+int64_t lex_integer(lexer *in, int64_t least, uint64_t most) {
   char word[MAX_NUMBER_BYTES], *end;
   size_t length = copy_number(in, word);
   errno = 0;
-  long long value = strtoll(word, &end, 10);
+  bool has_minus = *word == '-';
+  int64_t value = has_minus ? strtoll(word, &end, 10) : (int64_t)strtoull(word, &end, 10);
   if (!length || *end || errno) lex_expected(in, "an integer");
-  if (value < least || value > most)
-    lex_expected(in, arena_printf(in->arena, "%lld to %lld", (long long)least, (long long)most));
+  if (has_minus ? value < least : (uint64_t)value > most || (value >= 0 && value < least))
+    lex_expected(
+        in, arena_printf(in->arena, "%lld to %llu", (long long)least, (unsigned long long)most));
   advance(in, length);
   return value;
 }

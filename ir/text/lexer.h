@@ -28,7 +28,8 @@ size_t lex_skip_word(lexer *in);
 
 const char *lex_word(lexer *in, const char *what);
 const char *lex_string(lexer *in);
-int64_t lex_integer(lexer *in, int64_t least, int64_t most);
+// From 2^63 on, the result is the number's bits.
+int64_t lex_integer(lexer *in, int64_t least, uint64_t most);
 // Correctly rounded, in any locale.
 double lex_real(lexer *in);
 // The word "0x", with two digits for each of exactly `size` bytes.

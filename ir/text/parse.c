@@ -154,13 +154,12 @@ static void parse_elements(lexer *in, const ir_node *node, void *out) {
   int64_t count = 0;
   for (; next_item(in, count, ir_count(node)); count++) {
     ir_scalar value = parse_scalar(in, dtype);
-    switch (dtype) {
-    case PLAN_F32: ((float *)out)[count] = (float)value.real; break;
-    case PLAN_F64: ((double *)out)[count] = value.real; break;
-    case PLAN_I32: ((int32_t *)out)[count] = (int32_t)value.integer; break;
-    case PLAN_I64: ((int64_t *)out)[count] = value.integer; break;
-    default: ((uint8_t *)out)[count] = (uint8_t)value.integer; break;
-    }
+    if (dtype == PLAN_F32)
+      ((float *)out)[count] = (float)value.real;
+    else if (dtype == PLAN_F64)
+      ((double *)out)[count] = value.real;
+    else
+      put_integer(dtype, out, count, value.integer);
   }
   if (count < ir_count(node))
     lex_fail(in, place, PLAN_BAD_FORMAT, "got %lld elements, expected the %lld of %s",
@@ -216,7 +215,7 @@ static void parse_types(lexer *in, ir_node *node) {
 static ir_op parse_op(lexer *in, int depth) {
   const char *place = in->at;
   ir_op op = OP_INPUT;
-  while (op < OP_COUNT && (op_is_internal(op) || !lex_accept(in, ir_ops[op].name))) op++;
+  while (op < OP_COUNT && (ir_ops[op].internal || !lex_accept(in, ir_ops[op].name))) op++;
   if (op == OP_COUNT) lex_expected(in, "an op");
   if (op == OP_HOST)
     lex_fail(in, place, PLAN_UNSUPPORTED,

@@ -40,17 +40,13 @@ static void print_scalar(text *out, plan_dtype dtype, ir_scalar value, int digit
   if (dtype_is_float(dtype))
     text_number(out, value.real, digits);
   else
-    text_printf(out, "%lld", (long long)value.integer);
+    text_printf(out, dtype_is_unsigned(dtype) ? "%llu" : "%lld", (long long)value.integer);
 }
 
 static ir_scalar element_of(plan_dtype dtype, const void *data, int64_t index) {
-  switch (dtype) {
-  case PLAN_F32: return (ir_scalar){.real = ((const float *)data)[index]};
-  case PLAN_F64: return (ir_scalar){.real = ((const double *)data)[index]};
-  case PLAN_I32: return (ir_scalar){.integer = ((const int32_t *)data)[index]};
-  case PLAN_I64: return (ir_scalar){.integer = ((const int64_t *)data)[index]};
-  default: return (ir_scalar){.integer = ((const uint8_t *)data)[index]};
-  }
+  if (dtype == PLAN_F32) return (ir_scalar){.real = ((const float *)data)[index]};
+  if (dtype == PLAN_F64) return (ir_scalar){.real = ((const double *)data)[index]};
+  return (ir_scalar){.integer = get_integer(dtype, data, index)};
 }
 
 // A list would lose a NaN's payload.

@@ -17,7 +17,7 @@ static int64_t flops_of(const ir_node *node) {
                               saturating_product(ir_dim(v, -2), per_score));
   }
   if (ir_class_of(node) == CLASS_REDUCE) return ir_count(node->inputs[0]);
-  if (ir_class_of(node) != CLASS_ELEMENTWISE || node->op == OP_CAST) return 0;
+  if (ir_class_of(node) != CLASS_ELEMENTWISE || ir_ops[node->op].converts) return 0;
   return ir_count(node) * (node->op == OP_FMA ? 2 : 1);
 }
 

@@ -38,7 +38,7 @@ static void mark_forced_roots(const scheduling *s) {
   for (int id = s->block->graph->nodes.count - 1; id >= 0; id--) {
     const ir_node *node = s->block->graph->nodes.items[id];
     sched_kind kind = s->kinds[node->id];
-    values[node->id].root |= sched_is_given(node) || ir_class_of(node) >= CLASS_REDUCE ||
+    values[node->id].root |= sched_is_given(node) || !op_class_info(node->op).inlinable ||
                              node->op == OP_CHECK || node->op == OP_CONCAT || kind != STEP_KERNEL;
     for (int i = 0; kind != STEP_KERNEL && i < node->input_count; i++) {
       sched_value *operand = &values[steps_operand(s, node, i)->id];

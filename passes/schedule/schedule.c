@@ -3,7 +3,8 @@
 #include "passes/schedule/steps.h"
 
 static bool is_correctly_rounded(const ir_node *node) {
-  return ir_class_of(node) <= CLASS_VIEW && !op_is_transcendental(node->op);
+  return ir_class_of(node) == CLASS_SOURCE ||
+         (op_class_info(node->op).inlinable && !ir_ops[node->op].approximate);
 }
 
 static bool touches_empty(const ir_node *node) {
@@ -37,8 +38,8 @@ static void mark_invariants(const scheduling *s, int varying_args) {
     const ir_node *node = *each;
     bool *invariant = &values[node->id].invariant;
     if (node->op == OP_ARG) *invariant = varying_args-- <= 0;
-    if (node->op == OP_INPUT || node->op == OP_CHECK || ir_class_of(node) >= CLASS_CONTROL)
-      *invariant = false;
+    bool is_pure = sched_is_given(node) || op_class_info(node->op).computed;
+    if (node->op == OP_INPUT || node->op == OP_CHECK || !is_pure) *invariant = false;
     for (int i = 0; i < node->input_count; i++) *invariant &= values[node->inputs[i]->id].invariant;
   }
 }

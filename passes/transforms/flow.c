@@ -33,8 +33,8 @@ flow flow_new(arena *a, flow_kind kind, const ir_graph *g, ir_nodes seeds) {
 }
 
 int flow_followed_operands(flow_kind kind, const ir_node *node) {
-  bool is_flat = node->op == OP_STOP_GRADIENT || node->op == OP_FLOOR || node->op == OP_ROUND;
-  if (kind == FLOW_DERIVATIVE && (is_flat || !dtype_is_float(ir_dtype(node)))) return 0;
+  if (kind == FLOW_DERIVATIVE && (ir_ops[node->op].flat || !dtype_is_float(ir_dtype(node))))
+    return 0;
   if (kind == FLOW_RANK && ir_class_of(node) == CLASS_COLLECTIVE) return 0;
   return ir_class_of(node) == CLASS_MARK ? 1 : node->input_count;
 }

@@ -3,18 +3,55 @@
 
 #include <string.h>
 
-bool interp_supports(ir_op op) {
+typedef enum loop {
+  NO_LOOP,
+  LOOP_LITERAL,
+  LOOP_CHECK,
+  LOOP_ELEMENTWISE,
+  LOOP_REARRANGE,
+  LOOP_INDEX,
+  LOOP_REDUCE,
+  LOOP_CUMSUM,
+  LOOP_MATMUL,
+  LOOP_CONV,
+  LOOP_WINDOW
+} loop;
+
+static loop loop_of(ir_op op) {
   switch (op) {
+  case OP_FILL:
+  case OP_CONSTANT:
+  case OP_IOTA: return LOOP_LITERAL;
+  case OP_CHECK: return LOOP_CHECK;
+  case OP_RESHAPE:
+  case OP_PERMUTE:
+  case OP_EXPAND:
+  case OP_SLICE:
+  case OP_PAD:
+  case OP_CONCAT:
+  case OP_SLICE_AT:
+  case OP_UPDATE_AT: return LOOP_REARRANGE;
+  case OP_GATHER:
+  case OP_SCATTER:
+  case OP_SCATTER_ADD: return LOOP_INDEX;
+  case OP_CUMSUM: return LOOP_CUMSUM;
+  case OP_MATMUL: return LOOP_MATMUL;
+  case OP_CONV:
+  case OP_CONV_INPUT:
+  case OP_CONV_WEIGHT: return LOOP_CONV;
+  case OP_UNFOLD:
   case OP_MAX_POOL:
   case OP_SUM_POOL:
   case OP_POOL_WINNER:
   case OP_UNPOOL:
-  case OP_FOLD: return true;
+  case OP_FOLD: return LOOP_WINDOW;
   default:
-    return ir_ops[op].class >= CLASS_LITERAL && ir_ops[op].class <= CLASS_SERIAL &&
-           !op_is_internal(op);
+    if (ir_ops[op].class == CLASS_ELEMENTWISE) return LOOP_ELEMENTWISE;
+    return op_combiner(op) == OP_POISON ? NO_LOOP : LOOP_REDUCE;
   }
 }
+
+bool interp_supports(ir_op op) { return loop_of(op) != NO_LOOP; }
 
 plan_status interp_check_failed(const char *what, int64_t value, int64_t count, plan_error *err) {
   return error_set(err, PLAN_OUT_OF_RANGE, "%s %lld is out of range [0, %lld)", what,
@@ -39,35 +76,37 @@ GENERIC void iota(plan_dtype dtype, void *out, int64_t count) {
       put_integer(dtype, out, i, i);
 }
 
-static void eval_by_class(const ir_node *node, void *const *inputs, void *out) {
-  switch (ir_class_of(node)) {
-  case CLASS_ELEMENTWISE: interp_elementwise(node, inputs, out); break;
-  case CLASS_VIEW: interp_rearrange(node, inputs, out); break;
-  case CLASS_REDUCE: interp_reduce(node, inputs[0], out); break;
-  case CLASS_CONTRACT: interp_conv(node, inputs, out); break;
-  default: interp_pool(node, inputs, out); break;
-  }
+static void literal(const ir_node *node, void *out) {
+  if (node->op == OP_FILL)
+    interp_fill(ir_dtype(node), out, ir_count(node), node->value);
+  else if (node->op == OP_CONSTANT)
+    memcpy(out, node->attrs->data->bytes, (size_t)ir_bytes(node));
+  else
+    WITH_DTYPE(ir_dtype(node), iota, out, ir_count(node));
+}
+
+static plan_status no_loop(const ir_node *node, plan_error *err) {
+  return error_set(err, PLAN_INTERNAL_ERROR, "the interpreter has no loop for %s in %s",
+                   ir_ops[node->op].name, plan_dtype_name(ir_dtype(node)));
 }
 
 plan_status interp_eval(const ir_node *node, void *const *inputs, void *out, bool blas,
                         plan_error *err) {
-  if (!interp_supports(node->op))
-    return error_set(err, PLAN_INTERNAL_ERROR, "the interpreter has no loop for %s",
-                     ir_ops[node->op].name);
-  if (ir_count(node) == 0) return PLAN_OK;
-  switch (node->op) {
-  case OP_CHECK: return check(node, inputs[0], out, err);
-  case OP_FILL: interp_fill(ir_dtype(node), out, ir_count(node), node->value); break;
-  case OP_CONSTANT: memcpy(out, node->attrs->data->bytes, (size_t)ir_bytes(node)); break;
-  case OP_IOTA: WITH_DTYPE(ir_dtype(node), iota, out, ir_count(node)); break;
-  case OP_GATHER:
-  case OP_SCATTER:
-  case OP_SCATTER_ADD: interp_index(node, inputs, out); break;
-  case OP_UPDATE_AT: interp_rearrange(node, inputs, out); break;
-  case OP_CUMSUM: interp_cumsum(node, inputs[0], out); break;
-  case OP_MATMUL: interp_matmul(node, inputs, out, blas); break;
-  case OP_UNFOLD: interp_pool(node, inputs, out); break;
-  default: eval_by_class(node, inputs, out); break;
+  loop chosen = loop_of(node->op);
+  if (chosen != NO_LOOP && ir_count(node) == 0) return PLAN_OK;
+  switch (chosen) {
+  case NO_LOOP: return no_loop(node, err);
+  case LOOP_CHECK: return check(node, inputs[0], out, err);
+  case LOOP_ELEMENTWISE:
+    return interp_elementwise(node, inputs, out) ? PLAN_OK : no_loop(node, err);
+  case LOOP_LITERAL: literal(node, out); break;
+  case LOOP_REARRANGE: interp_rearrange(node, inputs, out); break;
+  case LOOP_INDEX: interp_index(node, inputs, out); break;
+  case LOOP_REDUCE: interp_reduce(node, inputs[0], out); break;
+  case LOOP_CUMSUM: interp_cumsum(node, inputs[0], out); break;
+  case LOOP_MATMUL: interp_matmul(node, inputs, out, blas); break;
+  case LOOP_CONV: interp_conv(node, inputs, out); break;
+  case LOOP_WINDOW: interp_pool(node, inputs, out); break;
   }
   return PLAN_OK;
 }

@@ -11,14 +11,13 @@
 
 #define GENERIC static inline __attribute__((always_inline))
 
+#define DTYPE_CASE(id, name, type, kind, loop, ...)                                                \
+  case PLAN_##id: loop(PLAN_##id, __VA_ARGS__); break;
 #define WITH_DTYPE(dtype, loop, ...)                                                               \
-  ((dtype) == PLAN_F32    ? loop(PLAN_F32, __VA_ARGS__)                                            \
-   : (dtype) == PLAN_F64  ? loop(PLAN_F64, __VA_ARGS__)                                            \
-   : (dtype) == PLAN_I32  ? loop(PLAN_I32, __VA_ARGS__)                                            \
-   : (dtype) == PLAN_I64  ? loop(PLAN_I64, __VA_ARGS__)                                            \
-   : (dtype) == PLAN_U8   ? loop(PLAN_U8, __VA_ARGS__)                                             \
-   : (dtype) == PLAN_BOOL ? loop(PLAN_BOOL, __VA_ARGS__)                                           \
-                          : loop((dtype) == PLAN_F16 ? PLAN_F16 : PLAN_BF16, __VA_ARGS__))
+  do switch (dtype) {                                                                              \
+      IR_DTYPES(DTYPE_CASE, loop, __VA_ARGS__)                                                     \
+    }                                                                                              \
+  while (0)
 
 #define WITH_FLOAT(dtype, loop, ...)                                                               \
   ((dtype) == PLAN_F32   ? loop(PLAN_F32, __VA_ARGS__)                                             \
@@ -45,23 +44,25 @@ GENERIC void put_real(plan_dtype dtype, void *data, int64_t i, double value) {
     ((uint16_t *)data)[i] = interp_narrow_half(dtype, (float)value);
 }
 
-// Integers are computed in 64 bits and wrap when stored.
-GENERIC int64_t get_integer(plan_dtype dtype, const void *data, int64_t i) {
-  if (dtype == PLAN_I32) return ((const int32_t *)data)[i];
-  if (dtype == PLAN_I64) return ((const int64_t *)data)[i];
-  uint8_t byte = ((const uint8_t *)data)[i];
-  return dtype == PLAN_BOOL ? byte != 0 : byte;
-}
-
-GENERIC void put_integer(plan_dtype dtype, void *data, int64_t i, int64_t value) {
-  if (dtype == PLAN_I32)
-    ((int32_t *)data)[i] = (int32_t)value;
-  else if (dtype == PLAN_I64)
-    ((int64_t *)data)[i] = value;
+// Copies an element. A float keeps its very bits.
+GENERIC void move(plan_dtype dtype, const void *from, int64_t i, void *to, int64_t j) {
+  int64_t size = dtype_bits(dtype) / 8;
+  if (dtype == PLAN_BOOL)
+    put_integer(dtype, to, j, get_integer(dtype, from, i));
   else
-    ((uint8_t *)data)[i] = dtype == PLAN_BOOL ? value != 0 : (uint8_t)value;
+    __builtin_memcpy((char *)to + j * size, (const char *)from + i * size, size);
 }
 
+// Integers are computed in 64 bits and wrap when stored.
+GENERIC bool is_less(plan_dtype dtype, int64_t a, int64_t b) {
+  return dtype_is_signed(dtype) ? a < b : (uint64_t)a < (uint64_t)b;
+}
+GENERIC int64_t integer_max(plan_dtype dtype, int64_t a, int64_t b) {
+  return is_less(dtype, a, b) ? b : a;
+}
+GENERIC int64_t integer_min(plan_dtype dtype, int64_t a, int64_t b) {
+  return is_less(dtype, b, a) ? b : a;
+}
 static inline int64_t wrapping_add(int64_t a, int64_t b) {
   return (int64_t)((uint64_t)a + (uint64_t)b);
 }
@@ -145,7 +146,8 @@ void totals_store(plan_dtype dtype, const ir_scalar *totals, void *data, strip t
 void interp_fill(plan_dtype dtype, void *out, int64_t count, ir_scalar value);
 void interp_copy_box(plan_dtype dtype, const void *from, void *to, walk box);
 
-void interp_elementwise(const ir_node *node, void *const *inputs, void *out);
+// False if it has no loop for the op in that dtype.
+bool interp_elementwise(const ir_node *node, void *const *inputs, void *out);
 void interp_rearrange(const ir_node *node, void *const *inputs, void *out);
 void interp_index(const ir_node *node, void *const *inputs, void *out);
 void interp_reduce(const ir_node *node, const void *x, void *out);

@@ -24,15 +24,6 @@ around_axis interp_around(const ir_node *x, int64_t axis) {
 
 // ---- Copying ----
 
-GENERIC void move(plan_dtype dtype, const void *from, int64_t i, void *to, int64_t j) {
-  if (dtype_is_half(dtype))
-    ((uint16_t *)to)[j] = ((const uint16_t *)from)[i];
-  else if (dtype_is_float(dtype))
-    put_real(dtype, to, j, get_real(dtype, from, i));
-  else
-    put_integer(dtype, to, j, get_integer(dtype, from, i));
-}
-
 GENERIC void copy_rows(plan_dtype dtype, const void *from, void *to, walk *rows, walk_axis row) {
   do {
     int64_t from_first = rows->from, to_first = rows->to;

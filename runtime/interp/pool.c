@@ -37,7 +37,8 @@ static void pool(const pooling *job, const piece *p) {
 }
 
 GENERIC bool beats(plan_dtype dtype, const void *x, int64_t at, int64_t best_at) {
-  if (!dtype_is_float(dtype)) return get_integer(dtype, x, at) > get_integer(dtype, x, best_at);
+  if (!dtype_is_float(dtype))
+    return is_less(dtype, get_integer(dtype, x, best_at), get_integer(dtype, x, at));
   double value = get_real(dtype, x, at), best = get_real(dtype, x, best_at);
   return (best == best) & !(value <= best); // a NaN beats all but an earlier one
 }

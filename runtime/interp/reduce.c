@@ -18,17 +18,17 @@ GENERIC double combine_reals(ir_op op, double a, double b) {
   return op == OP_MAX ? real_max(a, b) : real_min(a, b);
 }
 
-GENERIC int64_t combine_integers(ir_op op, int64_t a, int64_t b) {
+GENERIC int64_t combine_integers(plan_dtype dtype, ir_op op, int64_t a, int64_t b) {
   if (op == OP_ADD) return wrapping_add(a, b);
   if (op == OP_MUL) return wrapping_mul(a, b);
-  return op == OP_MAX ? max_i64(a, b) : min_i64(a, b);
+  return op == OP_MAX ? integer_max(dtype, a, b) : integer_min(dtype, a, b);
 }
 
 GENERIC void combine(plan_dtype dtype, ir_op op, ir_scalar *total, const void *data, int64_t at) {
   if (dtype_is_float(dtype))
     total->real = combine_reals(op, total->real, get_real(dtype, data, at));
   else
-    total->integer = combine_integers(op, total->integer, get_integer(dtype, data, at));
+    total->integer = combine_integers(dtype, op, total->integer, get_integer(dtype, data, at));
 }
 
 GENERIC void combine_strip(plan_dtype dtype, ir_op op, ir_scalar *totals, int64_t total_step,

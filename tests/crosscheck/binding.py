@@ -14,6 +14,7 @@ CHECKED = ["ops", "movement", "random", "window", "nn", "loss", "optim"]
 DTYPES = [
     *(torch.float32, torch.float64, torch.int32, torch.int64),
     *(torch.uint8, torch.bool, torch.float16, torch.bfloat16),
+    *(torch.int8, torch.int16, torch.uint16, torch.uint32, torch.uint64),
 ]
 SCALARS = {
     "void": None,

@@ -74,7 +74,7 @@ def elementwise(P):
     yield "clamp by tensors", P.clamp, torch.clamp, randn(5, 9), randn(9) - 3, randn(5, 1)
     yield "is_nan", P.is_nan, torch.isnan, SPECIAL
     yield "is_finite", P.is_finite, torch.isfinite, SPECIAL
-    for dtype in torch.bool, torch.uint8, torch.int32:
+    for dtype in torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32:
         a, b = randint(0, 3, [2, 21]).to(dtype)
         yield f"not {dtype}", P.not_, torch.bitwise_not, a
         for name in "and", "or", "xor":
@@ -84,6 +84,14 @@ def elementwise(P):
             lambda x, t=dtype: P.cast(x, t),
             lambda x, t=dtype: x.to(t),
             ties(9) + 2,
+        )
+    words = randint(-(2**31), 2**31, [5, 2]).int()
+    for dtype, shape in (torch.int8, [5, 2, 4]), (torch.uint32, [5, 2]), (torch.int64, [5]):
+        yield (
+            f"bitcast to {dtype}",
+            lambda x, t=dtype: P.bitcast(x, t),
+            lambda x, t=dtype, s=shape: x.view(t).reshape(s),
+            words,
         )
     for side in "left", "right":
         ours, theirs = getattr(P, f"shift_{side}"), getattr(torch, f"bitwise_{side}_shift")

@@ -23,9 +23,8 @@ DTYPES = {
     "f32": np.float32,
     "f64": np.float64,
     "i1": np.bool_,
-    "ui8": np.uint8,
-    "i32": np.int32,
-    "i64": np.int64,
+    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 # Of the largest magnitude, or of 1 if that is less. Integers and bools must be equal.
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 5e-3, "bfloat16": 4e-2}

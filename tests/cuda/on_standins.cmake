@@ -28,7 +28,8 @@ foreach(name
     frontend.onnx.import frontend.onnx.nodes frontend.onnx.ops frontend.run frontend.state
     frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
-    numerics.edges numerics.finite_differences numerics.gradients numerics.plans numerics.values
+    numerics.edges numerics.finite_differences numerics.gradients numerics.integers
+    numerics.plans numerics.values
     passes.buffers passes.fusion passes.patterns passes.transforms.raising)
   on_standins(${name})
 endforeach()

@@ -7,7 +7,7 @@
 
 #include <float.h>
 
-#define MAX_OPS 48
+#define MAX_OPS 64
 
 // Stored in an integer dtype, these saturate.
 static const double awkward[] = {0,        0.5,   1,       1.5,    2.5,          3,        7,
@@ -37,11 +37,15 @@ static int record_ops(plan_value a, plan_value b, plan_value *out_values) {
   APPLY(of_numbers, dtype != PLAN_BOOL, b);
   APPLY(of_floats, dtype_is_float(dtype), b);
   for (int to = 0; to < DTYPE_COUNT; to++) out_values[n++] = plan_cast(b, (plan_dtype)to);
+  for (int to = 0; dtype != PLAN_BOOL && to < DTYPE_COUNT; to++)
+    if (to != PLAN_BOOL && dtype_bits((plan_dtype)to) <= dtype_bits(dtype))
+      out_values[n++] = plan_bitcast(b, (plan_dtype)to);
   return n;
 }
 
 static bool is_same(test_tensor a, test_tensor b, int64_t i) {
-  if (a.dtype == PLAN_I64) return ((int64_t *)a.data)[i] == ((int64_t *)b.data)[i];
+  if (!dtype_is_float(a.dtype))
+    return get_integer(a.dtype, a.data, i) == get_integer(b.dtype, b.data, i);
   double x = test_at(a, i), y = test_at(b, i);
   return isnan(x) ? isnan(y) : x == y && !signbit(x) == !signbit(y);
 }
@@ -64,6 +68,6 @@ TEST_ROWS_BACKENDS(awkward_values_agree, 2 * DTYPE_COUNT) {
     for (int64_t i = 0; i < actual[op].count; i++)
       if (!is_same(actual[op], expected[op], i))
         ck_abort_msg("op %d of %s %g and %g is %a, expected %a", op, plan_dtype_name(dtype),
-                     values[i / SIDE], values[i % SIDE], test_at(actual[op], i),
+                     values[i / SIDE % SIDE], values[i % SIDE], test_at(actual[op], i),
                      test_at(expected[op], i));
 }

@@ -146,7 +146,8 @@ static plan_shape resized(const generator *gen, plan_value x, int64_t axis) {
 }
 
 static plan_value any_indices(plan_shape shape, int64_t count) {
-  return test_random(one_in(2) ? PLAN_I64 : PLAN_I32, shape, 0, (double)count);
+  static const plan_dtype dtypes[] = {PLAN_I64, PLAN_I32, PLAN_I8, PLAN_U16, PLAN_U64};
+  return test_random(ONE_OF(dtypes), shape, 0, (double)count);
 }
 
 static plan_value gather(generator *gen, plan_value x) {
@@ -235,7 +236,8 @@ static plan_value any_integers(plan_dtype dtype, plan_shape shape) {
 }
 
 static plan_value integers(generator *gen, plan_value x) {
-  static const plan_dtype dtypes[] = {PLAN_I32, PLAN_I64, PLAN_U8};
+  static const plan_dtype dtypes[] = {PLAN_I8, PLAN_I16, PLAN_I32, PLAN_I64,
+                                      PLAN_U8, PLAN_U16, PLAN_U32, PLAN_U64};
   static binary_op *const ops[] = {
       plan_add,     plan_sub,     plan_mul, plan_div, plan_fmod, plan_floor_div,  plan_remainder,
       plan_maximum, plan_minimum, plan_and, plan_or,  plan_xor,  plan_shift_left, plan_shift_right};
@@ -248,6 +250,7 @@ static plan_value integers(generator *gen, plan_value x) {
     n = one_in(2) ? op(n, other) : op(other, n);
     if (one_in(6)) n = (one_in(2) ? plan_abs : plan_neg)(n);
     if (one_in(6)) n = plan_cast(n, ONE_OF(dtypes));
+    if (one_in(6)) n = plan_bitcast(n, dtype_unsigned(plan_value_dtype(n)));
     if (one_in(6) && count_of(n) <= count_of(x)) n = any_view(gen, n);
     if (one_in(6)) n = over_any_axes(ONE_OF(reductions), n);
   }

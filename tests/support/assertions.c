@@ -10,8 +10,7 @@
 double test_at(test_tensor tensor, int64_t index) {
   if (index < 0 || index >= tensor.count)
     ck_abort_msg("no element %lld in shape %s", (long long)index, shape_text(&tensor.shape).text);
-  ir_scalar element = interp_load(tensor.dtype, tensor.data, index);
-  return dtype_is_float(tensor.dtype) ? element.real : (double)element.integer;
+  return ir_scalar_real(tensor.dtype, interp_load(tensor.dtype, tensor.data, index));
 }
 
 bool test_numbers_match(double actual, double expected, double tolerance) {

@@ -102,6 +102,9 @@ PLAN_API plan_value plan_shift_right(plan_value x, plan_value count);
 PLAN_API plan_value plan_where(plan_value condition, plan_value a, plan_value b);
 // Float to integer truncates and saturates, with 0 for a NaN. Integers wrap. To bool is x != 0.
 PLAN_API plan_value plan_cast(plan_value x, plan_dtype dtype);
+// The same bits as another dtype; neither may be bool. A smaller dtype adds a last axis with each
+// element's parts, the lowest first, and a larger one takes such an axis away. It has no gradient.
+PLAN_API plan_value plan_bitcast(plan_value x, plan_dtype dtype);
 
 // ---- Reductions ----
 
@@ -110,7 +113,7 @@ PLAN_API plan_value plan_sum(plan_value x);
 PLAN_API plan_value plan_mean(plan_value x);
 
 // Over PLAN_AXES(...) or PLAN_ALL_AXES. With `keep`, those axes stay with size 1. The dtype stays,
-// except that sums and products of bool and u8 are i64.
+// except that sums and products of bool and of integers under 32 bits are i64.
 PLAN_API plan_value plan_sum_over(plan_value x, plan_shape axes, bool keep);
 PLAN_API plan_value plan_product_over(plan_value x, plan_shape axes, bool keep);
 // NaN if any element is. Ties share the gradient. On bool, these are `any` and `all`. Over no
@@ -127,7 +130,7 @@ PLAN_API plan_value plan_norm_over(plan_value x, plan_shape axes, bool keep);
 PLAN_API plan_value plan_logsumexp_over(plan_value x, plan_shape axes, bool keep);
 PLAN_API plan_value plan_variance_over(plan_value x, plan_shape axes, bool keep, double correction);
 
-// Running sums along `axis`; the shape stays. bool and u8 give i64.
+// Running sums along `axis`; the shape stays. bool and integers under 32 bits give i64.
 PLAN_API plan_value plan_cumsum(plan_value x, int64_t axis);
 // The `k` largest elements along `axis`, largest first, and their i64 positions (`out_indices` may
 // be NULL). NaN is the largest, and of equals the first comes first. It takes k passes over x.

@@ -66,7 +66,12 @@ typedef enum plan_dtype PLAN_OPEN_ENUM {
   PLAN_U8 = 4,
   PLAN_BOOL = 5, // one byte, 0 or 1
   PLAN_F16 = 6,  // f16 and bf16 are stored in two bytes and computed in f32
-  PLAN_BF16 = 7
+  PLAN_BF16 = 7,
+  PLAN_I8 = 8,
+  PLAN_I16 = 9,
+  PLAN_U16 = 10,
+  PLAN_U32 = 11,
+  PLAN_U64 = 12
 } plan_dtype;
 
 // Bytes in one element, or 0 if `dtype` is not a dtype.

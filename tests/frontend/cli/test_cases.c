@@ -24,7 +24,7 @@ TEST(the_cases_use_every_op) {
     test_reset();
   }
   for (int op = 0; op < OP_COUNT; op++)
-    ck_assert_msg(used[op] || op_is_internal((ir_op)op), "no case has %s", ir_ops[op].name);
+    ck_assert_msg(used[op] || ir_ops[op].internal, "no case has %s", ir_ops[op].name);
 }
 
 TEST_ROWS(each_case_saves_and_loads, case_count()) {
