@@ -71,6 +71,8 @@ bool ir_is_number(const ir_node *x, double value) {
 
 // ---- Elementwise ----
 
+#define MAX_WIDENED_OPERANDS 8
+
 ir_node *ir_cast(ir_node *x, plan_dtype dtype) {
   if (ir_dtype(x) == dtype && !x->weak) return x;
   return ir_record(x->graph, &(ir_node){OP_CAST, IR_INPUTS(x), .type = &(ir_type){.dtype = dtype}});
@@ -80,6 +82,17 @@ ir_node *ir_bitcast(ir_node *x, plan_dtype dtype) {
   if (ir_dtype(x) == dtype && !x->weak) return x;
   return ir_record(x->graph,
                    &(ir_node){OP_BITCAST, IR_INPUTS(x), .type = &(ir_type){.dtype = dtype}});
+}
+
+ir_node *ir_in_f32(const ir_node *node) {
+  ir_node *inputs[MAX_WIDENED_OPERANDS], wide = *node;
+  if (node->input_count > MAX_WIDENED_OPERANDS)
+    return ir_fail(node->graph, PLAN_INTERNAL_ERROR, "%s has too many operands to widen",
+                   ir_ops[node->op].name);
+  for (int i = 0; i < node->input_count; i++) inputs[i] = ir_widen(node->inputs[i]);
+  wide.inputs = inputs;
+  wide.type = &(ir_type){PLAN_F32, *ir_shape(node)};
+  return ir_cast(ir_record(node->graph, &wide), ir_dtype(node));
 }
 
 ir_node *ir_adapt(const char *what, ir_node *x, plan_dtype dtype) {
@@ -119,7 +132,22 @@ ir_node *ir_unary(ir_op op, ir_node *x) {
   return ir_record(x->graph, &(ir_node){op, IR_INPUTS(x), .weak = x->weak});
 }
 
+// Whether a number that meets x in `op` keeps f32's range and digits. As in PyTorch, one that is
+// only compared with x, or chosen in its place, is rounded to x's dtype.
+static bool widens_number(ir_op op, const ir_node *x) {
+  return dtype_is_half(ir_dtype(x)) && !op_is_comparison(op) && op != OP_MAX && op != OP_MIN &&
+         ir_ops[op].domain != ON_BITS && ir_ops[op].domain != ON_INTEGER;
+}
+
+ir_node *ir_with(ir_op op, ir_node *x, double number) {
+  if (widens_number(op, x)) return ir_cast(ir_with(op, ir_widen(x), number), ir_dtype(x));
+  return ir_binary(op, x, ir_like(x, number));
+}
+
 ir_node *ir_binary(ir_op op, ir_node *a, ir_node *b) {
+  const ir_node *other = a->weak ? b : a;
+  if ((a->weak || b->weak) && widens_number(op, other))
+    return ir_cast(ir_binary(op, ir_widen(a), ir_widen(b)), ir_dtype(other));
   return elementwise(op, (ir_node *[]){a, b}, 2, 0);
 }
 

@@ -27,6 +27,16 @@ ir_node *ir_binary(ir_op op, ir_node *a, ir_node *b);
 ir_node *ir_select(ir_node *condition, ir_node *a, ir_node *b);
 ir_node *ir_cast(ir_node *x, plan_dtype dtype);
 ir_node *ir_bitcast(ir_node *x, plan_dtype dtype);
+// f16 and bf16 as f32, so that a formula of several steps rounds once.
+static inline ir_node *ir_widen(ir_node *x) {
+  return dtype_is_half(ir_dtype(x)) ? ir_cast(x, PLAN_F32) : x;
+}
+// Whether the node does arithmetic on f16 or bf16, and the same value by way of f32.
+static inline bool ir_computes_in_half(const ir_node *node) {
+  return op_does_arithmetic(node->op) &&
+         dtype_is_half(ir_dtype(node->input_count ? node->inputs[0] : node));
+}
+ir_node *ir_in_f32(const ir_node *node);
 // A weak scalar as `dtype`; any other value as it is. `what` starts the message if it doesn't fit.
 ir_node *ir_adapt(const char *what, ir_node *x, plan_dtype dtype);
 // Fails a run if an element is outside [0, count). `what` is like "gather: index".
@@ -39,9 +49,7 @@ static inline ir_node *ir_mul(ir_node *a, ir_node *b) { return ir_binary(OP_MUL,
 static inline ir_node *ir_div(ir_node *a, ir_node *b) { return ir_binary(OP_DIV, a, b); }
 static inline ir_node *ir_square(ir_node *x) { return ir_mul(x, x); }
 // `x op number`.
-static inline ir_node *ir_with(ir_op op, ir_node *x, double number) {
-  return ir_binary(op, x, ir_like(x, number));
-}
+ir_node *ir_with(ir_op op, ir_node *x, double number);
 static inline ir_node *ir_scale(ir_node *x, double by) { return ir_with(OP_MUL, x, by); }
 static inline ir_node *ir_reciprocal(ir_node *x) { return ir_div(ir_like(x, 1), x); }
 // x where `condition` holds, and 0 elsewhere.

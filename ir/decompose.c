@@ -32,10 +32,8 @@ static ir_node *gelu_gate(ir_op op, ir_node *x) {
   return ir_with(OP_ADD, ir_scale(gelu_sign(op, x), 0.5), 0.5);
 }
 
-// Halves are widened: x^2 overflows f16 from 256, where `fading` is 0, and that product is NaN.
 ir_node *ir_gelu_slope(const ir_node *node) {
   ir_node *x = node->inputs[0], *fading, *rate; // the gate's own slope
-  if (dtype_is_half(ir_dtype(x))) x = ir_cast(x, PLAN_F32);
   if (node->op == OP_GELU) {
     fading = ir_unary(OP_EXP, ir_neg(ir_square(ir_scale(x, M_SQRT1_2))));
     rate = ir_scale(fading, GELU_A / 2);
@@ -43,10 +41,14 @@ ir_node *ir_gelu_slope(const ir_node *node) {
     fading = ir_sub(ir_like(x, 1), ir_square(gelu_sign(node->op, x)));
     rate = ir_mul(fading, ir_with(OP_ADD, ir_scale(ir_square(x), 1.5 * GELU_B), GELU_A / 2));
   }
-  return ir_cast(ir_add(ir_mul(x, rate), gelu_gate(node->op, x)), ir_dtype(node));
+  return ir_add(ir_mul(x, rate), gelu_gate(node->op, x));
 }
 
 // ---- Statistics ----
+
+static ir_node *finite_or_zero(ir_node *x) {
+  return ir_mask(ir_with(OP_LT, ir_unary(OP_ABS, x), INFINITY), x);
+}
 
 // In these, `node` says what the statistics are taken over.
 
@@ -64,9 +66,18 @@ static ir_node *centred(const ir_node *node, ir_node *x) {
   return ir_sub(x, statistic(node, OP_MEAN, x));
 }
 
+// The mean is rounded, which matters if x varies only in its last digits. The deviations' own mean
+// says by how much.
+static ir_node *variance(const ir_node *node, ir_node *x) {
+  ir_node *deviations = centred(node, x);
+  ir_node *squares = statistic(node, OP_MEAN, ir_square(deviations));
+  ir_node *excess = ir_square(statistic(node, OP_MEAN, deviations));
+  return ir_with(OP_MAX, ir_sub(squares, finite_or_zero(excess)), 0);
+}
+
 static ir_node *inverse_deviation(const ir_node *node, ir_node *x) {
-  ir_node *variance = statistic(node, OP_VARIANCE, x);
-  return ir_reciprocal(ir_unary(OP_SQRT, ir_with(OP_ADD, variance, node->value.real)));
+  ir_node *spread = statistic(node, OP_VARIANCE, x);
+  return ir_reciprocal(ir_unary(OP_SQRT, ir_with(OP_ADD, spread, node->value.real)));
 }
 
 static ir_node *normalize(const ir_node *node, ir_node *x) {
@@ -108,10 +119,6 @@ static ir_node *normalize_grad(const ir_node *node) {
 }
 
 // ---- The softmax family: each subtracts the maximum, so that no exponential overflows ----
-
-static ir_node *finite_or_zero(ir_node *x) {
-  return ir_mask(ir_with(OP_LT, ir_unary(OP_ABS, x), INFINITY), x);
-}
 
 static ir_node *softmax(ir_node *x, ir_axes axes, bool masked_zero) {
   ir_node *peak = ir_over(OP_AMAX, x, axes);
@@ -256,7 +263,7 @@ ir_node *ir_decompose(ir_node *node) {
   case OP_GELU:
   case OP_GELU_TANH: return ir_mul(x, gelu_gate(node->op, x));
   case OP_MEAN: return mean(node, x);
-  case OP_VARIANCE: return statistic(node, OP_MEAN, ir_square(centred(node, x)));
+  case OP_VARIANCE: return variance(node, x);
   case OP_NORM: return ir_unary(OP_SQRT, ir_over(OP_SUM, ir_square(x), axes));
   case OP_LOGSUMEXP: return logsumexp(x, axes);
   case OP_ARGMAX: return ir_cast(first_extreme(OP_AMAX, x, axes, NULL), PLAN_I64);

@@ -78,10 +78,10 @@ ir_node *attention_record(const attention *a) {
 }
 
 ir_node *attention_with_dropout(const attention *a, const char *name, double rate) {
-  ir_node *scores = ir_scale(ir_matmul(a->q, ir_transpose(a->k)), a->scale);
+  ir_node *scores = ir_scale(ir_matmul(ir_widen(a->q), ir_transpose(ir_widen(a->k))), a->scale);
   if (ir_failed(scores->graph)) return scores;
   int keys = ir_rank(scores) - 1;
-  if (a->bias) scores = ir_add(scores, a->bias);
+  if (a->bias) scores = ir_add(scores, ir_widen(a->bias));
   if (a->causal) {
     ir_node *query = ir_iota(scores->graph, PLAN_I32, ir_shape(scores), keys - 1);
     ir_node *key = ir_iota(scores->graph, PLAN_I32, ir_shape(scores), keys);
@@ -89,7 +89,8 @@ ir_node *attention_with_dropout(const attention *a, const char *name, double rat
   }
   ir_attrs rows = {.axes = axes_one(keys), .masked_zero = a->bias != NULL};
   plan_value weights = value_of(ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL));
-  return ir_matmul(node_of(plan_dropout(weights, name, rate)), a->v);
+  return ir_cast(ir_matmul(node_of(plan_dropout(weights, name, rate)), ir_widen(a->v)),
+                 ir_dtype(a->q));
 }
 
 plan_value plan_attention(plan_value q, plan_value k, plan_value v,

@@ -78,9 +78,11 @@ ir_node *layer_affine(ir_node *x, ir_node *weight, ir_node *bias) {
   plan_shape shape = *ir_shape(x);
   shape.dims[shape.rank - 1] = ir_dim(weight, 0);
   if (ir_rank(x) == 1) x = ir_unsqueeze(x, 0);
+  plan_dtype dtype = ir_dtype(x);
+  if (bias && !op_require_type("bias", bias, x, PLAN_SHAPE(ir_dim(weight, 0)))) return x;
+  if (bias) op_widen_pair(&x, &weight);
   ir_node *y = ir_reshape(ir_matmul(x, ir_transpose(weight)), &shape);
-  if (!bias || !op_require_type("bias", bias, y, PLAN_SHAPE(ir_dim(weight, 0)))) return y;
-  return ir_add(y, bias);
+  return bias ? ir_cast(ir_add(y, ir_widen(bias)), dtype) : y;
 }
 
 bool layer_require_epsilon(const op_call *call, double epsilon) {

@@ -149,7 +149,7 @@ static element_loss begin_loss(const char *op, plan_value x, plan_value target,
   ir_node *wanted = ir_adapt(op, job.call.args[1], ir_dtype(input));
   op_require_type("target", wanted, input, ir_rank(wanted) ? *ir_shape(input) : PLAN_SCALAR);
   job.x = op_widen(input);
-  job.target = op_widen(wanted);
+  job.target = ir_cast(job.call.args[1], ir_dtype(job.x));
   return job;
 }
 
@@ -158,9 +158,9 @@ static ir_node *factors(const element_loss *job, const char *role, plan_value va
   const ir_node *input = job->call.args[0];
   ir_node *node = op_optional(&job->call, role, value);
   if (!node) return NULL;
-  node = ir_adapt(role, node, ir_dtype(input));
-  op_require_broadcast(role, node, ir_dtype(input), ir_shape(input));
-  return op_widen(node);
+  op_require_broadcast(role, ir_adapt(role, node, ir_dtype(input)), ir_dtype(input),
+                       ir_shape(input));
+  return ir_cast(node, ir_dtype(job->x));
 }
 
 static plan_value end_loss(const element_loss *job, ir_node *losses) {

@@ -63,7 +63,7 @@ static ir_node *param(const rnn *r, const char *kind, int pass, plan_shape shape
   char part[64];
   snprintf(part, sizeof part, "%s_l%d%s", kind, pass / r->directions,
            pass % r->directions ? "_reverse" : "");
-  return layer_param(&r->call, part, shape, layer_uniform(r->hidden));
+  return ir_widen(layer_param(&r->call, part, shape, layer_uniform(r->hidden)));
 }
 
 // One layer in one direction: x[time, batch, features] to [time, batch, hidden].
@@ -78,13 +78,14 @@ static ir_node *run_pass(rnn *r, ir_node *x, int pass) {
   size_t states = (size_t)r->state_count;
   plan_value args[MAX_STATES + 1], results[MAX_STATES + 1];
   for (size_t i = 0; i < states; i++)
-    args[i] = value_of(ir_squeeze(ir_slice(r->initial[i], 0, pass, 1, 1), axes_one(0)));
+    args[i] = value_of(ir_squeeze(ir_slice(ir_widen(r->initial[i]), 0, pass, 1, 1), axes_one(0)));
   args[states] = value_of(layer_affine(x, weight, bias));
   plan_scan_options order = plan_scan_options_default();
   order.reverse = pass % r->directions;
   plan_scan((plan_graph *)x->graph, plan_function_of(r->cell, &own, states + 1, states + 1), args,
             states, ir_dim(x, 0), &order, results);
-  for (size_t i = 0; i < states; i++) r->final[i][pass] = ir_unsqueeze(node_of(results[i]), 0);
+  for (size_t i = 0; i < states; i++)
+    r->final[i][pass] = ir_unsqueeze(ir_cast(node_of(results[i]), ir_dtype(r->initial[i])), 0);
   return node_of(results[states]);
 }
 
@@ -112,7 +113,7 @@ static bool prepare(rnn *r) {
 }
 
 static ir_node *run_layers(rnn *r) {
-  ir_node *x = ir_swap_axes(r->call.args[0], 0, 1);
+  ir_node *x = ir_swap_axes(ir_widen(r->call.args[0]), 0, 1);
   for (int layer = 0; layer < r->options.layers; layer++) {
     if (layer > 0)
       x = node_of(plan_dropout(value_of(x), layer_path(&r->call, "dropout"), r->options.dropout));
@@ -120,7 +121,7 @@ static ir_node *run_layers(rnn *r) {
     if (r->directions == 2) outputs[1] = run_pass(r, x, layer * 2 + 1);
     x = r->directions == 2 ? ir_concat(outputs, 2, 2) : outputs[0];
   }
-  return ir_swap_axes(x, 0, 1);
+  return ir_cast(ir_swap_axes(x, 0, 1), ir_dtype(r->call.args[0]));
 }
 
 static plan_value recur(rnn r, const plan_rnn_options *options, plan_rnn_state *out_final) {

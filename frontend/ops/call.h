@@ -60,9 +60,12 @@ bool op_require_range(ir_graph *g, const char *role, double number, double low, 
 static inline int op_axis(const op_call *call, const ir_node *x, int64_t axis) {
   return record_axis(call->op, x, ir_rank(x), axis);
 }
-// f16 and bf16 as f32, so that a formula of several steps rounds once.
-static inline ir_node *op_widen(ir_node *x) {
-  return dtype_is_half(ir_dtype(x)) ? ir_cast(x, PLAN_F32) : x;
+static inline ir_node *op_widen(ir_node *x) { return ir_widen(x); }
+// The factors of a product that is not to be rounded yet. If their dtypes differ, it will say so.
+static inline void op_widen_pair(ir_node **a, ir_node **b) {
+  if (ir_dtype(*a) != ir_dtype(*b)) return;
+  *a = ir_widen(*a);
+  *b = ir_widen(*b);
 }
 // An exact integer with the dtype and shape of x.
 static inline ir_node *op_integer_like(const ir_node *x, int64_t number) {

@@ -217,13 +217,9 @@ static ir_node *rounded_up(ir_node *remainder, ir_node *divisor) {
   return ir_binary(OP_AND, signs_differ, ir_with(OP_NE, remainder, 0));
 }
 
-plan_value plan_remainder(plan_value a, plan_value b) {
-  op_call call = OP_BEGIN("remainder", a, b);
-  ir_node *remainder = ir_binary(OP_FMOD, call.args[0], call.args[1]);
-  if (ir_failed(call.graph)) return op_end(&call, NULL);
-  ir_node *divisor = remainder->inputs[1]; // broadcast, and no longer a plan_scalar
-  return op_end(&call,
-                ir_select(rounded_up(remainder, divisor), ir_add(remainder, divisor), remainder));
+static ir_node *floor_remainder(ir_node *a, ir_node *b) {
+  ir_node *remainder = ir_binary(OP_FMOD, a, b);
+  return ir_select(rounded_up(remainder, b), ir_add(remainder, b), remainder);
 }
 
 // For floats, floor(a / b) is off by one where the quotient rounds up to a whole number.
@@ -236,12 +232,22 @@ static ir_node *floor_div(ir_node *a, ir_node *b) {
   return ir_unary(OP_ROUND, ir_select(by_zero, quotient, whole));
 }
 
-plan_value plan_floor_div(plan_value a, plan_value b) {
-  op_call call = OP_BEGIN("floor_div", a, b);
-  ir_node *pair = ir_div(call.args[0], call.args[1]); // checks and broadcasts the operands
+static plan_value divide_down(const char *name, ir_node *(*f)(ir_node *a, ir_node *b), plan_value a,
+                              plan_value b) {
+  op_call call = OP_BEGIN(name, a, b);
+  const ir_node *like = ir_div(call.args[0], call.args[1]); // checks the operands
+  const ir_node *pair =
+      ir_div(ir_widen(call.args[0]), ir_widen(call.args[1])); // and broadcasts them
   if (ir_failed(call.graph)) return op_end(&call, NULL);
-  ir_node *quotient = floor_div(op_widen(pair->inputs[0]), op_widen(pair->inputs[1]));
-  return op_end(&call, weak_if(pair->weak, ir_cast(quotient, ir_dtype(pair))));
+  return op_end(&call,
+                weak_if(like->weak, ir_cast(f(pair->inputs[0], pair->inputs[1]), ir_dtype(like))));
+}
+
+plan_value plan_remainder(plan_value a, plan_value b) {
+  return divide_down("remainder", floor_remainder, a, b);
+}
+plan_value plan_floor_div(plan_value a, plan_value b) {
+  return divide_down("floor_div", floor_div, a, b);
 }
 
 // ---- Clamp ----

@@ -4,6 +4,8 @@
 
 // Shorter rows stay in cache, where a second pass costs less than f64 does.
 #define MIN_ONE_PASS_LENGTH 257
+// How far back from a norm its product is looked for: past a bias, a residual and some views.
+#define MAX_EPILOGUE_DEPTH 8
 
 // A tensor, and the axes that its statistics are taken over.
 typedef struct rows {
@@ -141,19 +143,50 @@ ir_node *raise_log_softmax(ir_node *node) {
 
 // ---- One pass ----
 
-// Statistics across the batch would take two passes through memory. Sums of x and x^2 take one, and
-// fit in the epilogue of whatever makes x. For f32 data, f64 has digits to spare for subtracting.
+// Whether x can be computed in the epilogue of a product.
+static bool follows_product(const ir_node *x, int depth) {
+  if (ir_class_of(x) == CLASS_CONTRACT) return true;
+  for (int i = 0; depth > 0 && op_class_info(x->op).inlinable && i < x->input_count; i++)
+    if (ir_count(x->inputs[i]) == ir_count(x) && follows_product(x->inputs[i], depth - 1))
+      return true;
+  return false;
+}
+
+// A number near each mean, for the squares to be taken around: the first of its elements. Around 0,
+// f64 is off by about 1e-14 of the mean's square. That is less than what rounding a product to f32
+// has already done to a norm, unless it varies in its last two bits alone; and an epilogue has no
+// first element to read.
+static ir_node *pivot_of(const ir_node *node) {
+  ir_node *x = node->inputs[0];
+  bool is_in_norm = node->attrs->synchronized || (node->origin && node->origin->op != OP_VARIANCE);
+  if (is_in_norm && follows_product(x, MAX_EPILOGUE_DEPTH)) return NULL;
+  for (int i = 0; i < ir_rank(x); i++)
+    if (axes_has(node->attrs->axes, i)) x = ir_slice(x, i, 0, 1, 1);
+  return ir_cast(x, PLAN_F64);
+}
+
+// Statistics across the batch would take two passes through memory. Sums of x and of squares take
+// one, in f64, and fit in the epilogue of whatever makes x.
 ir_node *pattern_one_pass_statistic(ir_node *node) {
   ir_node *x = node->inputs[0];
   ir_axes axes = node->attrs->axes;
   double length = (double)shape_count_over(ir_shape(x), axes);
   if ((node->op != OP_MEAN && node->op != OP_VARIANCE) || ir_dtype(x) != PLAN_F32 ||
-      !axes_has(axes, 0) || length < MIN_ONE_PASS_LENGTH || ir_count(node) == 1)
+      !axes_has(axes, 0) || length < MIN_ONE_PASS_LENGTH || ir_count(node) <= 1)
     return NULL;
   ir_node *wide = ir_cast(x, PLAN_F64);
-  ir_node *mean = ir_over_ranks(node, ir_with(OP_DIV, ir_over(OP_SUM, wide, axes), length));
+  ir_node *own_mean = ir_with(OP_DIV, ir_over(OP_SUM, wide, axes), length);
+  ir_node *mean = ir_over_ranks(node, own_mean);
   if (node->op == OP_MEAN) return ir_cast(mean, PLAN_F32);
-  ir_node *mean_square =
-      ir_over_ranks(node, ir_with(OP_DIV, ir_over(OP_SUM, ir_square(wide), axes), length));
-  return ir_cast(ir_with(OP_MAX, ir_sub(mean_square, ir_square(mean)), 0), PLAN_F32);
+
+  ir_node *pivot = pivot_of(node);
+  ir_node *squares =
+      ir_with(OP_DIV, ir_over(OP_SUM, ir_square(pivot ? ir_sub(wide, pivot) : wide), axes), length);
+  if (!pivot)
+    return ir_cast(ir_with(OP_MAX, ir_sub(ir_over_ranks(node, squares), ir_square(mean)), 0),
+                   PLAN_F32);
+  ir_node *variance = ir_sub(squares, ir_square(ir_sub(own_mean, pivot)));
+  if (mean != own_mean)
+    variance = ir_over_ranks(node, ir_add(variance, ir_square(ir_sub(own_mean, mean))));
+  return ir_cast(ir_with(OP_MAX, variance, 0), PLAN_F32);
 }

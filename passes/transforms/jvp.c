@@ -109,7 +109,8 @@ static void visit(sweep *s, ir_node *node) {
   ir_class class = ir_class_of(node);
   if (class == CLASS_CONTROL) {
     s->tangents[node->id - s->active.first] = control_rule(s->scratch, node, tangents);
-  } else if (class == CLASS_MARK || (class == CLASS_ELEMENTWISE && node->op != OP_CAST)) {
+  } else if (class == CLASS_MARK ||
+             (class == CLASS_ELEMENTWISE && node->op != OP_CAST && !vjp_needs_f32(node))) {
     for (int i = 0; i < followed; i++) // a diagonal Jacobian is its own transpose
       if (tangents.items[i]) add_tangent(s, node, vjp_rule(node, tangents.items[i], i));
   } else {

@@ -18,6 +18,8 @@ void vjp_check_detours(arena *a, ir_graph *g, ir_nodes ys, ir_nodes wrt);
 
 // The cotangent of y's float operand `i`, given y's. NULL if the op has no rule of its own.
 ir_node *vjp_rule(ir_node *y, ir_node *dy, int i);
+// Whether that is so because y is of f16 or bf16, in which its rule would overflow or cancel.
+bool vjp_needs_f32(const ir_node *y);
 // For those ops: y again, in ops that have rules.
 ir_node *vjp_expansion(ir_node *y);
 // The cotangents of a control node's flagged operands, given those of its results.

@@ -3,7 +3,8 @@
 //
 // Each is linear in dy, and made of ops that have rules, so derivatives close. Where a formula
 // would give 0 * inf, its operand is replaced first, so that higher derivatives stay finite too. At
-// kinks and NaNs the conventions are PyTorch's.
+// kinks and NaNs the conventions are PyTorch's. No formula here meets f16 or bf16: such a node is
+// differentiated as its twin in f32.
 #include "ir/decompose.h"
 #include "passes/transforms/vjp.h"
 
@@ -19,6 +20,11 @@ static ir_node *one_where(ir_node *condition, ir_node *x) {
 
 static ir_node *one_minus(ir_node *x) { return ir_sub(ir_like(x, 1), x); }
 static ir_node *is_zero(ir_node *x) { return ir_with(OP_EQ, x, 0); }
+
+static ir_node *no_rule(const ir_node *y) {
+  return ir_fail(y->graph, PLAN_UNSUPPORTED, "derivative: the compiler has no rule for %s",
+                 ir_ops[y->op].name);
+}
 
 // ---- Elementwise ----
 
@@ -79,7 +85,7 @@ static ir_node *elementwise_rule(ir_node *y, ir_node *dy, int i) {
   case OP_MAX:
   case OP_MIN: return extreme_of_two(y->op, x, y->inputs[1 - i], dy);
   case OP_SELECT: return i == 1 ? ir_mask(a, dy) : zero_where(a, dy);
-  default: return NULL;
+  default: return no_rule(y);
   }
 }
 
@@ -143,9 +149,7 @@ static ir_node *movement_rule(ir_node *y, ir_node *dy, int i) {
 // Ties share dy equally. If y is NaN, the NaNs do.
 static ir_node *extreme_of_many(ir_node *y, ir_node *x, ir_node *dy) {
   ir_node *hit = ir_binary(OP_OR, ir_binary(OP_EQ, x, y), ir_binary(OP_NE, x, x));
-  plan_dtype wide = dtype_is_half(ir_dtype(x)) ? PLAN_F32 : ir_dtype(x);
-  ir_node *ties = ir_over(OP_SUM, ir_cast(hit, wide), y->attrs->axes);
-  return ir_mask(hit, ir_cast(ir_div(ir_cast(dy, wide), ties), ir_dtype(x)));
+  return ir_mask(hit, ir_div(dy, ir_over(OP_SUM, ir_cast(hit, ir_dtype(x)), y->attrs->axes)));
 }
 
 // The three directions of a convolution are the partial derivatives of one form, <conv(x, w), z>.
@@ -242,7 +246,15 @@ static ir_node *attention_rule(const ir_node *y, ir_node *dy, int i) {
   return ir_slice(all, ir_rank(y) - 2, start, ir_dim(y->inputs[i], -2), 1);
 }
 
+// A rule of one step rounds once as it is.
+bool vjp_needs_f32(const ir_node *y) {
+  bool is_one_step = ir_class_of(y) == CLASS_CONTRACT || y->op == OP_ADD || y->op == OP_SUB ||
+                     y->op == OP_MUL || y->op == OP_NEG || y->op == OP_SUM || y->op == OP_RELU;
+  return ir_computes_in_half(y) && !is_one_step;
+}
+
 ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
+  if (vjp_needs_f32(y)) return NULL;
   switch (ir_class_of(y)) {
   case CLASS_ELEMENTWISE: return elementwise_rule(y, dy, i);
   case CLASS_VIEW:
@@ -272,12 +284,11 @@ static ir_node *product_tree(ir_node *x, ir_axes axes) {
 }
 
 ir_node *vjp_expansion(ir_node *y) {
+  if (vjp_needs_f32(y)) return ir_in_f32(y);
   if (y->op == OP_PRODUCT) return product_tree(y->inputs[0], y->attrs->axes);
   // This decomposition would look inside dy, and so skip a value that may be in `wrt`.
   if (y->op == OP_NORMALIZE_GRAD)
     y = ir_clone(y->graph, y, (ir_node *[]){vjp_alias(y->inputs[0]), y->inputs[1]});
   body_check(y->graph);
-  if (ir_class_of(y) == CLASS_COMPOSITE) return ir_decompose(y);
-  return ir_fail(y->graph, PLAN_UNSUPPORTED,
-                 "derivative: %s is internal to the compiler, and has none", ir_ops[y->op].name);
+  return ir_class_of(y) == CLASS_COMPOSITE ? ir_decompose(y) : no_rule(y);
 }

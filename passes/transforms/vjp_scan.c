@@ -108,7 +108,7 @@ static route route_of(backward_scan *b, int i, ir_node *dx, ir_node *final_dy, i
   } else if (i >= attrs->carried && i < attrs->carried + attrs->scanned) {
     way.stacked[0] = dx;
   } else if (dx && i >= attrs->carried && !as_outer_product(b, dx, way.stacked)) {
-    plan_dtype wide = dtype_is_half(ir_dtype(dx)) ? PLAN_F32 : ir_dtype(dx);
+    plan_dtype wide = dtype_widened(ir_dtype(dx));
     ir_node *zeros = ir_fill(operand->graph, wide, ir_shape(dx), (ir_scalar){0});
     ir_node *sum = body_arg(b->draft, zeros->type);
     way.carried_as = carry(b, zeros, sum, ir_add(sum, ir_cast(dx, wide)));

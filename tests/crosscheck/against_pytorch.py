@@ -1,5 +1,6 @@
 """Checks every op, layer, loss, optimizer and schedule against PyTorch, in f32 and f64.
 
+Ops, layers and losses are checked in f16 and bf16 too, with PyTorch in f64 as the judge.
 It needs torch, so CI doesn't run it:
 
     python tests/crosscheck/against_pytorch.py build/libgradplan.so [--backend cpu] [-k TEXT]
@@ -14,18 +15,17 @@ import op_cases
 import stateful_cases
 import torch
 from binding import Library, Program
-from compare import TOLERANCES, compare
+from compare import NARROW, TOLERANCES, compare
 
 # These have no counterpart with the same values. The Check suites cover them.
 NOT_COMPARABLE = ("plan_random_", "plan_swap_averages")
 
 
-def all_cases(lib):
+def single_runs(lib):
     for name, ours, theirs, *inputs in [*op_cases.cases(lib), *layer_cases.functions(lib)]:
         yield name, compare(ours, theirs, inputs)
     for name, ours, theirs, module, *inputs in layer_cases.layers(lib):
         yield name, compare(ours, theirs, inputs, module)
-    yield from stateful_cases.cases()
 
 
 def main():
@@ -39,8 +39,12 @@ def main():
     torch.set_num_threads(1)
 
     lib = Library(args.library)
-    cases = [(name, case) for name, case in all_cases(lib) if args.k in name]
-    runs = list(itertools.product(args.backend or ["interp", "cpu"], TOLERANCES, cases))
+    backends = args.backend or ["interp", "cpu"]
+    runs = [
+        *itertools.product(backends, [*TOLERANCES, *NARROW], single_runs(lib)),
+        *itertools.product(backends, TOLERANCES, stateful_cases.cases()),
+    ]
+    runs = [run for run in runs if args.k in run[2][0]]
     failures = 0
     for backend, dtype, (name, case) in runs:
         label = f"{name} on {backend} in {dtype}"

@@ -29,7 +29,7 @@ foreach(name
     frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
     numerics.edges numerics.finite_differences numerics.gradients numerics.integers
-    numerics.plans numerics.values
+    numerics.narrow_floats    numerics.plans numerics.values
     passes.buffers passes.fusion passes.patterns passes.transforms.raising)
   on_standins(${name})
 endforeach()

@@ -1,0 +1,165 @@
+// A use of every op that has a derivative. The file that includes this defines CASE(name, value),
+// and operand(shape, low, high), which gives a float input to differentiate by.
+
+#define ANY(...) operand(PLAN_SHAPE(__VA_ARGS__), -2, 2)
+#define UNIT(...) operand(PLAN_SHAPE(__VA_ARGS__), -0.9, 0.9)
+#define POSITIVE(...) operand(PLAN_SHAPE(__VA_ARGS__), 0.5, 2)
+#define CHANCE(...) operand(PLAN_SHAPE(__VA_ARGS__), 0.1, 0.9)
+#define BELOW(count, ...) test_random(PLAN_I64, PLAN_SHAPE(__VA_ARGS__), 0, count)
+#define MASK(...) test_random(PLAN_BOOL, PLAN_SHAPE(__VA_ARGS__), 0, 2)
+#define AT(start) INPUT(PLAN_I64, PLAN_SCALAR, start)
+
+// plan_NAME of these arguments.
+#define OP(name, ...) CASE(name, plan_##name(__VA_ARGS__))
+#define LIST(...)                                                                                  \
+  (plan_value[]){__VA_ARGS__}, sizeof((plan_value[]){__VA_ARGS__}) / sizeof(plan_value)
+#define CONV(...) (&(plan_conv_options){__VA_ARGS__})
+#define POOL(...) (&(plan_pool_options){__VA_ARGS__})
+#define WINDOW(...) (&(plan_window_options){__VA_ARGS__})
+
+// clang-format off
+
+// ---- Elementwise ----
+
+OP(neg, ANY(5))
+OP(abs, ANY(5))
+OP(square, ANY(5))
+OP(sign, ANY(5))
+OP(floor, ANY(5))
+OP(ceil, ANY(5))
+OP(round, ANY(5))
+OP(trunc, ANY(5))
+OP(reciprocal, POSITIVE(5))
+OP(sqrt, POSITIVE(5))
+OP(rsqrt, POSITIVE(5))
+OP(exp, ANY(5))
+OP(expm1, ANY(5))
+OP(log, POSITIVE(5))
+OP(log1p, UNIT(5))
+OP(sin, ANY(5))
+OP(cos, ANY(5))
+OP(tan, UNIT(5))
+OP(asin, UNIT(5))
+OP(acos, UNIT(5))
+OP(atan, ANY(5))
+OP(sinh, ANY(5))
+OP(cosh, ANY(5))
+OP(tanh, ANY(5))
+OP(erf, ANY(5))
+OP(add, ANY(2, 1, 3), ANY(4, 1))
+OP(sub, ANY(3), ANY(2, 3))
+OP(mul, ANY(2, 3), ANY(2, 1))
+OP(div, ANY(2, 3), POSITIVE(3))
+OP(fmod, ANY(2, 5), POSITIVE(5))
+OP(floor_div, ANY(2, 5), POSITIVE(5))
+OP(remainder, ANY(2, 5), POSITIVE(5))
+OP(maximum, ANY(2, 5), ANY(5))
+OP(minimum, ANY(2, 5), ANY(5))
+OP(clamp, ANY(3, 5), UNIT(5), POSITIVE(3, 1))
+OP(pow, POSITIVE(2, 3), UNIT(3))
+OP(atan2, ANY(2, 3), ANY(3))
+OP(where, MASK(2, 5), ANY(5), ANY(2, 1))
+OP(relu, ANY(7))
+OP(leaky_relu, ANY(7), 0.1)
+OP(elu, ANY(7), 1.5)
+OP(sigmoid, ANY(5))
+OP(log_sigmoid, ANY(5))
+OP(softplus, ANY(5))
+OP(silu, ANY(5))
+OP(gelu, ANY(5))
+OP(gelu_tanh, ANY(5))
+
+// ---- Reductions and products ----
+
+OP(softmax, ANY(2, 3, 2), 1)
+OP(log_softmax, ANY(2, 5), -1)
+OP(sum, ANY(2, 3))
+OP(mean, ANY(2, 3))
+OP(sum_over, ANY(2, 3, 2), PLAN_AXES(0, 2), false)
+OP(product_over, ANY(2, 3, 2), PLAN_AXES(0, 2), true)
+OP(max_over, ANY(2, 3, 2), PLAN_AXES(0, 2), false)
+OP(min_over, ANY(2, 3, 2), PLAN_AXES(1), true)
+OP(mean_over, ANY(2, 3, 2), PLAN_AXES(1), false)
+OP(norm_over, ANY(2, 3, 2), PLAN_AXES(1, 2), false)
+OP(logsumexp_over, ANY(2, 3, 2), PLAN_AXES(0, 1), false)
+OP(variance_over, ANY(2, 3, 2), PLAN_AXES(1), false, 1)
+OP(cumsum, ANY(2, 3, 2), 1)
+OP(top_k, ANY(2, 5), 3, 1, NULL)
+OP(matmul, ANY(2, 1, 2, 3), ANY(3, 3, 2))
+CASE(matmul_of_vectors, plan_matmul(plan_matmul(ANY(3), ANY(3, 2)), ANY(2)))
+OP(einsum, "bii,ij,bk->kj", LIST(UNIT(2, 3, 3), UNIT(3, 2), UNIT(2, 2)))
+
+// ---- Movement ----
+
+OP(reshape, ANY(2, 3), PLAN_SHAPE(3, 1, 2))
+OP(permute, ANY(2, 3, 4), PLAN_AXES(1, 2, 0))
+OP(expand, ANY(3, 1), PLAN_SHAPE(2, 3, 4))
+OP(tile, ANY(2, 3), PLAN_SHAPE(2, 2))
+OP(slice, ANY(2, 7), 1, 5, 0, -2)
+OP(select, ANY(2, 3), 1, -1)
+OP(flip, ANY(2, 3), PLAN_ALL_AXES)
+OP(roll, ANY(2, 5), 1, 2)
+OP(tril, ANY(3, 4), 0)
+OP(triu, ANY(3, 4), 1)
+OP(pad, ANY(2, 4), 1, 2, -1, 0.5)
+OP(pad_edges, ANY(2, 4), 1, 2, 3, PLAN_PAD_REFLECT)
+OP(concat, LIST(ANY(2, 1), ANY(2, 0), ANY(2, 3)), 1)
+OP(stack, LIST(ANY(3), ANY(3)), 1)
+OP(gather, ANY(3, 2), 0, BELOW(3, 5, 2))
+OP(scatter, ANY(3, 2), 0, BELOW(3, 5, 2), ANY(5, 2))
+OP(scatter_add, ANY(2, 3), 1, BELOW(3, 2, 5), ANY(2, 5))
+OP(index_select, ANY(2, 3), 1, BELOW(3, 2, 2))
+OP(slice_at, ANY(2, 5), 1, AT(2), 2)
+OP(update_at, ANY(2, 5), 1, AT(1), ANY(2, 3))
+
+// ---- Windows ----
+
+OP(conv_with, UNIT(2, 2, 4, 3), UNIT(3, 2, 3, 3), UNIT(3), CONV(.padding = PLAN_SHAPE(1)))
+CASE(conv_strided_dilated_grouped,
+     plan_conv_with(UNIT(1, 4, 6, 5), UNIT(2, 2, 2, 3), PLAN_NONE,
+                    CONV(.stride = PLAN_SHAPE(2, 3), .padding = PLAN_SHAPE(0, 2),
+                         .dilation = PLAN_SHAPE(2, 1), .groups = 2)))
+CASE(conv_1d, plan_conv_with(UNIT(2, 2, 7), UNIT(2, 2, 2), UNIT(2), CONV(.stride = PLAN_SHAPE(3))))
+CASE(conv_3d, plan_conv_with(UNIT(1, 2, 3, 3, 3), UNIT(2, 2, 2, 1, 2), PLAN_NONE, NULL))
+OP(conv_transpose_with, UNIT(1, 2, 3, 2), UNIT(2, 2, 3, 2), UNIT(2),
+   CONV(.stride = PLAN_SHAPE(2), .padding = PLAN_SHAPE(1), .output_padding = PLAN_SHAPE(1, 0)))
+OP(max_pool, ANY(1, 2, 5, 4), PLAN_SHAPE(3), POOL(.stride = PLAN_SHAPE(2), .padding = PLAN_SHAPE(1)))
+OP(avg_pool, ANY(1, 2, 5, 4), PLAN_SHAPE(3, 2),
+   POOL(.padding = PLAN_SHAPE(1), .ceil_mode = true, .exclude_padding = true))
+OP(adaptive_max_pool, ANY(1, 2, 5, 4), PLAN_SHAPE(3, 2))
+OP(adaptive_avg_pool, ANY(1, 2, 5, 4), PLAN_SHAPE(3, 2))
+OP(windows, ANY(2, 6), PLAN_SHAPE(2), WINDOW(.dilation = PLAN_SHAPE(2), .padding = PLAN_SHAPE(1)))
+OP(unfold, ANY(1, 2, 4, 3), PLAN_SHAPE(2, 2), WINDOW(.stride = PLAN_SHAPE(2, 1)))
+OP(fold, ANY(1, 4, 6), PLAN_SHAPE(4, 3), PLAN_SHAPE(2, 2), NULL)
+OP(resize, ANY(1, 1, 3, 4), PLAN_SHAPE(5, 3), PLAN_RESIZE_LINEAR)
+CASE(resize_nearest, plan_resize(ANY(1, 1, 3, 4), PLAN_SHAPE(5, 3), PLAN_RESIZE_NEAREST))
+
+// ---- Layers and losses ----
+
+OP(linear_with, UNIT(2, 2, 3), UNIT(4, 3), UNIT(4))
+OP(embedding_with, BELOW(3, 2, 3), ANY(3, 2))
+OP(batch_norm_with, ANY(3, 2, 2), PLAN_NONE, PLAN_NONE, ANY(2), ANY(2), 1e-3)
+CASE(batch_norm_with_statistics,
+     plan_batch_norm_with(ANY(3, 2, 2), ANY(2), POSITIVE(2), ANY(2), ANY(2), 1e-3))
+OP(layer_norm_with, ANY(2, 2, 3), 2, ANY(2, 3), ANY(2, 3), 1e-3)
+OP(rms_norm_with, ANY(2, 5), 1, ANY(5), 1e-3)
+OP(group_norm_with, ANY(2, 4, 3), 2, ANY(4), ANY(4), 1e-3)
+OP(attention, ANY(2, 3, 2), ANY(2, 4, 2), ANY(2, 4, 3), &(plan_attention_options){.mask = ANY(3, 4)})
+CASE(attention_causal, plan_attention(ANY(4, 3, 2), ANY(2, 3, 2), ANY(2, 3, 2),
+                                      &(plan_attention_options){.causal = true}))
+CASE(attention_masked, plan_attention(ANY(9, 2), ANY(2, 2), ANY(2, 2),
+                                      &(plan_attention_options){.mask = MASK(9, 2)}))
+OP(cross_entropy, ANY(4, 3), BELOW(3, 4), NULL)
+CASE(cross_entropy_of_probabilities, plan_cross_entropy(ANY(2, 3), CHANCE(2, 3), NULL))
+CASE(cross_entropy_weighted_smoothed,
+     plan_cross_entropy(ANY(5, 3), BELOW(3, 5),
+                        &(plan_class_loss_options){.class_weights = POSITIVE(3),
+                                                   .label_smoothing = 0.1,
+                                                   .has_ignore_index = true, .ignore_index = 1}))
+OP(nll_loss, ANY(4, 3), BELOW(3, 4), NULL)
+OP(mse_loss, ANY(5), ANY(5), NULL)
+OP(l1_loss, ANY(5), ANY(5), NULL)
+OP(huber_loss, ANY(7), ANY(7), 1, NULL)
+OP(binary_cross_entropy_with_logits, ANY(5), CHANCE(5), NULL)
+OP(kl_div, ANY(5), CHANCE(5), NULL)
+// clang-format on
