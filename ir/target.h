@@ -37,7 +37,6 @@ void ir_target_read_caches(ir_target *target, const char *folder);
 // Every field, for a key. Needs the arena's guard.
 void ir_put_target(wire *w, const ir_target *target);
 
-static inline bool target_is_gpu(const ir_target *target) { return target->converts_f16; }
 static inline int64_t target_resident_threads(const ir_target *target) {
   return (int64_t)target->cores * target->threads_a_core;
 }

@@ -132,9 +132,9 @@ kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c);
 // Between f32, f64, the integers and bool. A float that an integer cannot hold gives some integer.
 kir_value *kir_convert(kir_function *k, kir_value *x, plan_dtype dtype);
-// Whether it takes `dtype`. On a GPU it also goes between f32 and f16.
+// Whether it takes `dtype`. Some targets also go between f32 and f16.
 static inline bool kir_converts(const kir_function *k, plan_dtype dtype) {
-  return !dtype_is_half(dtype) || (dtype == PLAN_F16 && target_is_gpu(k->target));
+  return !dtype_is_half(dtype) || (dtype == PLAN_F16 && k->target->converts_f16);
 }
 // The same bits, as a dtype of the same size.
 kir_value *kir_bitcast(kir_function *k, kir_value *x, plan_dtype dtype);

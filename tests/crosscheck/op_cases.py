@@ -69,8 +69,9 @@ def elementwise(P):
     yield "remainder of integers", P.remainder, torch.remainder, whole, divisors
     for a, b in (whole, divisors), (whole * 1.0, torch.tensor([0.1, -0.3, 2, 0])):
         yield "floor_div", P.floor_div, lambda a, b: a.detach() // b.detach(), a, b
-    yield "clamp", lambda x: P.clamp(x, -1, 1), lambda x: x.clamp(-1, 1), ties(40)
-    yield "clamp above", lambda x: P.clamp(x, None, 1), lambda x: x.clamp(max=1), ties(40)
+    off_bounds = ties(40) * 0.75  # PyTorch's releases differ on the gradient at a bound
+    yield "clamp", lambda x: P.clamp(x, -1, 1), lambda x: x.clamp(-1, 1), off_bounds
+    yield "clamp above", lambda x: P.clamp(x, None, 1), lambda x: x.clamp(max=1), off_bounds
     yield "clamp by tensors", P.clamp, torch.clamp, randn(5, 9), randn(9) - 3, randn(5, 1)
     yield "is_nan", P.is_nan, torch.isnan, SPECIAL
     yield "is_finite", P.is_finite, torch.isfinite, SPECIAL
@@ -151,7 +152,7 @@ def along_axis(P, axis):
         indices = P.values(1)
         return P.top_k(x, 4, axis, indices), indices[0]
 
-    yield "top_k", top_k, lambda x: x.topk(4, axis), randn(6, 5, 19)
+    yield "top_k", top_k, lambda x: x.topk(4, axis), randn(6, 5, 19).argsort(axis) / 4
 
 
 def reductions(P):
