@@ -22,7 +22,8 @@ PLAN_BEGIN_DECLS
 // Every rank makes the same call. Each returns a group to free with plan_group_free, or NULL.
 
 // The processes that the launcher started. If MPI is not initialized, this does that, and freeing
-// the last group finalizes it. A program that no launcher started gets a group of one, without MPI.
+// the last group finalizes it. A program that no launcher started gets a group of one, without MPI,
+// and so does srun's only task. Several tasks of an srun without PMI get PLAN_UNAVAILABLE.
 PLAN_API plan_group *plan_mpi_world(plan_error *err);
 
 #ifdef MPI_VERSION

@@ -1,9 +1,11 @@
 // libgradplan_mpi: a group's transport, as nonblocking collectives on a communicator of its own.
 #include <gradplan/plan.h>
 #include <gradplan_mpi.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 // One MPI_Test takes one round of a collective. A few more let it finish within the same poll.
 #define TESTS_A_POLL 3
@@ -16,6 +18,8 @@ typedef struct channel {
 // MPI itself is process-wide, and so is the duty to finalize it.
 static _Atomic bool initialized_here;
 static _Atomic int holders;
+// A collective was given up. MPI_Finalize would wait for the same ranks, for ever.
+static _Atomic bool is_stuck;
 
 // Set while a group is freed that some other rank could not make, so that it waits for no vote.
 static _Thread_local bool abandoning;
@@ -52,7 +56,8 @@ static bool is_initialized(void) {
                   : check(#function, function(__VA_ARGS__), err))
 
 static void let_go_of_mpi(void) {
-  if (atomic_fetch_sub(&holders, 1) == 1 && initialized_here && !is_finalized()) MPI_Finalize();
+  if (atomic_fetch_sub(&holders, 1) == 1 && initialized_here && !is_stuck && !is_finalized())
+    MPI_Finalize();
 }
 
 // ---- The transport ----
@@ -89,11 +94,33 @@ static plan_status progress(void *context, bool wait, bool *out_done, plan_error
 
 static void release(void *context) {
   channel *c = context;
-  if (c->communicator != MPI_COMM_NULL) CALL(NULL, MPI_Comm_free, &c->communicator);
+  if (c->request != MPI_REQUEST_NULL)
+    is_stuck = true;
+  else if (c->communicator != MPI_COMM_NULL)
+    CALL(NULL, MPI_Comm_free, &c->communicator);
   let_go_of_mpi();
 }
 
 // ---- Groups ----
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+// After this, the blocking calls that make a group wait for no rank that is elsewhere.
+static plan_status meet(MPI_Comm original, channel *c, plan_error *err) {
+  double deadline = now() + plan_group_timeout(NULL);
+  plan_status status = CALL(err, MPI_Ibarrier, original, &c->request);
+  for (bool done = false; status == PLAN_OK && !done; sched_yield()) {
+    status = progress(c, false, &done, err);
+    if (status == PLAN_OK && !done && now() > deadline)
+      return fail(err, PLAN_IO_ERROR, "mpi_group",
+                  "timed out waiting for the other ranks (see GRADPLAN_GROUP_TIMEOUT)");
+  }
+  return status;
+}
 
 // The duplicate alone is told to return its errors.
 static plan_status duplicate(MPI_Comm original, channel *c, plan_transport *t, plan_error *err) {
@@ -101,6 +128,7 @@ static plan_status duplicate(MPI_Comm original, channel *c, plan_transport *t, p
   plan_status status = CALL(err, MPI_Comm_test_inter, original, &between_groups);
   if (between_groups)
     return fail(err, PLAN_INVALID_ARGUMENT, "mpi_group", "got an intercommunicator");
+  if (status == PLAN_OK) status = meet(original, c, err);
   if (status == PLAN_OK) status = CALL(err, MPI_Comm_dup, original, &c->communicator);
   if (status == PLAN_OK)
     status = CALL(err, MPI_Comm_set_errhandler, c->communicator, MPI_ERRORS_RETURN);
@@ -145,15 +173,39 @@ plan_group *plan_mpi_group(MPI_Comm communicator, plan_error *err) {
   return group;
 }
 
-// On its own, MPI_Init would start a daemon that listens on the network, for nothing.
-static bool was_launched(void) {
-  return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK") ||
-         getenv("SLURM_STEP_ID");
+// ---- The world ----
+
+// Slurm numbers from here the steps that srun did not start: a batch script, or salloc's shell.
+#define SLURM_SPECIAL_STEPS 0xFFFFFFF0LL
+
+static long long setting(const char *name, long long otherwise) {
+  const char *text = getenv(name);
+  return text && *text ? strtoll(text, NULL, 10) : otherwise;
+}
+
+// 0 unless srun started this process.
+static long long slurm_tasks(void) {
+  long long step = setting("SLURM_STEP_ID", -1);
+  if (step < 0 || step >= SLURM_SPECIAL_STEPS) return 0;
+  return setting("SLURM_STEP_NUM_TASKS", setting("SLURM_NTASKS", 1));
+}
+
+// Without a launcher to talk to, MPI_Init starts a daemon that listens on the network, for nothing;
+// or, under Slurm, ends the process. So does an MPI that lacks the PMI of srun, even for one task.
+static bool has_launcher(void) {
+  if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK")) return true;
+  return getenv("PMI_RANK") && (slurm_tasks() != 1 || setting("PMI_SIZE", 1) > 1);
 }
 
 plan_group *plan_mpi_world(plan_error *err) {
   if (is_initialized()) return plan_mpi_group(MPI_COMM_WORLD, err);
-  if (!was_launched()) return plan_group_new(&(plan_transport){.size = 1}, err);
+  if (!has_launcher() && slurm_tasks() > 1) {
+    fail(err, PLAN_UNAVAILABLE, "mpi_world",
+         "srun started several tasks, but no PMI for MPI to connect them by: use srun --mpi=pmix, "
+         "or mpirun");
+    return NULL;
+  }
+  if (!has_launcher()) return plan_group_new(&(plan_transport){.size = 1}, err);
   if (CALL(err, MPI_Init_thread, NULL, NULL, MPI_THREAD_SERIALIZED, &(int){0}) != PLAN_OK)
     return NULL;
   initialized_here = true;

@@ -6,11 +6,15 @@
 #include "runtime/system/pool.h"
 
 #include <gradplan/plan.h>
+#include <math.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 // Ranks' shares of the machine may differ, and their plans must not.
 #define CORES_UNLESS_AGREED 8
+// Long enough for one rank to evaluate or save while the others wait.
+#define DEFAULT_TIMEOUT_SECONDS 1800
 
 int32_t plan_group_rank(const plan_group *group) { return group ? group->transport.rank : 0; }
 int32_t plan_group_size(const plan_group *group) { return group ? group->transport.size : 1; }
@@ -20,7 +24,27 @@ int group_cores(const plan_group *group) {
   return plan_group_size(group) > 1 ? CORES_UNLESS_AGREED : plan_default_cores();
 }
 
+// NaN if the variable is no whole number.
+double plan_group_timeout(const plan_group *group) {
+  if (group) return group->timeout;
+  const char *setting = getenv("GRADPLAN_GROUP_TIMEOUT");
+  if (!setting || !*setting) return DEFAULT_TIMEOUT_SECONDS;
+  char *end;
+  long long seconds = strtoll(setting, &end, 10);
+  return *end || seconds < 0 ? NAN : seconds ? (double)seconds : INFINITY;
+}
+
+plan_status plan_group_set_timeout(plan_group *group, double seconds, plan_error *err) {
+  if (!(seconds > 0))
+    return error_set(err, PLAN_INVALID_ARGUMENT, "group: a timeout must be more than 0 seconds");
+  if (group) group->timeout = seconds;
+  return PLAN_OK;
+}
+
 static plan_status check_transport(const plan_transport *t, plan_error *err) {
+  if (isnan(plan_group_timeout(NULL)))
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "group: GRADPLAN_GROUP_TIMEOUT must be whole seconds, or 0 for no limit");
   if (USES_RESERVED(t))
     return error_set(err, PLAN_INVALID_ARGUMENT, "group: " RESERVED_MESSAGE("the transport"));
   if (t->rank < 0 || t->rank >= t->size)
@@ -68,6 +92,7 @@ plan_group *plan_group_new(const plan_transport *transport, plan_error *err) {
     return NULL;
   }
   group->references = 1;
+  group->timeout = plan_group_timeout(NULL);
   group->id = state_next_version();
   // A host op that runs another plan of the group gets an error, not a deadlock.
   group->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
@@ -76,11 +101,17 @@ plan_group *plan_group_new(const plan_transport *transport, plan_error *err) {
   return group;
 }
 
+// No collective can be cancelled, so a group that gave one up keeps its memory to the end.
+static _Atomic(plan_group *) given_up;
+
 static void release(void *kept) {
   plan_group *group = kept;
   if (atomic_fetch_sub(&group->references, 1) > 1) return;
   pthread_mutex_destroy(&group->turn);
-  free_memory(group);
+  if (group->gave_up)
+    group->next_given_up = atomic_exchange(&given_up, group);
+  else
+    free_memory(group);
 }
 
 plan_group *group_keep(arena *a, plan_group *group) {

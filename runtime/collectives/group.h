@@ -54,6 +54,10 @@ struct plan_group {
   int64_t finished_bytes; // of the first collective
   ballot *ballots;        // by rank
   char *scratch;
+  plan_error told; // the reason that a failed rank broadcasts
+  _Atomic double timeout;
+  bool gave_up; // on a collective, which may yet write to the group's memory
+  struct plan_group *next_given_up;
 
   uint64_t runs;
   bool committed;         // the ranks have agreed that this run succeeds

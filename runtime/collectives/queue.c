@@ -5,9 +5,15 @@
 // and then copied, so all ranks hold the same bits; MPI_Allreduce does not promise that. It moves
 // as many bytes as a ring does.
 #include "runtime/collectives/group.h"
+#include "runtime/profile.h"
+
+#include <math.h>
+#include <sched.h>
 
 // The most that one call moves. Larger pieces take fewer polls to finish, and more scratch memory.
 #define PIECE_BYTES (8 << 20)
+// A rank that has waited this long lets others have its core between polls.
+#define SPINNING_SECONDS 1e-4
 
 int64_t group_scratch_bytes(int ranks) {
   return round_up(PIECE_BYTES, ranks * (int64_t)MEM_ALIGNMENT);
@@ -25,15 +31,33 @@ static bool check(plan_group *group, plan_status status, const plan_error *cause
   return false;
 }
 
+// Waits for the end of the transport's call.
+static plan_status finish_call(plan_group *group, plan_error *err) {
+  double timeout = group->timeout, start = profile_now();
+  for (;;) {
+    bool done = false;
+    plan_status status = group->transport.progress(group->context, isinf(timeout), &done, err);
+    if (status != PLAN_OK || done) return status;
+    double waited = profile_now() - start;
+    if (waited > timeout) break;
+    if (waited > SPINNING_SECONDS) sched_yield();
+  }
+  group->gave_up = true;
+  return error_set(err, PLAN_IO_ERROR,
+                   "timed out after waiting %lld ms for the other ranks (see "
+                   "plan_group_set_timeout and GRADPLAN_GROUP_TIMEOUT)",
+                   (long long)(1e3 * timeout));
+}
+
 // `reason` counts only on that rank.
 static void learn_reason(plan_group *group, int rank, const plan_error *reason) {
   const plan_transport *t = &group->transport;
-  plan_error told = reason ? *reason : (plan_error){0}, err = {0};
-  bool done;
-  if (check(group, t->broadcast(group->context, &told, sizeof told, rank, &err), &err) &&
-      check(group, t->progress(group->context, true, &done, &err), &err))
-    error_set(&group->failure, told.code, "rank %d: %.*s", rank, (int)sizeof told.message,
-              told.message);
+  plan_error *told = &group->told, err = {0};
+  *told = reason ? *reason : err;
+  if (check(group, t->broadcast(group->context, told, sizeof *told, rank, &err), &err) &&
+      check(group, finish_call(group, &err), &err))
+    error_set(&group->failure, told->code, "rank %d: %.*s", rank, (int)sizeof told->message,
+              told->message);
 }
 
 // ---- Voting ----
@@ -132,11 +156,13 @@ static void work_through(plan_group *group, bool wait) {
   plan_error err;
   err.message[0] = '\0';
   while (group->queued > 0 && !has_failed(group)) {
-    bool done = group->stage == STAGE_IDLE;
-    if (!done && !check(group, group->transport.progress(group->context, wait, &done, &err), &err))
-      break;
-    if (!done && !wait) return;
-    if (done) check(group, advance(group, &err), &err);
+    bool done = true;
+    plan_status status = group->stage == STAGE_IDLE ? PLAN_OK
+                         : wait                     ? finish_call(group, &err)
+                                : group->transport.progress(group->context, false, &done, &err);
+    if (!check(group, status, &err)) break;
+    if (!done) return;
+    check(group, advance(group, &err), &err);
   }
   group->queued = 0;
 }

@@ -33,6 +33,17 @@ add_mpi_test(four_ranks env MPI_GRAPHS=3 ${here}/launch 4 $<TARGET_FILE:test_mpi
 add_mpi_program(test_mpi_checkpoints ${here}/checkpoints.c)
 add_mpi_test(checkpoints ${here}/resume $<TARGET_FILE:test_mpi_checkpoints>)
 
+# These end with a rank missing, and so with mpirun's complaint.
+add_mpi_program(test_mpi_absent ${here}/absent.c)
+foreach(case a_rank_that_never_runs a_rank_that_never_joins)
+  add_mpi_test(${case} env CK_RUN_CASE=${case} ${here}/launch 2 $<TARGET_FILE:test_mpi_absent>)
+  set_tests_properties(mpi.${case} PROPERTIES PASS_REGULAR_EXPRESSION "rank 0 gave up"
+                       SKIP_REGULAR_EXPRESSION SKIPPED TIMEOUT 60)
+endforeach()
+
+add_mpi_program(test_mpi_slurm ${here}/slurm.c)
+add_test(NAME mpi.slurm COMMAND test_mpi_slurm)
+
 if(TARGET data_parallel)
   add_mpi_test(example ${here}/launch 3 $<TARGET_FILE:data_parallel>)
 endif()

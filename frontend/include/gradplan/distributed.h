@@ -16,6 +16,11 @@ typedef struct plan_group plan_group;
 // This process's number, from 0, and how many there are. NULL is a process on its own.
 PLAN_API int32_t plan_group_rank(const plan_group *group);
 PLAN_API int32_t plan_group_size(const plan_group *group);
+// How many seconds a rank waits for the others. Past that, its run fails with PLAN_IO_ERROR, and so
+// does any later one. For a new group and for NULL it is GRADPLAN_GROUP_TIMEOUT, or else 1800.
+PLAN_API double plan_group_timeout(const plan_group *group);
+// INFINITY is no limit. Each rank has its own.
+PLAN_API plan_status plan_group_set_timeout(plan_group *group, double seconds, plan_error *err);
 // Leaves the group, once each other rank has also left or has begun a run. That run fails, and so
 // does any later one of the group's plans. Accepts NULL.
 PLAN_API void plan_group_free(plan_group *group);
@@ -81,7 +86,8 @@ typedef struct plan_transport {
   plan_status (*all_to_all)(void *context, const void *parts, void *out_parts, size_t bytes,
                             plan_error *err);
   plan_status (*broadcast)(void *context, void *data, size_t bytes, int32_t root, plan_error *err);
-  // Moves the collective on, to its end if `wait` is set, and says whether it has ended.
+  // Moves the collective on, to its end if `wait` is set, and says whether it has ended. Under a
+  // timeout it is polled instead, and may be given up: `release` is then the next call.
   plan_status (*progress)(void *context, bool wait, bool *out_done, plan_error *err);
   void (*release)(void *context); // may be NULL
   // What plan_options.cores = 0 means in the group. It must be the same on all ranks, as the least
