@@ -1,5 +1,6 @@
 // Settles the collectives, now that the group's size is known. A process on its own is left with
-// none. A group is left with sums, maxima, minima and broadcasts, and no arithmetic on half floats.
+// none. A group is left with sums, maxima, minima and broadcasts, and no arithmetic on 16 bits:
+// sums of halves would round at each rank, and NCCL has no such integers.
 //
 // No pass may learn which rank it works for: ranks that folded different branches away would come
 // to different collectives.
@@ -13,8 +14,8 @@ static ir_node *hidden_rank(ir_graph *g, int64_t rank) {
 }
 
 static ir_node *lower_reduction(ir_op op, ir_node *x, int ranks) {
-  if (dtype_is_half(ir_dtype(x)))
-    return ir_cast(lower_reduction(op, ir_cast(x, PLAN_F32), ranks), ir_dtype(x));
+  plan_dtype dtype = ir_dtype(x), wide = dtype_is_float(dtype) ? PLAN_F32 : PLAN_I32;
+  if (dtype_bits(dtype) == 16) return ir_cast(lower_reduction(op, ir_cast(x, wide), ranks), dtype);
   return op == OP_ALL_MEAN ? ir_with(OP_DIV, ir_unary(OP_ALL_SUM, x), ranks) : ir_unary(op, x);
 }
 

@@ -83,8 +83,7 @@ const plan_fetch *checker_fetches(checker *c, const plan_t *plan) {
 // ---- Numbers ----
 
 double checker_load(const plan_fetch *tensor, int64_t index) {
-  ir_scalar element = interp_load(tensor->dtype, tensor->data, index);
-  return dtype_is_float(tensor->dtype) ? element.real : (double)element.integer;
+  return ir_scalar_real(tensor->dtype, interp_load(tensor->dtype, tensor->data, index));
 }
 
 void checker_report(checker *c, const char *what, const plan_shape *shape, plan_mismatch found,

@@ -1,4 +1,5 @@
 // The arithmetic of a reduction over ranks.
+#include "ir/dtype.h"
 #include "runtime/collectives/group.h"
 
 // Parts are whole cache lines, and a loop of fixed length over one becomes vector code.
@@ -16,27 +17,19 @@
     __builtin_memcpy((char *)out + line, so_far, MEM_ALIGNMENT);                                   \
   }
 
-// Integers are summed as `wrapping`.
-#define REDUCER(name, type, wrapping)                                                              \
-  static void name(ir_op op, void *out, const void *parts, int ranks, int64_t bytes) {             \
-    if (op == OP_ALL_SUM) EACH_ELEMENT(wrapping, a + b)                                            \
+#define REDUCER(id, name, type, ...)                                                               \
+  static void reduce_##id(ir_op op, void *out, const void *parts, int ranks, int64_t bytes) {      \
+    if (op == OP_ALL_SUM) EACH_ELEMENT(type, a + b)                                                \
     if (op == OP_ALL_MAX) EACH_ELEMENT(type, a < b ? b : a)                                        \
     if (op == OP_ALL_MIN) EACH_ELEMENT(type, b < a ? b : a)                                        \
   }
+IR_DTYPES(REDUCER, )
 
-REDUCER(reduce_f32, float, float)
-REDUCER(reduce_f64, double, double)
-REDUCER(reduce_i32, int32_t, uint32_t)
-REDUCER(reduce_i64, int64_t, uint64_t)
-REDUCER(reduce_u8, uint8_t, uint8_t)
-
+// A signed sum wraps, which is the unsigned sum's bits. The passes have widened 16-bit dtypes.
 void group_reduce(ir_op op, plan_dtype dtype, void *out, const void *parts, int ranks,
                   int64_t bytes) {
-  switch (dtype) {
-  case PLAN_F32: reduce_f32(op, out, parts, ranks, bytes); break;
-  case PLAN_F64: reduce_f64(op, out, parts, ranks, bytes); break;
-  case PLAN_I32: reduce_i32(op, out, parts, ranks, bytes); break;
-  case PLAN_I64: reduce_i64(op, out, parts, ranks, bytes); break;
-  default: reduce_u8(op, out, parts, ranks, bytes); break;
-  }
+  if (op == OP_ALL_SUM && dtype_is_signed(dtype)) dtype = dtype_unsigned(dtype);
+#define REDUCE(id, ...)                                                                            \
+  case PLAN_##id: reduce_##id(op, out, parts, ranks, bytes); break;
+  switch (dtype) { IR_DTYPES(REDUCE, ) }
 }

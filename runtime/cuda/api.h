@@ -61,9 +61,12 @@ typedef struct nccl_id {
   X(ncclSum, 0)                                                                                    \
   X(ncclMax, 2)                                                                                    \
   X(ncclMin, 3)                                                                                    \
+  X(ncclInt8, 0)                                                                                   \
   X(ncclUint8, 1)                                                                                  \
   X(ncclInt32, 2)                                                                                  \
+  X(ncclUint32, 3)                                                                                 \
   X(ncclInt64, 4)                                                                                  \
+  X(ncclUint64, 5)                                                                                 \
   X(ncclFloat32, 7)                                                                                \
   X(ncclFloat64, 8)
 

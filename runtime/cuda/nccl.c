@@ -81,16 +81,20 @@ static plan_status follow(cu_stream follower, cu_stream leader, cu_event event, 
   return status == PLAN_OK ? CUDA_CALL(err, StreamWaitEvent, follower, event, 0) : status;
 }
 
+// A bucket has elements of 1, 4 or 8 bytes.
+static unsigned type_of(plan_dtype dtype) {
+  int bits = dtype_bits(dtype);
+  if (dtype_is_float(dtype)) return bits == 64 ? NV_ncclFloat64 : NV_ncclFloat32;
+  if (dtype_is_signed(dtype))
+    return bits == 64 ? NV_ncclInt64 : bits == 32 ? NV_ncclInt32 : NV_ncclInt8;
+  return bits == 64 ? NV_ncclUint64 : bits == 32 ? NV_ncclUint32 : NV_ncclUint8;
+}
+
 // As on the host, each element is reduced by one rank and copied to the rest.
 static plan_status exchange(const plan_group *group, const sched_collective *what, char *bucket,
                             plan_error *err) {
-  static const unsigned types[] = {[PLAN_F32] = NV_ncclFloat32,
-                                   [PLAN_F64] = NV_ncclFloat64,
-                                   [PLAN_I32] = NV_ncclInt32,
-                                   [PLAN_I64] = NV_ncclInt64,
-                                   [PLAN_U8] = NV_ncclUint8};
   const nccl_link *link = group->nccl;
-  unsigned type = types[what->type.dtype];
+  unsigned type = type_of(what->type.dtype);
   size_t count = (size_t)shape_count(&what->type.shape);
   if (what->op == OP_BROADCAST)
     return NCCL_CALL(err, Broadcast, bucket, bucket, count, type, what->root, link->communicator,

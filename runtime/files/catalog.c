@@ -6,35 +6,22 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are written as they lie");
 
-// NumPy has no bf16. JAX saves it as two raw bytes, and loads two raw bytes as bf16.
-const element_type element_types[] = {
-    [PLAN_F32] = {"F32", "f4", PLAN_F32, 4, true},
-    [PLAN_F64] = {"F64", "f8", PLAN_F64, 8, true},
-    [PLAN_I32] = {"I32", "i4", PLAN_I32, 4, true},
-    [PLAN_I64] = {"I64", "i8", PLAN_I64, 8, true},
-    [PLAN_U8] = {"U8", "u1", PLAN_U8, 1, false},
-    [PLAN_BOOL] = {"BOOL", "b1", PLAN_BOOL, 1, false},
-    [PLAN_F16] = {"F16", "f2", PLAN_F16, 2, true},
-    [PLAN_BF16] = {"BF16", "V2", PLAN_BF16, 2, true},
-    {"I8", "i1", PLAN_I32, 1, true},
-    {"I16", "i2", PLAN_I32, 2, true},
-    {"U16", "u2", PLAN_I32, 2, false},
-    {"U32", "u4", PLAN_I64, 4, false},
-    {"U64", "u8", PLAN_I64, 8, false},
-};
-const int element_type_count = COUNT_OF(element_types);
-
 static bool is_empty(const plan_shape *shape) {
   for (int i = 0; i < shape->rank; i++)
     if (shape->dims[i] == 0) return true;
   return false;
 }
 
-int64_t stored_admit(const file_view *file, stored_tensor *tensor) {
+int64_t stored_admit(const file_view *file, stored_tensor *tensor, dtype_spelling *spell,
+                     const char *spelled) {
   arena *a = file->arena;
   const plan_shape *shape = &tensor->shape;
   int64_t count = plan_shape_count(*shape);
-  if (count >= 0 && tensor->element) return count * tensor->element->size;
+  for (int dtype = 0; count >= 0 && dtype < DTYPE_COUNT; dtype++) {
+    if (strcmp(spell((plan_dtype)dtype).text, spelled) != 0) continue;
+    tensor->dtype = (plan_dtype)dtype;
+    return ir_type_bytes(&(ir_type){tensor->dtype, *shape});
+  }
   if (count >= 0)
     tensor->obstacle = arena_printf(a, "the unsupported dtype %s", tensor->element_name);
   else if (shape->rank > PLAN_MAX_RANK)
@@ -45,7 +32,7 @@ int64_t stored_admit(const file_view *file, stored_tensor *tensor) {
   if (count < 0 && shape->rank <= PLAN_MAX_RANK && !is_empty(shape)) // no file is that large
     file_fail(file, PLAN_BAD_FORMAT, "tensor \"%s\" has %s", tensor->name, tensor->obstacle);
   if (count < 0) tensor->shape = PLAN_SCALAR;
-  tensor->element = NULL;
+  tensor->dtype = PLAN_F32;
   return -1;
 }
 
@@ -61,7 +48,7 @@ void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor)
 
 // The element at `index` in the file's order, in the low bytes of a word.
 static uint64_t load_bits(const stored_tensor *tensor, int64_t index) {
-  int size = tensor->element->size;
+  int size = (int)plan_dtype_size(tensor->dtype);
   const unsigned char *bytes = tensor->bytes + index * size;
   uint64_t bits = 0;
   for (int i = 0; i < size; i++) bits = bits << 8 | bytes[tensor->big_endian ? i : size - 1 - i];
@@ -69,27 +56,25 @@ static uint64_t load_bits(const stored_tensor *tensor, int64_t index) {
 }
 
 static ir_scalar load_value(const stored_tensor *tensor, int64_t index) {
-  const element_type *element = tensor->element;
-  uint64_t bits = load_bits(tensor, index), sign = (uint64_t)1 << (8 * element->size - 1);
-  if (element->dtype == PLAN_BOOL) return (ir_scalar){.integer = bits != 0};
-  if (!dtype_is_float(element->dtype))
-    return (ir_scalar){.integer = (int64_t)(element->is_signed ? (bits ^ sign) - sign : bits)};
+  uint64_t bits = load_bits(tensor, index);
+  if (tensor->dtype == PLAN_BOOL) return (ir_scalar){.integer = bits != 0};
+  if (!dtype_is_float(tensor->dtype))
+    return (ir_scalar){.integer = dtype_wrap(tensor->dtype, (int64_t)bits)};
   union {
     uint64_t bits;
     double f64;
     float f32;
     uint16_t half;
   } aligned = {bits};
-  return interp_load(element->dtype, &aligned, 0);
+  return interp_load(tensor->dtype, &aligned, 0);
 }
 
 static plan_status check_range(const stored_tensor *tensor, plan_dtype dtype, plan_error *err) {
-  if (dtype_is_float(dtype) || tensor->element == &element_types[dtype]) return PLAN_OK;
-  // A u64 past the range of i64 loads as a negative number.
-  int64_t least = tensor->element->is_signed ? dtype_min(dtype) : 0, most = dtype_max(dtype);
+  if (dtype_is_float(dtype) || tensor->dtype == dtype) return PLAN_OK;
   for (int64_t i = 0, count = shape_count(&tensor->shape); i < count; i++) {
     int64_t value = load_value(tensor, i).integer;
-    if (value < least || value > most)
+    bool is_negative = dtype_is_signed(tensor->dtype) && value < 0;
+    if (is_negative ? value < dtype_min(dtype) : (uint64_t)value > dtype_max(dtype))
       return error_set(err, PLAN_BAD_DTYPE, "\"%s\" is %s, with a value that doesn't fit %s",
                        tensor->name, tensor->element_name, plan_dtype_name(dtype));
   }
@@ -97,9 +82,9 @@ static plan_status check_range(const stored_tensor *tensor, plan_dtype dtype, pl
 }
 
 plan_status stored_check(const stored_tensor *tensor, const ir_type *type, plan_error *err) {
-  if (!tensor->element)
+  if (tensor->obstacle)
     return error_set(err, PLAN_UNSUPPORTED, "\"%s\" has %s", tensor->name, tensor->obstacle);
-  ir_type stored = {tensor->element->dtype, tensor->shape};
+  ir_type stored = {tensor->dtype, tensor->shape};
   bool converts =
       plan_dtype_size(type->dtype) && dtype_is_float(stored.dtype) == dtype_is_float(type->dtype);
   if (converts && shape_equal(&stored.shape, &type->shape))
@@ -112,8 +97,8 @@ plan_status stored_check(const stored_tensor *tensor, const ir_type *type, plan_
 // their bits.
 static void copy_run(const stored_tensor *tensor, int64_t first, int64_t stride, int64_t count,
                      plan_dtype dtype, unsigned char *out) {
-  int64_t size = element_types[dtype].size;
-  bool same_type = tensor->element == &element_types[dtype] && dtype != PLAN_BOOL;
+  int64_t size = (int64_t)plan_dtype_size(dtype);
+  bool same_type = tensor->dtype == dtype && dtype != PLAN_BOOL;
   if (same_type && stride == 1 && !tensor->big_endian) {
     memcpy(out, tensor->bytes + first * size, (size_t)(count * size));
   } else if (same_type) {
@@ -137,6 +122,6 @@ void stored_copy(const stored_tensor *tensor, plan_dtype dtype, void *out) {
     for (int axis = outer - 1; axis >= 0; rest /= shape->dims[axis--])
       first += rest % shape->dims[axis] * tensor->strides[axis];
     copy_run(tensor, first, stride, run, dtype,
-             (unsigned char *)out + done * element_types[dtype].size);
+             (unsigned char *)out + (size_t)done * plan_dtype_size(dtype));
   }
 }

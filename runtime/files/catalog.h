@@ -8,23 +8,11 @@
 
 #include <gradplan/files.h>
 
-// A type of element that files hold, with its name in each format.
-typedef struct element_type {
-  const char *safetensors, *numpy;
-  plan_dtype dtype; // what holds its values
-  int size;
-  bool is_signed;
-} element_type;
-
-// Gradplan's own dtypes come first, so a plan_dtype is an index.
-extern const element_type element_types[];
-extern const int element_type_count;
-
 typedef struct stored_tensor {
   const char *name;
-  const element_type *element; // NULL if Gradplan has nothing to hold it
-  const char *obstacle;        // then why, to follow its name in a message
-  const char *element_name;    // as the file spells it
+  const char *element_name; // as the file spells it
+  plan_dtype dtype;
+  const char *obstacle; // why Gradplan cannot hold it, to follow its name in a message; or NULL
   bool big_endian;
   plan_shape shape;
   int64_t strides[PLAN_MAX_RANK]; // in elements
@@ -37,9 +25,14 @@ typedef struct catalog {
   map by_name, metadata;
 } catalog;
 
-// Returns the size in the file of a tensor whose header has been read. One that Gradplan cannot
-// hold spoils only itself: it gets its obstacle, and -1 is returned.
-int64_t stored_admit(const file_view *file, stored_tensor *tensor);
+// How a format spells a dtype.
+typedef ir_label dtype_spelling(plan_dtype dtype);
+
+// Finds the dtype, spelled `spelled`, of a tensor whose header has been read, and returns its size
+// in the file. One that Gradplan cannot hold spoils only itself: it gets its obstacle, and gives
+// -1.
+int64_t stored_admit(const file_view *file, stored_tensor *tensor, dtype_spelling *spell,
+                     const char *spelled);
 // Appends a copy of `tensor`, which keeps its pointers. Fails if the name is taken.
 void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor);
 

@@ -3,6 +3,7 @@
 #include "ir/base/text.h"
 #include "runtime/files/numpy.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define VERSION_AT 6
@@ -11,6 +12,20 @@
 #define DATA_ALIGNMENT 64
 // Only record types, which Gradplan doesn't read, have headers that come near this.
 #define MAX_HEADER_BYTES (1 << 20)
+
+// A kind and a size, such as "f4". NumPy has no bf16: JAX saves it as two raw bytes, and loads two
+// raw bytes as bf16.
+static ir_label spell(plan_dtype dtype) {
+  static const char kinds[] = {[KIND_FLOAT] = 'f',
+                               [KIND_HALF] = 'f',
+                               [KIND_SIGNED] = 'i',
+                               [KIND_UNSIGNED] = 'u',
+                               [KIND_BOOL] = 'b'};
+  ir_label name;
+  snprintf(name.text, sizeof name.text, "%c%zu",
+           dtype == PLAN_BF16 ? 'V' : kinds[dtype_kind_of(dtype)], plan_dtype_size(dtype));
+  return name;
+}
 
 typedef struct header_reader {
   const file_view *file;
@@ -63,15 +78,6 @@ static plan_shape read_shape(header_reader *r) {
   return shape;
 }
 
-// A type such as "<f4": a byte order, a kind and a size.
-static void read_element(header_reader *r, stored_tensor *tensor) {
-  const char *name = tensor->element_name = read_string(r);
-  tensor->big_endian = *name == '>';
-  if (*name && strchr("<>|=", *name)) name++;
-  for (int i = 0; i < element_type_count; i++)
-    if (strcmp(element_types[i].numpy, name) == 0) tensor->element = &element_types[i];
-}
-
 // Fills in the tensor's type and shape, and returns whether it is in Fortran order.
 static bool read_header(header_reader *r, stored_tensor *tensor) {
   bool has_order = false, has_shape = false, fortran_order = false;
@@ -92,7 +98,7 @@ static bool read_header(header_reader *r, stored_tensor *tensor) {
       tensor->element_name = "of a record array";
       return false;
     } else {
-      read_element(r, tensor);
+      tensor->element_name = read_string(r);
     }
   }
   if (!has_order || !has_shape || !tensor->element_name)
@@ -115,7 +121,9 @@ void npy_read(const file_view *file, const char *name, catalog *out) {
   const char *header =
       memcpy(arena_alloc(file->arena, length + 1), file->bytes + header_at, length);
   bool fortran_order = read_header(&(header_reader){file, header}, &tensor);
-  int64_t bytes = stored_admit(file, &tensor);
+  const char *element = tensor.element_name; // such as "<f4", where the byte order is optional
+  tensor.big_endian = *element == '>';
+  int64_t bytes = stored_admit(file, &tensor, spell, element + (strspn(element, "<>|=") > 0));
   if (bytes > (int64_t)(file->size - data_at))
     file_fail(file, PLAN_BAD_FORMAT, "truncated: shape %s of %s needs %lld bytes, but %zu remain",
               shape_text(&tensor.shape).text, tensor.element_name, (long long)bytes,
@@ -127,10 +135,9 @@ void npy_read(const file_view *file, const char *name, catalog *out) {
 }
 
 file_view npy_header(arena *a, const plan_feed *tensor) {
-  const element_type *element = &element_types[tensor->dtype];
   text header = {.arena = a};
   text_printf(&header, NPY_MAGIC "....{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-              element->size == 1 ? '|' : '<', element->numpy);
+              plan_dtype_size(tensor->dtype) == 1 ? '|' : '<', spell(tensor->dtype).text);
   for (int i = 0; i < tensor->shape.rank; i++)
     text_printf(&header, "%s%lld", i ? ", " : "", (long long)tensor->shape.dims[i]);
   text_printf(&header, "%s), }", tensor->shape.rank == 1 ? "," : "");

@@ -14,6 +14,14 @@
 #define VERSION_KEY "gradplan.version"
 #define VERSION "1"
 
+// Gradplan's name, in capitals.
+static ir_label spell(plan_dtype dtype) {
+  ir_label name = {""};
+  char *out = name.text;
+  for (const char *c = plan_dtype_name(dtype); *c; c++) *out++ = (char)(*c >= 'a' ? *c - ' ' : *c);
+  return name;
+}
+
 static void release_json(void *json) { json_decref(json); }
 
 // Gives a new JSON value to the arena, so that a failure can jump past it.
@@ -93,12 +101,9 @@ static extent read_tensor(const file_view *data, const char *name, json_t *entry
       offsets.dims[0] > offsets.dims[1])
     file_fail(data, PLAN_BAD_FORMAT, "tensor \"%s\" lacks a valid dtype, shape or data_offsets",
               name);
-  for (int i = 0; i < element_type_count; i++)
-    if (strcmp(element_types[i].safetensors, tensor.element_name) == 0)
-      tensor.element = &element_types[i];
 
   extent place = {offsets.dims[0], offsets.dims[1], name};
-  int64_t bytes = stored_admit(data, &tensor);
+  int64_t bytes = stored_admit(data, &tensor, spell, tensor.element_name);
   if (bytes >= 0 && bytes != place.end - place.begin)
     file_fail(data, PLAN_BAD_FORMAT, "tensor \"%s\" is %s%s, or %lld bytes, but has offsets %s",
               name, tensor.element_name, shape_text(&tensor.shape).text, (long long)bytes,
@@ -211,8 +216,8 @@ static json_t *describe_tensor(const plan_feed *tensor, size_t offset) {
   int failed = 0;
   for (int i = 0; i < tensor->shape.rank; i++)
     failed |= json_array_append_new(shape, json_integer(tensor->shape.dims[i]));
-  json_t *entry = json_pack("{s:s,s:O,s:[I,I]}", "dtype", element_types[tensor->dtype].safetensors,
-                            "shape", failed ? NULL : shape, "data_offsets", (json_int_t)offset,
+  json_t *entry = json_pack("{s:s,s:O,s:[I,I]}", "dtype", spell(tensor->dtype).text, "shape",
+                            failed ? NULL : shape, "data_offsets", (json_int_t)offset,
                             (json_int_t)offset + (json_int_t)tensor_bytes(tensor));
   json_decref(shape);
   return entry;

@@ -57,8 +57,7 @@ static const stored_tensor *find(const plan_file *file, const char *name) {
 
 static plan_tensor_info info_of(const stored_tensor *tensor) {
   if (!tensor) return (plan_tensor_info){0};
-  plan_dtype dtype = tensor->element ? tensor->element->dtype : PLAN_F32;
-  return (plan_tensor_info){tensor->name, dtype, tensor->shape};
+  return (plan_tensor_info){tensor->name, tensor->dtype, tensor->shape};
 }
 
 size_t plan_file_count(const plan_file *file) {

@@ -24,13 +24,13 @@ HELD_AS = {
     "float64": "f64",
     "bool": "bool",
     "uint8": "u8",
-    "int8": "i32",
-    "int16": "i32",
-    "uint16": "i32",
+    "int8": "i8",
+    "int16": "i16",
+    "uint16": "u16",
     "int32": "i32",
-    "uint32": "i64",
+    "uint32": "u32",
     "int64": "i64",
-    "uint64": "i64",
+    "uint64": "u64",
 }
 SHAPES = [(), (5,), (2, 0, 3), (3, 4), (2, 3, 1, 4)]
 
@@ -39,7 +39,10 @@ def make_arrays():
     random = np.random.default_rng(0)
     arrays = {}
     for dtype, shape in itertools.product(HELD_AS, SHAPES):
-        values = random.uniform(0 if dtype[0] == "u" else -100, 100, shape)
+        values = random.uniform(-100, 100, shape)
+        if "int" in dtype:
+            limits = np.iinfo(dtype)
+            values = random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
         arrays[f"{dtype}/é{len(shape)}"] = np.asarray(values).astype(dtype)
     return arrays
 
@@ -84,6 +87,18 @@ WRITERS = {
 READERS = {"out.npz": np.load, "out.safetensors": safetensors.numpy.load_file}
 
 
+def check_odd_safetensors(command, folder):
+    """What Gradplan cannot hold must not keep it from the rest of a file."""
+    x = {"x": np.arange(3, dtype=np.float32)}
+    odd = {"nine": np.zeros((1,) * 9, np.float32), "nul\0": np.zeros(1, np.float32)}
+    safetensors.numpy.save_file(x | odd, folder / "odd.safetensors", {"a\0": "b\0c"})
+    (folder / "model").write_text(identity_model(x))
+    files = [folder / "model", f"--input=x={folder}/odd.safetensors", "--out", folder / "x.npy"]
+    subprocess.run([command, "run", *files], check=True)
+    assert np.array_equal(np.load(folder / "x.npy"), x["x"])
+    print("ok  nine axes and NULs")
+
+
 def main():
     if len(sys.argv) != 2:
         sys.exit(__doc__)
@@ -100,8 +115,10 @@ def main():
                 result = results[key]
                 if array.dtype == ml_dtypes.bfloat16:
                     result = result.view(array.dtype)
+                assert result.dtype == array.dtype, (source, target, key)
                 assert np.array_equal(result, array), (source, target, key)
             print(f"ok  {source} to {target}: {len(arrays)} arrays")
+        check_odd_safetensors(sys.argv[1], folder)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,33 @@ TEST_BACKENDS(reductions_and_broadcasts_of_every_dtype) {
   }
 }
 
+// Rank 0 has the dtype's least and greatest values, and every other rank has ones.
+TEST_BACKENDS(integers_keep_their_signs_and_their_sums_wrap) {
+  plan_group *group = ranks_begin();
+  VEC(plan_value) ys = {test_alloc(4 * sizeof(plan_value) * DTYPE_COUNT)};
+  for (plan_dtype t = 0; t < DTYPE_COUNT; t++) {
+    if (!dtype_is_integer(t)) continue;
+    int64_t data[2];
+    put_integer(t, data, 0, rank ? 1 : dtype_min(t));
+    put_integer(t, data, 1, rank ? 1 : (int64_t)dtype_max(t));
+    plan_value x = test_input_bytes(t, PLAN_SHAPE(2), data);
+    ys.items[ys.count++] = plan_all_reduce(x, PLAN_ALL_SUM);
+    ys.items[ys.count++] = plan_all_reduce(x, PLAN_ALL_MAX);
+    ys.items[ys.count++] = plan_all_reduce(x, PLAN_ALL_MIN);
+    ys.items[ys.count++] = plan_broadcast(x, 0);
+  }
+  test_tensor got[4 * DTYPE_COUNT];
+  ranks_eval(group, ys.items, (size_t)ys.count, got);
+  for (int i = 0; i < ys.count; i++) {
+    plan_dtype t = got[i].dtype;
+    int64_t least = dtype_min(t), most = (int64_t)dtype_max(t);
+    const int64_t expected[][2] = {
+        {least + ranks - 1, least + ranks - 2}, {1, most}, {least, 1}, {least, most}};
+    for (int j = 0; j < 2; j++)
+      ck_assert_int_eq(get_integer(t, got[i].data, j), expected[i % 4][j]);
+  }
+}
+
 TEST_BACKENDS(edges) {
   plan_group *group = ranks_begin();
   plan_graph *g = test_graph();

@@ -79,6 +79,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 static MPI_Datatype type_of(long type) {
   switch (type) {
   case ncclUint8: return MPI_UINT8_T;
+  case ncclInt8: return MPI_INT8_T;
+  case ncclUint32: return MPI_UINT32_T;
+  case ncclUint64: return MPI_UINT64_T;
   case ncclInt32: return MPI_INT32_T;
   case ncclInt64: return MPI_INT64_T;
   case ncclFloat32: return MPI_FLOAT;

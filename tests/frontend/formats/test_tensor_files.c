@@ -1,4 +1,5 @@
 // Safetensors, .npy and .npz: the forms that they come in, and the ways that they break.
+#include "ir/dtype.h"
 #include "tests/support/files.h"
 
 #include <string.h>
@@ -58,18 +59,20 @@ static const char *const containers[] = {"all.safetensors", "all.npz"};
 
 TEST_ROWS(every_dtype_and_shape_comes_back, 2) {
   plan_shape shapes[] = {PLAN_SCALAR, PLAN_SHAPE(3), PLAN_SHAPE(2, 0, 5), PLAN_SHAPE(3, 1, 2, 5)};
-  plan_feed tensors[32];
-  for (int i = 0; i < 32; i++) {
-    plan_dtype dtype = (plan_dtype)(i % 8);
+  enum { COUNT = 4 * DTYPE_COUNT };
+  plan_feed tensors[COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    plan_dtype dtype = (plan_dtype)(i % DTYPE_COUNT);
     unsigned char *data = test_alloc(240);
     for (int j = 0; j < 240; j++) data[j] = test_random_bits() & (dtype == PLAN_BOOL ? 1 : 255);
-    tensors[i] = plan_feed_of(test_printf("layer/é \"%d\"", 40 - i), dtype, shapes[i / 8], data);
+    tensors[i] =
+        plan_feed_of(test_printf("layer/é \"%d\"", 40 - i), dtype, shapes[i / DTYPE_COUNT], data);
   }
   const char *path = test_temp_path(containers[row]);
-  ASSERT_OK(plan_file_write(path, tensors, 32, NULL, &err), err);
+  ASSERT_OK(plan_file_write(path, tensors, COUNT, NULL, &err), err);
   plan_file *file = plan_file_open(path, &err);
-  ck_assert_uint_eq(plan_file_count(file), 32);
-  for (size_t i = 0; i < 32; i++) {
+  ck_assert_uint_eq(plan_file_count(file), COUNT);
+  for (size_t i = 0; i < COUNT; i++) {
     plan_tensor_info info = plan_file_info(file, i);
     ck_assert_str_eq(info.name, tensors[i].name);
     ck_assert_int_eq(info.dtype, tensors[i].dtype);
@@ -77,7 +80,7 @@ TEST_ROWS(every_dtype_and_shape_comes_back, 2) {
     test_tensor back = read_as(path, info.name, info.dtype);
     ck_assert(!memcmp(back.data, tensors[i].data, back.count * plan_dtype_size(info.dtype)));
   }
-  ck_assert_ptr_null(plan_file_info(file, 32).name);
+  ck_assert_ptr_null(plan_file_info(file, COUNT).name);
   plan_file_close(file);
 
   ASSERT_OK(plan_file_write(path, NULL, 0, NULL, &err), err);
@@ -121,6 +124,27 @@ TEST(reading_converts_only_what_is_safe) {
   ASSERT_ERROR(err, PLAN_BAD_NAME, "no tensor \"other\"");
   ck_assert_int_eq(bytes[0], 7);
   plan_file_close(file);
+}
+
+TEST(integers_convert_exactly_when_they_fit) {
+  const char *path = test_temp_path("x.npy");
+  for (plan_dtype from = 0; from < DTYPE_COUNT; from++) {
+    for (int greatest = 0; dtype_is_integer(from) && greatest < 2; greatest++) {
+      int64_t value = greatest ? (int64_t)dtype_max(from) : dtype_min(from), data, back;
+      put_integer(from, &data, 0, value);
+      plan_feed tensor = plan_feed_of("x", from, PLAN_SCALAR, &data);
+      ASSERT_OK(plan_file_write(path, &tensor, 1, NULL, &err), err);
+      plan_file *file = plan_file_open(path, &err);
+      for (plan_dtype to = 0; to < DTYPE_COUNT; to++) {
+        if (dtype_is_float(to)) continue;
+        bool fits = greatest ? dtype_max(to) >= dtype_max(from) : dtype_min(to) <= value;
+        ck_assert_int_eq(plan_file_read(file, "arr_0", to, PLAN_SCALAR, &back, &err),
+                         fits ? PLAN_OK : PLAN_BAD_DTYPE);
+        if (fits) ck_assert_int_eq(get_integer(to, &back, 0), value);
+      }
+      plan_file_close(file);
+    }
+  }
 }
 
 TEST(bad_arguments_write_nothing) {
