@@ -9,6 +9,7 @@
 
 // Bodies are parsed, and later walked, by recursion.
 #define MAX_NESTING 64
+#define MAX_SHOWN_WORD 40
 
 #define WINDOW_OPS                                                                                 \
   " unfold fold fold_terms conv conv_input conv_weight max_pool sum_pool pool_winner unpool "
@@ -186,14 +187,33 @@ static void parse_data(ir_graph *g, draft *d) {
 
 // ---- Nodes ----
 
+// A whole word where an op or a dtype belongs may be one of a later Gradplan's.
+static _Noreturn void unknown(const lexer *in, const char *kind, const char *expected) {
+  lexer after = *in;
+  int length = (int)min_i64((int64_t)lex_skip_word(&after), MAX_SHOWN_WORD);
+  if (!length || after.at == in->end || *in->at < 'A') lex_expected(in, expected);
+  lex_fail(in, in->at, PLAN_UNSUPPORTED, "this Gradplan has no %s `%.*s`", kind, length, in->at);
+}
+
+static void refuse_unknown_type(const lexer *in) {
+  lexer after = *in;
+  if (lex_skip_word(&after) && lex_sees(&after, "[")) unknown(in, "dtype", "a type");
+}
+
 static bool accept_type(lexer *in, ir_type *out_type) {
   const char *place = in->at;
   int dtype = 0;
   while (dtype < DTYPE_COUNT && !lex_accept(in, plan_dtype_name((plan_dtype)dtype))) dtype++;
-  if (dtype == DTYPE_COUNT) return false;
+  if (dtype == DTYPE_COUNT) {
+    refuse_unknown_type(in);
+    return false;
+  }
   *out_type = (ir_type){(plan_dtype)dtype};
-  while (next_item(in, out_type->shape.rank, PLAN_MAX_RANK))
+  while (next_item(in, out_type->shape.rank, INT32_MAX))
     shape_append(&out_type->shape, lex_integer(in, 0, INT64_MAX));
+  if (out_type->shape.rank > PLAN_MAX_RANK)
+    lex_fail(in, place, PLAN_UNSUPPORTED, "got %d axes; the limit is %d", out_type->shape.rank,
+             PLAN_MAX_RANK);
   plan_error err;
   if (ir_check_type("type", out_type, &err) != PLAN_OK)
     lex_fail(in, place, PLAN_BAD_FORMAT, "%s", err.message);
@@ -216,7 +236,7 @@ static ir_op parse_op(lexer *in, int depth) {
   const char *place = in->at;
   ir_op op = OP_INPUT;
   while (op < OP_COUNT && (ir_ops[op].internal || !lex_accept(in, ir_ops[op].name))) op++;
-  if (op == OP_COUNT) lex_expected(in, "an op");
+  if (op == OP_COUNT) unknown(in, "op", "an op");
   if (op == OP_HOST)
     lex_fail(in, place, PLAN_UNSUPPORTED,
              "a host op is a function of the program that recorded it, which text cannot hold");
