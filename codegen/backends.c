@@ -4,7 +4,9 @@
 #include "codegen/llvm/llvm.h"
 #include "runtime/cuda/backend.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 
 static bool interp_available(int device, plan_error *err) {
   (void)device, (void)err;
@@ -14,6 +16,20 @@ static bool interp_available(int device, plan_error *err) {
 static bool cpu_available(int device, plan_error *err) {
   (void)device;
   return llvm_available(err);
+}
+
+// PR_SET_MDWE, systemd's MemoryDenyWriteExecute and SELinux can forbid it, the first at any time.
+static bool cpu_may_run(plan_error *err) {
+  void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return true; // memory is short, which is another error
+  bool forbidden = mprotect(page, 1, PROT_READ | PROT_EXEC) != 0 && errno != ENOMEM;
+  munmap(page, 1);
+  if (forbidden)
+    error_set(err, PLAN_UNAVAILABLE,
+              "the CPU back end needs executable memory, which this process is forbidden: export "
+              "the plan (plan_export, or `gradplan export --to object`) and link it, or use "
+              "PLAN_INTERP");
+  return !forbidden;
 }
 
 static ir_target cpu_target(arena *a, const plan_options *options, bool for_text) {
@@ -36,6 +52,7 @@ static const codegen_backend backends[CODEGEN_BACKENDS] = {
                   .title = "the CPU",
                   .preference = 1,
                   .available = cpu_available,
+                  .may_run = cpu_may_run,
                   .target = cpu_target,
                   .generate = cpu_generate_step,
                   .source_stage = PLAN_STAGE_LLVM,

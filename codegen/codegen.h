@@ -25,6 +25,8 @@ typedef struct codegen_backend {
   const char *name, *title; // for --backend, and for a sentence
   int preference;           // PLAN_AUTO takes the highest that is available
   bool (*available)(int device, plan_error *err);
+  // Optional: whether this process may also run what is compiled. Exports and stages need not.
+  bool (*may_run)(plan_error *err);
   // With `for_text`, only the text of a stage is wanted.
   ir_target (*target)(arena *a, const plan_options *options, bool for_text);
   // Its stages can be shown without it being available, and asking for one of them chooses it.

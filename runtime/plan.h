@@ -27,7 +27,8 @@ struct plan_plan {
   const accelerator *device;        // NULL unless the plan runs on one
   const struct device_plan *loaded; // the device's code and constants
   const host_call *hosts;
-  struct plan_ranks *ranks; // NULL unless it runs in a group of several
+  struct plan_ranks *ranks;       // NULL unless it runs in a group of several
+  const struct plan_sizes *sizes; // NULL unless it stands for several plans, and picks one to run
   mem_blob **blobs;
   const char *description;
   plan_stats stats;

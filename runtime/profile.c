@@ -46,8 +46,18 @@ void profile_end_run(profile_timeline *line) {
 
 // ---- Totals ----
 
+// A runner of several sizes profiles each, and shows the one that ran last.
+static const plan_runner *shown(const plan_runner *runner) {
+  return runner && runner->sizes ? runner->sizes->runners[runner->sizes->latest] : runner;
+}
+
 void plan_runner_set_profiling(plan_runner *runner, bool enabled) {
   if (!runner) return;
+  if (runner->sizes) {
+    for (int i = 0; i < runner->sizes->count; i++)
+      plan_runner_set_profiling(runner->sizes->runners[i], enabled);
+    return;
+  }
   const plan_t *plan = runner->plan;
   runner->profiling = enabled;
   for (int i = 0; i < plan->image->reports.count; i++) {
@@ -61,6 +71,7 @@ void plan_runner_set_profiling(plan_runner *runner, bool enabled) {
 
 size_t plan_runner_profile(const plan_runner *runner, plan_kernel_time *out_times,
                            size_t capacity) {
+  runner = shown(runner);
   size_t count = runner ? (size_t)runner->plan->image->reports.count : 0;
   for (size_t i = 0; out_times && i < count && i < capacity; i++) out_times[i] = runner->times[i];
   return count;
@@ -72,6 +83,12 @@ plan_status plan_runner_start_timeline(plan_runner *runner, size_t capacity, pla
   if (!runner || capacity == 0)
     return error_set(err, PLAN_INVALID_ARGUMENT, "timeline: the %s",
                      runner ? "capacity is 0" : "runner is NULL");
+  if (runner->sizes) {
+    plan_status status = PLAN_OK;
+    for (int i = 0; status == PLAN_OK && i < runner->sizes->count; i++)
+      status = plan_runner_start_timeline(runner->sizes->runners[i], capacity, err);
+    return status;
+  }
   size_t bytes = capacity < SIZE_MAX / 2 / sizeof(span)
                      ? sizeof(profile_timeline) + capacity * sizeof(span)
                      : SIZE_MAX;
@@ -129,6 +146,7 @@ static void save(void *context) {
 
 plan_status plan_runner_save_timeline(const plan_runner *runner, const char *path,
                                       plan_error *err) {
+  runner = shown(runner);
   if (!runner || !runner->timeline)
     return error_set(err, PLAN_INVALID_ARGUMENT, "timeline: the runner %s",
                      runner ? "has none (use plan_runner_start_timeline)" : "is NULL");

@@ -2,6 +2,7 @@
 
 #include "ir/base/float_mode.h"
 #include "runtime/collectives/ranks.h"
+#include "runtime/padding.h"
 #include "runtime/profile.h"
 #include "runtime/state/replica.h"
 
@@ -75,6 +76,11 @@ static plan_status allocate_runner(const plan_t *plan, plan_runner **out_runner,
 
 void plan_runner_free(plan_runner *runner) {
   if (!runner) return;
+  if (runner->sizes) {
+    for (int i = 0; i < runner->sizes->count; i++) plan_runner_free(runner->sizes->runners[i]);
+    mem_free(runner->sizes->padding);
+    mem_free(runner->sizes);
+  }
   if (runner->on_device) runner->plan->device->close(runner);
   state_prepared_free(runner->own_prepared);
   mem_free(runner->timeline);
@@ -144,7 +150,34 @@ static plan_status null_plan(plan_error *err) {
                    "run: the plan or runner is NULL (did making it fail?)");
 }
 
+static plan_status add_size_runners(plan_runner *r, plan_state *state, plan_error *err) {
+  const plan_sizes *sizes = r->plan->sizes;
+  size_t bytes = sizeof *r->sizes + (size_t)sizes->plans.count * sizeof(plan_runner *), room = 0;
+  if (!(r->sizes = mem_alloc_zero(bytes))) return error_out_of_memory(err, bytes);
+  VEC_EACH (size, sizes->plans) {
+    r->sizes->latest = r->sizes->count++;
+    if (!(r->sizes->runners[r->sizes->latest] = plan_runner_new(*size, state, err)))
+      return err->code;
+    if (sizes->pads && padding_bytes(*size) > room) room = padding_bytes(*size);
+  }
+  if (!(r->sizes->padding = mem_alloc(room))) return error_out_of_memory(err, room);
+  memset(r->sizes->padding, 0, room);
+  return PLAN_OK;
+}
+
+static plan_runner *runner_of_sizes(const plan_t *plan, plan_state *state, plan_error *err) {
+  plan_runner *r = mem_alloc_zero(sizeof *r);
+  plan_error cause;
+  if (r) *r = (plan_runner){plan, .why_no_graph = "the plan runs on the host"};
+  if ((r ? add_size_runners(r, state, &cause) : error_out_of_memory(&cause, sizeof *r)) == PLAN_OK)
+    return r;
+  error_copy(err, &cause);
+  plan_runner_free(r);
+  return NULL;
+}
+
 plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *err) {
+  if (plan && plan->sizes) return runner_of_sizes(plan, state, err);
   if (!plan) null_plan(err);
   plan_runner *r = NULL;
   if (plan) allocate_runner(plan, &r, err);
@@ -186,17 +219,39 @@ static plan_status run(const plan_t *plan, plan_runner *r, plan_state *state,
   return plan->ranks ? plan->ranks->leave(plan, status, err) : status;
 }
 
+// The same for any plan. A runner brings the room for padding, and a run without one borrows it.
+static plan_status pick_and_run(const plan_t *plan, plan_runner *r, plan_state *state,
+                                const run_buffers *buffers, plan_error *err) {
+  const plan_sizes *sizes = plan->sizes;
+  if (!sizes) return run(plan, r, state, buffers, err);
+  size_choice choice;
+  plan_status status = sizes_choose(sizes, buffers->feeds, buffers->feed_count, &choice, err);
+  if (status != PLAN_OK) return status;
+  const plan_t *size = sizes->plans.items[choice.index];
+  plan_runner *own = r ? r->sizes->runners[r->sizes->latest = choice.index] : NULL;
+  if (!choice.is_padded) return run(size, own, state, buffers, err);
+
+  void *room = r ? r->sizes->padding : mem_alloc(padding_bytes(size));
+  if (!room) return error_out_of_memory(err, padding_bytes(size));
+  run_buffers padded;
+  status = padding_begin(sizes, size, buffers, room, &padded, err);
+  if (status == PLAN_OK) status = run(size, own, state, &padded, err);
+  if (status == PLAN_OK) padding_end(buffers, &padded);
+  if (!r) mem_free(room);
+  return status;
+}
+
 plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
                             const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
   run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
-  return runner ? run(runner->plan, runner, NULL, &buffers, err) : null_plan(err);
+  return runner ? pick_and_run(runner->plan, runner, NULL, &buffers, err) : null_plan(err);
 }
 
 plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,
                      size_t feed_count, const plan_fetch *fetches, size_t fetch_count,
                      plan_error *err) {
   run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
-  return plan ? run(plan, NULL, state, &buffers, err) : null_plan(err);
+  return plan ? pick_and_run(plan, NULL, state, &buffers, err) : null_plan(err);
 }
 
 plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err) {

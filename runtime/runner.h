@@ -12,8 +12,16 @@ typedef struct runner_span {
   bool written;
 } runner_span;
 
+// All that a runner of several sizes has besides its plan.
+typedef struct size_runners {
+  int count, latest; // the size of the last run
+  void *padding;     // room for it, or NULL
+  plan_runner *runners[];
+} size_runners;
+
 struct plan_runner {
   const plan_t *plan;
+  size_runners *sizes; // or NULL
   plan_state *state;
   uint64_t bound_id;  // the state that `tensors` were found in
   int64_t bound_size; // how many tensors it and its parents had then

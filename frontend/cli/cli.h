@@ -12,15 +12,20 @@ typedef struct named_file {
   const char *path;
 } named_file;
 
+typedef VEC(plan_onnx_dim) dim_list;
+
 // The command line. What was not given is zero.
 typedef struct request {
   arena arena;
-  const char *model;
+  const char *model;        // the one to load
+  VEC(const char *) models; // an object may have several
   VEC(named_file) inputs;
-  VEC(plan_onnx_dim) dims;
+  dim_list dims;
+  VEC(dim_list) sizes;
+  VEC(plan_padding) paddings;
   const char *backend, *stage, *to, *out, *state, *save_state, *only, *trace, *cpu, *name;
   int64_t threads, seed, cuda_arch, cores;
-  bool grad, dot, json, exact;
+  bool grad, dot, json, exact, pad;
 } request;
 
 void command_run(request *r);
@@ -29,6 +34,8 @@ void command_compare(request *r);
 void command_export(request *r);
 void command_check(request *r);
 
+// sizes.c: adds those of one --size to the request.
+void parse_sizes(request *r, const char *words);
 // draw.c: prints a stage up to PLAN_STAGE_PLAN in the language of Graphviz.
 void draw_stage(request *r, const plan_entry *entry, const plan_options *options, int stage,
                 const char *title);

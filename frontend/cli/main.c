@@ -24,12 +24,13 @@ static const struct {
      "Shows a stage of compiling a model."},
     {"compare", command_compare, "MODEL [--input NAME=FILE]... [--json]",
      "Runs a model interpreted and fused: error, time, memory and each kernel's time."},
-    {"export", command_export, "MODEL --to FORMAT --out PATH", "Writes a model for use elsewhere."},
+    {"export", command_export, "MODEL... --to FORMAT --out PATH",
+     "Writes a model for use elsewhere."},
     {"check", command_check, "[--backend BACKEND]",
      "Runs every op and pattern, with gradients, against the interpreter."},
 };
 
-typedef enum option_kind { FLAG, TEXT, CHOICE, COUNT, INPUT, DIM } option_kind;
+typedef enum option_kind { FLAG, TEXT, CHOICE, COUNT, SIZES, INPUT, DIM, PADDING } option_kind;
 
 typedef struct option {
   const char *name;
@@ -56,6 +57,12 @@ static const option options[] = {
      "how many cores the work is cut for (default: those it may use, or 8 with --cpu)"},
     {"--name", TEXT, AT(name), EXPORT, 0, "NAME",
      "the C name that an object defines (default: the file's name)"},
+    {"--size", SIZES, 0, EXPORT, 0, "NAME=N,...",
+     "sizes for an object to hold, such as length=16,32 or batch=1,8,past=1..100: each "
+     "combination"},
+    {"--pad", FLAG, AT(pad), EXPORT, 0, "",
+     "an object of several sizes pads other feeds with 0, to the next size"},
+    {"--pad-with", PADDING, 0, EXPORT, 0, "NAME=VALUE", "the same, with VALUE for the input NAME"},
     {"--stage", CHOICE, AT(stage), DESCRIBE, 0, "graph|passes|plan|kernel|llvm|asm|cuda|ptx",
      "the stage to show (default: plan)"},
     {"--cuda-arch", COUNT, AT(cuda_arch), DESCRIBE, 0, "N",
@@ -118,12 +125,19 @@ static int64_t parse_count(request *r, const option *o, const char *text) {
   return count;
 }
 
+static double parse_real(request *r, const option *o, const char *text) {
+  char *end;
+  double value = strtod(text, &end);
+  if (!*text || *end) MISUSE(r, "%s: got \"%s\", expected a number", o->name, text);
+  return value;
+}
+
 static void set_option(request *r, const option *o, const char *value) {
   arena *a = &r->arena;
   void *field = (char *)r + o->offset;
   const char *equals = strchr(value, '=');
   const char *name = equals ? arena_printf(a, "%.*s", (int)(equals - value), value) : NULL;
-  bool fits = *value && (o->kind != DIM || name) && (o->kind < INPUT || equals != value);
+  bool fits = *value && (o->kind < DIM || name) && (o->kind < INPUT || equals != value);
   if (o->kind == CHOICE)
     fits = !strchr(value, '|') &&
            strstr(arena_printf(a, "|%s|", o->value), arena_printf(a, "|%s|", value));
@@ -131,6 +145,10 @@ static void set_option(request *r, const option *o, const char *value) {
   if (!fits) MISUSE(r, "%s: got \"%s\", expected %s", o->name, value, o->value);
   switch (o->kind) {
   case COUNT: *(int64_t *)field = parse_count(r, o, value); break;
+  case SIZES: parse_sizes(r, value); break;
+  case PADDING:
+    VEC_PUSH(a, r->paddings, plan_padding_of(name, parse_real(r, o, equals + 1)));
+    break;
   case INPUT: VEC_PUSH(a, r->inputs, (named_file){name, name ? equals + 1 : value}); break;
   case DIM: VEC_PUSH(a, r->dims, plan_onnx_dim_of(name, parse_count(r, o, equals + 1))); break;
   default: *(const char **)field = value; break;
@@ -163,6 +181,7 @@ static bool is_one_of(const char *word, const char *a, const char *b, const char
 static void check_complete(invocation *call) {
   request *r = &call->request;
   const char *name = commands[call->command].name;
+  if (r->models.count) r->model = r->models.items[0];
   if (MODELS & 1 << call->command && !r->model) MISUSE(r, "%s needs a MODEL", name);
   for (const option *o = options; o < options + COUNT_OF(options); o++)
     if (o->needed & 1 << call->command && !*(const char **)((char *)r + o->offset))
@@ -173,6 +192,9 @@ static void check_complete(invocation *call) {
     MISUSE(r, "--state: the text form holds a model's initial values, not a state");
   if (r->to && strcmp(r->to, "object") != 0 && (r->cpu || r->cores || r->name || r->exact))
     MISUSE(r, "--cpu, --cores, --name and --exact are for --to object");
+  bool pads = r->pad || r->paddings.count;
+  if (r->to && strcmp(r->to, "object") != 0 && (r->models.count > 1 || r->sizes.count || pads))
+    MISUSE(r, "several models, --size and padding are for --to object");
   const char *suffix = r->out ? strrchr(r->out, '.') : NULL;
   if (1 << call->command == RUN && (!suffix || !is_one_of(suffix, ".npz", ".safetensors", ".npy")))
     MISUSE(r, "--out: got \"%s\", expected a .npz, .safetensors or .npy file", r->out);
@@ -203,7 +225,7 @@ static void check_files(invocation *call) {
   for (const named_file *w = written; w < written + COUNT_OF(written); w++) {
     for (const named_file *other = written; other < w; other++)
       check_apart(r, other, w->name, w->path);
-    check_apart(r, w, "MODEL", r->model);
+    VEC_EACH (path, r->models) check_apart(r, w, "MODEL", *path);
     if (w != new_state) check_apart(r, w, "--state", r->state);
     VEC_EACH (input, r->inputs)
       if (w != out || 1 << call->command != RUN) check_apart(r, w, "--input", input->path);
@@ -221,8 +243,8 @@ static void invoke(void *context) {
     const char *word = *call->words++;
     if (*word == '-')
       parse_option(call, word);
-    else if (MODELS & 1 << call->command && !r->model)
-      r->model = word;
+    else if ((r->models.count ? EXPORT : MODELS) & 1 << call->command)
+      VEC_PUSH(&r->arena, r->models, word);
     else
       MISUSE(r, "unexpected argument \"%s\"", word);
   }

@@ -33,10 +33,24 @@ static const plan_feed *find_feed(feed_list feeds, const char *name) {
 
 // ---- Loading ----
 
+// Models mostly take their integers as i32 or i64, so a file may have them in the rarer dtypes.
+static plan_dtype dtype_to_read(request *r, const model *m, const char *name, plan_dtype stored) {
+  bool is_rare = dtype_is_integer(stored) && stored != PLAN_I32 && stored != PLAN_I64;
+  ir_nodes inputs = ir_find_all(&r->arena, &m->graph->ir, OP_INPUT);
+  VEC_EACH (input, inputs) {
+    plan_dtype wanted = ir_dtype(*input);
+    if (is_rare && (wanted == PLAN_I32 || wanted == PLAN_I64) &&
+        strcmp((*input)->attrs->name, name) == 0)
+      return wanted;
+  }
+  return stored;
+}
+
 static void add_input(request *r, model *m, const char *name, const plan_file *file,
                       plan_tensor_info info) {
   if (find_feed(m->given, name))
     arena_fail(&r->arena, PLAN_BAD_NAME, "input \"%s\" is given twice", name);
+  info.dtype = dtype_to_read(r, m, name, info.dtype);
   void *data = new_buffer(r, info);
   plan_error err;
   require(r, plan_file_read(file, info.name, info.dtype, info.shape, data, &err) == PLAN_OK, &err);
@@ -118,10 +132,10 @@ model model_new(request *r) {
 model model_load(request *r) {
   model m = model_new(r);
   bool from_onnx = is_onnx(r);
-  VEC_EACH (source, r->inputs) read_inputs(r, &m, source);
   plan_error err;
-  m.entry = from_onnx ? import_onnx(r, &m, &err) : plan_entry_load(m.graph, r->model, &err);
-  require(r, m.entry, &err);
+  if (!from_onnx) require(r, (m.entry = plan_entry_load(m.graph, r->model, &err)), &err);
+  VEC_EACH (source, r->inputs) read_inputs(r, &m, source);
+  if (from_onnx) require(r, (m.entry = import_onnx(r, &m, &err)), &err);
   if (!from_onnx) check_names(r, &m);
   m.first_gradient = (size_t)m.entry->outputs.count;
   if (r->grad) add_gradients(r, &m);
@@ -144,12 +158,18 @@ plan_options model_options(request *r) {
   return options;
 }
 
-plan_state *model_state(request *r, const model *m) {
+plan_state *model_state(request *r, const model *models, int count) {
   plan_error err;
-  plan_state *state =
-      keep(r, plan_state_new(m->graph, (uint64_t)r->seed, &err), release_state, &err);
+  plan_state *state = keep(r, plan_state_new(NULL, (uint64_t)r->seed, &err), release_state, &err);
+  for (const model *m = models; m < models + count; m++)
+    require(r, plan_state_extend(state, m->graph, &err) == PLAN_OK, &err);
   if (r->state) require(r, plan_state_load(state, r->state, NULL, &err) == PLAN_OK, &err);
   return state;
+}
+
+void model_save_state(request *r, const plan_state *state) {
+  plan_error err;
+  if (r->save_state) require(r, plan_state_save(state, r->save_state, NULL, &err) == PLAN_OK, &err);
 }
 
 // ---- Running ----
@@ -189,7 +209,7 @@ session session_new(request *r, const model *m, plan_options options, bool inven
     VEC_PUSH(&r->arena, s.fetches,
              plan_fetch_of(info.name, info.dtype, info.shape, new_buffer(r, info)));
   }
-  s.state = model_state(r, m);
+  s.state = model_state(r, m, 1);
   s.runner = keep(r, plan_runner_new(s.plan, s.state, &err), release_runner, &err);
   return s;
 }

@@ -18,8 +18,10 @@ model model_new(request *r);
 // With its inputs read, and its gradients added if they were asked for.
 model model_load(request *r);
 plan_options model_options(request *r);
-// From --seed and --state.
-plan_state *model_state(request *r, const model *m);
+// One state for `count` models, from --seed and --state.
+plan_state *model_state(request *r, const model *models, int count);
+// If --save-state asks for it.
+void model_save_state(request *r, const plan_state *state);
 
 // A model compiled and bound to a state of its own, with a buffer for each input and output.
 typedef struct session {

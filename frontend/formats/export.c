@@ -1,31 +1,16 @@
-// plan_export: writing an entry as an object file and its header.
+// plan_export: writing entries as an object file and its header.
 #include "codegen/elf_object.h"
 #include "codegen/llvm/llvm.h"
 #include "frontend/extract.h"
+#include "frontend/formats/exporting.h"
 #include "frontend/lower/lower.h"
-#include "runtime/files/file_io.h"
 #include "runtime/host/calls.h"
 #include "runtime/host/custom_op.h"
 #include "runtime/state/state.h"
-#include "runtime/stored/bundle.h"
+#include "runtime/stored/family.h"
 
 #include <dlfcn.h>
-#include <gradplan/export.h>
 #include <string.h>
-#include <unistd.h>
-
-typedef struct exporting {
-  const plan_entry *entry;
-  const char *path;
-  plan_options options;
-  plan_export_options how;
-  arena arena;
-
-  const char *symbol; // the C name
-  machine machine;
-  plan_t *plan;
-  VEC(const ir_attrs *) custom_ops; // one for each name
-} exporting;
 
 plan_export_options plan_export_options_default(void) { return (plan_export_options){0}; }
 
@@ -78,22 +63,37 @@ static void check_options(exporting *job) {
   if (o->backend == PLAN_AUTO) o->backend = PLAN_CPU;
   if (o->backend != PLAN_CPU)
     arena_fail(&job->arena, PLAN_UNSUPPORTED, "export: only PLAN_CPU plans can be exported");
-  if (job->entry->group)
-    arena_fail(&job->arena, PLAN_UNSUPPORTED, "export: the entry runs in a group of ranks");
+  for (size_t i = 0; i < job->count; i++)
+    if (job->entries[i]->group)
+      arena_fail(&job->arena, PLAN_UNSUPPORTED, "export: the entry runs in a group of ranks");
   if (o->use_blas)
     arena_fail(&job->arena, PLAN_UNSUPPORTED,
                "export: use_blas is set, but exports have no OpenBLAS");
 }
 
-// All are read under one lock, so that a run on another thread cannot come between two of them.
-static void start_from_state(arena *a, ir_graph *g, const plan_state *state) {
-  ir_nodes variables = ir_find_all(a, g, OP_VARIABLE);
-  VEC_EACH (node, variables) {
-    ir_attrs *attrs = arena_copy(a, (*node)->attrs, sizeof *attrs);
-    attrs->init = PLAN_INIT_DATA;
-    attrs->data = arena_new_blob(a, NULL, (size_t)ir_bytes(*node));
-    (*node)->attrs = attrs;
+// Gives the variables of all the graphs room for their values, and lists one node for each name.
+static ir_nodes make_room_for_values(arena *a, ir_graph *const *graphs, size_t count) {
+  ir_nodes firsts = {0};
+  map by_name = {0};
+  for (size_t i = 0; i < count; i++) {
+    ir_nodes variables = ir_find_all(a, graphs[i], OP_VARIABLE);
+    VEC_EACH (node, variables) {
+      ir_attrs *attrs = arena_copy(a, (*node)->attrs, sizeof *attrs);
+      const ir_node *first = map_get_name(&by_name, attrs->name);
+      bool is_known = first && ir_type_equal(first->type, (*node)->type);
+      attrs->init = PLAN_INIT_DATA;
+      attrs->data =
+          is_known ? first->attrs->data : arena_new_blob(a, NULL, (size_t)ir_bytes(*node));
+      (*node)->attrs = attrs;
+      if (!first) map_put_name(a, &by_name, attrs->name, *node);
+      if (!is_known) VEC_PUSH(a, firsts, *node);
+    }
   }
+  return firsts;
+}
+
+// All are read under one lock, so that a run on another thread cannot come between two of them.
+static void read_values(arena *a, ir_nodes variables, const plan_state *state) {
   plan_error err;
   if (state_lock(state, false, &err) != PLAN_OK) arena_fail_with(a, &err);
   plan_status status = PLAN_OK;
@@ -120,8 +120,7 @@ static void note_custom_op(exporting *job, const ir_attrs *attrs) {
   VEC_PUSH(&job->arena, job->custom_ops, attrs);
 }
 
-static void find_custom_ops(exporting *job) {
-  const plan_t *plan = job->plan;
+static void find_custom_ops(exporting *job, const plan_t *plan) {
   for (const image_step *s = plan->steps; s < plan->steps + plan->image->steps.count; s++) {
     const host_step *host = s->kind == RUN_HOST ? host_step_of(&plan->hosts[s->code]) : NULL;
     if (host && host->node.attrs->host.run == custom_kernel_run)
@@ -129,112 +128,80 @@ static void find_custom_ops(exporting *job) {
   }
 }
 
-// ---- The header ----
-
-#define HEADER_START "// Exported by Gradplan "
-
-// The caller named only the object, so nothing of their own may be lost to the header.
-static file_writer *create_header(exporting *job) {
-  arena *a = &job->arena;
-  const char *path = path_with_ending(a, job->path, ".h");
-  file_view old = access(path, F_OK) == 0 ? file_map(a, path) : (file_view){0};
-  if (old.size && !file_starts_with(&old, HEADER_START))
-    file_fail(&old, PLAN_IO_ERROR,
-              "the export's header would replace it, but no export wrote it: move it, or give the "
-              "object another name");
-  return file_create(a, path);
-}
-
-static void list_tensors(text *out, const plan_t *plan, const char *kind,
-                         const image_tensor *tensors, int64_t count) {
-  for (int i = 0; i < count; i++) {
-    text_printf(out, "//   %-9s ", kind);
-    text_quoted(out, plan->strings + tensors[i].name);
-    text_printf(out, " %s\n", ir_type_text(&tensors[i].type).text);
-  }
-}
-
-static const char *header_text(exporting *job) {
-  const plan_t *plan = job->plan;
-  const char *name = job->symbol;
-  text out = {&job->arena};
-  text_printf(&out,
-              HEADER_START GRADPLAN_VERSION
-              " for %s. Link its object file and "
-              "libgradplan_rt,\n// and make the plan with plan_from_export(&%s, ...).\n//\n",
-              job->machine.name, name);
-  list_tensors(&out, plan, "input", plan->inputs, plan->image->inputs.count);
-  list_tensors(&out, plan, "output", plan->outputs, plan->image->outputs.count);
-  list_tensors(&out, plan, "variable", plan->variables, plan->image->variables.count);
-  VEC_EACH (op, job->custom_ops) {
-    text_printf(&out, "//   custom op ");
-    text_quoted(&out, (*op)->name);
-    text_printf(&out, "\n");
-  }
-  text_printf(&out,
-              "#ifndef GRADPLAN_EXPORTED_%s_H\n#define GRADPLAN_EXPORTED_%s_H\n\n"
-              "#include <gradplan.h>\n\n"
-              "PLAN_BEGIN_DECLS\nextern const plan_exported %s;\nPLAN_END_DECLS\n\n#endif\n",
-              name, name, name);
-  return text_string(&out);
-}
-
 // ---- The object ----
 
-static bundle make_bundle(exporting *job) {
-  plan_t *plan = job->plan;
+static ir_graph **extract_entries(exporting *job) {
+  arena *a = &job->arena;
+  if (!job->entries || job->count < 1 || job->count > PLAN_MAX_SIZES)
+    arena_fail(a, PLAN_INVALID_ARGUMENT, "export: got %zu entries, expected a list of 1 to %d",
+               job->entries ? job->count : 0, PLAN_MAX_SIZES);
+  ir_graph **graphs = ARENA_NEW(a, ir_graph *, job->count);
+  for (size_t i = 0; i < job->count; i++) graphs[i] = entry_extract(a, job->entries[i]);
+  return graphs;
+}
+
+// The sizes share `kernels`, so one that several of them need is compiled and stored once.
+static void add_size(exporting *job, const plan_entry *entry, const ir_graph *recorded,
+                     codegen_kernels *kernels) {
+  plan_t *plan = lower_without_code(&job->arena, entry, recorded, &job->options, kernels);
   plan->stats.threads = 1; // the program that loads it chooses
   plan->description =      // its first line counted them
       arena_printf(&job->arena, "plan %s, exported for %s%s", job->symbol, job->machine.name,
                    strchr(plan->description, '\n'));
-  bundle b = bundle_of(&job->arena, plan, &(bundle_common){0});
-  wire_put_string(&b.head, job->machine.name);
-  wire_put(&b.head, (int64_t)job->machine.features);
-  return b;
+  find_custom_ops(job, plan);
+  VEC_PUSH(&job->arena, job->sizes.plans, plan);
 }
 
-// A section may lie anywhere in an ELF file. So the bundle's is pointed past the end of what LLVM
-// made, and the constants go straight from the graph to the file.
+// A section may lie anywhere in an ELF file. So the data's is pointed past the end of what LLVM
+// made, and the tensors go straight from the graph to the file.
 static void write_object(file_writer *out, const codegen_binary *code, const char *section_name,
-                         const bundle *b) {
+                         const family *data) {
   size_t size = (size_t)round_up((int64_t)code->size, MEM_ALIGNMENT);
   void *object = memcpy(arena_alloc(out->file.arena, size), code->bytes, code->size);
   Elf64_Shdr *section = elf_section(object, section_name);
   section->sh_offset = size;
-  section->sh_size = (uint64_t)bundle_size(b);
+  section->sh_size = (uint64_t)family_size(data);
   file_write(out, object, size);
-  bundle_write(b, file_take, out);
+  family_write(data, file_take, out);
 }
 
-static void export_entry(void *context) {
+static void export_entries(void *context) {
   exporting *job = context;
   arena *a = &job->arena;
-  ir_graph *recorded = entry_extract(a, job->entry);
+  ir_graph **recorded = extract_entries(job);
   choose_names(job);
   check_options(job);
   int cores = job->how.cores ? job->how.cores : (int)job->options.cores;
   job->machine = machine_find(a, job->how.cpu, cores, job->options.vector_width);
-  if (job->how.state) start_from_state(a, recorded, job->how.state);
-  file_writer *object = file_create(a, job->path);
-  file_writer *header = create_header(job);
+  if (job->how.state) read_values(a, make_room_for_values(a, recorded, job->count), job->how.state);
+  file_writer *object = file_create(a, job->path), *header = export_create_header(job);
 
   codegen_kernels kernels = {&job->machine.target};
-  job->plan = lower_without_code(a, job->entry, recorded, &job->options, &kernels);
-  find_custom_ops(job);
-  bundle b = make_bundle(job);
+  for (size_t i = 0; i < job->count; i++) add_size(job, job->entries[i], recorded[i], &kernels);
+  export_arrange_sizes(job);
+  family data = family_of(a, &job->sizes);
+  export_check_variables(job);
+  wire_put_string(&data.head, job->machine.name);
+  wire_put(&data.head, (int64_t)job->machine.features);
+
   const char *section;
-  codegen_binary code =
-      llvm_compile_export(a, &kernels, job->plan, &job->machine, job->symbol, &section);
-  write_object(object, &code, section, &b);
-  const char *declarations = header_text(job);
-  file_write(header, declarations, strlen(declarations));
+  codegen_binary code = llvm_compile_export(a, &kernels, VEC_LAST(job->sizes.plans), &job->machine,
+                                            job->symbol, &section);
+  write_object(object, &code, section, &data);
+  export_write_header(job, header);
   file_commit(header); // it only declares a name, so it suits the old object if the new one fails
   file_commit(object);
 }
 
+plan_status plan_export_sizes(const plan_entry *const *entries, size_t count, const char *path,
+                              const plan_options *options,
+                              const plan_export_options *export_options, plan_error *err) {
+  exporting job = {entries, count, path, options ? *options : plan_options_default(),
+                   export_options ? *export_options : plan_export_options_default()};
+  return arena_run(&job.arena, export_entries, &job, err);
+}
+
 plan_status plan_export(const plan_entry *entry, const char *path, const plan_options *options,
                         const plan_export_options *export_options, plan_error *err) {
-  exporting job = {entry, path, options ? *options : plan_options_default(),
-                   export_options ? *export_options : plan_export_options_default()};
-  return arena_run(&job.arena, export_entry, &job, err);
+  return plan_export_sizes(&entry, 1, path, options, export_options, err);
 }

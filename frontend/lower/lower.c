@@ -20,9 +20,14 @@
 #include <string.h>
 #include <sys/stat.h>
 
+static bool may_run(const codegen_backend *row, plan_error *err) {
+  return !row->may_run || row->may_run(err);
+}
+
 bool plan_backend_available(plan_backend backend, plan_error *err) {
   if (backend == PLAN_AUTO) return true;
-  if (codegen_backend_of(backend)) return codegen_backend_of(backend)->available(0, err);
+  const codegen_backend *row = codegen_backend_of(backend);
+  if (row) return row->available(0, err) && may_run(row, err);
   error_set(err, PLAN_INVALID_ARGUMENT, "%d is not a backend", (int)backend);
   return false;
 }
@@ -59,7 +64,8 @@ static plan_backend best_backend(const lowering *l) {
   for (plan_backend each = 0; each < CODEGEN_BACKENDS; each++) {
     const codegen_backend *row = codegen_backend_of(each);
     if (row && row->preference > codegen_backend_of(best)->preference &&
-        codegen_has_stage(each, l->last_stage) && row->available(l->options.device, NULL))
+        codegen_has_stage(each, l->last_stage) && row->available(l->options.device, NULL) &&
+        (l->last_stage > PLAN_STAGE_KERNEL || may_run(row, NULL)))
       best = each;
   }
   return best;
@@ -187,6 +193,8 @@ static void make_plan(void *context) {
   lowering *l = context;
   plan_t *plan = l->plan;
   const codegen_backend *backend = l->backend;
+  plan_error err;
+  if (!may_run(backend, &err)) arena_fail_with(l->arena, &err);
   const char *dump = getenv("GRADPLAN_DUMP");
   const cached_plan *cached = dump && *dump ? NULL : find_in_cache(l);
   codegen_binaries binaries = {0};
@@ -256,7 +264,7 @@ plan_t *lower_without_code(arena *a, const plan_entry *entry, const ir_graph *re
   if (!l.plan) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a plan");
   arena_defer(a, free_plan, l.plan);
   settle_options(&l);
-  l.kernels.target = kernels->target;
+  l.kernels = *kernels;
   fill_plan(&l, assemble);
   *kernels = l.kernels;
   return l.plan;

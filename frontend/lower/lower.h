@@ -13,7 +13,7 @@ pass_goal lower_goal(const plan_options *options);
 pass_options lower_pass_options(pass_goal goal);
 
 // For an export: the plan of `recorded`, which is the entry extracted, for `kernels->target`. It
-// cannot run, because its kernels are left in `kernels`. `a` owns both. Needs its guard.
+// cannot run, because its kernels are added to `kernels`. `a` owns both. Needs its guard.
 plan_t *lower_without_code(arena *a, const plan_entry *entry, const ir_graph *recorded,
                            const plan_options *options, codegen_kernels *kernels);
 

@@ -4,6 +4,7 @@
 #include "runtime/state/initialize.h"
 #include "runtime/state/replica.h"
 
+#include <gradplan/export.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -139,14 +140,19 @@ static plan_status null_argument(plan_error *err, const char *what) {
 
 plan_status plan_state_extend_for_plan(plan_state *state, const plan_t *plan, plan_error *err) {
   if (!state || !plan) return null_argument(err, state ? "plan" : "state");
-  size_t count = (size_t)plan->image->variables.count;
-  state_variable *variables = mem_alloc(count * sizeof *variables);
+  size_t count = 0;
+  const plan_t *size;
+  for (size_t n = 0; (size = plan_size_at(plan, n)); n++)
+    count += (size_t)size->image->variables.count;
+  state_variable *variables = mem_alloc(count * sizeof *variables), *next = variables;
   if (!variables) return error_out_of_memory(err, count * sizeof *variables);
-  for (size_t i = 0; i < count; i++) {
-    const image_tensor *v = &plan->variables[i];
-    plan_init init = {v->init, v->init_range[0], v->init_range[1]};
-    if (v->init == PLAN_INIT_DATA) init.data = plan->blobs[v->blob]->bytes;
-    variables[i] = (state_variable){plan->strings + v->name, v->type, init, v->assigned};
+  for (size_t n = 0; (size = plan_size_at(plan, n)); n++) {
+    for (int i = 0; i < size->image->variables.count; i++) {
+      const image_tensor *v = &size->variables[i];
+      plan_init init = {v->init, v->init_range[0], v->init_range[1]};
+      if (v->init == PLAN_INIT_DATA) init.data = size->blobs[v->blob]->bytes;
+      *next++ = (state_variable){size->strings + v->name, v->type, init, v->assigned};
+    }
   }
   plan_status status = state_extend(state, variables, count, err);
   mem_free(variables);

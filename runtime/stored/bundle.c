@@ -45,21 +45,21 @@ int bundle_share(arena *a, bundle_common *common, const ir_attrs *attrs) {
 
 // ---- Writing ----
 
-typedef struct counts {
-  int hosts, blobs;
-} counts;
+static int count_hosts(const plan_t *plan) {
+  int64_t count = 0;
+  for (int i = 0; i < plan->image->steps.count; i++)
+    if (plan->steps[i].kind == RUN_HOST) count = max_i64(count, plan->steps[i].code + 1);
+  return (int)count;
+}
 
-static counts count_parts(const plan_t *plan) {
-  const image *whole = plan->image;
-  int64_t hosts = 0, blobs = 0;
-  for (int i = 0; i < whole->steps.count; i++)
-    if (plan->steps[i].kind == RUN_HOST) hosts = max_i64(hosts, plan->steps[i].code + 1);
-  for (int i = 0; i < whole->buffers.count; i++)
+int bundle_blob_count(const plan_t *plan) {
+  int64_t count = 0;
+  for (int i = 0; i < plan->image->buffers.count; i++)
     if (plan->buffers[i].space == SPACE_CONSTANT)
-      blobs = max_i64(blobs, plan->buffers[i].offset + 1);
-  for (int i = 0; i < whole->variables.count; i++)
-    blobs = max_i64(blobs, plan->variables[i].blob + 1);
-  return (counts){(int)hosts, (int)blobs};
+      count = max_i64(count, plan->buffers[i].offset + 1);
+  for (int i = 0; i < plan->image->variables.count; i++)
+    count = max_i64(count, plan->variables[i].blob + 1);
+  return (int)count;
 }
 
 static int64_t aligned(size_t size) { return round_up((int64_t)size, MEM_ALIGNMENT); }
@@ -105,11 +105,11 @@ bundle bundle_of(arena *a, const plan_t *plan, const bundle_common *common) {
   wire_put_bytes(w, &plan->stats, sizeof plan->stats);
   wire_put_string(w, plan->description);
   wire_put_bytes(w, plan->image, (size_t)plan->image->size);
-  counts parts = count_parts(plan);
-  wire_put(w, parts.blobs);
-  for (int i = 0; i < parts.blobs; i++) put_blob(&b, plan->blobs[i], common);
-  wire_put(w, parts.hosts);
-  for (int i = 0; i < parts.hosts; i++) put_host_step(w, host_step_of(&plan->hosts[i]), common);
+  int blobs = bundle_blob_count(plan), hosts = count_hosts(plan);
+  wire_put(w, blobs);
+  for (int i = 0; i < blobs; i++) put_blob(&b, plan->blobs[i], common);
+  wire_put(w, hosts);
+  for (int i = 0; i < hosts; i++) put_host_step(w, host_step_of(&plan->hosts[i]), common);
   return b;
 }
 
@@ -133,14 +133,22 @@ void bundle_write(const bundle *b, void (*take)(void *context, const void *bytes
 
 // ---- Reading ----
 
-static void check_version(wire_reader *r) {
+wire_reader bundle_head(arena *a, const void *bytes, const char **out_rest) {
+  uint64_t size = *(const uint64_t *)bytes;
+  const unsigned char *head = (const unsigned char *)bytes + sizeof size;
+  *out_rest = (const char *)bytes + aligned(sizeof size + size);
+  return (wire_reader){a, head, head + size};
+}
+
+int bundle_check_version(wire_reader *r, int newest) {
   int64_t version = wire_get(r), image_version = wire_get(r);
-  if (version == BUNDLE_VERSION && image_version == IMAGE_VERSION) return;
+  const char *writer = wire_get_string(r);
+  if (version >= 1 && version <= newest && image_version == IMAGE_VERSION) return (int)version;
   arena_fail(r->arena, PLAN_UNSUPPORTED,
              "the plan was exported by Gradplan %s in format %lld.%lld, but this is Gradplan %s, "
-             "which reads format %d.%d: export it again",
-             wire_get_string(r), (long long)version, (long long)image_version, GRADPLAN_VERSION,
-             BUNDLE_VERSION, IMAGE_VERSION);
+             "which reads up to format %d.%d: export it again",
+             writer, (long long)version, (long long)image_version, GRADPLAN_VERSION, newest,
+             IMAGE_VERSION);
 }
 
 static const ir_attrs *get_common(wire_reader *r, const bundle_common *common) {
@@ -193,12 +201,9 @@ static host_call get_host_call(wire_reader *r, const bundle_common *common) {
 
 wire_reader bundle_read(plan_t *plan, const void *bytes, const bundle_common *common) {
   arena *a = &plan->arena;
-  uint64_t head_size = *(const uint64_t *)bytes;
-  const unsigned char *head = (const unsigned char *)bytes + sizeof head_size;
-  const char *blobs = (const char *)bytes + aligned(sizeof head_size + head_size);
-  wire_reader r = {a, head, head + head_size};
-  check_version(&r);
-  wire_get_string(&r);
+  const char *blobs;
+  wire_reader r = bundle_head(a, bytes, &blobs);
+  bundle_check_version(&r, BUNDLE_VERSION);
 
   wire_get_into(&r, &plan->stats, sizeof plan->stats);
   plan->description = wire_get_string(&r);

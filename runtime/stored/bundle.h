@@ -13,7 +13,8 @@
 #include <gradplan/control.h>
 
 // Users keep their exports. This goes up whenever an old bundle would be read differently, or its
-// kernels be called differently; IMAGE_VERSION does the same for the image inside it.
+// kernels be called differently; IMAGE_VERSION does the same for the image inside it. An export has
+// a version of its own: see family.h.
 #define BUNDLE_VERSION 1
 
 // What the writer and the reader both have, so that the bundle only names it.
@@ -34,12 +35,17 @@ typedef struct bundle {
   int64_t blob_bytes;
 } bundle;
 
+int bundle_blob_count(const plan_t *plan);
 // Fails with PLAN_UNSUPPORTED if a step cannot be stored. The caller may add to the head.
 bundle bundle_of(arena *a, const plan_t *plan, const bundle_common *common);
 int64_t bundle_size(const bundle *b);
 void bundle_write(const bundle *b, void (*take)(void *context, const void *bytes, size_t size),
                   void *context);
 
+// A reader of the head, and where what follows it starts.
+wire_reader bundle_head(arena *a, const void *bytes, const char **out_rest);
+// Reads how every head starts, and returns its version. Fails if that is newer than `newest`.
+int bundle_check_version(wire_reader *r, int newest);
 // Fills in a new plan but for its code, under the guard of its arena, and returns what the writer
 // added to the head. `bytes` are aligned to MEM_ALIGNMENT and outlive the plan. Their version is
 // checked; that they are undamaged is for the caller to know.

@@ -2,7 +2,7 @@
 #include "runtime/stored/exported.h"
 
 #include "runtime/options.h"
-#include "runtime/stored/bundle.h"
+#include "runtime/stored/family.h"
 #include "runtime/system/cpu_features.h"
 
 typedef struct loading {
@@ -21,6 +21,14 @@ static void check_cpu(wire_reader *r) {
                cpu, text_string(&missing));
 }
 
+static void finish(void *context) {
+  const loading *job = context;
+  plan_t *plan = job->plan;
+  plan->kernels = (image_kernel **)job->exported->kernels;
+  if (plan->stats.backend != PLAN_INTERP) plan->stats.threads = job->options.threads;
+  options_check_memory(plan, &job->options, false);
+}
+
 static void load(void *context) {
   loading *job = context;
   plan_t *plan = job->plan;
@@ -28,12 +36,16 @@ static void load(void *context) {
     arena_fail(&plan->arena, PLAN_INVALID_ARGUMENT, "the export or the list of ops is NULL");
   if (job->options.backend != PLAN_CPU && job->options.backend != PLAN_AUTO)
     arena_fail(&plan->arena, PLAN_UNSUPPORTED, "options: an export runs only on PLAN_CPU");
-  int threads = options_threads(&plan->arena, &job->options);
-  wire_reader rest = bundle_read(plan, job->exported->bundle, &job->common);
+  job->options.threads = options_threads(&plan->arena, &job->options);
+  wire_reader rest = family_read(plan, job->exported->bundle, &job->common);
   check_cpu(&rest);
-  plan->kernels = (image_kernel **)job->exported->kernels;
-  if (plan->stats.backend != PLAN_INTERP) plan->stats.threads = threads;
-  options_check_memory(plan, &job->options, false);
+  finish(job);
+  for (int i = 0; plan->sizes && i < plan->sizes->plans.count; i++) {
+    loading size = *job;
+    size.plan = (plan_t *)plan->sizes->plans.items[i];
+    if (!arena_guard(&size.plan->arena, finish, &size))
+      arena_fail_with(&plan->arena, &size.plan->arena.error);
+  }
 }
 
 plan_t *plan_from_export(const plan_exported *exported, const plan_custom_op *ops, size_t op_count,

@@ -6,8 +6,8 @@
 
 #include <gradplan/export.h>
 
-// The bundle holds the version, so it comes first in every version. Its head ends with the name of
-// the CPU that the kernels are for, and the cpu_features that they use.
+// The data (see family.h) holds the version, so it comes first in every version. Its head ends with
+// the name of the CPU that the kernels are for, and the cpu_features that they use.
 struct plan_exported {
   const void *bundle;
   image_kernel *kernels[];

@@ -126,6 +126,37 @@ TEST(what_is_printed_is_utf8_whatever_the_names) {
   ASSERT_CONTAINS(test_read_file(test_temp_path("copy"), NULL), NAME);
 }
 
+TEST(an_unknown_op_is_unsupported) {
+  test_write_text("model", "gradplan graph 1 %x = input \"x\" : f32[3] %y = zeta %x : f32[3] end");
+  ASSERT_CONTAINS(gradplan(3, "describe model"), "no op `zeta`");
+}
+
+TEST(every_integer_dtype_is_read_drawn_and_compared) {
+  static const char *const names[] = {"i8", "i16", "u16", "u32", "u64"};
+  static const plan_dtype dtypes[] = {PLAN_I8, PLAN_I16, PLAN_U16, PLAN_U32, PLAN_U64};
+  for (int i = 0; i < 5; i++) {
+    plan_feed x = plan_feed_of("x", dtypes[i], PLAN_SCALAR, &(uint64_t){7});
+    ASSERT_OK(plan_file_write(test_temp_path("x.npy"), &x, 1, NULL, &err), err);
+    for (int widened = 0; widened < 2; widened++) {
+      const char *type = widened ? "i64" : names[i];
+      test_write_text("model",
+                      test_printf("gradplan graph 1 %%x = input \"x\" : %s[] %%y = add %%x "
+                                  "%%x : %s[] %%0 = output \"y\" %%y : %s[] end",
+                                  type, type, type));
+      gradplan(0, "run model --input x=x.npy --out y.npy");
+      plan_file *file = plan_file_open(test_temp_path("y.npy"), &err);
+      ck_assert_str_eq(plan_dtype_name(plan_file_info(file, 0).dtype), type);
+      int64_t y;
+      ASSERT_OK(plan_file_read(file, "arr_0", PLAN_I64, PLAN_SCALAR, &y, &err), err);
+      ck_assert_int_eq(y, 14);
+      plan_file_close(file);
+      if (widened) continue;
+      ASSERT_CONTAINS(gradplan(0, "describe model --dot"), type);
+      if (i == 4) ASSERT_CONTAINS(gradplan(0, "compare model --backend interp"), "error 0.00e+00");
+    }
+  }
+}
+
 static const struct {
   const char *arguments;
   int status;
@@ -173,6 +204,12 @@ static const struct {
     {"run model --input x=x.npy --out y.npz --save-state x.npy", 2, "--save-state and --input"},
     {"export model --to stablehlo --out model", 2, "--out and MODEL"},
     {"export model --to object --out m.o --save-state m.h", 2, "and the object's header"},
+    {"export model model --to text --out m", 2, "are for --to object"},
+    {"export model --to object --out m.o --size 3", 2, "expected the like of length=16,32"},
+    {"export model --to object --out m.o --size n=4..2", 2, "expected the like"},
+    {"export model --to object --out m.o --size n=1,", 2, "expected the like"},
+    {"export model --to object --out m.o --size n=1..40,m=1..40", 2, "at most 1024 sizes"},
+    {"export model --to object --out m.o --pad-with x=one", 2, "expected a number"},
     {"compare model --trace model", 2, "--trace and MODEL"},
 
     {"run model --backend cuda --out y.npz", 3, "cuda is not supported"},

@@ -69,6 +69,12 @@ TEST(a_bad_index_is_still_an_error) {
   plan_free(plan);
 }
 
+static size_t object_size(void) {
+  size_t size;
+  test_read_file(test_temp_path("model.o"), &size);
+  return size;
+}
+
 TEST(a_large_constant_is_stored_once) {
   enum { COUNT = 3000001 };
   float *table = test_alloc(COUNT * sizeof *table);
@@ -80,10 +86,31 @@ TEST(a_large_constant_is_stored_once) {
   test_tensor result;
   ASSERT_OK(test_run(plan, NULL, &result, &err), err);
   ASSERT_NEAR(result, 0, 77, COUNT - 1);
-  size_t size;
-  test_read_file(test_temp_path("model.o"), &size);
-  ck_assert_uint_lt(size, COUNT * sizeof *table + 16384);
+  ck_assert_uint_lt(object_size(), COUNT * sizeof *table + 16384);
   plan_free(plan);
+}
+
+TEST(no_tensor_that_is_all_zeros_is_stored) {
+  enum { COUNT = 250000, BYTES = 4 * COUNT };
+  plan_graph *g = test_graph();
+  float *almost = test_alloc(BYTES);
+  almost[COUNT - 1] = -0.0F;
+  plan_value w =
+      plan_param(g, "w", PLAN_F32, PLAN_SHAPE(COUNT), plan_init_of(PLAN_INIT_NORMAL, 0, 1));
+  plan_value index = INPUT(PLAN_I64, PLAN_SHAPE(2), 0, COUNT - 1);
+  plan_entry *step = entry_of(plan_sum(plan_mul(w, w)));
+  plan_adam(step, plan_find_output(step, "y"), plan_scalar(g, 0.1), NULL);
+  for (int i = 0; i < 2; i++) {
+    plan_value table =
+        plan_constant(g, PLAN_F32, PLAN_SHAPE(COUNT), i ? almost : test_alloc(BYTES));
+    plan_output(step, i ? "almost" : "zeros",
+                plan_div(plan_scalar(g, 1), plan_gather(table, 0, index)));
+  }
+  plan_state *state = plan_state_new(g, 7, &err);
+  plan_t *plan = through_export(step, NULL, &(plan_export_options){.state = state});
+  ck_assert_uint_lt(object_size(), 2 * BYTES + 50000); // w and `almost`; neither of Adam's moments
+  assert_same_bits(plan, plan_lower(step, NULL, &err));
+  plan_state_free(state);
 }
 
 TEST(a_state_can_go_into_the_object) {
