@@ -71,7 +71,13 @@ typedef struct image_step {
   int64_t count;
   image_range buffers; // in `lists`
   int32_t report;      // the profile's line that its time goes to, or -1
-  bool checks, reverse;
+  bool checks;
+  union {
+    bool reverse; // of a scan
+    // A kernel of the entry's that a run skips, but goes back to if a later step fails. It puts
+    // back what the step after it overwrote in a variable.
+    bool undoes;
+  };
   int32_t carried, scanned, body[2];
   int32_t threads, shared_bytes; // of a CUDA kernel's block. Its tasks are the blocks
 } image_step;

@@ -52,6 +52,7 @@ typedef struct sched_launch {
   int64_t tasks;
   sched_ids buffers;
   int threads, shared_bytes;    // of a CUDA kernel's block. Its tasks are the blocks
+  bool undoes;                  // see image_step
   const image_product *product; // for RUN_PRODUCT; its `tf32` is taken from the plan's options
 } sched_launch;
 
@@ -73,6 +74,8 @@ typedef struct sched_step {
   sched_kind kind;
   int index;
   bool prepare, can_fail;
+  bool undoable;    // it writes a part of a variable before a step that can fail, so it saves that
+                    // first
   ir_nodes members; // roots, in order; a control or host node comes before its results
   ir_nodes covered; // members and the nodes inlined into them
   VEC(sched_read) reads;

@@ -16,6 +16,11 @@ static bool is_collective(const ir_node *node, const pass_options *options) {
   return ir_class_of(node) == CLASS_COLLECTIVE;
 }
 
+static bool is_check(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return node->op == OP_CHECK;
+}
+
 static bool is_half(const ir_node *node, const pass_options *options) {
   (void)options;
   return dtype_is_half(ir_dtype(node));
@@ -36,6 +41,7 @@ static const struct pass {
     {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify loops", NULL, ALWAYS, .whole = loops_simplify},
     {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
+    {"drop checks", rule_drop_checks, FOR(FAST) | FOR(EXACT), is_check},
     {"widen", rule_widen, ALWAYS, is_half},
     {"simplify", rule_simplify, FOR(FAST)},
     {"fuse patterns", rule_fuse, FOR(FAST)},

@@ -6,6 +6,7 @@
 #include "passes/pipeline.h"
 
 ir_rule rule_inline;          // inline.c: calls and stop_gradient disappear
+ir_rule rule_drop_checks;     // ranges.c: checks that cannot fail
 ir_rule rule_widen;           // widen.c: f16 and bf16 arithmetic becomes f32 between casts
 ir_rule rule_decompose_norms; // decompose.c: normalizations become their statistics
 ir_rule rule_decompose;       // decompose.c: one level of composites becomes what it means

@@ -89,7 +89,7 @@ static plan_status run_on_device(plan_runner *r, const image_step *step, bool fi
 
 static plan_status run_plain(plan_runner *r, const image_step *step, plan_error *err) {
   const int32_t *buffers = gather_args(r, step);
-  if (step->kind == RUN_KERNEL) return run_kernel(r, step, err);
+  if (step->kind == RUN_KERNEL) return step->undoes ? PLAN_OK : run_kernel(r, step, err);
   if (step->kind == RUN_COPY)
     return copy(r, r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes, err);
   const host_call *call = &r->plan->hosts[step->code];
@@ -200,10 +200,19 @@ static plan_status run_cond(plan_runner *r, const image_step *step, plan_error *
   return status == PLAN_OK ? runner_execute(r, c.body->steps, err) : status;
 }
 
+// Takes back what the steps from `first` to before `end` wrote to variables.
+static void undo(plan_runner *r, const image_step *first, const image_step *end) {
+  while (end != first) {
+    if ((--end)->kind != RUN_KERNEL || !end->undoes) continue;
+    gather_args(r, end);
+    run_kernel(r, end, NULL);
+  }
+}
+
 plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err) {
   plan_status status = PLAN_OK;
-  const image_step *first = r->plan->steps + steps.first;
-  for (const image_step *step = first; status == PLAN_OK && step < first + steps.count; step++) {
+  const image_step *first = r->plan->steps + steps.first, *step = first;
+  for (; status == PLAN_OK && step < first + steps.count; step++) {
     if (step->kind == RUN_SCAN)
       status = run_scan(r, step, err);
     else if (step->kind == RUN_WHILE)
@@ -218,5 +227,6 @@ plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err) {
       status = run_plain(r, step, err);
     if (r->in_group) r->plan->ranks->poll(r->plan->ranks->group);
   }
+  if (status != PLAN_OK && !r->plan->device) undo(r, first, step); // a device learns of it later
   return status;
 }

@@ -29,6 +29,7 @@ void launch_end(generator *g, kir_function *k, bool prepare) {
   }
   sched_launch launch = {RUN_KERNEL, prepare || g->step->prepare, number,
                          loop->op == KIR_TASKS ? loop->index->constant : 1};
+  launch.undoes = g->undoing;
   VEC_EACH (buffer, k->buffers) VEC_PUSH(a, launch.buffers, *buffer);
   if (k->threads) {
     launch.tasks = min_i64(launch.tasks, KIR_MAX_BLOCKS);
@@ -77,6 +78,15 @@ static kir_value *add(kir_function *k, kir_value *a, kir_value *b) {
   return recipe_math(k, OP_ADD, a->dtype, (kir_value *[]){a, b, NULL});
 }
 
+// Where along its axis an update or a scatter puts the element of its source that is at `at`.
+static kir_index indexed_place(evaluation *e, const ir_node *node, const kir_index *at) {
+  int axis = (int)node->attrs->axis;
+  kir_value *index = evaluate(e, node->inputs[1], at, NULL);
+  if (node->op != OP_UPDATE_AT) return evaluate_clamped(e, index, ir_dim(node, axis) - 1);
+  kir_index start = evaluate_clamped(e, index, ir_dim(node, axis) - ir_dim(node->inputs[2], axis));
+  return kir_add_scaled(e->recipe->k, at[axis], start, 1);
+}
+
 void describe_placing(recipe *b, const kir_index *at, void *context) {
   const placing *p = context;
   kir_function *k = b->k;
@@ -95,16 +105,33 @@ void describe_placing(recipe *b, const kir_index *at, void *context) {
                    add(k, kir_load(k, out, evaluate_offset(&e, node, to), has_previous), x), x);
   }
   to[axis] = kir_plus(at[axis], p->offset);
-  if (p->indexed) {
-    kir_value *index = evaluate(&e, node->inputs[1], at, NULL);
-    to[axis] =
-        node->op == OP_UPDATE_AT
-            ? kir_add_scaled(
-                  k, at[axis],
-                  evaluate_clamped(&e, index, ir_dim(node, axis) - ir_dim(p->source, axis)), 1)
-            : evaluate_clamped(&e, index, ir_dim(node, axis) - 1);
-  }
+  if (p->indexed) to[axis] = indexed_place(&e, node, at);
   kir_index offset = evaluate_offset(&e, node, to);
   if (p->indexed && node->op == OP_SCATTER_ADD) x = add(k, kir_load(k, out, offset, NULL), x);
   recipe_store(b, 0, out, offset, x);
+}
+
+saving saving_new(generator *g) {
+  const ir_node *source = g->step->anchor->inputs[2];
+  return (saving){g, launch_workspace(g, ir_dtype(source), ir_count(source), false)};
+}
+
+void describe_saving(recipe *b, const kir_index *at, void *context) {
+  const saving *job = context;
+  kir_function *k = b->k;
+  evaluation e = launch_evaluation(job->generator, b);
+  const ir_node *node = e.step->anchor;
+  bool back = job->generator->undoing;
+  const kir_memory *whole =
+                       kir_buffer(k, sched_value_of(e.block, node)->buffer, ir_dtype(node), back),
+                   *saved = kir_buffer(k, job->buffer, ir_dtype(node), !back);
+  kir_index to[PLAN_MAX_RANK];
+  memcpy(to, at, (size_t)ir_rank(node) * sizeof *at);
+  to[node->attrs->axis] = indexed_place(&e, node, at);
+  kir_index in_whole = evaluate_offset(&e, node, to),
+            in_saved = kir_flatten(k, at, ir_shape(node->inputs[2]));
+  if (back)
+    recipe_store(b, 0, whole, in_whole, kir_load(k, saved, in_saved, NULL));
+  else
+    recipe_store(b, 0, saved, in_saved, kir_load(k, whole, in_whole, NULL));
 }

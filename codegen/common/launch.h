@@ -11,6 +11,7 @@ typedef struct generator {
   const sched_block *block;
   sched_step *step;
   codegen_kernels *kernels;
+  bool undoing; // its launches are those that undo the step
 } generator;
 
 // Closes the loop over tasks, and adds the launch to the step; with `prepare`, in that phase.
@@ -44,5 +45,16 @@ typedef struct placing {
 
 // Puts an element of the source in its place in the step's anchor. The context is a placing.
 void describe_placing(recipe *b, const kir_index *at, void *context);
+
+// An undoable step's launches start with two nests over its source. The first saves the elements of
+// the anchor that will be overwritten; the second, from an `undoing` generator, puts them back.
+typedef struct saving {
+  generator *generator;
+  int buffer;
+} saving;
+
+saving saving_new(generator *g);
+// The context is a saving.
+void describe_saving(recipe *b, const kir_index *at, void *context);
 
 #endif

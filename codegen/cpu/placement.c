@@ -3,14 +3,26 @@
 #include "codegen/cpu/generator.h"
 
 // Along a `serial` axis, later elements see or replace what earlier ones wrote.
-static void place(placing p, ir_axes serial) {
-  generator *g = p.generator;
-  const plan_shape *shape = ir_shape(p.source);
+static void walk_source(generator *g, const plan_shape *shape, nest_spec spec) {
   int64_t tasks = launch_tasks_for(g, rows_cost(g) * (double)shape_count(shape));
-  tiling t = rows_tile(shape, sched_value_of(g->block, g->step->anchor)->minor, ~serial, tasks);
-  rows_launch(
-      g, &t,
-      &(nest_spec){shape->rank, .serial = serial, .describe = describe_placing, .context = &p});
+  tiling t =
+      rows_tile(shape, sched_value_of(g->block, g->step->anchor)->minor, ~spec.serial, tasks);
+  spec.rank = shape->rank;
+  rows_launch(g, &t, &spec);
+}
+
+static void place(placing p, ir_axes serial) {
+  walk_source(p.generator, ir_shape(p.source),
+              (nest_spec){.serial = serial, .describe = describe_placing, .context = &p});
+}
+
+static void prepare_to_undo(generator g, ir_axes serial) {
+  saving job = saving_new(&g);
+  const plan_shape *shape = ir_shape(g.step->anchor->inputs[2]);
+  walk_source(&g, shape, (nest_spec){.describe = describe_saving, .context = &job});
+  g.undoing = true;
+  walk_source(&g, shape,
+              (nest_spec){.serial = serial, .describe = describe_saving, .context = &job});
 }
 
 void generate_placement(generator *g) {
@@ -25,6 +37,8 @@ void generate_placement(generator *g) {
   } else {
     if (sched_value_of(g->block, x)->buffer != sched_value_of(g->block, node)->buffer)
       place((placing){g, x, 0, false}, 0);
-    place((placing){g, node->inputs[2], 0, true}, node->op == OP_UPDATE_AT ? 0 : axes_one(axis));
+    ir_axes serial = node->op == OP_UPDATE_AT ? 0 : axes_one(axis);
+    if (g->step->undoable) prepare_to_undo(*g, serial);
+    place((placing){g, node->inputs[2], 0, true}, serial);
   }
 }

@@ -27,7 +27,7 @@ kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_th
 
 // A run goes on after a check has failed, and must then leave the variables as they were.
 static bool needs_guard(const generator *g, int buffer) {
-  if (g->schedule->buffers.items[buffer].place.space != SPACE_VARIABLE) return false;
+  if (g->undoing || g->schedule->buffers.items[buffer].place.space != SPACE_VARIABLE) return false;
   VEC_EACH (step, g->schedule->blocks.items[0]->steps)
     if ((*step)->can_fail) return true;
   return false;

@@ -12,6 +12,16 @@ static void place(placing p, ir_axes serial) {
   cuda_launch_nest(p.generator, ir_shape(p.source), spec_of(&p, serial), false);
 }
 
+// Threads whose indices are equal put back the same value.
+static void prepare_to_undo(generator g) {
+  saving job = saving_new(&g);
+  const plan_shape *shape = ir_shape(g.step->anchor->inputs[2]);
+  nest_spec spec = {.describe = describe_saving, .context = &job};
+  cuda_launch_nest(&g, shape, spec, false);
+  g.undoing = true;
+  cuda_launch_nest(&g, shape, spec, false);
+}
+
 static void concatenate(generator *g) {
   const ir_node *node = g->step->anchor;
   grid_group parts = {g};
@@ -33,6 +43,7 @@ void cuda_generate_placement(generator *g) {
   } else {
     if (sched_value_of(g->block, x)->buffer != sched_value_of(g->block, node)->buffer)
       place((placing){g, x, 0, false}, 0);
+    if (g->step->undoable) prepare_to_undo(*g);
     if (node->op == OP_UPDATE_AT)
       place((placing){g, node->inputs[2], 0, true}, 0);
     else if (!cuda_scatter_by_sorting(g))

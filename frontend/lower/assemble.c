@@ -77,7 +77,7 @@ static void add_step(assembly *as, const sched_step *step, const sched_launch *l
   out.threads = launch->threads;
   out.shared_bytes = launch->shared_bytes;
   out.checks = step->can_fail;
-  out.reverse = attrs->reverse;
+  out.reverse = launch->kind == RUN_KERNEL ? launch->undoes : attrs->reverse;
   out.carried = (int32_t)attrs->carried;
   out.scanned = (int32_t)attrs->scanned;
   for (int i = 0; i < 2 && step->bodies[i]; i++) out.body[i] = step->bodies[i]->index;

@@ -8,7 +8,7 @@ typedef struct binding {
   const scheduling *s;
   int *last_reader; // by node id: the index of the last step that reads its memory, or -1
   bool *aliased;    // by node id: another node is the same memory
-  bool *donated;    // by node id: a later value has taken its buffer
+  bool *spoken_for; // by node id: a later value has taken its buffer, or an undoing may read it
   int last_failing; // the last step that can fail
 } binding;
 
@@ -39,13 +39,21 @@ static void find_last_readers(binding *b) {
     if (ir_class_of(*node) == CLASS_SINK) note_read(b, sink_value(*node), INT_MAX);
 }
 
+// Whether `node` is its first operand with some of the elements changed.
+static bool is_partial_update(const ir_node *node) {
+  return node->op == OP_UPDATE_AT || node->op == OP_SCATTER || node->op == OP_SCATTER_ADD;
+}
+
 // Whether the step that computes `node` may write it over `old`.
 static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *old) {
   const sched_value *value = value_of(b, node);
   const sched_step *step = value->step;
   if (b->last_reader[old->id] != step->index) return b->last_reader[old->id] < step->index;
   bool is_last_pass = value->level != LEVEL_ELEMENT || value->pass == step->passes - 1;
-  if (step->kind != STEP_KERNEL || b->aliased[old->id] || !is_last_pass) return false;
+  if (b->aliased[old->id] || !is_last_pass) return false;
+  if (step->kind == STEP_INTERP && is_partial_update(node))
+    return node->inputs[1] != old && node->inputs[2] != old;
+  if (step->kind != STEP_KERNEL) return false;
   if (ir_class_of(node) == CLASS_SERIAL && node->inputs[0] != old) return false;
   VEC_EACH (read, step->reads) // a long list may name it more than once
     if (read->node == old && !read->aligned) return false;
@@ -67,26 +75,67 @@ static void bind_given(const binding *b, const ir_node *node) {
   if (space == SPACE_PORT) VEC_PUSH(b->s->schedule->arena, b->s->block->args, buffer);
 }
 
+// Whether what the step overwrites is worth saving, and its indices can be kept to put that back.
+static bool can_undo(const binding *b, const ir_node *node) {
+  const sched_step *step = value_of(b, node)->step;
+  VEC_EACH (read, step->reads) { // a collective's bucket changes in place
+    int buffer = value_of(b, steps_memory_holder(b->s, read->node))->buffer;
+    if (buffer >= 0 && b->s->schedule->buffers.items[buffer].whole) return false;
+  }
+  return step->kind == STEP_KERNEL && is_partial_update(node) &&
+         2 * ir_count(node->inputs[2]) <= ir_count(node);
+}
+
+static bool is_movable(const sched_value *value) {
+  return value->step && value->buffer < 0 && !value->invariant;
+}
+
+// Whether `node` may be written over `old`, in the variable's memory.
+static bool can_assign_over(const binding *b, const ir_node *node, const ir_node *old) {
+  const sched_step *step = value_of(b, node)->step;
+  if (!is_movable(value_of(b, node)) || !can_overwrite(b, node, old)) return false;
+  if (step->index <= b->last_failing) return can_undo(b, node) && node->inputs[0] == old;
+  // Where a run goes on after a failure, only a kernel of the entry's knows to hold back.
+  return step->kind == STEP_KERNEL || b->last_failing < 0 ||
+         !b->s->options->target->runs_past_failure;
+}
+
+static void assign_in_place(const binding *b, const ir_node *node, int destination) {
+  sched_step *step = value_of(b, node)->step;
+  value_of(b, node)->buffer = destination;
+  step->undoable = step->index <= b->last_failing;
+  if (!step->undoable) return;
+  VEC_EACH (read, step->reads) b->spoken_for[steps_memory_holder(b->s, read->node)->id] = true;
+}
+
+// A chain of partial updates of the variable never leaves its memory. Any other value is computed
+// there if it can be.
+static void bind_assigned(const binding *b, const ir_node *node, const ir_node *variable) {
+  int destination = value_of(b, variable)->buffer;
+  const ir_node *start = node;
+  while (is_partial_update(start) && can_assign_over(b, start, start->inputs[0]))
+    start = start->inputs[0];
+  if (start == variable)
+    for (; node != variable; node = node->inputs[0]) assign_in_place(b, node, destination);
+  else if (can_assign_over(b, node, variable))
+    assign_in_place(b, node, destination);
+}
+
 // The sink's own entry in `values` holds its destination.
 static void bind_sink(const binding *b, const ir_node *sink) {
   sched_block *block = b->s->block;
   const ir_node *node = steps_memory_holder(b->s, sink_value(sink));
-  sched_value *value = value_of(b, node);
-  bool can_move = value->step && value->buffer < 0 && !value->invariant;
   int destination;
   if (sink->op == OP_OUTPUT) {
     destination = add_buffer(b, block->index == 0 ? SPACE_FETCH : SPACE_PORT, sink);
     if (block->index > 0) VEC_PUSH(b->s->schedule->arena, block->outputs, destination);
+    if (is_movable(value_of(b, node))) value_of(b, node)->buffer = destination;
   } else {
     destination = value_of(b, sink->inputs[0])->buffer;
     b->s->schedule->buffers.items[destination].assigned = true;
-    // Where a run goes on after a failure, only a kernel of the entry's knows to hold back.
-    bool needs_guard = b->s->options->target->runs_past_failure && b->last_failing >= 0;
-    can_move = can_move && (!needs_guard || value->step->kind == STEP_KERNEL) &&
-               value->step->index > b->last_failing && can_overwrite(b, node, sink->inputs[0]);
+    bind_assigned(b, node, sink->inputs[0]);
   }
   value_of(b, sink)->buffer = destination;
-  if (can_move) value->buffer = destination;
 }
 
 static void add_copy(const binding *b, const ir_node *sink, int from, int to) {
@@ -146,12 +195,12 @@ static int take_over_operand(const binding *b, const ir_node *node) {
     if (!read->aligned || !has_same_layout(b, old, node)) return -1;
     int buffer = value_of(b, old)->buffer;
     if (buffer >= 0 && b->s->schedule->buffers.items[buffer].place.space == SPACE_ARENA &&
-        !value_of(b, old)->invariant && !steps_is_alias(b->s, old) && !b->donated[old->id] &&
+        !value_of(b, old)->invariant && !steps_is_alias(b->s, old) && !b->spoken_for[old->id] &&
         ir_dtype(old) == ir_dtype(node) && can_overwrite(b, node, old))
       donor = old;
   }
   if (!donor) return -1;
-  b->donated[donor->id] = true;
+  b->spoken_for[donor->id] = true;
   return value_of(b, donor)->buffer;
 }
 

@@ -48,6 +48,13 @@ static void walk(timeline *t, const sched_block *block, bool prepare) {
       if (launch->prepare == prepare) walk_launch(t, *step, launch);
 }
 
+// What an undoing launch needs lasts as long as any step can fail.
+static void walk_undoing(timeline *t, const sched_block *entry) {
+  VEC_EACH (step, entry->steps)
+    VEC_EACH (launch, (*step)->launches)
+      if (launch->undoes) touch(t, launch);
+}
+
 // ---- Best fit over a list of holes, sorted by offset ----
 
 typedef struct hole {
@@ -207,6 +214,7 @@ void passes_place_memory(schedule *s, const pass_options *options) {
   timeline t = {s, ARENA_NEW(s->arena, lifetime, s->buffers.count)};
   walk(&t, s->blocks.items[0], true);
   walk(&t, s->blocks.items[0], false);
+  walk_undoing(&t, s->blocks.items[0]);
   s->arena_bytes = place_space(&t, SPACE_ARENA, !options->no_memory_reuse);
   s->prepared_bytes = place_space(&t, SPACE_PREPARED, !options->no_memory_reuse);
   VEC_EACH (buffer, s->buffers)

@@ -3,7 +3,7 @@
 #include "passes/schedule/steps.h"
 
 static bool is_correctly_rounded(const ir_node *node) {
-  return ir_class_of(node) == CLASS_SOURCE ||
+  return ir_class_of(node) == CLASS_SOURCE || node->op == OP_UPDATE_AT ||
          (op_class_info(node->op).inlinable && !ir_ops[node->op].approximate);
 }
 

@@ -17,12 +17,14 @@ typedef struct device_plan {
   int module_count;
   cu_function *kernels; // by number
   void *constant_memory;
-  void **constants;            // by buffer
-  int64_t workspace_bytes;     // for cuBLAS; 0 if the plan has no products
-  int64_t host_step_bytes;     // the most that a host step reads and writes
-  bool reports_status;         // a step may set the status word
-  const char *why_no_graph;    // NULL if the entry's steps are worth a graph, and can be one
-  int32_t steps_before_writes; // those of the entry that leave the variables alone
+  void **constants;         // by buffer
+  int64_t workspace_bytes;  // for cuBLAS; 0 if the plan has no products
+  int64_t host_step_bytes;  // the most that a host step reads and writes
+  bool reports_status;      // a step may set the status word
+  const char *why_no_graph; // NULL if the entry's steps are worth a graph, and can be one
+  int32_t
+      steps_before_writes; // those of the entry that leave the variables alone, or can be undone
+  int32_t undoable_end;    // a runner's, once it has started every step
 } cuda_plan;
 
 // Where a feed or a fetch meets the device.
@@ -58,7 +60,8 @@ typedef struct device_runner {
   cu_stream stream;      // where work goes now
   bool has_context;      // false if it could not be made current again after a host step
   bool status_is_clear;  // on the device
-  bool may_have_written; // this run has started steps that write variables
+  bool may_have_written; // this run has started steps that write variables for good
+  int32_t undoable_end;  // the steps of this run that undo are before this one of the plan's; or 0
 
   cublas_handle blas;
   cu_stream blas_stream;
@@ -94,6 +97,8 @@ plan_status cuda_step(plan_runner *r, const image_step *step, bool first_of_repo
 plan_status cuda_step_copy(plan_runner *r, void *to, const void *from, int64_t bytes,
                            plan_error *err);
 plan_status cuda_read_flag(plan_runner *r, const void *flag, bool *out_value, plan_error *err);
+// After a failure: starts the steps that take back what the run has written.
+plan_status cuda_undo(plan_runner *r, plan_error *err);
 // Adds the times of the steps so far, which have finished, to the profile.
 plan_status cuda_read_timings(plan_runner *r, plan_error *err);
 // Waits for the work so far, and reports a check that failed in it.

@@ -115,9 +115,11 @@ static plan_status check_stream(const cuda_runner *d, plan_error *err) {
 static plan_status launch_steps(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
   cu_graph_exec graph = cuda_graph_for_run(r);
+  d->undoable_end = 0; // a capture has launched nothing
   if (graph) {
     plan_status status = CUDA_CALL(err, GraphLaunch, graph, d->stream);
     d->may_have_written = status == PLAN_OK;
+    if (status == PLAN_OK) d->undoable_end = d->loaded->undoable_end;
     return status;
   }
   image_range steps = r->plan->blocks[0].steps;
@@ -156,6 +158,15 @@ static void give_up_variables(plan_runner *r) {
     if (r->plan->variables[i].assigned) replica_spoiled(r->tensors[i], r->plan->device);
 }
 
+// After a failure. Work that has started must not outlast the call, which lends it the caller's
+// buffers. Returns whether all that could be undone has been.
+static bool clean_up(plan_runner *r) {
+  cuda_runner *d = r->on_device;
+  if (!d->has_context) return d->undoable_end == 0;
+  plan_status undone = cuda_undo(r, NULL), waited = CUDA_CALL(NULL, StreamSynchronize, d->stream);
+  return d->undoable_end == 0 || (undone == PLAN_OK && waited == PLAN_OK);
+}
+
 plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err) {
   cuda_runner *d = r->on_device;
   plan_status status = cuda_enter(d->loaded->device, err);
@@ -163,16 +174,17 @@ plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err
   d->stream = r->stream ? r->stream : NV_CU_STREAM_PER_THREAD;
   d->has_context = true;
   d->may_have_written = false;
+  d->undoable_end = 0;
   d->timing_count = 0;
   status = check_stream(d, err);
   bool has_stream = status == PLAN_OK;
   if (has_stream) status = run_to_end(r, buffers, err);
   if (buffers && r->in_group) status = nccl_finish(r, status, err);
   d->status_is_clear = status == PLAN_OK;
-  // Work that has started must not outlast the call, which lends it the caller's buffers.
-  if (has_stream && d->has_context && status != PLAN_OK) cu.StreamSynchronize(d->stream);
+  bool is_clean = !has_stream || status == PLAN_OK || clean_up(r);
   if (d->has_context) status = cuda_leave(status, err);
-  if (d->may_have_written && (status == PLAN_DEVICE_ERROR || status == PLAN_OUT_OF_MEMORY))
+  if (!is_clean ||
+      (d->may_have_written && (status == PLAN_DEVICE_ERROR || status == PLAN_OUT_OF_MEMORY)))
     give_up_variables(r);
   return status;
 }

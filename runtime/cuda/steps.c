@@ -62,14 +62,33 @@ static plan_status run_on_host(plan_runner *r, const image_step *step, plan_erro
   return status;
 }
 
+static plan_status launch_kernel(cuda_runner *d, const image_step *step, plan_error *err) {
+  if (step->count == 0) return PLAN_OK;
+  return CUDA_CALL(err, LaunchKernel, d->loaded->kernels[step->code], (unsigned)step->count, 1, 1,
+                   (unsigned)step->threads, 1, 1, (unsigned)step->shared_bytes, d->stream,
+                   d->parameters, NULL);
+}
+
+plan_status cuda_undo(plan_runner *r, plan_error *err) {
+  const plan_t *plan = r->plan;
+  plan_status status = PLAN_OK;
+  for (int32_t i = r->on_device->undoable_end - 1; status == PLAN_OK && i >= 0; i--) {
+    const image_step *step = &plan->steps[i];
+    if (step->kind != RUN_KERNEL || !step->undoes) continue;
+    for (int j = 0; j < step->buffers.count; j++)
+      r->step_args[j] = r->addresses[plan->lists[step->buffers.first + j]];
+    status = launch_kernel(r->on_device, step, err);
+  }
+  return status;
+}
+
 static plan_status launch(plan_runner *r, const image_step *step, plan_error *err) {
   cuda_runner *d = r->on_device;
   const plan_t *plan = r->plan;
+  if (step->kind == RUN_KERNEL && !step->undoes) return launch_kernel(d, step, err);
   if (step->kind == RUN_KERNEL) {
-    if (step->count == 0) return PLAN_OK;
-    return CUDA_CALL(err, LaunchKernel, d->loaded->kernels[step->code], (unsigned)step->count, 1, 1,
-                     (unsigned)step->threads, 1, 1, (unsigned)step->shared_bytes, d->stream,
-                     d->parameters, NULL);
+    d->undoable_end = (int32_t)(step - plan->steps) + 1;
+    return PLAN_OK;
   }
   if (step->kind == RUN_PRODUCT)
     return cuda_product(d, &plan->products[step->code], r->step_args, err);

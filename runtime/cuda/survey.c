@@ -37,7 +37,7 @@ static const char *why_no_graph(const plan_t *plan) {
   return "the entry has too many launches, or a cond, a while or a step on the host";
 }
 
-// Variables are written only after the last step that can fail, by steps that list them.
+// Variables are written for good only after the last step that can fail, by steps that list them.
 static int32_t count_steps_before_writes(arena *a, const plan_t *plan) {
   bool *assigned = ARENA_NEW(a, bool, plan->image->buffers.count);
   for (int i = 0; i < plan->image->variables.count; i++)
@@ -58,6 +58,8 @@ void cuda_survey_steps(plan_t *plan, cuda_plan *loaded) {
   loaded->reports_status = plan->image->checks.count > 0;
   for (const image_step *step = plan->steps; step < plan->steps + plan->image->steps.count;
        step++) {
+    if (step->kind == RUN_KERNEL && step->undoes)
+      loaded->undoable_end = (int32_t)(step - plan->steps) + 1;
     if (step->kind != RUN_HOST) continue;
     int64_t bytes = 0;
     for (int i = 0; i < step->buffers.count; i++)

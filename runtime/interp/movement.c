@@ -111,7 +111,7 @@ static void move_at(const ir_node *node, void *const *inputs, void *out) {
     interp_copy_box(ir_dtype(node), inputs[0], out, box_along(axis, whole, start, part, 0, count));
     return;
   }
-  memcpy(out, inputs[0], (size_t)ir_bytes(node));
+  if (out != inputs[0]) memcpy(out, inputs[0], (size_t)ir_bytes(node));
   interp_copy_box(ir_dtype(node), inputs[2], out, box_along(axis, part, 0, whole, start, count));
 }
 
@@ -154,6 +154,6 @@ GENERIC void follow_indices(plan_dtype dtype, const ir_node *node, void *const *
 }
 
 void interp_index(const ir_node *node, void *const *inputs, void *out) {
-  if (node->op != OP_GATHER) memcpy(out, inputs[0], (size_t)ir_bytes(node));
+  if (node->op != OP_GATHER && out != inputs[0]) memcpy(out, inputs[0], (size_t)ir_bytes(node));
   WITH_DTYPE(ir_dtype(node), follow_indices, node, inputs, out);
 }

@@ -30,7 +30,7 @@ foreach(name
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
     numerics.edges numerics.finite_differences numerics.gradients numerics.integers
     numerics.narrow_floats    numerics.plans numerics.values
-    passes.buffers passes.fusion passes.patterns passes.transforms.raising)
+    passes.buffers passes.fusion passes.in_place passes.patterns passes.transforms.raising)
   on_standins(${name})
 endforeach()
 on_standins(random.graphs ENV GRADPLAN_SEEDS=30)
