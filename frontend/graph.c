@@ -1,4 +1,5 @@
 // Graphs, inputs, constants and variables.
+#include "frontend/initial_values.h"
 #include "frontend/record.h"
 #include "ir/base/float_mode.h"
 
@@ -128,22 +129,28 @@ static ir_node *make_variable(plan_graph *g, const ir_type *type, ir_attrs attrs
   attrs.init = init.kind;
   attrs.init_range[0] = init.a;
   attrs.init_range[1] = init.b;
-  if (init.kind == PLAN_INIT_DATA && (init.data || ir_type_bytes(type) == 0))
-    attrs.data = ir_blob(&g->ir, init.data, (size_t)ir_type_bytes(type));
+  mem_blob *copy = NULL;
+  size_t bytes = (size_t)ir_type_bytes(type);
+  if (init.kind == PLAN_INIT_DATA && !attrs.data && (init.data || bytes == 0) &&
+      !(attrs.data = copy = initial_values_of(init.data, bytes)))
+    return ir_fail(&g->ir, PLAN_OUT_OF_MEMORY, "out of memory: could not allocate %zu bytes",
+                   bytes);
   ir_node *variable = ir_record(&g->ir, &(ir_node){OP_VARIABLE, .type = type, .attrs = &attrs});
+  mem_blob_release(copy);
   if (!ir_failed(&g->ir)) arena_guard(&g->arena, register_variable, variable);
   return variable;
 }
 
 static ir_node *find_or_make(plan_graph *g, const char *name, bool trained, const ir_type *type,
-                             plan_init init) {
+                             plan_init init, mem_blob *values) {
   const char *kind = trained ? "param" : "buffer";
   if (!check_named(graph_of(g), kind, name, type)) return &graph_of(g)->poison;
   if (trained && !dtype_is_float(type->dtype))
     return ir_fail(&g->ir, PLAN_BAD_DTYPE, "param %s: got %s, expected a float dtype", name,
                    plan_dtype_name(type->dtype));
   ir_node *found = map_get_name(&g->variables, name);
-  if (!found) return make_variable(g, type, (ir_attrs){.name = name, .trained = trained}, init);
+  ir_attrs attrs = {.name = name, .trained = trained, .data = values};
+  if (!found) return make_variable(g, type, attrs, init);
   if (found->attrs->trained == trained && ir_type_equal(found->type, type)) return found;
   return ir_fail(&g->ir, PLAN_BAD_NAME, "%s %s: asked for %s, but that name is a %s of %s", kind,
                  name, ir_type_text(type).text, found->attrs->trained ? "param" : "buffer",
@@ -152,12 +159,17 @@ static ir_node *find_or_make(plan_graph *g, const char *name, bool trained, cons
 
 plan_value plan_param(plan_graph *g, const char *name, plan_dtype dtype, plan_shape shape,
                       plan_init init) {
-  return value_of(find_or_make(g, name, true, &(ir_type){dtype, shape}, init));
+  return value_of(find_or_make(g, name, true, &(ir_type){dtype, shape}, init, NULL));
 }
 
 plan_value plan_buffer(plan_graph *g, const char *name, plan_dtype dtype, plan_shape shape,
                        plan_init init) {
-  return value_of(find_or_make(g, name, false, &(ir_type){dtype, shape}, init));
+  return value_of(find_or_make(g, name, false, &(ir_type){dtype, shape}, init, NULL));
+}
+
+plan_value record_variable(plan_graph *g, const char *name, bool trained, const ir_type *type,
+                           mem_blob *values) {
+  return value_of(find_or_make(g, name, trained, type, plan_init_data(NULL), values));
 }
 
 plan_value plan_find_variable(plan_graph *g, const char *name) {

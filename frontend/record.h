@@ -49,6 +49,11 @@ static inline bool value_is_given(plan_value x) { return x.handle; }
 // Zeroed memory that lives as long as the graph. On failure, NULL, and the graph has failed.
 void *record_alloc(ir_graph *g, size_t count, size_t item_size);
 
+// plan_param or plan_buffer, with initial values that are retained and never copied. They may be a
+// part of a mapped file, at any alignment.
+plan_value record_variable(plan_graph *g, const char *name, bool trained, const ir_type *type,
+                           mem_blob *values);
+
 // `axis` of a tensor with `rank` axes, counted from 0. If it is out of range, fails x's graph with
 // a message that starts with `what`, and returns 0.
 int record_axis(const char *what, const ir_node *x, int rank, int64_t axis);

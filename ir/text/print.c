@@ -52,7 +52,8 @@ static ir_scalar element_of(plan_dtype dtype, const void *data, int64_t index) {
 // A list would lose a NaN's payload.
 static bool suits_list(const ir_node *node) {
   plan_dtype dtype = ir_dtype(node);
-  bool suits = ir_count(node) <= MAX_LISTED_ELEMENTS && !dtype_is_half(dtype);
+  bool is_aligned = (uintptr_t)node->attrs->data->bytes % plan_dtype_size(dtype) == 0;
+  bool suits = ir_count(node) <= MAX_LISTED_ELEMENTS && !dtype_is_half(dtype) && is_aligned;
   for (int64_t i = 0; suits && dtype_is_float(dtype) && i < ir_count(node); i++)
     suits = !isnan(element_of(dtype, node->attrs->data->bytes, i).real);
   return suits;
