@@ -90,7 +90,18 @@ static MPI_Datatype type_of(long type) {
   }
 }
 
-static MPI_Op op_of(long op) {
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI's signature
+static void add_bytes(void *from, void *to, int *count, MPI_Datatype *type) {
+  (void)type;
+  for (int i = 0; i < *count; i++) ((uint8_t *)to)[i] += ((uint8_t *)from)[i];
+}
+
+// Open MPI's vector code saturates a sum of bytes, where NCCL's wraps.
+static MPI_Op op_of(long op, long type) {
+  static MPI_Op wrapping;
+  static bool is_made;
+  if (!is_made) is_made = MPI_Op_create(add_bytes, true, &wrapping) == MPI_SUCCESS;
+  if (op == ncclSum && (type == ncclInt8 || type == ncclUint8)) return wrapping;
   return op == ncclSum ? MPI_SUM : op == ncclMax ? MPI_MAX : op == ncclMin ? MPI_MIN : MPI_OP_NULL;
 }
 
@@ -119,9 +130,11 @@ static CUresult perform(const void *data) {
   MPI_Datatype type = type_of(o->call.type);
   switch (o->call.kind) {
   case BROADCAST: MPI_Bcast(memcpy(to, copy, sent), count, type, (int)o->call.root, ranks); break;
-  case ALL_REDUCE: MPI_Allreduce(copy, to, count, type, op_of(o->call.op), ranks); break;
+  case ALL_REDUCE:
+    MPI_Allreduce(copy, to, count, type, op_of(o->call.op, o->call.type), ranks);
+    break;
   case REDUCE_SCATTER:
-    MPI_Reduce_scatter_block(copy, to, count, type, op_of(o->call.op), ranks);
+    MPI_Reduce_scatter_block(copy, to, count, type, op_of(o->call.op, o->call.type), ranks);
     break;
   default: MPI_Allgather(copy, count, type, to, count, type, ranks); break;
   }
@@ -146,7 +159,7 @@ static ncclResult_t submit(const char *name, operation o, const void *from, void
   cuCtxGetCurrent(&current);
   if (o.comm->aborted || o.comm->context != current)
     return refuse("the communicator has been freed, or is of another context");
-  if (type_of(o.call.type) == MPI_DATATYPE_NULL || op_of(o.call.op) == MPI_OP_NULL)
+  if (type_of(o.call.type) == MPI_DATATYPE_NULL || op_of(o.call.op, o.call.type) == MPI_OP_NULL)
     return refuse("an unexpected type or operation");
   if (!is_well_placed(&o)) return refuse("the buffers overlap");
   if (standin_begin(name, false) != CUDA_SUCCESS) return ncclUnhandledCudaError;

@@ -240,3 +240,56 @@ TEST(entries_that_are_not_sizes_of_one_model_are_refused) {
   assert_not_exported(record_length(2, "w", 1, 0), padded, PLAN_BAD_DTYPE, "cannot hold");
   ck_assert_int_eq(plan_export_sizes(NULL, 0, "m.o", NULL, NULL, &err), PLAN_INVALID_ARGUMENT);
 }
+
+// ---- The command ----
+
+// A field of a protocol buffer that holds under 128 bytes, none of them 0.
+static const char *field(int number, const char *bytes) {
+  return test_printf("%c%c%s", number << 3 | 2, (int)strlen(bytes), bytes);
+}
+
+// y = -x, for f32[rows, columns].
+static void write_onnx(void) {
+  const char *shape =
+      test_printf("%s%s", field(1, field(2, "rows")), field(1, field(2, "columns")));
+  const char *type = field(2, field(1, test_printf("\x08\x01%s", field(2, shape))));
+  const char *graph = test_printf(
+      "%s%s%s", field(1, test_printf("%s%s%s", field(1, "x"), field(2, "y"), field(4, "Neg"))),
+      field(11, test_printf("%s%s", field(1, "x"), type)), field(12, field(1, "y")));
+  test_write_text("m.onnx", test_printf("\x08\x08%s%s", field(8, "\x10\x11"), field(7, graph)));
+}
+
+static void write_text(int rows, int columns) {
+  const char *type = test_printf("f32[%d,%d]", rows, columns);
+  test_write_text(test_printf("%d.plan", rows),
+                  test_printf("gradplan graph 1 %%x = input \"x\" : %s %%y = neg %%x : %s "
+                              "%%0 = output \"y\" %%y : %s end",
+                              type, type, type));
+}
+
+static const struct {
+  const char *arguments;
+  size_t sizes;
+} exports[] = {{"1.plan 2.plan", 2},
+               {"m.onnx --size rows=1,columns=1 --size rows=2,columns=3", 2},
+               {"m.onnx --size rows=1,2,columns=3..5", 6},
+               {"m.onnx --dim rows=2 --size 'columns=1, 3'", 2}};
+
+TEST_ROWS(the_command_exports_sizes, sizeof exports / sizeof *exports) {
+  need_cpu();
+  if (row > 0 && !GRADPLAN_HAS_ONNX) test_skip("no ONNX import");
+  write_onnx();
+  write_text(1, 1);
+  write_text(2, 3);
+  run_tool(0, test_printf("'" TEST_BINARY_DIR "/bin/gradplan' export %s --pad-with x=7.5 --to "
+                          "object --out model.o",
+                          exports[row].arguments));
+  plan_t *plan = plan_from_export(link_export("model"), NULL, 0, NULL, &err);
+  ck_assert(plan_size_at(plan, exports[row].sizes - 1) && !plan_size_at(plan, exports[row].sizes));
+  test_tensor y = {PLAN_F32, PLAN_SHAPE(2, 3), 6, test_alloc(6 * sizeof(float))};
+  plan_feed x = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(2, 2), (float[]){1, 2, 3, 4});
+  plan_fetch fetch = plan_fetch_of("y", y.dtype, y.shape, y.data);
+  ASSERT_OK(plan_run(plan, NULL, &x, 1, &fetch, 1, &err), err);
+  ASSERT_VALUES(y, -1, -2, -7.5, -3, -4, -7.5);
+  plan_free(plan);
+}

@@ -9,6 +9,7 @@ target_compile_definitions(helpers_frontend_export PUBLIC TEST_CC="${CMAKE_C_COM
   TEST_PLAYER="$<TARGET_FILE:export_player>" TEST_AARCH64_PLAYER="${aarch64}/player"
   TEST_RT="$<TARGET_FILE:gradplan_rt>" TEST_RT_STATIC="$<TARGET_FILE:gradplan_rt_static>")
 add_dependencies(test_frontend_export_programs export_player gradplan_rt_static)
+add_dependencies(test_frontend_export_sizes gradplan_cli)
 add_dependencies(test_frontend_export_other_cpus export_player)
 target_sources(test_frontend_export_other_cpus PRIVATE ${PROJECT_SOURCE_DIR}/frontend/cli/cases.c)
 
