@@ -6,8 +6,9 @@ static state_variable variable_of(const ir_node *node) {
   const ir_attrs *attrs = node->attrs;
   plan_init init =
       plan_init_of((plan_init_kind)attrs->init, attrs->init_range[0], attrs->init_range[1]);
-  if (attrs->init == PLAN_INIT_DATA) init.data = attrs->data->bytes;
-  return (state_variable){attrs->name, *node->type, init, false};
+  return (state_variable){attrs->name, *node->type,
+                          .values = attrs->init == PLAN_INIT_DATA ? attrs->data : NULL,
+                          .init = init};
 }
 
 plan_status plan_state_extend(plan_state *state, const plan_graph *g, plan_error *err) {

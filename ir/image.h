@@ -3,6 +3,7 @@
 #ifndef IR_IMAGE_H
 #define IR_IMAGE_H
 
+#include "ir/base/digest.h"
 #include "ir/type.h"
 
 #define IMAGE_VERSION 1
@@ -14,7 +15,7 @@ typedef void image_kernel(void *const *args, void *scratch, int64_t begin, int64
 // Where a buffer's memory comes from.
 typedef enum image_space {
   SPACE_ARENA,    // the runner's, at `offset`
-  SPACE_PREPARED, // the packed weights kept with the state, at `offset`
+  SPACE_PREPARED, // what a preparation makes, at `offset` among all that the plan's make
   SPACE_CONSTANT, // blob number `offset` of the plan
   SPACE_STATUS,   // int64 words: 1 + the number of a check that failed, then each one's bad value
   SPACE_FEED,
@@ -89,6 +90,25 @@ typedef struct image_block {
   image_range args, outputs; // ports, in `lists`
 } image_block;
 
+// Where the elements of a tensor lie. Seen as an array of `dims`, the one at position p is at the
+// sum of p[i] * strides[i], if `panel_width` is 0. Otherwise `panel_axis` is cut into panels of
+// that width, which start `panel_stride` apart.
+typedef struct image_layout {
+  int32_t rank, panel_axis;
+  int64_t dims[PLAN_MAX_RANK], strides[PLAN_MAX_RANK];
+  int64_t panel_width, panel_stride;
+} image_layout;
+
+// Those of the entry's prepare steps that belong together, such as the one that packs a weight.
+// Preparations with equal keys make the same bytes from the same state, in whichever plan.
+typedef struct image_preparation {
+  digest key;
+  image_range steps;
+  image_range variables, buffers; // in `lists`: those that it reads, by number, and what it makes
+  int64_t offset, bytes;          // of those buffers together
+  image_layout layout;            // if all that it does is to rearrange a variable; or of rank 0
+} image_preparation;
+
 typedef struct image_check {
   int32_t name;
   int64_t count;
@@ -110,7 +130,14 @@ typedef struct image {
   int64_t arena_bytes, prepared_bytes, scratch_bytes;
   image_section buffers, inputs, unused_inputs, outputs, variables;
   image_section blocks, steps, lists, products, checks, reports, strings;
+  image_section preparations; // this and any later one are read through IMAGE_ADDED
 } image;
+
+// A section that older images lack, or an empty one. An image's header ends where its buffers
+// start.
+#define IMAGE_ADDED(whole, section)                                                                \
+  ((whole)->buffers.offset > (int64_t)offsetof(image, section) ? (whole)->section                  \
+                                                               : (image_section){0})
 
 static inline const void *image_items(const image *whole, image_section section) {
   return (const char *)whole + section.offset;

@@ -54,6 +54,8 @@ typedef struct sched_launch {
   int threads, shared_bytes;    // of a CUDA kernel's block. Its tasks are the blocks
   bool undoes;                  // see image_step
   const image_product *product; // for RUN_PRODUCT; its `tf32` is taken from the plan's options
+  const char *listing;          // of a kernel: the same text for the same work, in any plan
+  const image_layout *layout;   // of its result, if it only rearranges a whole variable
 } sched_launch;
 
 typedef enum sched_action {
@@ -108,10 +110,23 @@ typedef struct sched_buffer {
   int whole;           // if not 0, it is a part of that buffer, at `place.offset` until placed
 } sched_buffer;
 
+// Those of the entry's prepare launches that pass buffers to each other. What they make for the
+// runs lies together, and is kept and made again as a whole.
+typedef struct sched_preparation {
+  VEC(struct sched_part {
+    const sched_step *step;
+    const sched_launch *launch;
+  })
+  parts;
+  sched_ids variables, made; // buffers
+  int64_t offset, bytes;
+} sched_preparation;
+
 typedef struct schedule {
   arena *arena;
   VEC(sched_block *) blocks; // the entry, then the bodies
   VEC(sched_buffer) buffers;
+  VEC(sched_preparation) preparations;
   ir_nodes checks; // those that kernels make, by number
   int status;      // the buffer that they report to
   int64_t arena_bytes, prepared_bytes, scratch_bytes;

@@ -2,6 +2,7 @@
 #include "ir/base/reserved.h"
 #include "runtime/runner.h"
 #include "runtime/state/replica.h"
+#include "runtime/state/tensor.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -212,29 +213,6 @@ static plan_status find_variable(plan_runner *r, int index, plan_error *err) {
                    ir_type_text(&tensor->type).text, name, ir_type_text(&variable->type).text);
 }
 
-// The nearest state that owns a variable that the prepare steps read. Children share its packing.
-static plan_state *keeper_of_prepared(const plan_runner *r) {
-  for (plan_state *state = r->state; state; state = state->parent)
-    for (int i = 0; i < r->plan->image->variables.count; i++)
-      if (r->plan->variables[i].prepared && r->tensors[i]->owner == state) return state;
-  return NULL;
-}
-
-static plan_status find_prepared(plan_runner *r, plan_error *err) {
-  const plan_t *plan = r->plan;
-  if (plan->blocks[0].prepare.count == 0) return PLAN_OK;
-  plan_state *keeper = keeper_of_prepared(r);
-  plan_status status = keeper            ? state_prepared_for(keeper, plan, &r->prepared, err)
-                       : r->own_prepared ? PLAN_OK
-                                         : state_prepared_new(plan, &r->own_prepared, err);
-  if (status != PLAN_OK) return status;
-  if (!keeper) r->prepared = r->own_prepared;
-  for (int i = 0; i < plan->image->buffers.count; i++)
-    if (plan->buffers[i].space == SPACE_PREPARED)
-      r->addresses[i] = (char *)r->prepared->data + plan->buffers[i].offset;
-  return PLAN_OK;
-}
-
 plan_status runner_bind_state(plan_runner *r, plan_error *err) {
   int count = (int)r->plan->image->variables.count;
   uint64_t id = r->state ? r->state->id : 0;
@@ -244,18 +222,22 @@ plan_status runner_bind_state(plan_runner *r, plan_error *err) {
   if (id != r->bound_id || size != r->bound_size) {
     plan_status status = PLAN_OK;
     r->bound_size = -1;
+    r->prepared_from = 0;
     for (int i = 0; status == PLAN_OK && i < count; i++) status = find_variable(r, i, err);
-    if (status == PLAN_OK) status = find_prepared(r, err);
     if (status != PLAN_OK) return status;
     r->bound_id = id;
     r->bound_size = size;
   }
   const accelerator *device = r->plan->device;
+  tensor_use least = device || r->plan->ranks ? USE_READ : USE_NONE;
   for (int i = 0; i < count; i++) {
+    state_tensor *tensor = r->tensors[i];
     void **address = &r->addresses[r->plan->variables[i].buffer];
-    *address = r->tensors[i]->data;
-    plan_status status = device ? replica_to_device(r->tensors[i], device, address, err)
-                                : replica_to_host(r->tensors[i], err);
+    plan_status status = tensor_require(tensor, (tensor_use)max_i64(r->plan->uses[i], least), err);
+    if (status != PLAN_OK) return status;
+    *address = atomic_load(&tensor->data);
+    status =
+        device ? replica_to_device(tensor, device, address, err) : replica_to_host(tensor, err);
     if (status != PLAN_OK) return status;
   }
   return PLAN_OK;

@@ -26,7 +26,7 @@ struct accelerator {
   // Gives a new runner its memory on the device. `close` follows, even if this fails.
   plan_status (*open)(plan_runner *r, plan_error *err);
   void (*close)(plan_runner *r);
-  // Does the entry's steps, or its prepare steps if `buffers` is NULL, and waits for them.
+  // Does the entry's steps, or the runner's `preparing` if `buffers` is NULL, and waits for them.
   plan_status (*run)(plan_runner *r, const run_buffers *buffers, plan_error *err);
 
   // `run` has the executor walk the steps, which calls these. They start work in order, and only

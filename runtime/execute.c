@@ -13,12 +13,13 @@ typedef struct launch {
   image_kernel *kernel;
   void *const *args;
   char *scratch;
-  int64_t scratch_bytes;
+  int64_t scratch_bytes, first_task;
 } launch;
 
 static void run_tasks(void *context, int thread, int64_t begin, int64_t end) {
   const launch *l = context;
-  l->kernel(l->args, l->scratch + thread * l->scratch_bytes, begin, end);
+  l->kernel(l->args, l->scratch + thread * l->scratch_bytes, l->first_task + begin,
+            l->first_task + end);
 }
 
 // The pool is taken at a run's first parallel step.
@@ -38,11 +39,11 @@ plan_status runner_take_status(plan_runner *r, plan_error *err) {
   return interp_check_failed(r->plan->strings + check->name, r->status[failed], check->count, err);
 }
 
-static plan_status run_kernel(plan_runner *r, const image_step *step, plan_error *err) {
+static void run_kernel(plan_runner *r, const image_step *step, int64_t first, int64_t count) {
   const plan_t *plan = r->plan;
-  launch l = {plan->kernels[step->code], r->step_args, r->scratch, plan->image->scratch_bytes};
-  spread(r, run_tasks, &l, step->count);
-  return step->checks ? runner_take_status(r, err) : PLAN_OK;
+  launch l = {plan->kernels[step->code], r->step_args, r->scratch, plan->image->scratch_bytes,
+              first};
+  spread(r, run_tasks, &l, count);
 }
 
 void runner_leave_pool(plan_runner *r) {
@@ -81,6 +82,11 @@ static const int32_t *gather_args(plan_runner *r, const image_step *step) {
   return buffers;
 }
 
+void runner_execute_tasks(plan_runner *r, const image_step *step, int64_t first, int64_t count) {
+  gather_args(r, step);
+  run_kernel(r, step, first, count);
+}
+
 static plan_status run_on_device(plan_runner *r, const image_step *step, bool first,
                                  plan_error *err) {
   gather_args(r, step);
@@ -89,7 +95,11 @@ static plan_status run_on_device(plan_runner *r, const image_step *step, bool fi
 
 static plan_status run_plain(plan_runner *r, const image_step *step, plan_error *err) {
   const int32_t *buffers = gather_args(r, step);
-  if (step->kind == RUN_KERNEL) return step->undoes ? PLAN_OK : run_kernel(r, step, err);
+  if (step->kind == RUN_KERNEL) {
+    if (step->undoes) return PLAN_OK;
+    run_kernel(r, step, 0, step->count);
+    return step->checks ? runner_take_status(r, err) : PLAN_OK;
+  }
   if (step->kind == RUN_COPY)
     return copy(r, r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes, err);
   const host_call *call = &r->plan->hosts[step->code];
@@ -203,9 +213,7 @@ static plan_status run_cond(plan_runner *r, const image_step *step, plan_error *
 // Takes back what the steps from `first` to before `end` wrote to variables.
 static void undo(plan_runner *r, const image_step *first, const image_step *end) {
   while (end != first) {
-    if ((--end)->kind != RUN_KERNEL || !end->undoes) continue;
-    gather_args(r, end);
-    run_kernel(r, end, NULL);
+    if ((--end)->kind == RUN_KERNEL && end->undoes) runner_execute_tasks(r, end, 0, end->count);
   }
 }
 

@@ -33,7 +33,9 @@ struct plan_plan {
   const char *description;
   plan_stats stats;
   bool assigns;
-  mem_blob *token; // outlives the plan, to tell states that its packed weights can go
+  unsigned char *uses;                 // by variable: a tensor_use, for its plain values
+  mem_blob *token;                     // see runtime/state/prepared.h
+  struct state_prepared *own_prepared; // by preparation, for those that read no variable
   _Atomic(plan_runner *) spare[PLAN_SPARE_RUNNERS];
 
   // The image's sections.
@@ -46,11 +48,12 @@ struct plan_plan {
   const image_check *checks;
   const image_report *reports;
   const char *strings;
+  const image_preparation *preparations;
+  int preparation_count;
+  const int32_t *preparation_lists;
 };
 
 // Makes a plan ready to run from an image that its arena owns. Needs the guard of that arena.
 void plan_attach(plan_t *plan, const image *whole);
-
-bool plan_token_is_live(const mem_blob *token);
 
 #endif

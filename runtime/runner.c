@@ -5,9 +5,13 @@
 #include "runtime/padding.h"
 #include "runtime/profile.h"
 #include "runtime/state/replica.h"
+#include "runtime/workspace.h"
 
 #include <stdatomic.h>
 #include <string.h>
+
+// With a workspace of up to this size, plan_run keeps one for each plan, and takes no lock.
+#define MOST_UNSHARED_BYTES (16 << 10)
 
 plan_feed plan_feed_of(const char *name, plan_dtype dtype, plan_shape shape, const void *data) {
   return (plan_feed){name, dtype, shape, data};
@@ -17,22 +21,26 @@ plan_fetch plan_fetch_of(const char *name, plan_dtype dtype, plan_shape shape, v
   return (plan_fetch){name, dtype, shape, data};
 }
 
-// ---- Memory: one allocation, cut into parts ----
+// ---- Memory: the runner's own, and a workspace, each cut into parts ----
 
-// Returns how much of it every run uses. The rest, for outputs that nobody fetches, is untouched.
-static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
+static void carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   const image *whole = plan->image;
   carve(c, 1, sizeof *r);
   r->addresses = carve(c, whole->buffers.count, sizeof(void *));
   r->step_args = carve(c, whole->widest_step, sizeof(void *));
   r->tensors = carve(c, whole->variables.count, sizeof(state_tensor *));
+  r->prepared = carve(c, plan->preparation_count, sizeof(struct state_prepared *));
   r->unfetched = carve(c, whole->outputs.count, sizeof(char *));
   r->status = carve(c, 1 + whole->checks.count, sizeof *r->status);
   r->spans = carve(c, whole->inputs.count + whole->outputs.count, sizeof *r->spans);
   r->places = carve(c, whole->inputs.count + whole->outputs.count, sizeof(void *));
   r->times = carve(c, whole->reports.count, sizeof *r->times);
-  if (plan->device) return c->used; // the device has the rest
   r->flags = carve(c, whole->blocks.count, 1);
+}
+
+// Returns how much of it every run uses. The rest, for outputs that nobody fetches, is untouched.
+static int64_t carve_workspace(carving *c, const plan_t *plan, plan_runner *r) {
+  const image *whole = plan->image;
   r->scratch = carve(c, plan->stats.threads, (size_t)whole->scratch_bytes);
   r->arena = carve(c, whole->arena_bytes, 1);
   int64_t touched = c->used;
@@ -43,8 +51,11 @@ static int64_t carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   return touched;
 }
 
-static void place_on_host(plan_runner *r) {
+static void place_on_host(plan_runner *r, const workspace *w) {
   const plan_t *plan = r->plan;
+  if (r->placed_in == (char *)w->blob->bytes) return;
+  r->placed_in = (char *)w->blob->bytes;
+  carve_workspace(&(carving){r->placed_in}, plan, r);
   for (int i = 0; i < plan->image->buffers.count; i++) {
     const image_buffer *buffer = &plan->buffers[i];
     if (buffer->space == SPACE_ARENA) r->addresses[i] = r->arena + buffer->offset;
@@ -53,20 +64,32 @@ static void place_on_host(plan_runner *r) {
   }
 }
 
-// Sets `out_runner` only if it succeeds.
-static plan_status allocate_runner(const plan_t *plan, plan_runner **out_runner, plan_error *err) {
+static plan_status open_on_host(plan_runner *r, bool is_spare, plan_error *err) {
   carving c = {0};
-  int64_t touched = carve_runner(&c, plan, &(plan_runner){0});
+  r->touched_bytes = carve_workspace(&c, r->plan, r);
+  r->workspace_bytes = c.used;
+  if (is_spare && c.used > MOST_UNSHARED_BYTES) return PLAN_OK;
+  r->workspace = workspace_new();
+  if (!r->workspace || !workspace_reserve(r->workspace, c.used, r->touched_bytes))
+    return error_out_of_memory(err, (size_t)c.used);
+  place_on_host(r, r->workspace);
+  return PLAN_OK;
+}
+
+// Sets `out_runner` only if it succeeds.
+static plan_status allocate_runner(const plan_t *plan, bool is_spare, plan_runner **out_runner,
+                                   plan_error *err) {
+  carving c = {0};
+  carve_runner(&c, plan, &(plan_runner){0});
   plan_runner *r = mem_alloc((size_t)c.used);
   if (!r) return error_out_of_memory(err, (size_t)c.used);
-  memset(r, 0, (size_t)touched);
+  memset(r, 0, (size_t)c.used);
   carve_runner(&(carving){(char *)r}, plan, r);
   r->plan = plan;
   r->bound_size = -1;
   r->why_no_graph = plan->device ? "nothing has run yet" : "the plan runs on the host";
   plan_runner_set_profiling(r, false);
-  if (!plan->device) place_on_host(r);
-  plan_status status = plan->device ? plan->device->open(r, err) : PLAN_OK;
+  plan_status status = plan->device ? plan->device->open(r, err) : open_on_host(r, is_spare, err);
   if (status == PLAN_OK)
     *out_runner = r;
   else
@@ -82,46 +105,34 @@ void plan_runner_free(plan_runner *runner) {
     mem_free(runner->sizes);
   }
   if (runner->on_device) runner->plan->device->close(runner);
-  state_prepared_free(runner->own_prepared);
+  workspace_release(runner->workspace);
   mem_free(runner->timeline);
   mem_free(runner);
 }
 
 // ---- Running ----
 
-// The entry's steps, or its prepare steps if `buffers` is NULL.
 static plan_status execute(plan_runner *r, const run_buffers *buffers, plan_error *err) {
   const plan_t *plan = r->plan;
   if (plan->device) return plan->device->run(r, buffers, err);
-  plan_status status =
-      runner_execute(r, buffers ? plan->blocks[0].steps : plan->blocks[0].prepare, err);
-  if (status == PLAN_OK && buffers && r->has_repeats)
+  plan_status status = runner_execute(r, plan->blocks[0].steps, err);
+  if (status == PLAN_OK && r->has_repeats)
     runner_fill_repeats(r, buffers->fetches, buffers->fetch_count);
   return status;
 }
 
-// Packs the weights again if they have changed. Of several readers that notice, one does the work.
-static plan_status refresh_prepared(plan_runner *r, plan_error *err) {
-  const plan_t *plan = r->plan;
-  state_prepared *prepared = r->prepared;
-  if (!prepared) return PLAN_OK;
-  uint64_t stamp = 1;
-  for (int i = 0; i < plan->image->variables.count; i++)
-    if (plan->variables[i].prepared) stamp += r->tensors[i]->version;
-  if (atomic_load(&prepared->stamp) == stamp) return PLAN_OK;
-
-  fork_mutex_lock(&prepared->filling);
-  plan_status status = PLAN_OK;
-  if (atomic_load(&prepared->stamp) != stamp) status = execute(r, NULL, err);
-  if (status == PLAN_OK) atomic_store(&prepared->stamp, stamp);
-  fork_mutex_unlock(&prepared->filling);
-  return status;
-}
-
-static void mark_assigned(plan_runner *r) {
+// The caller may look at borrowed memory at any time, so a device's new values go there at once.
+static plan_status mark_assigned(plan_runner *r, plan_error *err) {
+  const accelerator *device = r->plan->device;
   uint64_t version = state_next_version();
-  for (int i = 0; i < r->plan->image->variables.count; i++)
-    if (r->plan->variables[i].assigned) replica_written(r->tensors[i], r->plan->device, version);
+  plan_status status = PLAN_OK;
+  for (int i = 0; i < r->plan->image->variables.count; i++) {
+    if (!r->plan->variables[i].assigned) continue;
+    replica_written(r->tensors[i], device, version);
+    if (device && status == PLAN_OK && r->tensors[i]->values->kind == MEM_LENT)
+      status = replica_to_host(r->tensors[i], err);
+  }
+  return status;
 }
 
 // Binds the state and prepares; with `buffers`, does the run as well.
@@ -134,9 +145,9 @@ static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_er
   if (r->timeline) profile_begin_run(r->timeline);
   status = runner_bind_state(r, err);
   if (status == PLAN_OK && ranks) status = ranks->join(r, err);
-  if (status == PLAN_OK) status = refresh_prepared(r, err);
+  if (status == PLAN_OK) status = runner_prepare(r, err);
   if (status == PLAN_OK && buffers) status = execute(r, buffers, err);
-  if (status == PLAN_OK && writes) mark_assigned(r);
+  if (status == PLAN_OK && writes) status = mark_assigned(r, err);
   if (ranks) ranks->part(r, status == PLAN_OK);
   runner_leave_pool(r);
   if (r->timeline) profile_end_run(r->timeline);
@@ -156,7 +167,8 @@ static plan_status add_size_runners(plan_runner *r, plan_state *state, plan_erro
   if (!(r->sizes = mem_alloc_zero(bytes))) return error_out_of_memory(err, bytes);
   VEC_EACH (size, sizes->plans) {
     r->sizes->latest = r->sizes->count++;
-    if (!(r->sizes->runners[r->sizes->latest] = plan_runner_new(*size, state, err)))
+    plan_runner *own = r->sizes->runners[r->sizes->latest] = plan_runner_new(*size, state, err);
+    if (!own || plan_runner_share_arena(own, r->sizes->runners[0], err) != PLAN_OK)
       return err->code;
     if (sizes->pads && padding_bytes(*size) > room) room = padding_bytes(*size);
   }
@@ -176,11 +188,15 @@ static plan_runner *runner_of_sizes(const plan_t *plan, plan_state *state, plan_
   return NULL;
 }
 
+static plan_status arena_is_busy(plan_error *err) {
+  return error_set(err, PLAN_BUSY, "run: another runner is using the arena that this one shares");
+}
+
 plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *err) {
   if (plan && plan->sizes) return runner_of_sizes(plan, state, err);
   if (!plan) null_plan(err);
   plan_runner *r = NULL;
-  if (plan) allocate_runner(plan, &r, err);
+  if (plan) allocate_runner(plan, false, &r, err);
   if (!r) return NULL;
   r->state = state;
   if (use_state(r, NULL, err) == PLAN_OK) return r;
@@ -188,9 +204,48 @@ plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *
   return NULL;
 }
 
-static plan_status run_on(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+plan_status plan_runner_share_arena(plan_runner *runner, plan_runner *other, plan_error *err) {
+  if (!runner || !other) return null_plan(err);
+  if (other->sizes) other = other->sizes->runners[0];
+  if (runner->sizes) {
+    plan_status status = PLAN_OK;
+    for (int i = 0; status == PLAN_OK && i < runner->sizes->count; i++)
+      status = plan_runner_share_arena(runner->sizes->runners[i], other, err);
+    return status;
+  }
+  if (runner->plan->device || other->plan->device)
+    return error_set(err, PLAN_UNSUPPORTED, "run: runners on a GPU cannot share an arena");
+  workspace *w = other->workspace;
+  if (atomic_exchange(&w->busy, true)) return arena_is_busy(err);
+  bool fits = workspace_reserve(w, runner->workspace_bytes, runner->workspace_bytes);
+  if (fits) {
+    atomic_fetch_add(&w->runners, 1);
+    workspace_release(runner->workspace);
+    runner->workspace = w;
+  }
+  atomic_store(&w->busy, false);
+  return fits ? PLAN_OK : error_out_of_memory(err, (size_t)runner->workspace_bytes);
+}
+
+static plan_status run_in(plan_runner *r, const workspace *w, const run_buffers *buffers,
+                          plan_error *err) {
+  if (w) place_on_host(r, w);
   plan_status status = runner_bind_io(r, buffers, err);
   return status == PLAN_OK ? use_state(r, buffers, err) : status;
+}
+
+static plan_status run_on(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  workspace *w = r->workspace;
+  if (r->plan->device || (w && atomic_load(&w->runners) == 1)) return run_in(r, w, buffers, err);
+  if (w && atomic_exchange(&w->busy, true)) return arena_is_busy(err);
+  if (!w && !(w = workspace_take(r->plan, r->workspace_bytes, r->touched_bytes)))
+    return error_out_of_memory(err, (size_t)r->workspace_bytes);
+  plan_status status = run_in(r, w, buffers, err);
+  if (r->workspace)
+    atomic_store(&w->busy, false);
+  else
+    workspace_give_back(w);
+  return status;
 }
 
 static plan_status run_on_spare(const plan_t *plan, plan_state *state, const run_buffers *buffers,
@@ -198,7 +253,7 @@ static plan_status run_on_spare(const plan_t *plan, plan_state *state, const run
   _Atomic(plan_runner *) *spare = ((plan_t *)plan)->spare;
   plan_runner *r = NULL;
   for (int i = 0; !r && i < PLAN_SPARE_RUNNERS; i++) r = atomic_exchange(&spare[i], NULL);
-  plan_status status = r ? PLAN_OK : allocate_runner(plan, &r, err);
+  plan_status status = r ? PLAN_OK : allocate_runner(plan, true, &r, err);
   if (!r) return status;
 
   r->state = state;

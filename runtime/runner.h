@@ -26,10 +26,16 @@ struct plan_runner {
   uint64_t bound_id;  // the state that `tensors` were found in
   int64_t bound_size; // how many tensors it and its parents had then
 
-  void **addresses;       // by buffer
-  void **step_args;       // the current step's
-  state_tensor **tensors; // by variable
-  state_prepared *prepared, *own_prepared;
+  void **addresses;                 // by buffer
+  void **step_args;                 // the current step's
+  state_tensor **tensors;           // by variable
+  struct state_prepared **prepared; // by preparation
+  uint64_t prepared_from;           // 1 + the sum of the versions that those were last found to fit
+  image_range preparing;            // the steps that a device is asked to prepare with
+
+  struct workspace *workspace;            // NULL on a device, and if each run takes a spare
+  int64_t workspace_bytes, touched_bytes; // that it needs of one, and that every run uses
+  char *placed_in;                        // the workspace's memory that these three point into
   char *arena, *scratch;
   char **unfetched; // by output: where it goes when the caller doesn't want it
   int64_t *status;
@@ -69,11 +75,16 @@ const image_tensor *runner_find_tensor(const plan_t *plan, const image_tensor *t
                                        int64_t count, const char *name, size_t hint);
 // Copies each output that was asked for twice from its first buffer to the others.
 void runner_fill_repeats(plan_runner *r, const plan_fetch *fetches, size_t fetch_count);
-// Points the plan's buffers at the variables and packed weights. The state is locked.
+// Points the plan's buffers at the variables. The state is locked.
 plan_status runner_bind_state(plan_runner *r, plan_error *err);
+
+// runtime/prepare.c: then points them at what is prepared, and makes what is missing or stale.
+plan_status runner_prepare(plan_runner *r, plan_error *err);
 
 // runtime/execute.c: runs a range of the image's steps, and gives the pool back after a run's last.
 plan_status runner_execute(plan_runner *r, image_range steps, plan_error *err);
+// Some of the tasks of a kernel that cannot fail.
+void runner_execute_tasks(plan_runner *r, const image_step *step, int64_t first, int64_t count);
 void runner_leave_pool(plan_runner *r);
 // The error that the runner's status words tell of, if any. Clears them.
 plan_status runner_take_status(plan_runner *r, plan_error *err);

@@ -30,6 +30,7 @@ void launch_end(generator *g, kir_function *k, bool prepare) {
   sched_launch launch = {RUN_KERNEL, prepare || g->step->prepare, number,
                          loop->op == KIR_TASKS ? loop->index->constant : 1};
   launch.undoes = g->undoing;
+  launch.listing = text_string(&listing);
   VEC_EACH (buffer, k->buffers) VEC_PUSH(a, launch.buffers, *buffer);
   if (k->threads) {
     launch.tasks = min_i64(launch.tasks, KIR_MAX_BLOCKS);

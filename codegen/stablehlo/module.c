@@ -2,7 +2,7 @@
 // where it is used, and reads the values around it directly.
 #include "codegen/stablehlo/ops.h"
 #include "codegen/stablehlo/stablehlo.h"
-#include "runtime/state/replica.h"
+#include "runtime/state/tensor.h"
 
 // Of the function's signature and its attributes.
 #define MODULE_VERSION 1
@@ -164,9 +164,7 @@ static mlir_value print_weight(mlir *m, const ir_node *variable, const plan_stat
   if (!tensor || !ir_type_equal(&tensor->type, variable->type))
     arena_fail(m->arena, PLAN_BAD_NAME, "the state has no variable \"%s\" of type %s",
                variable->attrs->name, ir_type_text(variable->type).text);
-  plan_error err;
-  if (replica_to_host(tensor, &err) != PLAN_OK) arena_fail_with(m->arena, &err);
-  return mlir_constant(m, tensor->type, tensor->data);
+  return mlir_constant(m, tensor->type, tensor_hold_in(m->arena, tensor));
 }
 
 void stablehlo_print(stream *out, const ir_graph *g, const plan_state *state) {

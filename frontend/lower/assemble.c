@@ -1,5 +1,6 @@
 #include "frontend/lower/assemble.h"
 
+#include "frontend/lower/preparation_key.h"
 #include "ir/base/text.h"
 #include "passes/describe/summary.h"
 #include "runtime/collectives/ranks.h"
@@ -14,6 +15,7 @@ typedef struct assembly {
   arena *arena;
   plan_t *plan;
   const schedule *schedule;
+  const ir_target *target;
   const plan_options *options;
   int32_t widest_step;
   bool *read_by_prepare; // by buffer
@@ -25,6 +27,7 @@ typedef struct assembly {
   VEC(image_product) products;
   VEC(image_check) checks;
   VEC(image_report) reports;
+  VEC(image_preparation) preparations;
   text strings;
   VEC(mem_blob *) blobs;
   VEC(host_call) hosts;
@@ -86,19 +89,44 @@ static void add_step(assembly *as, const sched_step *step, const sched_launch *l
   VEC_EACH (buffer, launch->buffers) as->read_by_prepare[*buffer] |= launch->prepare;
 }
 
-static image_range add_phase(assembly *as, const sched_block *block, bool prepare) {
-  int first = as->steps.count, report = as->reports.count;
-  VEC_EACH (step, block->steps) {
-    int line = summary_has_line(*step) ? report++ : -1;
+// `lines` has each step's line of the profile.
+static image_range add_phase(assembly *as, const sched_block *block, const int *lines,
+                             bool prepare) {
+  int first = as->steps.count;
+  VEC_EACH (step, block->steps)
     VEC_EACH (launch, (*step)->launches)
-      if (launch->prepare == prepare) add_step(as, *step, launch, line);
+      if (launch->prepare == prepare) add_step(as, *step, launch, lines[(*step)->index]);
+  return (image_range){first, as->steps.count - first};
+}
+
+// The entry's prepare steps, with those of each preparation together.
+static image_range add_preparations(assembly *as, const int *lines) {
+  const schedule *s = as->schedule;
+  int first = as->steps.count, *numbers = ARENA_NEW(as->arena, int, s->buffers.count);
+  for (int i = 0, count = 0; i < s->buffers.count; i++)
+    if (s->buffers.items[i].place.space == SPACE_VARIABLE) numbers[i] = count++;
+  VEC_EACH (p, s->preparations) {
+    image_preparation out = {preparation_key(s, p, as->target, as->options),
+                             {as->steps.count, p->parts.count},
+                             {as->lists.count, p->variables.count},
+                             .offset = p->offset,
+                             .bytes = p->bytes};
+    VEC_EACH (buffer, p->variables) VEC_PUSH(as->arena, as->lists, numbers[*buffer]);
+    out.buffers = add_list(as, &p->made);
+    VEC_EACH (part, p->parts) add_step(as, part->step, part->launch, lines[part->step->index]);
+    const image_layout *layout = p->parts.items->launch->layout;
+    if (layout && p->parts.count == 1 && p->variables.count == 1) out.layout = *layout;
+    VEC_PUSH(as->arena, as->preparations, out);
   }
   return (image_range){first, as->steps.count - first};
 }
 
 static void add_block(assembly *as, const sched_block *block) {
-  image_block out = {.prepare = add_phase(as, block, true)};
-  out.steps = add_phase(as, block, false);
+  int *lines = ARENA_NEW(as->arena, int, block->steps.count), line = as->reports.count;
+  VEC_EACH (step, block->steps) lines[(*step)->index] = summary_has_line(*step) ? line++ : -1;
+  image_block out = {.prepare = block->index == 0 ? add_preparations(as, lines)
+                                                  : add_phase(as, block, lines, true)};
+  out.steps = add_phase(as, block, lines, false);
   out.args = add_list(as, &block->args);
   out.outputs = add_list(as, &block->outputs);
   VEC_PUSH(as->arena, as->blocks, out);
@@ -179,13 +207,14 @@ static image lay_out(const assembly *as, char *base) {
   APPEND(products);
   APPEND(checks);
   APPEND(reports);
+  APPEND(preparations);
   h.strings = append(&h, base, as->strings.data, (int64_t)as->strings.length, 1);
   return h;
 }
 
 void assemble_plan(plan_t *plan, const schedule *s, const ir_graph *recorded,
-                   const plan_options *options) {
-  assembly as = {s->arena, plan, s, options, .strings = {s->arena}};
+                   const ir_target *target, const plan_options *options) {
+  assembly as = {s->arena, plan, s, target, options, .strings = {s->arena}};
   as.read_by_prepare = ARENA_NEW(s->arena, bool, s->buffers.count);
   VEC_EACH (block, s->blocks) add_block(&as, *block);
   for (int i = 0; i < s->buffers.count; i++) add_buffer(&as, i);

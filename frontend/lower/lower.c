@@ -176,7 +176,7 @@ static void assemble(void *context) {
   compile_to_kernel_ir(l);
   plan->stats = l->stats;
   plan->description = arena_strdup(&plan->arena, text_string(&l->description));
-  assemble_plan(plan, l->schedule, &l->entry->graph->ir, &l->options);
+  assemble_plan(plan, l->schedule, &l->entry->graph->ir, l->kernels.target, &l->options);
   if (l->entry->group)
     ranks_attach(plan, l->entry->group, fingerprint_of(plan, l->recorded, &l->target, &l->options),
                  l->entry->parallel);

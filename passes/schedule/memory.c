@@ -1,6 +1,6 @@
 // The memory plan: finds when each buffer of the arena is first and last used, and lets buffers
 // whose lifetimes don't meet share memory.
-#include "passes/pipeline.h"
+#include "passes/schedule/steps.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -181,13 +181,13 @@ static void verify_no_overlap(const schedule *s, const lifetime *starts, int cou
   }
 }
 
-// Places the buffers of one space, and returns its size.
-static int64_t place_space(const timeline *t, image_space space, bool reuse) {
+// Places the arena's buffers, and returns its size.
+static int64_t place_arena(const timeline *t, bool reuse) {
   schedule *s = t->schedule;
   lifetime *starts = ARENA_NEW(s->arena, lifetime, s->buffers.count);
   int count = 0;
   for (int i = 0; i < s->buffers.count; i++)
-    if (s->buffers.items[i].place.space == space && t->lives[i].first)
+    if (s->buffers.items[i].place.space == SPACE_ARENA && t->lives[i].first)
       starts[count++] = (lifetime){i, t->lives[i].first, t->lives[i].last};
   lifetime *ends = arena_copy(s->arena, starts, (size_t)count * sizeof *starts);
   qsort(starts, (size_t)count, sizeof *starts, by_first);
@@ -208,15 +208,13 @@ static int64_t place_space(const timeline *t, image_space space, bool reuse) {
   return h.size;
 }
 
-// Every prepared buffer is made before the first step that a run repeats, so one that such a step
-// reads is never overwritten.
 void passes_place_memory(schedule *s, const pass_options *options) {
+  steps_group_preparations(s);
   timeline t = {s, ARENA_NEW(s->arena, lifetime, s->buffers.count)};
   walk(&t, s->blocks.items[0], true);
   walk(&t, s->blocks.items[0], false);
   walk_undoing(&t, s->blocks.items[0]);
-  s->arena_bytes = place_space(&t, SPACE_ARENA, !options->no_memory_reuse);
-  s->prepared_bytes = place_space(&t, SPACE_PREPARED, !options->no_memory_reuse);
+  s->arena_bytes = place_arena(&t, !options->no_memory_reuse);
   VEC_EACH (buffer, s->buffers)
     if (buffer->whole) buffer->place.offset += s->buffers.items[buffer->whole].place.offset;
 }

@@ -22,6 +22,10 @@ void steps_overlap_collectives(const scheduling *s);
 // buffers.c: where stored values go.
 void steps_bind_buffers(const scheduling *s);
 
+// preparations.c: once every step has its launches, groups those that prepare, and places what they
+// make.
+void steps_group_preparations(schedule *s);
+
 // The launches of a collective step whose operands have their buffers.
 void steps_launch_collective(const scheduling *s, sched_step *step);
 

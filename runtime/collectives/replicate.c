@@ -5,6 +5,7 @@
 #include "runtime/collectives/group.h"
 #include "runtime/collectives/ranks.h"
 #include "runtime/state/replica.h"
+#include "runtime/state/tensor.h"
 
 #include <string.h>
 
@@ -30,17 +31,23 @@ static uint64_t history_of(const plan_runner *r) {
   return history;
 }
 
+// The tensor keeps its memory, which may be the caller's.
 static void swap_values(displaced *d) {
-  void *other = d->tensor->data;
-  d->tensor->data = d->data;
-  d->data = other;
+  char piece[4096], *own = d->tensor->data, *other = d->data;
+  for (int64_t at = 0, bytes = ir_type_bytes(&d->tensor->type); at < bytes; at += sizeof piece) {
+    size_t size = (size_t)min_i64(sizeof piece, bytes - at);
+    memcpy(piece, own + at, size);
+    memcpy(own + at, other + at, size);
+    memcpy(other + at, piece, size);
+  }
   replica_written(d->tensor, NULL, state_next_version());
 }
 
 // Takes over `values`.
 static plan_status adopt(plan_runner *r, state_tensor *tensor, void *values, plan_error *err) {
   bool same = memcmp(tensor->data, values, (size_t)ir_type_bytes(&tensor->type)) == 0;
-  displaced *d = same || tensor->owner != r->state ? NULL : mem_alloc(sizeof *d);
+  bool can_take = !same && tensor->owner == r->state && !tensor_require(tensor, USE_WRITE, err);
+  displaced *d = can_take ? mem_alloc(sizeof *d) : NULL;
   if (d) {
     *d = (displaced){r->plan->ranks->displaced, tensor, values};
     r->plan->ranks->displaced = d;

@@ -1,6 +1,7 @@
 // Captures an entry's steps as a CUDA graph, and keeps the graphs by the addresses that they hold.
 // New weights at the same addresses need no new graph.
 #include "runtime/cuda/run.h"
+#include "runtime/state/prepared.h"
 
 #include <string.h>
 
@@ -11,7 +12,8 @@
 
 // The feeds, the fetches, the variables and the packed weights: all that can move between runs.
 static int64_t address_count(const plan_t *plan) {
-  return plan->image->inputs.count + plan->image->outputs.count + plan->image->variables.count + 1;
+  return plan->image->inputs.count + plan->image->outputs.count + plan->image->variables.count +
+         plan->preparation_count;
 }
 
 static void **list_tensors(void **next, const plan_runner *r, const image_tensor *tensors,
@@ -25,7 +27,7 @@ static void list_addresses(const plan_runner *r, void **next) {
   next = list_tensors(next, r, plan->inputs, plan->image->inputs.count);
   next = list_tensors(next, r, plan->outputs, plan->image->outputs.count);
   next = list_tensors(next, r, plan->variables, plan->image->variables.count);
-  *next = r->prepared ? r->prepared->data : NULL;
+  for (int i = 0; i < plan->preparation_count; i++) next[i] = r->prepared[i]->data;
 }
 
 void cuda_graphs_allocate(plan_runner *r) {

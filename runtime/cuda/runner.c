@@ -144,7 +144,7 @@ static plan_status run_to_end(plan_runner *r, const run_buffers *buffers, plan_e
     if (status == PLAN_OK && r->in_group) status = cuda_wait(r, err);
     if (status == PLAN_OK) status = cuda_ports_receive(r, buffers, err);
   } else if (status == PLAN_OK) {
-    status = runner_execute(r, r->plan->blocks[0].prepare, err);
+    status = runner_execute(r, r->preparing, err);
   }
   if (status == PLAN_OK) status = cuda_wait(r, err);
   if (status == PLAN_OK) status = cuda_read_timings(r, err);

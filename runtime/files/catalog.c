@@ -40,6 +40,9 @@ void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor)
   if (map_get_name(&c->by_name, tensor->name))
     file_fail(file, PLAN_BAD_FORMAT, "two tensors are named \"%s\"", tensor->name);
   stored_tensor *copy = arena_copy(file->arena, tensor, sizeof *tensor);
+  if (file->mapping &&
+      (uintptr_t)copy->bytes - (uintptr_t)file->mapping->bytes < file->mapping->size)
+    copy->mapping = file->mapping;
   map_put_name(file->arena, &c->by_name, copy->name, copy);
   VEC_PUSH(file->arena, c->tensors, copy);
 }

@@ -17,6 +17,7 @@ typedef struct stored_tensor {
   plan_shape shape;
   int64_t strides[PLAN_MAX_RANK]; // in elements
   const unsigned char *bytes;     // of any alignment
+  mem_blob *mapping;              // that holds them, if any; catalog_add sets it
 } stored_tensor;
 
 // A zeroed catalog is empty.

@@ -3,7 +3,7 @@
 #include "ir/base/reserved.h"
 #include "ir/base/text.h"
 #include "runtime/state/replica.h"
-#include "runtime/state/state.h"
+#include "runtime/state/tensor.h"
 
 #include <string.h>
 
@@ -176,6 +176,63 @@ static void report(const matching *m) {
                 m->options->rules[i].pattern);
 }
 
+// ---- Setting the tensors: first all that can fail, and then all that changes the state ----
+
+typedef struct delivery {
+  state_tensor *target;
+  const stored_tensor *source;
+  mem_blob *in_file; // the source's part of a mapping, or NULL
+  mem_blob *own;     // new memory, if the target can't be written where it is
+  bool maps;
+} delivery;
+
+static bool can_map(const state_tensor *target, const stored_tensor *source) {
+  plan_dtype dtype = target->type.dtype;
+  bool is_written = target->writable && (target->values->kind == MEM_LENT ||
+                                         atomic_load(&target->ready_for) == USE_WRITE);
+  return source->mapping && source->dtype == dtype && dtype != PLAN_BOOL && !source->big_endian &&
+         ir_type_bytes(&target->type) >= TENSOR_MIN_SHARED_BYTES && !is_written;
+}
+
+static delivery plan_delivery(const matching *m, state_tensor *target,
+                              const stored_tensor *source) {
+  arena *a = m->file->arena;
+  delivery d = {target, source, .maps = m->options->map && can_map(target, source)};
+  if (source->mapping) {
+    size_t bytes = (size_t)ir_type_bytes(&(ir_type){source->dtype, source->shape});
+    d.in_file = mem_blob_part(source->mapping, source->bytes, bytes);
+    if (!d.in_file) file_fail(m->file, PLAN_OUT_OF_MEMORY, "out of memory");
+    arena_defer(a, mem_blob_release, d.in_file);
+  }
+  if (!d.maps && !target->writable)
+    d.own = arena_new_blob(a, NULL, (size_t)ir_type_bytes(&target->type));
+  return d;
+}
+
+// Of rank 0 if it is row-major.
+static image_layout layout_of(const stored_tensor *source) {
+  image_layout layout = {0};
+  int64_t stride = 1;
+  for (int i = source->shape.rank - 1; i >= 0; stride *= source->shape.dims[i--]) {
+    layout.dims[i] = source->shape.dims[i];
+    layout.strides[i] = source->strides[i];
+    if (layout.dims[i] > 1 && layout.strides[i] != stride) layout.rank = source->shape.rank;
+  }
+  return layout;
+}
+
+static void deliver(const delivery *d) {
+  if (d->maps) {
+    image_layout layout = layout_of(d->source);
+    tensor_replace(d->target, d->in_file, layout.rank ? &layout : NULL, false);
+  } else {
+    if (d->own) tensor_replace(d->target, d->own, NULL, true);
+    stored_copy(d->source, d->target->type.dtype, d->target->data);
+    if (d->in_file) mem_blob_evict(d->in_file);
+  }
+  replica_written(d->target, NULL, state_next_version());
+}
+
 void load_into_state(plan_state *state, const file_view *file, const catalog *contents,
                      const plan_load_options *options) {
   check_rules(file->arena, options);
@@ -194,10 +251,12 @@ void load_into_state(plan_state *state, const file_view *file, const catalog *co
   }
   report(&m);
 
+  VEC(delivery) deliveries = {0};
   VEC_EACH (target, state->tensors) {
     const stored_tensor *source = map_get_name(&m.sources, (*target)->name);
     if (!source || has_rule(&m, PLAN_LOAD_SKIP, (*target)->name)) continue;
-    stored_copy(source, (*target)->type.dtype, (*target)->data);
-    replica_written(*target, NULL, state_next_version());
+    delivery d = plan_delivery(&m, *target, source);
+    VEC_PUSH(file->arena, deliveries, d);
   }
+  VEC_EACH (d, deliveries) deliver(d);
 }

@@ -5,8 +5,7 @@
 #include "runtime/files/load.h"
 #include "runtime/files/numpy.h"
 #include "runtime/files/safetensors.h"
-#include "runtime/state/replica.h"
-#include "runtime/state/state.h"
+#include "runtime/state/tensor.h"
 
 #include <string.h>
 
@@ -129,7 +128,7 @@ plan_save_options plan_save_options_default(void) { return (plan_save_options){0
 static plan_feed tensor_to_save(const saving *job, size_t index) {
   if (!job->state) return job->tensors[index];
   const state_tensor *tensor = job->state->tensors.items[index];
-  return (plan_feed){tensor->name, tensor->type.dtype, tensor->type.shape, tensor->data};
+  return (plan_feed){tensor->name, tensor->type.dtype, tensor->type.shape};
 }
 
 static tensor_list choose_tensors(saving *job, const char *prefix) {
@@ -146,12 +145,11 @@ static tensor_list choose_tensors(saving *job, const char *prefix) {
       arena_fail(a, PLAN_BAD_NAME, "save: two tensors are named \"%s\"", tensor.name);
     if (ir_check_type(tensor.name, &(ir_type){tensor.dtype, tensor.shape}, &err) != PLAN_OK)
       arena_fail(a, err.code, "save: %s", err.message);
+    if (job->state) tensor.data = tensor_hold_in(a, job->state->tensors.items[i]);
     if (!tensor.data && tensor_bytes(&tensor))
       arena_fail(a, PLAN_INVALID_ARGUMENT, "save: the data of \"%s\" is NULL", tensor.name);
     if (tensor.on_device)
       arena_fail(a, PLAN_INVALID_ARGUMENT, "save: \"%s\" is not in host memory", tensor.name);
-    if (job->state && replica_to_host(job->state->tensors.items[i], &err) != PLAN_OK)
-      arena_fail_with(a, &err);
     map_put_name(a, &names, tensor.name, job);
     VEC_PUSH(a, chosen, tensor);
   }

@@ -3,7 +3,6 @@
 #include "runtime/interp/interp.h"
 
 #include <math.h>
-#include <string.h>
 
 // SplitMix64 (Steele, Lea and Flood, 2014).
 static uint64_t next_bits(uint64_t *stream) {
@@ -76,17 +75,11 @@ plan_status state_initialize(const state_variable *variable, uint64_t seed, void
   const plan_init *init = &variable->init;
   plan_dtype dtype = variable->type.dtype;
   int64_t count = shape_count(&variable->type.shape);
-  size_t bytes = (size_t)ir_type_bytes(&variable->type);
   uint64_t stream = next_bits(&seed) ^ hash_string(variable->name);
-  if (count == 0) return PLAN_OK;
-  if (init->data)
-    memcpy(data, init->data, bytes);
-  else if (init->kind == PLAN_INIT_ORTHOGONAL)
-    return fill_orthogonal(variable, &stream, data, err);
-  else if (init->kind == PLAN_INIT_CONSTANT && init->a == 0 && !signbit(init->a))
-    memset(data, 0, bytes);
-  else
-    for (int64_t i = 0; i < count; i++)
-      interp_store(dtype, data, i, next_value(init, dtype, &stream));
+  bool is_zero = init->kind == PLAN_INIT_CONSTANT && init->a == 0 && !signbit(init->a);
+  if (count == 0 || is_zero) return PLAN_OK;
+  if (init->kind == PLAN_INIT_ORTHOGONAL) return fill_orthogonal(variable, &stream, data, err);
+  for (int64_t i = 0; i < count; i++)
+    interp_store(dtype, data, i, next_value(init, dtype, &stream));
   return PLAN_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "runtime/state/state.h"
 
-// Fills `data` as the variable's initializer says, from the seed and the variable's name alone.
+// Fills the zeroed `data` as the variable's initializer says, from the seed and its name alone.
 plan_status state_initialize(const state_variable *variable, uint64_t seed, void *data,
                              plan_error *err);
 

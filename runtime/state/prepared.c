@@ -1,56 +1,121 @@
-// The room for a plan's packed weights, which a state keeps for as long as the plan exists.
-#include "runtime/plan.h"
-#include "runtime/state/state.h"
+#include "runtime/state/prepared.h"
 
-plan_status state_prepared_new(const plan_t *plan, state_prepared **out_prepared, plan_error *err) {
-  size_t bytes = (size_t)plan->image->prepared_bytes;
-  state_prepared *prepared = mem_alloc(sizeof *prepared);
-  if (!prepared) return error_out_of_memory(err, sizeof *prepared);
-  mem_blob_retain(plan->token);
-  *prepared = (state_prepared){.plan = plan->token, .device = plan->device};
-  plan_status status = PLAN_OK;
-  if (plan->device)
-    status = plan->device->allocate(plan->device, bytes, &prepared->data, err);
-  else if (!(prepared->data = mem_alloc(bytes)))
-    status = error_out_of_memory(err, bytes);
-  if (status == PLAN_OK)
-    *out_prepared = prepared;
-  else
-    state_prepared_free(prepared);
-  return status;
+#include "runtime/state/tensor.h"
+
+#include <string.h>
+
+// What one plan uses of a state's.
+typedef struct state_claim {
+  struct state_claim *next;
+  mem_blob *token;
+  int count;
+  state_prepared *prepared[]; // by preparation; NULL where another state has it
+} state_claim;
+
+// ---- Tokens, whose one byte says whether the plan still exists ----
+
+static _Atomic bool *token_flag(const mem_blob *token) { return (_Atomic bool *)token->bytes; }
+
+mem_blob *prepared_token_new(void) { return mem_blob_new(&(bool){true}, sizeof(bool)); }
+
+void prepared_token_retire(void *token) {
+  atomic_store(token_flag(token), false);
+  mem_blob_release(token);
 }
 
-void state_prepared_free(state_prepared *prepared) {
-  if (!prepared) return;
-  mem_blob_release(prepared->plan);
-  if (prepared->device)
-    prepared->device->release(prepared->device, prepared->data);
-  else
-    mem_free(prepared->data);
-  mem_free(prepared);
+// ---- Claiming, under the state's mutex ----
+
+// A plan asks for its preparations one after another, so its claim goes to the front.
+static state_claim *claim_of(plan_state *state, const prepared_request *request) {
+  state_claim **link = &state->claims;
+  while (*link && (*link)->token != request->token) link = &(*link)->next;
+  state_claim *claim = *link;
+  if (claim) {
+    *link = claim->next;
+  } else {
+    claim = mem_alloc_zero(sizeof *claim + (size_t)request->count * sizeof(state_prepared *));
+    if (!claim) return NULL;
+    claim->token = mem_blob_retain(request->token);
+    claim->count = request->count;
+  }
+  claim->next = state->claims;
+  return state->claims = claim;
 }
 
-plan_status state_prepared_for(plan_state *state, const plan_t *plan, state_prepared **out_prepared,
-                               plan_error *err) {
-  state_prepared *found = NULL;
-  fork_mutex_lock(&state->readers_lock);
-  for (state_prepared **link = &state->prepared; *link;) {
-    state_prepared *prepared = *link;
-    if (prepared->plan == plan->token) found = prepared;
-    if (plan_token_is_live(prepared->plan)) {
-      link = &prepared->next;
-    } else {
+static state_prepared *find_or_add(state_tensor *tensor, const prepared_request *request) {
+  const image_preparation *wanted = request->preparation;
+  for (state_prepared *p = tensor->prepared; p; p = p->next)
+    if (p->device == request->device && memcmp(&p->key, &wanted->key, sizeof p->key) == 0) return p;
+  state_prepared *added = mem_alloc(sizeof *added);
+  if (!added) return NULL;
+  *added = (state_prepared){tensor->prepared, wanted->key, request->device, wanted->bytes};
+  return tensor->prepared = added;
+}
+
+plan_status prepared_claim(state_tensor *tensor, const prepared_request *request,
+                           state_prepared **out_prepared, plan_error *err) {
+  fork_mutex_lock(&tensor->owner->readers_lock);
+  state_claim *claim = claim_of(tensor->owner, request);
+  state_prepared *prepared = claim ? claim->prepared[request->index] : NULL;
+  if (claim && !prepared && (prepared = find_or_add(tensor, request))) {
+    prepared->claims++;
+    claim->prepared[request->index] = prepared;
+  }
+  fork_mutex_unlock(&tensor->owner->readers_lock);
+  *out_prepared = prepared;
+  return prepared ? PLAN_OK : error_out_of_memory(err, sizeof *prepared);
+}
+
+// A runner that has yet to pack the tensor's new values must find them plain, or it would allocate.
+void prepared_offer(state_tensor *tensor, const state_prepared *prepared,
+                    const image_layout *layout) {
+  bool is_awaited = false;
+  fork_mutex_lock(&tensor->owner->readers_lock);
+  for (const state_prepared *p = tensor->prepared; p; p = p->next)
+    is_awaited |= p->claims && atomic_load(&p->stamp) != 1 + tensor->version;
+  if (!is_awaited) tensor_move_into(tensor, prepared->blob, layout);
+  fork_mutex_unlock(&tensor->owner->readers_lock);
+}
+
+// ---- Freeing ----
+
+void prepared_clear(state_prepared *prepared) {
+  if (prepared->device) prepared->device->release(prepared->device, prepared->data);
+  mem_blob_discard(prepared->blob);
+}
+
+static void sweep(plan_state *state, bool all) {
+  for (state_claim **link = &state->claims; *link;) {
+    state_claim *claim = *link;
+    if (!all && atomic_load(token_flag(claim->token))) {
+      link = &claim->next;
+      continue;
+    }
+    *link = claim->next;
+    for (int i = 0; i < claim->count; i++)
+      if (claim->prepared[i]) claim->prepared[i]->claims--;
+    mem_blob_release(claim->token);
+    mem_free(claim);
+  }
+  // One that holds its tensor's values stays in memory, so it also stays for the next plan to find.
+  VEC_EACH (tensor, state->tensors) {
+    for (state_prepared **link = &(*tensor)->prepared; *link;) {
+      state_prepared *prepared = *link;
+      if (!all && (prepared->claims || prepared->blob == (*tensor)->values)) {
+        link = &prepared->next;
+        continue;
+      }
       *link = prepared->next;
-      state_prepared_free(prepared);
+      prepared_clear(prepared);
+      mem_free(prepared);
     }
   }
-  plan_status status = PLAN_OK;
-  if (!found) {
-    status = state_prepared_new(plan, &found, err);
-    if (found) found->next = state->prepared;
-    if (found) state->prepared = found;
-  }
-  fork_mutex_unlock(&state->readers_lock);
-  *out_prepared = found;
-  return status;
 }
+
+void prepared_sweep(plan_state *state) {
+  fork_mutex_lock(&state->readers_lock);
+  sweep(state, false);
+  fork_mutex_unlock(&state->readers_lock);
+}
+
+void prepared_free_all(plan_state *state) { sweep(state, true); }

@@ -1,5 +1,5 @@
-// A state's tensors on devices. A tensor always has its host memory, and gains a replica on each
-// device that uses it. Values move only when someone needs them where they are not.
+// A state's tensors on devices. A tensor that a device uses is plain on the host too, and gains a
+// replica there. Values move only when someone needs them where they are not.
 //
 // Callers hold the state's lock. Readers may call these at the same time.
 #ifndef RUNTIME_STATE_REPLICA_H

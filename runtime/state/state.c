@@ -2,7 +2,10 @@
 
 #include "runtime/plan.h"
 #include "runtime/state/initialize.h"
+#include "runtime/state/layout.h"
+#include "runtime/state/prepared.h"
 #include "runtime/state/replica.h"
+#include "runtime/state/tensor.h"
 
 #include <gradplan/export.h>
 #include <stdatomic.h>
@@ -25,14 +28,8 @@ plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err) {
 
 void plan_state_free(plan_state *state) {
   if (!state) return;
-  VEC_EACH (tensor, state->tensors) {
-    replica_free_all(*tensor);
-    mem_free((*tensor)->data);
-  }
-  for (state_prepared *prepared = state->prepared, *next; prepared; prepared = next) {
-    next = prepared->next;
-    state_prepared_free(prepared);
-  }
+  prepared_free_all(state);
+  VEC_EACH (tensor, state->tensors) tensor_free(*tensor);
   arena_free(&state->arena);
   mem_free(state);
 }
@@ -72,7 +69,7 @@ state_tensor *state_find(const plan_state *state, const char *name) {
   return NULL;
 }
 
-static plan_status check_type(const state_tensor *tensor, const ir_type *type, plan_error *err) {
+plan_status state_check_type(const state_tensor *tensor, const ir_type *type, plan_error *err) {
   if (ir_type_equal(&tensor->type, type)) return PLAN_OK;
   return error_set(err, tensor->type.dtype == type->dtype ? PLAN_BAD_SHAPE : PLAN_BAD_DTYPE,
                    "state: got %s for \"%s\", which is %s", ir_type_text(type).text, tensor->name,
@@ -85,26 +82,43 @@ typedef struct addition {
   size_t count;
 } addition;
 
+static bool can_refer(const state_variable *variable) {
+  const mem_blob *values = variable->values;
+  return values && (values->kind == MEM_LENT ||
+                    (values->size >= TENSOR_MIN_SHARED_BYTES && mem_blob_can_be_kept(values)));
+}
+
+static plan_status fill_tensor(state_tensor *tensor, const state_variable *variable,
+                               plan_error *err) {
+  if (variable->like) return tensor_take_from(tensor, variable->like, err);
+  if (can_refer(variable)) {
+    tensor_replace(tensor, variable->values, NULL, false);
+    return PLAN_OK;
+  }
+  size_t bytes = (size_t)ir_type_bytes(&tensor->type);
+  mem_blob *own = variable->values ? mem_blob_new(NULL, bytes) : mem_blob_of_zeros(bytes);
+  if (!own) return tensor_out_of_memory(tensor, err);
+  tensor_replace(tensor, own, NULL, true);
+  mem_blob_release(own);
+  if (!variable->values) return state_initialize(variable, tensor->owner->seed, tensor->data, err);
+  layout_copy_out(variable->values, &tensor->layout, &tensor->type, tensor->data);
+  return PLAN_OK;
+}
+
 static void add_tensor(plan_state *state, state_variable variable) {
   arena *a = &state->arena;
   plan_error err;
   state_tensor *found = state_find(state, variable.name);
-  if (found && check_type(found, &variable.type, &err) != PLAN_OK) arena_fail_with(a, &err);
+  if (found && state_check_type(found, &variable.type, &err) != PLAN_OK) arena_fail_with(a, &err);
   if (found && (found->owner == state || !variable.own)) return;
-  if (found && replica_to_host(found, &err) != PLAN_OK) arena_fail_with(a, &err);
-  if (found) variable.init.data = found->data;
+  if (found && !(variable.values && variable.values->kind == MEM_LENT)) variable.like = found;
 
   state_tensor *tensor = ARENA_NEW(a, state_tensor, 1);
-  *tensor = (state_tensor){arena_strdup(a, variable.name), variable.type, NULL,
-                           state_next_version(), state};
+  *tensor = (state_tensor){arena_strdup(a, variable.name), variable.type,
+                           .version = state_next_version(), .owner = state};
   VEC_PUSH(a, state->tensors, tensor);
   map_put_name(a, &state->names, tensor->name, tensor);
-  tensor->data = mem_alloc((size_t)ir_type_bytes(&tensor->type));
-  if (!tensor->data)
-    arena_fail(a, PLAN_OUT_OF_MEMORY, "state: out of memory for \"%s\", of %s", tensor->name,
-               ir_type_text(&tensor->type).text);
-  if (state_initialize(&variable, state->seed, tensor->data, &err) != PLAN_OK)
-    arena_fail_with(a, &err);
+  if (fill_tensor(tensor, &variable, &err) != PLAN_OK) arena_fail_with(a, &err);
 }
 
 static void add_tensors(void *context) {
@@ -118,7 +132,7 @@ plan_status state_add(plan_state *state, const state_variable *variables, size_t
   if (arena_guard(&state->arena, add_tensors, &(addition){state, variables, count})) return PLAN_OK;
   for (; state->tensors.count > before; state->tensors.count--) {
     map_forget_name(&state->names, VEC_LAST(state->tensors)->name);
-    mem_free(VEC_LAST(state->tensors)->data);
+    tensor_free(VEC_LAST(state->tensors));
   }
   plan_status status = error_copy(err, &state->arena.error);
   state->arena.error.code = PLAN_OK;
@@ -149,9 +163,10 @@ plan_status plan_state_extend_for_plan(plan_state *state, const plan_t *plan, pl
   for (size_t n = 0; (size = plan_size_at(plan, n)); n++) {
     for (int i = 0; i < size->image->variables.count; i++) {
       const image_tensor *v = &size->variables[i];
-      plan_init init = {v->init, v->init_range[0], v->init_range[1]};
-      if (v->init == PLAN_INIT_DATA) init.data = size->blobs[v->blob]->bytes;
-      *next++ = (state_variable){size->strings + v->name, v->type, init, v->assigned};
+      mem_blob *values = v->init == PLAN_INIT_DATA ? size->blobs[v->blob] : NULL;
+      *next++ = (state_variable){size->strings + v->name, v->type, .values = values,
+                                 .init = {v->init, v->init_range[0], v->init_range[1]},
+                                 .own = v->assigned};
     }
   }
   plan_status status = state_extend(state, variables, count, err);
@@ -178,9 +193,8 @@ plan_state *plan_state_copy(const plan_state *state, plan_error *err) {
   plan_state *copy = state_new(NULL, state->seed, err);
   for (int i = 0; copy && i < state->tensors.count; i++) {
     state_tensor *tensor = state->tensors.items[i];
-    state_variable variable = {tensor->name, tensor->type, .init.data = tensor->data};
-    if (replica_to_host(tensor, err) == PLAN_OK && state_add(copy, &variable, 1, err) == PLAN_OK)
-      continue;
+    state_variable variable = {tensor->name, tensor->type, .like = tensor};
+    if (state_add(copy, &variable, 1, err) == PLAN_OK) continue;
     plan_state_free(copy);
     copy = NULL;
   }
@@ -201,21 +215,32 @@ plan_tensor_info plan_state_info(const plan_state *state, size_t index) {
   return (plan_tensor_info){tensor->name, tensor->type.dtype, tensor->type.shape};
 }
 
+// A weight that is written once it has been packed will be again, so it stays plain from then on.
+static plan_status write_tensor(state_tensor *tensor, const void *data, plan_error *err) {
+  size_t bytes = (size_t)ir_type_bytes(&tensor->type);
+  if (tensor->writable) {
+    memmove(tensor->data, data, bytes);
+  } else {
+    mem_blob *own = mem_blob_new(data, bytes);
+    if (!own) return tensor_out_of_memory(tensor, err);
+    tensor_replace(tensor, own, NULL, true);
+    mem_blob_release(own);
+  }
+  if (tensor->prepared) atomic_store(&tensor->ready_for, USE_WRITE);
+  replica_written(tensor, NULL, state_next_version());
+  return PLAN_OK;
+}
+
 static plan_status transfer_locked(const plan_state *state, const char *name, const ir_type *type,
                                    void *data, bool write, plan_error *err) {
   state_tensor *tensor = state_find(state, name);
   if (!tensor || (write && tensor->owner != state))
     return error_set(err, PLAN_BAD_NAME, "state: it has no tensor \"%s\"%s", name,
                      tensor ? " of its own; write to its parent" : "");
-  plan_status status = check_type(tensor, type, err);
-  size_t bytes = (size_t)ir_type_bytes(&tensor->type);
-  if (status != PLAN_OK || bytes == 0) return status;
+  plan_status status = state_check_type(tensor, type, err);
+  if (status != PLAN_OK || ir_type_bytes(type) == 0) return status;
   if (!data) return null_argument(err, "data");
-  if (!write) status = replica_to_host(tensor, err);
-  if (status != PLAN_OK) return status;
-  memcpy(write ? tensor->data : data, write ? data : tensor->data, bytes);
-  if (write) replica_written(tensor, NULL, state_next_version());
-  return PLAN_OK;
+  return write ? write_tensor(tensor, data, err) : tensor_read(tensor, data, err);
 }
 
 static plan_status transfer(const plan_state *state, const char *name, const ir_type *type,

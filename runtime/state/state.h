@@ -10,10 +10,21 @@
 #include <gradplan/graph.h>
 #include <gradplan/state.h>
 
+// What runs do to a tensor's plain values, on the host.
+typedef enum tensor_use { USE_NONE, USE_READ, USE_WRITE } tensor_use;
+
 typedef struct state_tensor {
   const char *name;
   ir_type type;
-  void *data;       // on the host, where it may be out of date: see runtime/state/replica.h
+  // Where the values are: see runtime/state/tensor.h. They may be out of date: see replica.h.
+  mem_blob *values;
+  image_layout layout; // of rank 0 if they are row-major
+  bool writable;
+  _Atomic(void *) data; // their bytes if they are plain, which is row-major and aligned; or NULL
+  _Atomic tensor_use ready_for;
+  mem_blob *former;                // plain values that a reader may still have been running on
+  struct state_prepared *prepared; // what was made from it: see runtime/state/prepared.h
+
   uint64_t version; // see state_next_version
   plan_state *owner;
   _Atomic(struct replica *) replicas;
@@ -21,16 +32,6 @@ typedef struct state_tensor {
   // When ranks last had the same values: see runtime/collectives/replicate.c.
   _Atomic uint64_t seal, sealed_in_run;
 } state_tensor;
-
-// A plan's packed weights. They are kept with the state, so that all of its runners share them.
-typedef struct state_prepared {
-  struct state_prepared *next;
-  mem_blob *plan;            // the plan's token (runtime/plan.h), retained
-  const accelerator *device; // where `data` is, or NULL for the host
-  void *data;
-  _Atomic uint64_t stamp; // the sum of the versions that it was made from, or 0
-  fork_mutex filling;
-} state_prepared;
 
 struct plan_state {
   uint64_t id; // never used twice in a process
@@ -40,8 +41,9 @@ struct plan_state {
   arena arena;       // holds the tensors' records, which never move
   VEC(state_tensor *) tensors;
   map names;
-  fork_mutex readers_lock; // for what readers may change: replicas, and this list
-  state_prepared *prepared;
+  fork_mutex readers_lock; // for what readers may change: where values are, and what is prepared
+  struct state_claim *claims;
+  _Atomic int64_t bytes_packed; // ever
 };
 
 // Takes the state for writing or reading, and its parents for reading. Never waits: fails with
@@ -52,13 +54,17 @@ void state_unlock(const plan_state *state, bool write);
 // The tensor of this name in the state, or else in its nearest parent that has one; or NULL.
 state_tensor *state_find(const plan_state *state, const char *name);
 
+plan_status state_check_type(const state_tensor *tensor, const ir_type *type, plan_error *err);
+
 // Whoever changes a tensor's values passes this to replica_written. It grows with every call.
 uint64_t state_next_version(void);
 
-// A tensor to add to a state. It is a copy of `init.data` if that is set.
+// A tensor to add to a state. Its values are the first of these three that is set.
 typedef struct state_variable {
   const char *name;
   ir_type type;
+  state_tensor *like;
+  mem_blob *values;
   plan_init init;
   bool own; // wanted in the state itself: a parent's tensor is copied
 } state_variable;
@@ -74,14 +80,5 @@ plan_status state_extend(plan_state *state, const state_variable *variables, siz
 
 // An empty state, or NULL.
 plan_state *state_new(plan_state *parent, uint64_t seed, plan_error *err);
-
-// ---- prepared.c ----
-
-// Finds or makes the room for a plan's packed weights.
-plan_status state_prepared_for(plan_state *state, const plan_t *plan, state_prepared **out_prepared,
-                               plan_error *err);
-// The same room, kept by no state. Freeing accepts NULL.
-plan_status state_prepared_new(const plan_t *plan, state_prepared **out_prepared, plan_error *err);
-void state_prepared_free(state_prepared *prepared);
 
 #endif

@@ -18,7 +18,6 @@ TOGETHER = [
     r"passes/transforms/vjp(_control|_scan)?\.c",
     r"frontend/onnx/(ops/.*|fold|node|survey|walk)\.c",
     # Circles that are still to be untied.
-    r"runtime/(bind|plan|runner|state/.*)\.c",
 ]
 
 

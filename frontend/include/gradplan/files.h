@@ -85,7 +85,10 @@ typedef struct plan_load_options {
   // transpose that matches no name is an error.
   const plan_load_rule *rules;
   size_t rule_count;
-  uint64_t reserved[8];
+  // Large tensors of the right dtype stay in the file, which is mapped, until something writes to
+  // them. The file must not be changed in place while the state, or a copy of it, exists.
+  bool map;
+  uint64_t reserved[7];
 } plan_load_options;
 
 PLAN_API plan_load_options plan_load_options_default(void);

@@ -164,6 +164,12 @@ PLAN_API plan_status plan_run(const plan_t *plan, plan_state *state, const plan_
 // allocates nothing. Free it before the plan and the state, and use it on one thread at a time.
 PLAN_API plan_runner *plan_runner_new(const plan_t *plan, plan_state *state, plan_error *err);
 PLAN_API void plan_runner_free(plan_runner *runner);
+// Makes `runner` give up its memory for intermediate values, and use that of `other`, which grows
+// if need be. Neither may be running. From then on, a run that meets another on that memory fails
+// with PLAN_BUSY. They may be freed in any order. plan_run shares such memory among all plans by
+// itself.
+PLAN_API plan_status plan_runner_share_arena(plan_runner *runner, plan_runner *other,
+                                             plan_error *err);
 // Like plan_run.
 PLAN_API plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
                                      const plan_fetch *fetches, size_t fetch_count,

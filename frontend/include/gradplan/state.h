@@ -39,6 +39,43 @@ PLAN_API plan_status plan_state_read(const plan_state *state, const char *name, 
 PLAN_API plan_status plan_state_write(plan_state *state, const char *name, plan_dtype dtype,
                                       plan_shape shape, const void *data, plan_error *err);
 
+// ---- One copy of the weights: see docs/weights.md ----
+
+typedef struct plan_borrow_options {
+  // Runs, writes and loads then change the caller's memory. Otherwise it is never written: a tensor
+  // that is to change first becomes the state's own copy, which ends the loan.
+  bool writable;
+  // If set, it is called once when the loan has ended, on any thread. It must not call Gradplan.
+  void (*release)(void *context);
+  void *context;
+  uint64_t reserved[5];
+} plan_borrow_options;
+
+PLAN_API plan_borrow_options plan_borrow_options_default(void);
+
+// Makes the tensor `name` be the row-major host memory at `data`, with no copy, and adds it if the
+// state has none of its own. The loan lasts until the state is freed, or the tensor borrowed or
+// mapped again. Memory that runs write must overlap no feed, fetch or other tensor. `options` may
+// be NULL. On failure nothing has changed, and `release` is not called.
+PLAN_API plan_status plan_state_borrow(plan_state *state, const char *name, plan_dtype dtype,
+                                       plan_shape shape, const void *data,
+                                       const plan_borrow_options *options, plan_error *err);
+// Says that the caller has changed a borrowed tensor, or with a NULL name any of them. Without
+// this, runs may go on using what was packed from it, or sent to a GPU.
+PLAN_API plan_status plan_state_changed(plan_state *state, const char *name, plan_error *err);
+
+// Of the state's own tensors, without its parents'.
+typedef struct plan_state_stats {
+  int64_t own_bytes;         // plain values that it allocated
+  int64_t borrowed_bytes;    // those that it refers to: the caller's, a file's, or initial values
+  int64_t packed_bytes;      // what plans have prepared from them, each form counted once
+  int64_t bytes_ever_packed; // the same, counted again whenever it was made again
+  uint64_t reserved[8];
+} plan_state_stats;
+
+PLAN_API plan_status plan_state_get_stats(const plan_state *state, plan_state_stats *out_stats,
+                                          plan_error *err);
+
 PLAN_END_DECLS
 
 #endif
