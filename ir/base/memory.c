@@ -12,7 +12,7 @@
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
-// Fewer zeros than this would not come from the system as fresh pages.
+// The pages of a smaller block are not worth a system call.
 #define MIN_UNTOUCHED_BYTES ((size_t)128 << 10)
 
 // Beyond any address space, and small enough that sums of a few sizes cannot overflow.
@@ -22,7 +22,7 @@
 typedef struct block_header {
   _Alignas(MEM_ALIGNMENT) const plan_allocator *allocator; // NULL for the C library
   size_t bytes;
-  size_t skipped; // at the start of the C library's block, for alignment
+  bool is_mapped; // it is fresh pages from the system
 } block_header;
 
 static _Atomic(const plan_allocator *) host_allocator;
@@ -55,16 +55,16 @@ static void *allocate(size_t bytes, bool zeroed) {
     header.bytes = (size_t)round_up((int64_t)header.bytes, MEM_ALIGNMENT);
     block = header.allocator->allocate(header.allocator->context, header.bytes, MEM_ALIGNMENT);
   } else if (zeroed && bytes >= MIN_UNTOUCHED_BYTES) {
-    block = calloc(1, header.bytes + MEM_ALIGNMENT);
-    header.skipped = -(uintptr_t)block % MEM_ALIGNMENT;
-    zeroed = false;
+    block = mmap(NULL, header.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) return NULL;
+    header.is_mapped = true;
   } else if (posix_memalign(&block, MEM_ALIGNMENT, header.bytes) != 0) {
     return NULL;
   }
   if (!block) return NULL;
-  block_header *start = memcpy((char *)block + header.skipped, &header, sizeof header);
+  block_header *start = memcpy(block, &header, sizeof header);
   if (!header.allocator) ask_for_huge_pages((char *)start, header.bytes);
-  return zeroed ? memset(start + 1, 0, bytes) : start + 1;
+  return zeroed && !header.is_mapped ? memset(start + 1, 0, bytes) : start + 1;
 }
 
 void *mem_alloc(size_t bytes) { return allocate(bytes, false); }
@@ -75,8 +75,10 @@ void mem_free(void *memory) {
   block_header *header = (block_header *)memory - 1;
   if (header->allocator)
     header->allocator->release(header->allocator->context, header, header->bytes);
+  else if (header->is_mapped)
+    munmap(header, header->bytes);
   else
-    free((char *)header - header->skipped);
+    free(header);
 }
 
 char *mem_strdup(const char *text) {

@@ -25,8 +25,8 @@ static inline int64_t saturating_product(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
-// Both align to MEM_ALIGNMENT, and return NULL only on failure, even for 0 bytes. Many zeros from
-// the C library take no pages until they are written.
+// Both align to MEM_ALIGNMENT, and return NULL only on failure, even for 0 bytes. Unless the host
+// has an allocator, many zeros take no pages until they are written.
 void *mem_alloc(size_t bytes);
 void *mem_alloc_zero(size_t bytes);
 void mem_free(void *memory);
