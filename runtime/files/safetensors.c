@@ -137,7 +137,8 @@ static void check_coverage(const file_view *data, extent *extents, int count) {
 
 static void read_single(const file_view *file, catalog *out) {
   uint64_t length = file_number(file, 0, LENGTH_BYTES);
-  if (!strchr("{ \t\r\n", (int)file_number(file, LENGTH_BYTES, 1)))
+  bool is_text = !memchr(file->bytes, 0, LENGTH_BYTES);
+  if (!strchr("{ \t\r\n", (int)file_number(file, LENGTH_BYTES, 1)) || is_text)
     file_fail(file, PLAN_BAD_FORMAT, "it is not a safetensors, .npy or .npz file");
   json_t *header = parse_object(file, "header", LENGTH_BYTES, length), *entry;
   read_metadata(file, json_object_get(header, METADATA_KEY), out);

@@ -166,6 +166,7 @@ TEST(bad_arguments_write_nothing) {
   assert_refused(test_write_text("lfs", "version https://git-lfs.github.com/spec/v1\n"),
                  PLAN_BAD_FORMAT, "Git LFS pointer");
   assert_refused(test_write_text("page", "<html>Not found</html>"), PLAN_BAD_FORMAT, "is not a");
+  assert_refused(test_write_text("note", "```json\n{}\n```"), PLAN_BAD_FORMAT, "is not a");
 }
 
 // ---- Safetensors ----
