@@ -3,6 +3,7 @@
 #include "codegen/cuda/cuda.h"
 #include "codegen/llvm/llvm.h"
 #include "runtime/cuda/backend.h"
+#include "runtime/plan.h"
 
 #include <errno.h>
 #include <string.h>
@@ -40,7 +41,10 @@ static ir_target cpu_target(arena *a, const plan_options *options, bool for_text
 static void cpu_load(arena *a, plan_t *plan, const plan_options *options,
                      const codegen_binaries *binaries) {
   (void)a, (void)options;
-  if (binaries->count) llvm_load(plan, binaries);
+  int count = 0;
+  VEC_EACH (binary, *binaries) count += binary->kernels.count;
+  plan->kernels = ARENA_NEW(&plan->arena, image_kernel *, count);
+  if (count) llvm_load(&plan->arena, binaries, plan->kernels);
 }
 
 static const codegen_backend backends[CODEGEN_BACKENDS] = {
@@ -61,7 +65,8 @@ static const codegen_backend backends[CODEGEN_BACKENDS] = {
                   .print = llvm_print,
                   .identity = llvm_identity,
                   .compile = llvm_compile,
-                  .load = cpu_load},
+                  .load = cpu_load,
+                  .shares_code = true},
     [PLAN_CUDA] = {.name = "cuda",
                    .title = "CUDA",
                    .preference = 2,

@@ -15,7 +15,7 @@ typedef struct codegen_kernels {
   plan_backend backend;
   bool no_winograd, allow_tf32;
   VEC(struct kir_function *) functions;
-  map by_text; // finds a kernel that has been made before
+  map by_content; // finds a kernel that has been made before
 } codegen_kernels;
 
 struct generator;
@@ -45,6 +45,7 @@ typedef struct codegen_backend {
   // Makes them an assembled plan's kernels. Needs the guard of its arena too.
   void (*load)(arena *a, plan_t *plan, const plan_options *options,
                const codegen_binaries *binaries);
+  bool shares_code; // between sizes: see codegen/sharing.h
 } codegen_backend;
 
 // ---- backends.c ----

@@ -1,8 +1,6 @@
 // The CPU back end of a build that has none.
 #include "codegen/llvm/llvm.h"
 
-#include "runtime/plan.h"
-
 #if !GRADPLAN_HAS_LLVM
 
 bool llvm_available(plan_error *err) {
@@ -23,9 +21,9 @@ codegen_binaries llvm_compile(arena *a, const codegen_kernels *kernels, const pl
   fail(a);
 }
 
-void llvm_load(plan_t *plan, const codegen_binaries *binaries) {
-  (void)binaries;
-  fail(&plan->arena);
+void llvm_load(arena *a, const codegen_binaries *binaries, image_kernel **out_kernels) {
+  (void)binaries, (void)out_kernels;
+  fail(a);
 }
 
 codegen_binary llvm_compile_export(arena *a, const codegen_kernels *kernels, const plan_t *plan,

@@ -5,6 +5,7 @@
 #ifndef IR_SCHEDULE_H
 #define IR_SCHEDULE_H
 
+#include "ir/base/digest.h"
 #include "ir/graph.h"
 #include "ir/image.h"
 
@@ -54,7 +55,7 @@ typedef struct sched_launch {
   int threads, shared_bytes;    // of a CUDA kernel's block. Its tasks are the blocks
   bool undoes;                  // see image_step
   const image_product *product; // for RUN_PRODUCT; its `tf32` is taken from the plan's options
-  const char *listing;          // of a kernel: the same text for the same work, in any plan
+  digest content;               // of its kernel
   const image_layout *layout;   // of its result, if it only rearranges a whole variable
 } sched_launch;
 

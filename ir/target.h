@@ -15,6 +15,9 @@ typedef struct ir_target {
   int64_t l3_bytes;           // the last cache, which cores share
   // What work is cut for. It is not the plan's threads, on which no result may depend.
   int cores;
+  // The same graph will come at other sizes. Kernels then take one form for many sizes, at a little
+  // cost in speed, so that those can share machine code (codegen/sharing.h).
+  bool sizes_vary;
 
   // Shared code asks for a capability, and never which back end it serves.
   bool converts_f16;      // an instruction goes between f16 and f32

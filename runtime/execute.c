@@ -41,6 +41,7 @@ plan_status runner_take_status(plan_runner *r, plan_error *err) {
 
 static void run_kernel(plan_runner *r, const image_step *step, int64_t first, int64_t count) {
   const plan_t *plan = r->plan;
+  if (plan->tables) r->step_args[step->buffers.count] = plan->tables[step->code];
   launch l = {plan->kernels[step->code], r->step_args, r->scratch, plan->image->scratch_bytes,
               first};
   spread(r, run_tasks, &l, count);

@@ -24,6 +24,7 @@ struct plan_plan {
   arena arena; // owns all of this, and the machine code
   const image *image;
   image_kernel **kernels;
+  int64_t **tables; // if its code is shared between sizes: by kernel, an arg after the buffers
   const accelerator *device;        // NULL unless the plan runs on one
   const struct device_plan *loaded; // the device's code and constants
   const host_call *hosts;

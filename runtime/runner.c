@@ -27,7 +27,7 @@ static void carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   const image *whole = plan->image;
   carve(c, 1, sizeof *r);
   r->addresses = carve(c, whole->buffers.count, sizeof(void *));
-  r->step_args = carve(c, whole->widest_step, sizeof(void *));
+  r->step_args = carve(c, whole->widest_step + 1, sizeof(void *)); // and a kernel's table
   r->tensors = carve(c, whole->variables.count, sizeof(state_tensor *));
   r->prepared = carve(c, plan->preparation_count, sizeof(struct state_prepared *));
   r->unfetched = carve(c, whole->outputs.count, sizeof(char *));

@@ -21,6 +21,7 @@ typedef struct con_axis {
   } moves[SIDES];
   bool is_tap; // of a window: cut into blocks only as a last resort
 
+  bool varies;   // on the CPU, its code is to serve any extent
   int64_t tile;  // on the CPU, positions in a register tile
   int64_t block; // and in a block, which a task keeps in its caches
 } con_axis;

@@ -1,5 +1,7 @@
 #include "codegen/common/launch.h"
 
+#include "codegen/kir/form.h"
+
 #include <string.h>
 
 static void verify(const schedule *s, const kir_function *k) {
@@ -12,25 +14,37 @@ static void verify(const schedule *s, const kir_function *k) {
   kir_verify(k, bytes);
 }
 
+typedef struct known_kernel {
+  digest content;
+  int number;
+} known_kernel;
+
+static bool has_content(const void *kernel, const void *content) {
+  return memcmp(&((const known_kernel *)kernel)->content, content, sizeof(digest)) == 0;
+}
+
+static int number_of_kernel(codegen_kernels *kernels, kir_function *k, digest content) {
+  uint64_t hash = hash_bytes(0, &content, sizeof content);
+  const known_kernel *known = map_find(&kernels->by_content, hash, has_content, &content);
+  if (known) return known->number;
+  known_kernel fresh = {content, kernels->functions.count};
+  map_add(k->arena, &kernels->by_content, hash, arena_copy(k->arena, &fresh, sizeof fresh));
+  VEC_PUSH(k->arena, kernels->functions, k);
+  return fresh.number;
+}
+
 void launch_end(generator *g, kir_function *k, bool prepare) {
   arena *a = k->arena;
   const kir_value *loop = k->current->owner;
   kir_end(k);
   if (GRADPLAN_VERIFY && !k->target->has_thread_blocks) verify(g->schedule, k);
 
-  text listing = {a};
-  kir_print(&listing, k);
-  const int *known = map_get_name(&g->kernels->by_text, text_string(&listing));
-  int number = known ? *known : g->kernels->functions.count;
-  if (!known) {
-    map_put_name(a, &g->kernels->by_text, text_string(&listing),
-                 arena_copy(a, &number, sizeof number));
-    VEC_PUSH(a, g->kernels->functions, k);
-  }
+  digest content = kir_digest(k);
+  int number = number_of_kernel(g->kernels, k, content);
   sched_launch launch = {RUN_KERNEL, prepare || g->step->prepare, number,
                          loop->op == KIR_TASKS ? loop->index->constant : 1};
   launch.undoes = g->undoing;
-  launch.listing = text_string(&listing);
+  launch.content = content;
   VEC_EACH (buffer, k->buffers) VEC_PUSH(a, launch.buffers, *buffer);
   if (k->threads) {
     launch.tasks = min_i64(launch.tasks, KIR_MAX_BLOCKS);

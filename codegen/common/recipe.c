@@ -99,7 +99,11 @@ static kir_value *emit_instance(instance *in, const kir_value *v) {
   for (int i = 0; i < 3 && v->args[i]; i++) args[i] = instance_value(in, v->args[i]);
   switch (v->op) {
   case KIR_INDEX: return kir_index_value(k, instance_index(in, v->index), v->dtype);
-  case KIR_LOAD: return kir_load(k, v->memory, instance_index(in, v->index), args[0]);
+  case KIR_LOAD: {
+    kir_index index = instance_index(in, v->index);
+    return kir_load(k, v->memory, index,
+                    kir_both(k, args[0], kir_index_lanes(&index) > 1 ? in->mask : NULL));
+  }
   case KIR_MATH:
     if (v->alu == OP_EXP && args[0] && is_never_positive(in->recipe, v->args[0]))
       return maths_exp_up_to_zero(k, args[0]);

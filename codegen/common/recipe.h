@@ -54,6 +54,7 @@ typedef struct instance {
   // Gives the value of a KIR_RESULT.
   kir_value *(*result)(struct instance *in, int effect_number);
   void *context;
+  kir_value *mask;    // the lanes that are positions of the nest, or NULL for all
   kir_value **values; // by the template's values, from its first id
   kir_index **indices;
 } instance;

@@ -26,6 +26,7 @@ typedef struct emitter {
   kir_function *k;
   kir_index at[RECIPE_MAX_AXES]; // by the body's axis
   int lanes;                     // of the position being emitted
+  kir_value *mask;               // those of them that are inside the loop, or NULL for all
   int pass;
   // By effect.
   kir_value **totals;  // a reduction's variable; in an unrolled row, its value so far
@@ -82,10 +83,32 @@ static void walk_leftover(emitter *e, int loop, int end, action *inside) {
   }
 }
 
+// One form for every length: whole vectors, and then one whose last lanes are masked off.
+static void walk_any_length(emitter *e, int loop, int end, action *inside) {
+  kir_function *k = e->k;
+  const span *s = &e->nest->loops[loop].span;
+  int lanes = e->nest->lanes;
+  kir_index count = kir_is_fixed(&s->count) ? kir_size(k, s->most, 1, s->most) : s->count;
+  kir_index turns = kir_div(k, count, lanes), start = kir_add_scaled(k, kir_fixed(0), turns, lanes);
+  walk_from(e, loop, kir_add_scaled(k, kir_fixed(0), kir_loop(k, turns), lanes), lanes, end,
+            inside);
+  kir_end(k);
+  kir_value *left = kir_index_value(k, kir_mod(k, count, lanes), PLAN_I32);
+  kir_if(k, kir_binary(k, OP_LT, kir_int(k, PLAN_I32, 0), left));
+  e->mask = kir_binary(k, OP_LT, kir_index_value(k, kir_lanes(k, lanes), PLAN_I32), left);
+  walk_from(e, loop, start, lanes, end, inside);
+  e->mask = NULL;
+  kir_end(k);
+}
+
 static void walk_vectors(emitter *e, int loop, int end, action *inside) {
   kir_function *k = e->k;
   const nest_loop *l = &e->nest->loops[loop];
   int lanes = e->nest->lanes;
+  if (k->target->sizes_vary && leftovers(&l->span, lanes)) {
+    walk_any_length(e, loop, end, inside);
+    return;
+  }
   bool may_overlap = e->nest->repeatable && !l->reduced && l->span.least >= lanes;
   if (may_overlap && e->nest->is_small && kir_is_fixed(&l->span.count) &&
       l->span.most <= 2 * (int64_t)lanes) {
@@ -145,21 +168,31 @@ static kir_value *result_of(instance *in, int number) {
   int64_t length;
   if (source->kind == EFFECT_REDUCE) return e->results[number];
   if (source->pass == e->pass || e->nest->unroll_rows) return instance_value(in, source->value);
-  return kir_load(e->k, e->kept[number], place_in_row(e, &length), NULL);
+  return kir_load(e->k, e->kept[number], place_in_row(e, &length), e->mask);
 }
 
 static instance instance_here(emitter *e) {
   instance in = instance_new(&e->nest->recipe, arena_copy(e->k->arena, e->at, sizeof e->at));
   in.result = result_of;
   in.context = e;
+  in.mask = e->mask;
   return in;
+}
+
+static void store(emitter *e, const kir_memory *memory, kir_index index, kir_value *x) {
+  kir_store_masked(e->k, memory, index, x, kir_index_lanes(&index) > 1 ? e->mask : NULL);
+}
+
+// `x`, with `neutral` in the lanes that are masked off.
+static kir_value *only_inside(const emitter *e, kir_value *x, kir_value *neutral) {
+  return e->mask ? kir_select(e->k, e->mask, x, neutral) : x;
 }
 
 static void keep(emitter *e, int number, kir_value *x) {
   int64_t length;
   kir_index place = place_in_row(e, &length);
   if (!e->kept[number]) e->kept[number] = kir_scratch(e->k, x->dtype, length);
-  kir_store(e->k, e->kept[number], place, x);
+  store(e, e->kept[number], place, x);
 }
 
 static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
@@ -171,7 +204,8 @@ static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
   }
   plan_dtype dtype = (*total)->dtype;
   x = kir_convert(k, kir_splat(k, x, e->lanes), dtype);
-  x = elementwise_pad(k, x, (*total)->lanes, elementwise_identity(k, combiner, dtype));
+  kir_value *identity = elementwise_identity(k, combiner, dtype);
+  x = elementwise_pad(k, only_inside(e, x, identity), (*total)->lanes, identity);
   kir_set(k, *total,
           elementwise_emit(k, combiner, dtype, (kir_value *[]){kir_get(k, *total), x, NULL}));
 }
@@ -228,11 +262,11 @@ static void do_effects(emitter *e) {
     const effect *each = &b->effects.items[i];
     if (each->pass != e->pass) continue;
     kir_value *x = instance_value(&in, each->value);
-    if (each->kind == EFFECT_STORE)
-      kir_store(e->k, each->memory, instance_index(&in, &each->index), x);
+    if (each->kind == EFFECT_STORE) store(e, each->memory, instance_index(&in, &each->index), x);
     if (each->kind == EFFECT_REDUCE) accumulate(e, i, each->combiner, x);
     if (each->kind == EFFECT_KEEP && !e->nest->unroll_rows) keep(e, i, x);
-    if (each->kind == EFFECT_CHECK) instance_check(e->k, each, x);
+    if (each->kind == EFFECT_CHECK)
+      instance_check(e->k, each, only_inside(e, x, kir_int(e->k, x->dtype, 0)));
   }
 }
 
@@ -240,8 +274,9 @@ static void do_effects(emitter *e) {
 
 static kir_value *start_total(const emitter *e, const effect *reduction) {
   const nest *n = e->nest;
-  int lanes =
-      vector_is_in_row(n) ? (int)min_i64(n->lanes, n->loops[n->vector].span.most) : e->lanes;
+  int lanes = vector_is_in_row(n) ? n->lanes : e->lanes;
+  if (vector_is_in_row(n) && !e->k->target->sizes_vary)
+    lanes = (int)min_i64(lanes, n->loops[n->vector].span.most);
   int64_t terms = 1;
   for (int i = n->row_start; i < n->count; i++)
     terms *= ceil_div(n->loops[i].span.most, i == n->vector ? lanes : 1);
@@ -306,16 +341,16 @@ static void instance_lines(emitter *e, int along, int across, const kir_index *c
   }
 }
 
-static void store_tile(emitter *e, const effect *store, instance *rows, instance *columns) {
+static void store_tile(emitter *e, const effect *each, instance *rows, instance *columns) {
   const nest *n = e->nest;
   kir_value *lines[KIR_MAX_LANES];
-  bool transposes = nest_transposes(n, n->vector, n->transposed, &store->index, NULL);
+  bool transposes = nest_transposes(n, n->vector, n->transposed, &each->index, NULL);
   for (int i = 0; i < n->lanes; i++)
-    lines[i] = kir_splat(e->k, instance_value(&rows[i], store->value), n->lanes);
+    lines[i] = kir_splat(e->k, instance_value(&rows[i], each->value), n->lanes);
   if (transposes) transpose(e->k, lines, n->lanes);
   for (int i = 0; i < n->lanes; i++)
-    kir_store(e->k, store->memory,
-              instance_index(transposes ? &columns[i] : &rows[i], &store->index), lines[i]);
+    kir_store(e->k, each->memory, instance_index(transposes ? &columns[i] : &rows[i], &each->index),
+              lines[i]);
 }
 
 static void do_tiles(emitter *e) {

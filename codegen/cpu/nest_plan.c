@@ -8,6 +8,8 @@
 #define MAX_WIDENED_COST 64
 #define MAX_WIDENED_COST_IF_LARGE 200
 #define LARGE_NEST_POSITIONS 8192
+// Where sizes vary, shorter ragged loops all have one width, and so share their code.
+#define MIN_WIDENED_IF_VARYING 1024
 // A transposing tile repeats its body once a lane, so the body must be small.
 #define MAX_TRANSPOSED_COST 24
 // Rows this short, such as a pool's window, are unrolled if that stays within the cost.
@@ -26,11 +28,15 @@ bool nest_transposes(const nest *n, int vector, int transposed, const kir_index 
          across != 1;
 }
 
-static bool fits_tiles(const nest *n, const nest_loop *loop, int lanes) {
-  bool is_whole = true;
+static bool is_whole(const span *s, int lanes) {
   for (int r = 0; r < KIR_MAX_LANES; r++)
-    is_whole &= r % lanes == 0 || !(loop->span.remainders >> r & 1);
-  return !loop->serial && (is_whole || (n->repeatable && loop->span.least >= lanes));
+    if (r % lanes && s->remainders >> r & 1) return false;
+  return true;
+}
+
+static bool fits_tiles(const nest *n, const nest_loop *loop, int lanes) {
+  return !loop->serial &&
+         (is_whole(&loop->span, lanes) || (n->repeatable && loop->span.least >= lanes));
 }
 
 typedef struct choice {
@@ -89,19 +95,20 @@ static choice choose_vector_loop(const nest *n, const survey *s, int lanes) {
 static int widen(const nest *n, const survey *s, const span *along, int lanes) {
   double positions = 1;
   for (int i = 0; i < n->count; i++) positions *= (double)n->loops[i].span.most;
-  int budget = positions >= LARGE_NEST_POSITIONS ? MAX_WIDENED_COST_IF_LARGE : MAX_WIDENED_COST,
-      wide = lanes;
+  const ir_target *target = n->recipe.k->target;
+  bool is_large = positions >= LARGE_NEST_POSITIONS || target->sizes_vary;
+  int budget = is_large ? MAX_WIDENED_COST_IF_LARGE : MAX_WIDENED_COST, wide = lanes;
   while (wide < min_i64(4 * (int64_t)lanes, KIR_MAX_LANES) &&
          2 * wide / lanes * s->cost / n->recipe.passes <= budget)
     wide *= 2;
-  const ir_target *target = n->recipe.k->target;
   while (wide > lanes &&
          wide * s->total_bytes / n->recipe.passes > target->registers / 2 * target->vector_bytes)
     wide /= 2;
   while (wide > lanes && (wide > along->least ||
                           10 * round_up(along->most, wide) > 11 * round_up(along->most, lanes)))
     wide /= 2;
-  return wide;
+  bool is_unsteady = target->sizes_vary && !is_whole(along, wide);
+  return is_unsteady && along->most < MIN_WIDENED_IF_VARYING ? lanes : wide;
 }
 
 static void vectorize(nest *n, const survey *s, bool narrow) {

@@ -37,6 +37,9 @@ tiling rows_tile(const plan_shape *shape, int minor, ir_axes cuttable, int64_t t
     if (i != minor) tiling_add(&t, i, shape->dims[i], shape->dims[i]);
   if (minor >= 0) tiling_add(&t, minor, shape->dims[minor], shape->dims[minor]);
   cut(&t, cuttable, tasks);
+  for (int i = 0; i < t.count && !t.varying; i++) // a batch or a sequence, as a rule
+    if (t.extent[t.order[i]] > 1 && axes_has(cuttable, t.order[i]))
+      t.varying = axes_one(t.order[i]);
   return t;
 }
 

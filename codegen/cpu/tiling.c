@@ -32,14 +32,22 @@ void tiling_locate(kir_function *k, const tiling *t, kir_index number, span *out
     int axis = t->order[i];
     int64_t extent = t->extent[axis], block = min_i64(t->block[axis], extent),
             blocks = tiling_blocks_along(t, axis);
-    kir_index own = kir_mod(k, number, blocks);
-    number = kir_div(k, number, blocks);
+    bool varies = axes_has(t->varying, axis) && k->target->sizes_vary;
+    kir_index own = kir_fixed(0);
+    if (varies || (t->varying && blocks > 1)) {
+      own = kir_take_digit(k, &number, blocks);
+    } else if (blocks > 1) {
+      own = kir_mod(k, number, blocks);
+      number = kir_div(k, number, blocks);
+    }
     if (out_numbers) out_numbers[axis] = own;
 
     span *s = &out_spans[axis];
     *s = span_of(block);
-    s->origin = kir_add_scaled(k, kir_fixed(0), own, block);
-    s->count = kir_min(k, s->count, kir_add_scaled(k, kir_fixed(extent), s->origin, -1));
     span_allow(s, extent - (blocks - 1) * block);
+    s->origin = kir_add_scaled(k, kir_fixed(0), own, block);
+    kir_index left = kir_add_scaled(
+        k, varies ? kir_size(k, extent, extent, extent) : kir_fixed(extent), s->origin, -1);
+    s->count = kir_min(k, varies ? kir_size(k, block, 1, block) : s->count, left);
   }
 }

@@ -206,19 +206,6 @@ static void print_block(cuda_printer *p, const kir_block *block) {
     if (p->numbers[(*v)->id]) print_value(p, *v);
 }
 
-// Marks what the statements need, from the last one backwards.
-static void find_needed(const kir_block *block, int *needed) {
-  for (int at = block->values.count - 1; at >= 0; at--) {
-    const kir_value *v = block->values.items[at];
-    if (v->body) find_needed(v->body, needed);
-    needed[v->id] |= kir_is_statement(v->op) && v->op != KIR_GET;
-    if (!needed[v->id]) continue;
-    for (int i = 0; i < 3; i++)
-      if (v->args[i]) needed[v->args[i]->id] = 1;
-    for (int i = 0; v->index && i < v->index->count; i++) needed[v->index->terms[i].atom->id] = 1;
-  }
-}
-
 // ---- Kernels ----
 
 // A vector's lanes are all declared, needed or not.
@@ -291,9 +278,9 @@ static void print_signature(text *out, const kir_function *k, int number) {
 
 void cuda_print_kernel(text *out, const kir_function *k, int number) {
   cuda_printer p = {out, out->arena, ARENA_NEW(out->arena, int, k->value_count), 1};
-  find_needed(k->root, p.numbers);
+  const bool *needed = kir_find_needed(k);
   for (int id = 0, count = 0; id < k->value_count; id++)
-    if (p.numbers[id]) p.numbers[id] = ++count;
+    if (needed[id]) p.numbers[id] = ++count;
 
   print_signature(out, k, number);
   if (k->scratch_bytes)

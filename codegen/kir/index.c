@@ -37,15 +37,13 @@ int64_t kir_scale_of(const kir_index *index, const kir_value *atom) {
 // Bounds are summed in 64 bits, so a value with no useful ones gets these.
 #define LOOSEST_BOUND ((int64_t)1 << 52)
 
-static kir_index single(kir_value *atom) { return (kir_index){0, 1, {{atom, 1}}}; }
-
 kir_index kir_index_of(kir_function *k, kir_value *x) {
-  if (x->least == x->most) return kir_fixed(x->least);
+  if (x->least == x->most && !x->varies) return kir_fixed(x->least);
   if (x->op == KIR_INDEX) return *x->index;
   x = kir_convert(k, x, PLAN_I64);
   if (x->least < -LOOSEST_BOUND) x = kir_binary(k, OP_MAX, x, kir_int(k, PLAN_I64, -LOOSEST_BOUND));
   if (x->most > LOOSEST_BOUND) x = kir_binary(k, OP_MIN, x, kir_int(k, PLAN_I64, LOOSEST_BOUND));
-  return single(x);
+  return kir_atom(x);
 }
 
 static kir_value *materialize(kir_function *k, const kir_index *index, plan_dtype dtype) {
@@ -61,6 +59,44 @@ kir_value *kir_index_value(kir_function *k, kir_index index, plan_dtype dtype) {
 kir_index kir_lanes(kir_function *k, int lanes) {
   return kir_index_of(k, kir_make(k, (kir_value){KIR_LANE, .dtype = PLAN_I64, .lanes = lanes,
                                                  .bounded = true, .most = lanes - 1}));
+}
+
+// ---- Sizes that vary ----
+
+kir_index kir_size(kir_function *k, int64_t value, int64_t least, int64_t most) {
+  if (!k->target->sizes_vary) return kir_fixed(value);
+  return kir_atom(
+      kir_make(k, (kir_value){KIR_SIZE, .dtype = PLAN_I64, .lanes = 1, .constant.integer = value,
+                              .bounded = true, .least = least, .most = most, .varies = true}));
+}
+
+bool kir_varies(const kir_index *index) {
+  for (int i = 0; i < index->count; i++)
+    if (index->terms[i].atom->varies) return true;
+  return false;
+}
+
+// The results are positions, whose bounds say which divisions of a reshape cancel, as any do.
+kir_index kir_take_digit(kir_function *k, kir_index *number, int64_t base) {
+  kir_index size = kir_size(k, base, 1, base), whole = *number;
+  if (kir_is_fixed(&size) || kir_is_fixed(number)) {
+    *number = kir_div(k, whole, base);
+    return kir_mod(k, whole, base);
+  }
+  kir_value sketch = {KIR_ALU,
+                      OP_DIV,
+                      PLAN_I64,
+                      1,
+                      {kir_index_value(k, whole, PLAN_I64), size.terms[0].atom},
+                      .bounded = true,
+                      .most = kir_most(&whole) / base};
+  kir_value *rest = kir_make(k, sketch);
+  sketch.alu = OP_FMOD;
+  sketch.most = base - 1;
+  kir_value *digit = kir_make(k, sketch);
+  rest->varies = digit->varies = false;
+  *number = kir_atom(rest);
+  return kir_atom(digit);
 }
 
 // ---- Sums ----
@@ -92,8 +128,8 @@ kir_index kir_add_scaled(kir_function *k, kir_index a, kir_index b, int64_t scal
     if (j < b.count && b.terms[j].atom == term.atom) term.scale += scale * b.terms[j++].scale;
     if (term.scale == 0) continue;
     if (sum.count == KIR_MAX_TERMS) // too long: each side becomes one atom
-      return kir_add_scaled(k, single(materialize(k, &a, PLAN_I64)),
-                            single(materialize(k, &b, PLAN_I64)), scale);
+      return kir_add_scaled(k, kir_atom(materialize(k, &a, PLAN_I64)),
+                            kir_atom(materialize(k, &b, PLAN_I64)), scale);
     sum.terms[sum.count++] = term;
   }
   return rejoin(k, sum);
@@ -147,13 +183,13 @@ static kir_index divide_index(kir_function *k, kir_op op, const kir_index *a, in
   factored f = factor_out(a, divisor);
   kir_index result = op == KIR_QUOT ? f.whole : kir_fixed(0);
   int64_t most = kir_most(&f.rest);
-  if (most < divisor) return op == KIR_QUOT ? result : f.rest;
+  if (most < divisor && !kir_varies(&f.rest)) return op == KIR_QUOT ? result : f.rest;
 
   // (g x + y) / (g d) is x / d, if y is in [0, g).
   for (int i = 0; i < f.rest.count; i++) {
     int64_t g = gcd(divisor, f.rest.terms[i].scale);
     factored inner = factor_out(&f.rest, g);
-    if (g == 1 || kir_most(&inner.rest) >= g) continue;
+    if (g == 1 || kir_most(&inner.rest) >= g || kir_varies(&inner.rest)) continue;
     kir_index smaller = divide_index(k, op, &inner.whole, divisor / g);
     return op == KIR_QUOT ? kir_add_scaled(k, result, smaller, 1)
                           : kir_add_scaled(k, inner.rest, smaller, g);
@@ -165,7 +201,7 @@ static kir_index divide_index(kir_function *k, kir_op op, const kir_index *a, in
                     .constant.integer = divisor,
                     .bounded = true,
                     .most = op == KIR_QUOT ? most / divisor : divisor - 1};
-  return kir_add_scaled(k, result, single(kir_make(k, atom)), 1);
+  return kir_add_scaled(k, result, kir_atom(kir_make(k, atom)), 1);
 }
 
 kir_index kir_div(kir_function *k, kir_index a, int64_t divisor) {
@@ -179,8 +215,9 @@ kir_index kir_mod(kir_function *k, kir_index a, int64_t divisor) {
 
 static kir_index extreme(kir_function *k, ir_op op, kir_index a, kir_index b) {
   kir_index difference = kir_add_scaled(k, a, b, -1);
-  if (kir_most(&difference) <= 0) return op == OP_MIN ? a : b;
-  if (kir_least(&difference) >= 0) return op == OP_MIN ? b : a;
+  bool may_decide = !kir_varies(&difference);
+  if (may_decide && kir_most(&difference) <= 0) return op == OP_MIN ? a : b;
+  if (may_decide && kir_least(&difference) >= 0) return op == OP_MIN ? b : a;
   return kir_index_of(
       k, kir_binary(k, op, kir_index_value(k, a, PLAN_I64), kir_index_value(k, b, PLAN_I64)));
 }

@@ -54,6 +54,7 @@ static void depend_on(kir_value *v, const kir_value *operand) {
   kir_block *home = operand->body ? operand->body : operand->block; // a loop's turn lives inside it
   if (home->depth > v->block->depth) v->block = home;
   v->axes |= operand->axes;
+  v->varies |= operand->varies && v->dtype == PLAN_I64 && v->op != KIR_LOAD;
 }
 
 static kir_value *keep(kir_function *k, const kir_value *sketch) {
@@ -67,6 +68,7 @@ static kir_value *keep(kir_function *k, const kir_value *sketch) {
 bool kir_is_statement(kir_op op) {
   switch (op) {
   case KIR_CONST:
+  case KIR_SIZE:
   case KIR_LANE:
   case KIR_THREAD:
   case KIR_INDEX:
@@ -89,8 +91,9 @@ kir_value *kir_make(kir_function *k, kir_value sketch) {
   bool in_template = k->current != k->root && !k->current->owner;
   bool pure = !kir_is_statement(sketch.op) &&
               !(sketch.op == KIR_LOAD && sketch.memory->written && !in_template);
-  uint64_t hash = pure ? hash_value(&sketch) : 0;
-  kir_value *v = pure ? map_find(&k->known, hash, can_stand_for, &sketch) : NULL;
+  bool merges = pure && sketch.op != KIR_SIZE; // two sizes are equal only by chance
+  uint64_t hash = merges ? hash_value(&sketch) : 0;
+  kir_value *v = merges ? map_find(&k->known, hash, can_stand_for, &sketch) : NULL;
   if (v) return v;
 
   v = keep(k, &sketch);
@@ -99,14 +102,14 @@ kir_value *kir_make(kir_function *k, kir_value sketch) {
     v->least = dtype_min(like);
     v->most = (int64_t)dtype_max(like);
   }
-  v->block = !pure                                       ? k->current
-             : v->op == KIR_CONST || v->op == KIR_THREAD ? k->root
-                                                         : k->current->floor;
+  v->block = !pure                                                            ? k->current
+             : v->op == KIR_CONST || v->op == KIR_SIZE || v->op == KIR_THREAD ? k->root
+                                                                              : k->current->floor;
   for (int i = 0; i < 3; i++)
     if (v->args[i]) depend_on(v, v->args[i]);
   for (int i = 0; v->index && i < v->index->count; i++) depend_on(v, v->index->terms[i].atom);
   VEC_PUSH(k->arena, v->block->values, v);
-  if (pure) map_add(k->arena, &k->known, hash, v);
+  if (merges) map_add(k->arena, &k->known, hash, v);
   return v;
 }
 
@@ -249,4 +252,26 @@ kir_value *kir_axis(kir_function *k, int number, int64_t count) {
   return kir_make(k,
                   (kir_value){KIR_AXIS, .dtype = PLAN_I64, .lanes = 1, .constant.integer = number,
                               .bounded = true, .most = count - 1, .axes = 1U << number});
+}
+
+// ---- What is needed ----
+
+// From the last statement backwards.
+static void mark_needed(const kir_block *block, bool *needed) {
+  for (int at = block->values.count - 1; at >= 0; at--) {
+    const kir_value *v = block->values.items[at];
+    if (v->body) mark_needed(v->body, needed);
+    needed[v->id] |= kir_is_statement(v->op) && v->op != KIR_GET;
+    if (!needed[v->id]) continue;
+    for (int i = 0; i < 3; i++)
+      if (v->args[i]) needed[v->args[i]->id] = true;
+    for (int i = 0; v->index && i < v->index->count; i++)
+      needed[v->index->terms[i].atom->id] = true;
+  }
+}
+
+bool *kir_find_needed(const kir_function *k) {
+  bool *needed = ARENA_NEW(k->arena, bool, k->value_count);
+  mark_needed(k->root, needed);
+  return needed;
 }

@@ -43,6 +43,7 @@ typedef struct kir_memory {
 typedef enum kir_op {
   // Pure.
   KIR_CONST,
+  KIR_SIZE,    // `constant`, which the builder does not look at: see kir_size
   KIR_LANE,    // 0, 1, 2, ...
   KIR_THREAD,  // a GPU thread's number in its block
   KIR_INDEX,   // `index`, as an i32 or an i64
@@ -96,6 +97,7 @@ struct kir_value {
   int id;
   bool bounded;        // a sketch has set these two; otherwise they are the dtype's
   int64_t least, most; // bounds on an integer; for a u64, on its bits as an i64
+  bool varies;         // it is computed from a kir_size, so its bounds must not decide anything
   uint32_t axes;       // the template axes that it depends on
   kir_block *block, *body;
 };
@@ -166,6 +168,16 @@ kir_value *kir_index_value(kir_function *k, kir_index index, plan_dtype dtype);
 // 0, 1, ..., lanes - 1.
 kir_index kir_lanes(kir_function *k, int lanes);
 
+// A number, from `least` to `most`, that differs from one size of a graph to the next. If the
+// target's sizes vary, nothing that is computed from it is simplified away, so the kernel has the
+// same form whatever it is. Otherwise it is kir_fixed(value).
+kir_index kir_size(kir_function *k, int64_t value, int64_t least, int64_t most);
+bool kir_varies(const kir_index *index);
+// Takes the lowest digit off a number whose base is such a size.
+kir_index kir_take_digit(kir_function *k, kir_index *number, int64_t base);
+// An i64 value as an index, even if its bounds leave it one value.
+static inline kir_index kir_atom(kir_value *x) { return (kir_index){0, 1, {{x, 1}}}; }
+
 // a + scale * b.
 kir_index kir_add_scaled(kir_function *k, kir_index a, kir_index b, int64_t scale);
 static inline kir_index kir_plus(kir_index a, int64_t constant) {
@@ -200,6 +212,9 @@ kir_memory *kir_scratch(kir_function *k, plan_dtype dtype, int64_t count);
 // An access has as many lanes as its index. `mask` may be NULL.
 kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, kir_value *mask);
 void kir_store(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value);
+// On a CPU: only the lanes that `mask` allows, which has as many as the index, or is NULL.
+void kir_store_masked(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value,
+                      kir_value *mask);
 // A hint; the index may be out of bounds.
 void kir_prefetch(kir_function *k, const kir_memory *memory, kir_index index);
 
@@ -254,7 +269,9 @@ kir_value *kir_open_statement(kir_function *k, kir_value sketch, bool holds_valu
 // Whether values of this op stay where they are made, and are never merged.
 bool kir_is_statement(kir_op op);
 
-// The function as text. Equal functions give equal text.
+// By id: whether a statement that has an effect needs the value.
+bool *kir_find_needed(const kir_function *k);
+// The function as text.
 void kir_print(text *out, const kir_function *k);
 // Fails if it finds that a CPU's kernel leaves its scratch arrays, or buffers of these sizes.
 void kir_verify(const kir_function *k, const int64_t *arg_bytes);

@@ -1,4 +1,4 @@
-// The kernel IR as text, for people and for finding kernels that are equal.
+// The kernel IR as text, for people.
 #include "codegen/kir/kir.h"
 
 typedef struct printer {
@@ -42,16 +42,14 @@ static void print_address(const printer *p, const kir_value *v) {
 static void print_block(printer *p, const kir_block *block);
 
 static void print_value(printer *p, const kir_value *v) {
-  static const char *const names[] = {[KIR_LANE] = "lane",       [KIR_THREAD] = "thread",
-                                      [KIR_INDEX] = "index",     [KIR_QUOT] = "quot",
-                                      [KIR_REM] = "rem",         [KIR_BITCAST] = "bitcast",
-                                      [KIR_SPLAT] = "splat",     [KIR_SHUFFLE] = "shuffle",
-                                      [KIR_ANY] = "any",         [KIR_LOAD] = "load",
-                                      [KIR_STORE] = "store",     [KIR_PREFETCH] = "prefetch",
-                                      [KIR_BARRIER] = "barrier", [KIR_EXCHANGE] = "exchange",
-                                      [KIR_VAR] = "var",         [KIR_GET] = "get",
-                                      [KIR_SET] = "set",         [KIR_LOOP] = "loop",
-                                      [KIR_TASKS] = "tasks",     [KIR_IF] = "if"};
+  static const char *const names[] = {
+      [KIR_SIZE] = "size",         [KIR_LANE] = "lane",       [KIR_THREAD] = "thread",
+      [KIR_INDEX] = "index",       [KIR_QUOT] = "quot",       [KIR_REM] = "rem",
+      [KIR_BITCAST] = "bitcast",   [KIR_SPLAT] = "splat",     [KIR_SHUFFLE] = "shuffle",
+      [KIR_ANY] = "any",           [KIR_LOAD] = "load",       [KIR_STORE] = "store",
+      [KIR_PREFETCH] = "prefetch", [KIR_BARRIER] = "barrier", [KIR_EXCHANGE] = "exchange",
+      [KIR_VAR] = "var",           [KIR_GET] = "get",         [KIR_SET] = "set",
+      [KIR_LOOP] = "loop",         [KIR_TASKS] = "tasks",     [KIR_IF] = "if"};
   text *out = p->out;
   text_printf(out, "%*s", 2 * v->block->depth + 2, "");
   if (v->op != KIR_STORE && v->op != KIR_PREFETCH && v->op != KIR_SET && v->op != KIR_IF &&
@@ -71,6 +69,7 @@ static void print_value(printer *p, const kir_value *v) {
     text_printf(out, " ");
     print_operand(p, v->args[i]);
   }
+  if (v->op == KIR_SIZE) text_printf(out, " %lld", (long long)v->constant.integer);
   if (v->op == KIR_EXCHANGE && !v->args[1]) text_printf(out, " xor %d", (int)v->constant.integer);
   for (int i = 0; v->picks && i < v->lanes; i++)
     text_printf(out, "%c%d", i ? ',' : ' ', v->picks[i]);

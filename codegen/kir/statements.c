@@ -72,7 +72,13 @@ kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, 
 }
 
 void kir_store(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value) {
+  kir_store_masked(k, memory, index, value, NULL);
+}
+
+void kir_store_masked(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value,
+                      kir_value *mask) {
   kir_value v = access_at(k, KIR_STORE, memory, &index);
+  v.args[0] = mask;
   v.args[2] = kir_splat(k, value, v.lanes);
   kir_make(k, v);
 }
@@ -104,6 +110,8 @@ void kir_set(kir_function *k, kir_value *variable, kir_value *value) {
 static kir_index open_loop(kir_function *k, kir_op op, kir_index count) {
   kir_value loop = {op, .dtype = PLAN_I64, .lanes = 1, .index = &count,
                     .most = max_i64(kir_most(&count) - 1, 0)};
+  if (kir_varies(&count) || (op == KIR_TASKS && k->target->sizes_vary))
+    return kir_atom(kir_open_statement(k, loop, false));
   return kir_index_of(k, kir_open_statement(k, loop, loop.most == 0 && kir_least(&count) < 1));
 }
 

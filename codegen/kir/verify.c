@@ -41,6 +41,8 @@ static int64_t apply(verifier *w, const kir_value *v, int lane) {
   case OP_CAST: return x[0];
   case OP_MAX: return max_i64(x[0], x[1]);
   case OP_MIN: return min_i64(x[0], x[1]);
+  case OP_DIV: return x[1] > 0 ? x[0] / x[1] : (int64_t)draw(w);
+  case OP_FMOD: return x[1] > 0 ? x[0] % x[1] : (int64_t)draw(w);
   case OP_AND: return x[0] & x[1];
   case OP_OR: return x[0] | x[1];
   case OP_XOR: return x[0] ^ x[1];
@@ -56,7 +58,8 @@ static int64_t apply(verifier *w, const kir_value *v, int lane) {
 static int64_t compute(verifier *w, const kir_value *v, int lane) {
   const kir_value *x = v->args[0];
   switch (v->op) {
-  case KIR_CONST: return v->constant.integer;
+  case KIR_CONST:
+  case KIR_SIZE: return v->constant.integer;
   case KIR_LANE: return lane;
   case KIR_INDEX: return index_at(w, v->index, lane);
   case KIR_QUOT: return index_at(w, v->index, lane) / v->constant.integer;

@@ -1,10 +1,9 @@
-// Linking a plan's objects into the process, with an ORC JIT of the plan's own.
+// Linking objects into the process, with an ORC JIT of their own.
 #include "codegen/elf_object.h"
 #include "codegen/llvm/gdb.h"
 #include "codegen/llvm/llvm.h"
 #include "codegen/llvm/symbols.h"
 #include "codegen/llvm/targets.h"
-#include "runtime/plan.h"
 #include "runtime/system/fork.h"
 
 #include <llvm-c/Core.h>
@@ -47,11 +46,7 @@ static uint64_t link_object(jit *j, void *object, size_t size) {
   return address - first.offset;
 }
 
-void llvm_load(plan_t *plan, const codegen_binaries *binaries) {
-  arena *a = &plan->arena;
-  int count = 0;
-  VEC_EACH (binary, *binaries) count += binary->kernels.count;
-  plan->kernels = ARENA_NEW(a, image_kernel *, count);
+void llvm_load(arena *a, const codegen_binaries *binaries, image_kernel **out_kernels) {
   jit *j = ARENA_NEW(a, jit, 1);
   arena_defer(a, drop_jit, j);
   VEC_EACH (binary, *binaries) {
@@ -60,7 +55,7 @@ void llvm_load(plan_t *plan, const codegen_binaries *binaries) {
     if (j->error.code) arena_fail_with(a, &j->error);
     for (elf_function f = {0}; elf_next_function(object, &f);) {
       uint64_t address = text_address + f.offset;
-      memcpy((void *)&plan->kernels[symbols_kernel_number(f.name)], &address, sizeof address);
+      memcpy((void *)&out_kernels[symbols_kernel_number(f.name)], &address, sizeof address);
     }
     gdb_announce(a, object, binary->size, text_address);
     symbols_tell_perf(a, object, text_address);

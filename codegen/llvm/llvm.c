@@ -170,13 +170,14 @@ static void drop_outputs(void *context) {
 static compilation *plan_units(arena *a, const codegen_kernels *kernels, const plan_t *plan,
                                const machine *m) {
   int threads = plan && !m ? plan->stats.threads : 1;
-  int64_t total = 0, largest = 0;
+  int64_t total = 0, largest = 0, wanted = 0;
   VEC_EACH (k, kernels->functions) {
+    if (!*k) continue;
+    wanted++;
     total += (*k)->value_count;
     largest = max_i64(largest, (*k)->value_count);
   }
-  int count = (int)max_i64(
-      min_i64(min_i64(threads, kernels->functions.count), total / MIN_VALUES_A_THREAD), 1);
+  int count = (int)max_i64(min_i64(min_i64(threads, wanted), total / MIN_VALUES_A_THREAD), 1);
   compilation *c = ARENA_NEW(a, compilation, 1);
   *c = (compilation){kernels, .product = PRODUCT_OBJECT, .unit_count = count};
   c->names = symbols_name_kernels(a, plan, kernels->functions.count);
@@ -186,6 +187,10 @@ static compilation *plan_units(arena *a, const codegen_kernels *kernels, const p
   for (int i = 0; i < count; i++) c->units[i].values = ARENA_NEW(a, LLVMValueRef, largest);
   int64_t *loads = ARENA_NEW(a, int64_t, count);
   for (int i = 0; i < kernels->functions.count; i++) {
+    if (!kernels->functions.items[i]) {
+      c->unit_of[i] = -1;
+      continue;
+    }
     for (int u = 1; u < count; u++)
       if (loads[u] < loads[c->unit_of[i]]) c->unit_of[i] = u;
     loads[c->unit_of[i]] += kernels->functions.items[i]->value_count;

@@ -12,10 +12,11 @@ bool llvm_available(plan_error *err);
 // What shapes the code besides the kernels: LLVM's version, and this CPU and its features.
 const char *llvm_identity(arena *a);
 
-// Compiles a plan's kernels for this machine, on as many threads as the plan has. `a` owns them.
+// Compiles a plan's kernels, but those that are NULL, for this machine, on as many threads as the
+// plan has. `a` owns them.
 codegen_binaries llvm_compile(arena *a, const codegen_kernels *kernels, const plan_t *plan);
-// Makes them the plan's kernels. Keeps no pointer into them.
-void llvm_load(plan_t *plan, const codegen_binaries *binaries);
+// Sets those of `out_kernels` that they define, to code that `a` owns. Keeps no pointer into them.
+void llvm_load(arena *a, const codegen_binaries *binaries, image_kernel **out_kernels);
 
 // One object that defines only `symbol`, a plan_exported. Its bundle is the start of the section
 // named `*out_section`, which the caller is to fill.

@@ -15,6 +15,7 @@ static LLVMValueRef hide_turn(const translator *t, LLVMValueRef turn) {
 static void translate_loop(const translator *t, const kir_value *v) {
   bool is_tasks = v->op == KIR_TASKS;
   if (kir_is_fixed(v->index) && v->index->constant == 1) {
+    t->values[v->id] = integer(t, PLAN_I64, 0);
     translate_block(t, v->body);
     return;
   }

@@ -130,9 +130,26 @@ static void store_streamed(const translator *t, const kir_value *v, LLVMValueRef
   LLVMPositionBuilderAtEnd(t->b, after);
 }
 
+static void store_masked(const translator *t, const kir_value *v, LLVMValueRef x, LLVMValueRef at) {
+  if (!is_contiguous(v)) {
+    LLVMValueRef offsets = ramp(t, PLAN_I64, v->lanes, 0, v->constant.integer);
+    if (v->args[1]) offsets = LLVMBuildAdd(t->b, offsets, value_of(t, v->args[1]), "");
+    at = step_by(t, v, at, offsets);
+  }
+  LLVMValueRef args[] = {x, at, integer(t, PLAN_I32, (int64_t)plan_dtype_size(v->dtype)),
+                         value_of(t, v->args[0])};
+  if (LLVM_VERSION_MAJOR >= 22) args[2] = args[3];
+  call(t, is_contiguous(v) ? "llvm.masked.store" : "llvm.masked.scatter",
+       (LLVMTypeRef[]){LLVMTypeOf(x), LLVMTypeOf(at)}, 2, args);
+}
+
 void translate_store(const translator *t, const kir_value *v) {
   LLVMValueRef first = address(t, v), x = value_of(t, v->args[2]);
   if (v->dtype == PLAN_BOOL) x = LLVMBuildZExt(t->b, x, stored_type(t, PLAN_BOOL, v->lanes), "");
+  if (v->args[0]) {
+    store_masked(t, v, x, first);
+    return;
+  }
   if (is_contiguous(v) && v->memory->streams && v->lanes * plan_dtype_size(v->dtype) % 16 == 0)
     store_streamed(t, v, x, first);
   else if (is_contiguous(v))

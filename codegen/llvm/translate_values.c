@@ -142,7 +142,8 @@ static LLVMValueRef constant(const translator *t, const kir_value *v) {
 LLVMValueRef translate_pure(const translator *t, const kir_value *v) {
   LLVMValueRef x = value_of(t, v->args[0]);
   switch (v->op) {
-  case KIR_CONST: return constant(t, v);
+  case KIR_CONST:
+  case KIR_SIZE: return constant(t, v);
   case KIR_LANE: return ramp(t, PLAN_I64, v->lanes, 0, 1);
   case KIR_INDEX: return translate_index(t, v->index, v->dtype);
   case KIR_QUOT:

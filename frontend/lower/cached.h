@@ -2,9 +2,8 @@
 #ifndef FRONTEND_LOWER_CACHED_H
 #define FRONTEND_LOWER_CACHED_H
 
-#include "codegen/binary.h"
 #include "codegen/cache.h"
-#include "ir/target.h"
+#include "codegen/codegen.h"
 #include "runtime/stored/bundle.h"
 
 // Where one plan is, or is to be, in the cache.
@@ -24,6 +23,10 @@ typedef struct cached_question {
 
 // NULL if there is no cache. All of these calls need the guard of `a`.
 cached_plan *cached_find(arena *a, const cached_question *question);
+// The same for the code of some kernels alone, which plans of many sizes share. The question needs
+// no graphs, and the two calls below take NULL for the plan.
+cached_plan *cached_find_code(arena *a, const cached_question *question,
+                              const codegen_kernels *kernels);
 
 // On a hit, fills in a new plan but for its code, which goes to `out_binaries`. Needs the guard of
 // the plan's arena too.

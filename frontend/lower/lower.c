@@ -48,6 +48,7 @@ typedef struct lowering {
   plan_options options;
   plan_t *plan;          // NULL when only a stage's text is wanted
   plan_stage last_stage; // of those that every backend has, if a plan is wanted
+  code_store *store;     // if the plan is one of many sizes
 
   const ir_graph *recorded, *optimized;
   schedule *schedule;
@@ -89,6 +90,7 @@ static void settle_backend(lowering *l) {
         codegen_stage_name(l->last_stage), row->title, row->stage_names[0], row->stage_names[1]);
   if (!o->cores) o->cores = group_cores(l->entry->group);
   l->target = row->target(l->arena, o, !l->plan);
+  l->target.sizes_vary |= l->store && row->shares_code;
   l->kernels = (codegen_kernels){&l->target, o->backend};
 }
 
@@ -182,11 +184,26 @@ static void assemble(void *context) {
                  l->entry->parallel);
 }
 
-// The interpreter has nothing to compile, and a plan of several ranks is tied to its group.
-static const cached_plan *find_in_cache(lowering *l) {
+// The interpreter has nothing to compile, and a plan of several ranks is tied to its group. With
+// `kernels`, only their code is looked for.
+static const cached_plan *find_in_cache(lowering *l, const codegen_kernels *kernels) {
   if (l->options.no_cache || !l->backend->compile || l->entry->group) return NULL;
-  return cached_find(l->arena, &(cached_question){l->recorded, &l->entry->graph->ir, &l->options,
-                                                  &l->target, l->backend->identity(l->arena)});
+  cached_question question = {l->recorded, &l->entry->graph->ir, &l->options, &l->target,
+                              l->backend->identity(l->arena)};
+  return kernels ? cached_find_code(l->arena, &question, kernels)
+                 : cached_find(l->arena, &question);
+}
+
+static void get_shared_code(lowering *l) {
+  sharing *s = sharing_begin(l->arena, l->store, &l->kernels, l->plan);
+  const codegen_kernels *missing = sharing_missing(s);
+  if (!missing) return;
+  const cached_plan *cached = find_in_cache(l, missing);
+  codegen_binaries binaries = {0};
+  bool from_cache = l->plan->stats.from_cache = cached && cached_restore(cached, NULL, &binaries);
+  if (!from_cache) binaries = l->backend->compile(l->arena, missing, l->plan);
+  sharing_finish(s, &binaries);
+  if (cached && !from_cache) cached_keep(cached, NULL, &binaries);
 }
 
 static void make_plan(void *context) {
@@ -196,13 +213,18 @@ static void make_plan(void *context) {
   plan_error err;
   if (!may_run(backend, &err)) arena_fail_with(l->arena, &err);
   const char *dump = getenv("GRADPLAN_DUMP");
-  const cached_plan *cached = dump && *dump ? NULL : find_in_cache(l);
+  bool shares = l->store && backend->shares_code;
+  const cached_plan *cached = shares || (dump && *dump) ? NULL : find_in_cache(l, NULL);
   codegen_binaries binaries = {0};
   bool from_cache = cached && cached_restore(cached, plan, &binaries);
   if (!from_cache) assemble(l);
   options_check_memory(plan, &l->options, l->target.has_own_memory);
+  if (dump && *dump) dump_stages(l, dump);
+  if (shares) {
+    get_shared_code(l);
+    return;
+  }
   if (!from_cache) {
-    if (dump && *dump) dump_stages(l, dump);
     load_blas_if_wanted(l);
     if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);
   }
@@ -236,8 +258,13 @@ static bool run_lowering(lowering *l, const plan_options *options, plan_error *e
 }
 
 plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_error *err) {
+  return lower_sharing(entry, options, NULL, err);
+}
+
+plan_t *lower_sharing(const plan_entry *entry, const plan_options *options, code_store *store,
+                      plan_error *err) {
   lowering l = {&(arena){0}, entry, .plan = mem_alloc_zero(sizeof(plan_t)),
-                .last_stage = PLAN_STAGE_KERNEL};
+                .last_stage = PLAN_STAGE_KERNEL, .store = store};
   if (!l.plan) error_out_of_memory(err, sizeof(plan_t));
   if (l.plan && run_lowering(&l, options, err)) return l.plan;
   plan_free(l.plan);

@@ -52,7 +52,7 @@ digest preparation_key(const schedule *s, const sched_preparation *p, const ir_t
     const sched_launch *launch = part->launch;
     const int64_t fields[] = {launch->kind, launch->tasks, launch->threads, launch->buffers.count};
     wire_put_bytes(w, fields, sizeof fields);
-    if (launch->kind == RUN_KERNEL) wire_put_string(w, launch->listing);
+    if (launch->kind == RUN_KERNEL) wire_put_bytes(w, &launch->content, sizeof launch->content);
     if (launch->kind == RUN_HOST) put_host_step(w, part->step);
     if (launch->kind == RUN_PRODUCT) put_product(w, launch->product);
     if (launch->kind == RUN_PRODUCT) wire_put(w, options->allow_tf32);

@@ -92,7 +92,7 @@ static void check_blocks(void *context) {
   plan_output(entry, "y", any_contraction());
   pass_options options = lower_pass_options(GOAL_FAST);
   schedule *s = passes_schedule(passes_optimize(entry_extract(a, entry), &options), &options);
-  ir_target target = ir_target_host((int)PICK(0, 4, 8, 16));
+  ir_target target = ir_target_host(2, (int)PICK(0, 4, 8, 16));
   VEC_EACH (step, s->blocks.items[0]->steps) {
     if (!(*step)->anchor) continue;
     contraction c =

@@ -6,6 +6,7 @@
 
 static const struct {
   int cores, registers, f32_lanes, l1_kb, l2_kb, l3_kb;
+  bool sizes_vary;
 } machines[TEST_MACHINES - 1] = {
     {1, 16, 4, 32, 256, 8192},     // a virtual machine without AVX2
     {6, 16, 8, 48, 1280, 24576},   // a laptop
@@ -13,6 +14,8 @@ static const struct {
     {16, 32, 4, 64, 1024, 32768},  // and one with NEON
     {3, 16, 8, 4, 32, 64},         // caches so small that small tensors take many blocks
     {7, 32, 16, 8, 64, 128},
+    {2, 32, 16, 32, 1024, 32768, true}, // kernels as a tracer has them
+    {5, 16, 8, 4, 32, 64, true},
 };
 
 static int chosen = -1;
@@ -32,5 +35,6 @@ ir_target chosen_target(int cores, int f32_lanes) {
   target.l1_bytes = (int64_t)machines[i].l1_kb << 10;
   target.l2_bytes = (int64_t)machines[i].l2_kb << 10;
   target.l3_bytes = (int64_t)machines[i].l3_kb << 10;
+  target.sizes_vary = machines[i].sizes_vary;
   return target;
 }

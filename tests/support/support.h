@@ -44,7 +44,7 @@ int64_t test_setting(const char *name, int64_t otherwise);
 
 // From now on, CPU plans are cut for the cores, registers and caches of machine `number`, modulo
 // this count, and still run here. 0 is this machine. TEST_MACHINE sets what a test starts with.
-#define TEST_MACHINES 7
+#define TEST_MACHINES 9
 void test_plan_for_machine(int64_t number);
 
 // Zeroed memory.

@@ -88,7 +88,8 @@ static span span_inside(kir_function *k, const contraction *c, con_side side, in
   }
   if (blocks > MAX_LISTED_BLOCKS && contraction_overhangs(c, side, dim))
     inside = (span){inside.origin, inside.count, 0, contraction_box_size(c, side, dim), UINT64_MAX};
-  if (inside.least == inside.most) inside.count = kir_fixed(inside.most);
+  if (inside.least == inside.most && !kir_varies(&inside.count))
+    inside.count = kir_fixed(inside.most);
   return inside;
 }
 

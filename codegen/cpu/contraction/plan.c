@@ -19,6 +19,11 @@
 #define MIN_ROWS_TO_PACK 24
 // At the end, each other core waits for about this much of the last task.
 #define IDLE_SHARE_OF_TASK 0.4
+// Where sizes vary: fewer rows of a matmul, or positions of a convolution, get a tile of their own.
+// The classes go up to twice their middles, which are whole numbers of the usual tiles.
+#define MIN_VARYING_ROWS 5
+#define MIN_VARYING_POSITIONS 64
+#define SMALLEST_CLASS 96
 
 // ---- Reading operands where they are ----
 
@@ -138,11 +143,30 @@ static bool can_stream(const contraction *c, const generator *g) {
          c->axes[c->count - 1].extent % PANEL_STREAMS == 0;
 }
 
+// Where sizes vary, a long row axis is planned for the middle of its class, so that all extents in
+// that class get the same tiles, placements and other blocks.
+static void stand_in_for_rows(contraction *c) {
+  bool is_matmul = c->sides[OUT].node->op == OP_MATMUL;
+  for (int i = 0; i < c->count; i++) {
+    con_axis *axis = &c->axes[i];
+    if (!is_row(c, i) || axis->is_tap ||
+        axis->extent < (is_matmul ? MIN_VARYING_ROWS : MIN_VARYING_POSITIONS))
+      continue;
+    int64_t middle = SMALLEST_CLASS;
+    while (axis->extent > 2 * middle) middle *= 4;
+    axis->extent = axis->block = middle;
+    axis->varies = true;
+  }
+}
+
 contraction contraction_plan(generator *g) {
   const ir_target *target = g->kernels->target;
   contraction forms[2], best = {.cycles = INFINITY};
   int count = contraction_forms(g->step->anchor, forms);
   for (contraction *c = forms; c < forms + count; c++) {
+    const contraction real = *c;
+    double before = best.cycles;
+    if (target->sizes_vary) stand_in_for_rows(c);
     contraction_probe(g, &c->sides[LEFT]);
     contraction_probe(g, &c->sides[RIGHT]);
     contraction_choose_tile(c, target);
@@ -151,6 +175,9 @@ contraction contraction_plan(generator *g) {
     c->sides[RIGHT].placement = place_right(c, g);
     c->streams = can_stream(c, g);
     try_placements(c, g, &best);
+    for (int i = 0; best.cycles < before && i < best.count; i++)
+      if (best.axes[i].varies)
+        contraction_refit(&best, i, real.axes[i].extent, contraction_busy_cores(&best, g));
   }
   best.prefetches = !best.streams && best.sides[RIGHT].placement == CON_PACKED &&
                     ir_bytes(best.sides[RIGHT].node) > target->l2_bytes / 4;

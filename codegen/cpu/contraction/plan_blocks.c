@@ -26,6 +26,8 @@
 #define SHRINKING_COST 0.04
 // A sum is shared out only if the operands are this many times the size of the partial results.
 #define MIN_OPERANDS_A_SHARE 8
+// Bringing in a panel for one more block takes about as long as this many rows do.
+#define ROWS_A_BLOCK_COSTS 8
 // Multiply-adds count as this much of the work of launch_tasks_for.
 #define FMA_WORK 0.5
 
@@ -116,6 +118,7 @@ tiling contraction_task_tiling(const contraction *c) {
     for (int i = 0; i < c->count; i++)
       if (is_kept(c, i) && round == (columns_first ? is_row(c, i) : i == c->vector))
         tiling_add(&t, i, c->axes[i].extent, c->axes[i].block);
+  for (int i = 0; i < c->count; i++) t.varying |= c->axes[i].varies ? axes_one(i) : 0;
   return t;
 }
 
@@ -216,4 +219,21 @@ void contraction_choose_blocks(contraction *c, const generator *g) {
   if (!g->step->reduced && MIN_OPERANDS_A_SHARE * parts * ir_count(c->sides[OUT].node) <= operands)
     c->parts = ceil_div(tiling_blocks(&sums), ceil_div(tiling_blocks(&sums), parts));
   while (2 * contraction_count_tasks(c) <= wanted && contraction_halve_task(c)) continue;
+}
+
+// No more blocks than were planned, if that keeps the cores as busy.
+void contraction_refit(contraction *c, int i, int64_t extent, int64_t cores) {
+  con_axis *axis = &c->axes[i];
+  int64_t planned = ceil_div(axis->extent, axis->block), best = 0;
+  int64_t fewest = ceil_div(extent, round_up(axis->block, axis->tile));
+  double least = INFINITY;
+  axis->extent = extent;
+  for (int64_t blocks = fewest; blocks <= fewest + planned; blocks++) {
+    axis->block = round_up(ceil_div(extent, blocks), axis->tile);
+    double share = longest_share(c, cores) * (1 + ROWS_A_BLOCK_COSTS / (double)axis->block);
+    if (share >= least) continue;
+    least = share;
+    best = axis->block;
+  }
+  axis->block = best;
 }

@@ -31,6 +31,7 @@ static void consider(const contraction *c, tile t, tile *best) {
   int64_t outer = t.axes[0] < 0 ? 1 : c->axes[t.axes[0]].extent,
           inner = t.axes[1] < 0 ? 1 : c->axes[t.axes[1]].extent;
   int64_t columns = c->axes[c->vector].extent;
+  if (t.sizes[0] > 1 && t.axes[0] >= 0 && c->axes[t.axes[0]].varies) return;
   if (outer % t.sizes[0] || t.sizes[1] > inner) return;
   // If `left` is loaded as vectors too, a tile wider than a cache line has no reuse to gain.
   if (con_moves(&c->axes[c->vector], LEFT) &&

@@ -13,6 +13,8 @@ void contraction_choose_blocks(contraction *c, const generator *g);
 bool contraction_halve_task(contraction *c);
 // A short last block leaves one core idle. Slightly smaller blocks may come out even.
 void contraction_even_out(contraction *c, int64_t cores);
+// Gives axis `i` another extent than it was planned for, and blocks to suit.
+void contraction_refit(contraction *c, int i, int64_t extent, int64_t cores);
 
 int64_t contraction_count_tasks(const contraction *c);
 int64_t contraction_busy_cores(const contraction *c, const generator *g);

@@ -44,15 +44,25 @@ static kir_index terms_along(const tiles *t, int i) {
   return kir_min(t->k, t->spans[i].count, kir_div(t->k, room, move->step));
 }
 
+static bool rows_vary(const contraction *c) {
+  return c->rows[1] >= 0 && c->axes[c->rows[1]].varies;
+}
+
 // While the tiles go down the rows, each fetches its share of the next panel from memory.
 static void prefetch_next_panel(const tiles *t, kir_index term) {
   const contraction *c = t->c;
   const con_place *right = &t->places[RIGHT];
   int64_t width = c->axes[c->vector].tile, step = ceil_div(width, t->row_tiles);
+  int64_t line = MEM_ALIGNMENT / (int64_t)plan_dtype_size(c->dtype);
+  kir_index share = t->row_tile;
+  if (rows_vary(c)) { // the first tiles take a line a term each, however many follow
+    step = line;
+    share = kir_min(t->k, share, kir_size(t->k, (width - 1) / line, 0, width));
+  }
   kir_index ahead = kir_plus(contraction_address(t->k, c, right, t->at), right->panel_stride);
   ahead = kir_add_scaled(t->k, ahead, term, step - width);
-  ahead = kir_add_scaled(t->k, ahead, t->row_tile, step * t->spans[c->count - 1].most);
-  for (int64_t at = 0; at < step; at += MEM_ALIGNMENT / (int64_t)plan_dtype_size(c->dtype))
+  ahead = kir_add_scaled(t->k, ahead, share, step * t->spans[c->count - 1].most);
+  for (int64_t at = 0; at < step; at += line)
     kir_prefetch(t->k, right->memory, kir_plus(ahead, at));
 }
 
@@ -113,14 +123,16 @@ static void emit_tile(tiles *t, int64_t inner) {
     loops++;
   }
   kir_index terms = terms_along(t, last);
+  bool is_one_of_many = rows_vary(c) && inner < c->axes[c->rows[1]].tile; // so it is kept short
   bool streams = c->streams && c->axes[last].block % PANEL_STREAMS == 0;
-  int64_t unroll = streams ? PANEL_STREAMS : can_unroll(c, &terms) ? 2 : 1;
+  int64_t unroll = streams ? PANEL_STREAMS : can_unroll(c, &terms) && !is_one_of_many ? 2 : 1;
   kir_index turns = kir_div(k, terms, unroll), turn = kir_loop(k, turns);
   for (int64_t u = 0; u < unroll; u++) {
     kir_index term =
         streams ? kir_add_scaled(k, turn, turns, u) : kir_add_scaled(k, kir_fixed(u), turn, unroll);
     t->at[last] = kir_add_scaled(k, t->spans[last].origin, term, 1);
-    if (c->prefetches && (u == 0 || t->row_tiles == 1)) prefetch_next_panel(t, term);
+    if (c->prefetches && (u == 0 || t->row_tiles == 1 || rows_vary(c)))
+      prefetch_next_panel(t, term);
     add_term(t, inner, rows, vectors, sums);
   }
   while (loops--) kir_end(k);
@@ -153,6 +165,22 @@ static void loop_over_tiles(tiles *t, int i, bool round_up) {
   t->row_tiles *= max_i64(turns, 1);
 }
 
+// Any number of rows that are left over, as a tile for each bit of that number.
+static void emit_any_leftover(tiles *t, int i) {
+  kir_function *k = t->k;
+  const span *s = &t->spans[i];
+  int64_t tile = t->c->axes[i].tile;
+  kir_index left = kir_mod(k, s->count, tile), end = kir_add_scaled(k, s->origin, s->count, 1);
+  t->row_tile = kir_div(k, s->count, tile);
+  for (int64_t rows = 1; rows < tile; rows *= 2) {
+    kir_index rest = kir_mod(k, left, 2 * rows);
+    kir_if(k, kir_binary(k, OP_LE, kir_int(k, PLAN_I64, rows), kir_index_value(k, rest, PLAN_I64)));
+    t->at[i] = kir_add_scaled(k, end, rest, -1);
+    emit_tile(t, rows);
+    kir_end(k);
+  }
+}
+
 static void emit_line_of_tiles(tiles *t) {
   kir_function *k = t->k;
   int i = t->c->rows[1];
@@ -166,7 +194,8 @@ static void emit_line_of_tiles(tiles *t) {
   loop_over_tiles(t, i, false);
   emit_tile(t, tile);
   kir_end(k);
-  if (leftover == 0) return;
+  if (t->c->axes[i].varies) emit_any_leftover(t, i);
+  if (leftover == 0 || t->c->axes[i].varies) return;
   kir_value *is_last = kir_within(k, kir_mod(k, s->count, tile), 1, tile);
   if (is_last) kir_if(k, is_last);
   t->at[i] = kir_add_scaled(k, s->origin, kir_plus(s->count, -leftover), 1);
