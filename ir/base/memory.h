@@ -39,6 +39,7 @@ typedef enum mem_kind {
   MEM_HEAP,    // from mem_alloc
   MEM_MAPPED,  // of a file, read-only, so its pages can be given back and read again
   MEM_LENT,    // the host program's, which may change it
+  MEM_LINKED,  // in the program itself: read-only, and there to the end
   MEM_PASSING, // lasts only as long as the plan that has it, whatever its references
 } mem_kind;
 

@@ -132,7 +132,7 @@ plan_status tensor_take_from(state_tensor *tensor, state_tensor *source, plan_er
   state_tensor now;
   plan_status status = take_snapshot(source, &now, err);
   if (status != PLAN_OK) return status;
-  bool is_fixed = now.values->kind == MEM_MAPPED ||
+  bool is_fixed = now.values->kind == MEM_MAPPED || now.values->kind == MEM_LINKED ||
                   (now.values->kind == MEM_HEAP && !now.writable && !now.layout.rank);
   if (is_fixed && mem_blob_can_be_kept(now.values)) {
     set_values(tensor, now.values, now.layout.rank ? &now.layout : NULL, false);

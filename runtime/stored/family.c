@@ -1,6 +1,8 @@
 #include "runtime/stored/family.h"
 
+#include <link.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 // Tensors are told apart by this many bytes of their middle, before they are compared in full.
 #define HASHED_BYTES 256
@@ -85,12 +87,27 @@ void family_write(const family *f, void (*take)(void *context, const void *bytes
 
 // ---- Reading ----
 
-static void get_tensor(wire_reader *r, const char *data, bundle_common *common) {
+static int find_in_program(struct dl_phdr_info *object, size_t size, void *address) {
+  (void)size;
+  if ((uintptr_t)object->dlpi_phdr != getauxval(AT_PHDR)) return false;
+  for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+       part++)
+    if (part->p_type == PT_LOAD &&
+        (uintptr_t)address - (object->dlpi_addr + part->p_vaddr) < part->p_memsz)
+      return true;
+  return false;
+}
+
+// A state may outlive a library that is unloaded, and so copies its tensors; but not the program.
+static mem_kind kind_of(const void *bytes) {
+  return dl_iterate_phdr(find_in_program, (void *)bytes) ? MEM_LINKED : MEM_PASSING;
+}
+
+static void get_tensor(wire_reader *r, const char *data, mem_kind kind, bundle_common *common) {
   arena *a = r->arena;
   size_t size = (size_t)wire_get(r);
   int64_t place = wire_get(r);
-  mem_blob *blob =
-      place ? mem_blob_over(MEM_PASSING, data + place - 1, size) : mem_blob_of_zeros(size);
+  mem_blob *blob = place ? mem_blob_over(kind, data + place - 1, size) : mem_blob_of_zeros(size);
   if (!blob) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a tensor of %zu bytes", size);
   arena_defer(a, mem_blob_release, blob);
   VEC_PUSH(a, common->attrs, arena_copy(a, &(ir_attrs){.data = blob}, sizeof(ir_attrs)));
@@ -125,8 +142,9 @@ wire_reader family_read(plan_t *plan, const void *bytes, bundle_common *common) 
   if (bundle_check_version(&r, FAMILY_VERSION) < FAMILY_VERSION)
     return bundle_read(plan, bytes, common);
 
+  mem_kind kind = kind_of(bytes);
   for (int count = wire_get_count(&r, r.end - r.at); count > 0; count--)
-    get_tensor(&r, data, common);
+    get_tensor(&r, data, kind, common);
   plan_sizes *sizes = ARENA_NEW(a, plan_sizes, 1);
   for (int i = 0, count = wire_get_count(&r, r.end - r.at); i < count; i++) {
     const char *size = data + wire_get(&r);

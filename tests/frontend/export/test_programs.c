@@ -67,6 +67,25 @@ TEST_ROWS(two_exports_share_a_program_and_a_checkpoint, sizeof links / sizeof *l
   ASSERT_CONTAINS(run_tool(0, "./a.out"), "4.5 20 from " GRADPLAN_VERSION);
 }
 
+TEST_ROWS(a_state_reads_the_programs_weights_in_place, 2) {
+  need_plain_build();
+  if (!GRADPLAN_HAS_JANSSON || !GRADPLAN_HAS_ZLIB) test_skip("no Jansson, or no zlib");
+  float *values = test_alloc(100000 * sizeof *values);
+  values[7] = 3;
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y",
+              plan_sum(plan_param(test_graph(), "w", PLAN_F32, PLAN_SHAPE(100000),
+                                  plan_init_data(values))));
+  export_as("model", entry, NULL, NULL);
+  run_tool(
+      0, test_printf(TEST_CC
+                     " %s -I. -I" TEST_SOURCE_DIR "/frontend/include -x c " TEST_SOURCE_DIR
+                     "/tests/frontend/export/programs/in_place.c.in -x none model.o " TEST_RT_STATIC
+                     " -ljansson -lz -lm -pthread",
+                     row ? "-no-pie -static" : ""));
+  ck_assert_str_eq(run_tool(0, "./a.out"), "3 in 0 own bytes; 4 in 400000 own bytes; ");
+}
+
 static const struct {
   const char *exported_for, *emulated, *lacks;
 } meetings[] = {

@@ -1,5 +1,6 @@
 // Exports of several sizes: picking one, padding, and the one set of weights.
 #include "tests/frontend/export/linking.h"
+#include "tests/support/failing.h"
 
 #include <string.h>
 
@@ -145,6 +146,27 @@ TEST(a_runner_profiles_the_size_that_ran) {
   plan_runner_free(runner);
   plan_state_free(state);
   plan_free(plan);
+}
+
+static plan_status load_and_run(void *padded, plan_error *out_err) {
+  static const plan_exported *exported;
+  if (!exported) exported = link_export("model");
+  const call *c = padded;
+  plan_t *plan = plan_from_export(exported, NULL, 0, &(plan_options){.threads = 1}, out_err);
+  plan_state *state = plan ? plan_state_new_for_plan(plan, 0, out_err) : NULL;
+  plan_runner *runner = state ? plan_runner_new(plan, state, out_err) : NULL;
+  plan_status status =
+      runner ? plan_run(plan, state, c->feeds, 2, c->fetches, 2, out_err) : out_err->code;
+  plan_runner_free(runner);
+  plan_state_free(state);
+  plan_free(plan);
+  return status;
+}
+
+TEST(each_allocation_may_fail) {
+  plan_free(export_all(true, true));
+  call c = call_of(2, 3);
+  ck_assert_int_gt(test_fail_each_allocation(load_and_run, &c), 20);
 }
 
 static void assert_refused(const plan_t *plan, call c, plan_status code, const char *part) {
