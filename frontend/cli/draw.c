@@ -14,8 +14,15 @@ typedef struct drawing {
   int number, *drawing_count;
 } drawing;
 
+// Graphviz takes &...; for an entity, and a whole file for Latin-1 if any of it is not UTF-8.
 static void print_escaped(const char *string) {
-  for (; *string; string++) printf(*string == '"' || *string == '\\' ? "\\%c" : "%c", *string);
+  bool is_utf8 = text_is_utf8(string);
+  for (; *string; string++) {
+    if (*string == '&' || (*string & 0x80 && !is_utf8))
+      printf("&#%d;", *string & 0xFF);
+    else
+      printf(*string == '"' || *string == '\\' ? "\\%c" : "%c", *string);
+  }
 }
 
 static void draw_node(const drawing *d, const ir_node *node) {

@@ -124,6 +124,7 @@ TEST(what_is_printed_is_utf8_whatever_the_names) {
                   test_printf("\"é😀%s%s%s\"", replaced, replaced, replaced));
   gradplan(0, "export model --to text --out copy");
   ASSERT_CONTAINS(test_read_file(test_temp_path("copy"), NULL), NAME);
+  ASSERT_CONTAINS(gradplan(0, "describe model --dot"), "&#255;&#192;");
 }
 
 TEST(an_unknown_op_is_unsupported) {
