@@ -8,7 +8,7 @@ typedef VEC(model) model_list;
 // Each MODEL with each --size, or once if there is none. --dim counts for them all.
 static model_list load_sizes(request *r) {
   arena *a = &r->arena;
-  model_list sizes = {0};
+  model_list sizes = {ARENA_NEW(a, model, 1), 0, 1};
   int common = r->dims.count;
   VEC_EACH (path, r->models) {
     r->model = *path;

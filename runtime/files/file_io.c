@@ -142,16 +142,18 @@ static const char *temporary_name(const file_writer *out) {
                       serial++);
 }
 
-static void remove_abandoned(const char *path) {
+static void close_folder(void *folder) { closedir(folder); }
+
+static void remove_abandoned(arena *a, const char *path) {
   DIR *folder = opendir(path);
   if (!folder) return;
-  struct stat status;
-  for (const struct dirent *entry; (entry = readdir(folder));)
-    if (fnmatch(".gradplan-[0-9]*-[0-9]*.tmp", entry->d_name, 0) == 0 &&
-        fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        time(NULL) - status.st_mtime > ABANDONED_SECONDS)
-      unlinkat(dirfd(folder), entry->d_name, 0);
-  closedir(folder);
+  arena_defer(a, close_folder, folder);
+  for (const struct dirent *entry; (entry = readdir(folder));) {
+    if (fnmatch(".gradplan-[0-9]*-[0-9]*.tmp", entry->d_name, 0) != 0) continue;
+    const char *name = arena_printf(a, "%s/%s", path, entry->d_name);
+    struct stat status;
+    if (lstat(name, &status) == 0 && time(NULL) - status.st_mtime > ABANDONED_SECONDS) unlink(name);
+  }
 }
 
 // A file without a name goes with its process, however that ends. NFS has no such files, and
@@ -160,7 +162,7 @@ static void open_temporary(file_writer *out) {
   if (access("/proc/self/fd", X_OK) == 0)
     out->descriptor = open(out->folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
   if (out->descriptor >= 0) return;
-  remove_abandoned(out->folder);
+  remove_abandoned(out->file.arena, out->folder);
   const char *name;
   do {
     name = temporary_name(out);
