@@ -1,12 +1,14 @@
 #include "codegen/codegen.h"
 
-#include "codegen/common/launch.h"
+#include "codegen/common/twins.h"
 
 void codegen_generate(schedule *s, codegen_kernels *kernels) {
   const codegen_backend *backend = codegen_backend_of(kernels->backend);
   if (!backend->generate) return;
+  map known = {0};
   VEC_EACH (block, s->blocks)
-    VEC_EACH (step, (*block)->steps) backend->generate(&(generator){s, *block, *step, kernels});
+    VEC_EACH (step, (*block)->steps)
+      twins_generate(&known, &(generator){s, *block, *step, kernels}, backend->generate);
 }
 
 void codegen_print(text *out, const codegen_kernels *kernels, plan_stage stage) {

@@ -12,6 +12,17 @@ void ir_put_type(wire *w, const ir_type *type) {
   for (int i = 0; i < type->shape.rank; i++) wire_put(w, type->shape.dims[i]);
 }
 
+void ir_put_fields(wire *w, const ir_attrs *attrs) {
+  for (int i = 0; attrs != &ir_no_attrs && i < ir_field_count; i++) {
+    const ir_field *field = &ir_fields[i];
+    const char *bytes = (const char *)attrs + field->offset;
+    if (memcmp(bytes, (const char *)&ir_no_attrs + field->offset, field->size) == 0) continue;
+    wire_put_string(w, field->name);
+    wire_put_bytes(w, bytes, field->size);
+  }
+  wire_put_string(w, NULL);
+}
+
 void ir_put_node(wire *w, const ir_node *node) {
   ir_put_op(w, node->op);
   wire_put(w, node->id);
@@ -19,14 +30,7 @@ void ir_put_node(wire *w, const ir_node *node) {
   wire_put(w, node->result_count);
   for (int i = 0; i < max_i64(node->result_count, 1); i++) ir_put_type(w, &node->type[i]);
   wire_put_string(w, node->attrs->name);
-  for (int i = 0; node->attrs != &ir_no_attrs && i < ir_field_count; i++) {
-    const ir_field *field = &ir_fields[i];
-    const char *bytes = (const char *)node->attrs + field->offset;
-    if (memcmp(bytes, (const char *)&ir_no_attrs + field->offset, field->size) == 0) continue;
-    wire_put_string(w, field->name);
-    wire_put_bytes(w, bytes, field->size);
-  }
-  wire_put_string(w, NULL);
+  ir_put_fields(w, node->attrs);
 }
 
 // ---- Reading ----

@@ -8,6 +8,8 @@
 
 void ir_put_op(wire *w, ir_op op);
 void ir_put_type(wire *w, const ir_type *type);
+// Those of ir_fields that are set.
+void ir_put_fields(wire *w, const ir_attrs *attrs);
 void ir_put_node(wire *w, const ir_node *node);
 
 // A name that this version lacks fails with PLAN_UNSUPPORTED.

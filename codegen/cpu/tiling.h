@@ -11,6 +11,7 @@ typedef struct tiling {
   int64_t extent[TILING_MAX_AXES], block[TILING_MAX_AXES]; // by axis
   int order[TILING_MAX_AXES], count;
   ir_axes varying; // where sizes vary: those whose blocks have one form, however many and long
+  int64_t granule[TILING_MAX_AXES]; // that such an axis's blocks are known to be multiples of, or 0
 } tiling;
 
 // Lists an axis, innermost so far, in blocks of `block`.

@@ -76,27 +76,27 @@ bool kir_varies(const kir_index *index) {
   return false;
 }
 
-// The results are positions, whose bounds say which divisions of a reshape cancel, as any do.
+static kir_index position_from(kir_function *k, ir_op op, kir_index x, kir_index size,
+                               int64_t most) {
+  kir_value *v = kir_make(k, (kir_value){KIR_ALU,
+                                         op,
+                                         PLAN_I64,
+                                         1,
+                                         {kir_index_value(k, x, PLAN_I64), size.terms[0].atom},
+                                         .bounded = true,
+                                         .most = most});
+  v->varies = false;
+  return kir_atom(v);
+}
+
 kir_index kir_take_digit(kir_function *k, kir_index *number, int64_t base) {
   kir_index size = kir_size(k, base, 1, base), whole = *number;
-  if (kir_is_fixed(&size) || kir_is_fixed(number)) {
-    *number = kir_div(k, whole, base);
-    return kir_mod(k, whole, base);
-  }
-  kir_value sketch = {KIR_ALU,
-                      OP_DIV,
-                      PLAN_I64,
-                      1,
-                      {kir_index_value(k, whole, PLAN_I64), size.terms[0].atom},
-                      .bounded = true,
-                      .most = kir_most(&whole) / base};
-  kir_value *rest = kir_make(k, sketch);
-  sketch.alu = OP_FMOD;
-  sketch.most = base - 1;
-  kir_value *digit = kir_make(k, sketch);
-  rest->varies = digit->varies = false;
-  *number = kir_atom(rest);
-  return kir_atom(digit);
+  *number = position_from(k, OP_DIV, whole, size, kir_most(&whole) / base);
+  return position_from(k, OP_FMOD, whole, size, base - 1);
+}
+
+kir_index kir_times_size(kir_function *k, kir_index position, int64_t size) {
+  return position_from(k, OP_MUL, position, kir_size(k, size, 1, size), kir_most(&position) * size);
 }
 
 // ---- Sums ----

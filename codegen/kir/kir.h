@@ -173,8 +173,10 @@ kir_index kir_lanes(kir_function *k, int lanes);
 // same form whatever it is. Otherwise it is kir_fixed(value).
 kir_index kir_size(kir_function *k, int64_t value, int64_t least, int64_t most);
 bool kir_varies(const kir_index *index);
-// Takes the lowest digit off a number whose base is such a size.
+// Where sizes vary: the lowest digit of a number, taken off it, in a base that is a size; and a
+// product with one. These give positions, whose bounds decide what cancels, as any position's do.
 kir_index kir_take_digit(kir_function *k, kir_index *number, int64_t base);
+kir_index kir_times_size(kir_function *k, kir_index position, int64_t size);
 // An i64 value as an index, even if its bounds leave it one value.
 static inline kir_index kir_atom(kir_value *x) { return (kir_index){0, 1, {{x, 1}}}; }
 

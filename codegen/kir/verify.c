@@ -41,6 +41,7 @@ static int64_t apply(verifier *w, const kir_value *v, int lane) {
   case OP_CAST: return x[0];
   case OP_MAX: return max_i64(x[0], x[1]);
   case OP_MIN: return min_i64(x[0], x[1]);
+  case OP_MUL: return (int64_t)((uint64_t)x[0] * (uint64_t)x[1]);
   case OP_DIV: return x[1] > 0 ? x[0] / x[1] : (int64_t)draw(w);
   case OP_FMOD: return x[1] > 0 ? x[0] % x[1] : (int64_t)draw(w);
   case OP_AND: return x[0] & x[1];

@@ -118,7 +118,10 @@ tiling contraction_task_tiling(const contraction *c) {
     for (int i = 0; i < c->count; i++)
       if (is_kept(c, i) && round == (columns_first ? is_row(c, i) : i == c->vector))
         tiling_add(&t, i, c->axes[i].extent, c->axes[i].block);
-  for (int i = 0; i < c->count; i++) t.varying |= c->axes[i].varies ? axes_one(i) : 0;
+  for (int i = 0; i < c->count; i++) {
+    t.varying |= c->axes[i].varies ? axes_one(i) : 0;
+    t.granule[i] = c->axes[i].tile;
+  }
   return t;
 }
 
