@@ -43,8 +43,13 @@ typedef struct con_operand {
   int64_t strides[PLAN_MAX_RANK];
   // The CPU's choices.
   con_placement placement;
-  int minor;  // the coordinate that is contiguous in a box
-  int buffer; // that holds it packed
+  // A weight is packed once for all runs. As `right`, its panels are one vector wide and a tile
+  // reads several side by side, so that plans with any tile can share them.
+  bool is_weight;
+  bool is_variable;  // a weight that, but for widening, is a strided view of a variable of its size
+  plan_dtype stored; // the half float that it is widened from, or else its own dtype
+  int minor;         // the coordinate that is contiguous in a box
+  int buffer;        // that holds it packed
 } con_operand;
 
 typedef struct contraction {

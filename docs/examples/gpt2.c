@@ -138,7 +138,7 @@ static plan_state *load_weights(const plan_graph *g, const char *path) {
       {PLAN_LOAD_SKIP, "lm_head.weight"}, // the same as wte.weight
       {PLAN_LOAD_ALLOW_MISSING, "*_cache"},
   };
-  plan_load_options options = {rules, sizeof rules / sizeof *rules};
+  plan_load_options options = {rules, sizeof rules / sizeof *rules, .map = true};
   plan_error err;
   plan_state *weights = plan_state_new(g, 0, &err);
   require(weights && plan_state_load(weights, path, &options, &err) == PLAN_OK, err.message);
@@ -314,7 +314,7 @@ int main(int argc, char **argv) {
   require(prompted.state && plan_state_extend_for_plan(prompted.state, step, &err) == PLAN_OK,
           err.message);
   predict(prefill, prompted.state, prompt, length, 0, prompted.logits);
-  plan_free(prefill); // and with it, its packed copy of the weights
+  plan_free(prefill);
   plan_feed logits = plan_feed_of("logits", PLAN_F32, PLAN_SHAPE(size.vocabulary), prompted.logits);
   require(!s.logits_path || plan_file_write(s.logits_path, &logits, 1, NULL, &err) == PLAN_OK,
           err.message);

@@ -23,6 +23,7 @@ foreach(name
     bench.cases
     codegen.attention codegen.contraction codegen.maths codegen.nest codegen.placement
     embedding.settings embedding.timeline memory.limit memory.running
+    runtime.weights.borrowing runtime.weights.packing
     frontend.cli.command frontend.formats.checkpoints frontend.formats.text
     frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
     frontend.onnx.import frontend.onnx.nodes frontend.onnx.ops frontend.run frontend.state

@@ -13,7 +13,7 @@ kir_index contraction_address(kir_function *k, const contraction *c, const con_p
                               const kir_index *at) {
   kir_index address = kir_add_scaled(k, place->base, kir_dot(k, at, place->strides, c->count), 1);
   if (!place->panel_stride) return address;
-  int64_t width = c->axes[place->panel_axis].tile;
+  int64_t width = contraction_panel_width(c, place);
   return kir_add_scaled(k, address, kir_div(k, at[place->panel_axis], width),
                         place->panel_stride - width);
 }
@@ -28,8 +28,8 @@ con_place contraction_place(const contraction *c, con_side side, const kir_memor
   return place;
 }
 
-int64_t contraction_spread_stride(const contraction *c, int64_t count) {
-  int64_t element = (int64_t)plan_dtype_size(c->dtype);
+int64_t contraction_spread_stride(plan_dtype dtype, int64_t count) {
+  int64_t element = (int64_t)plan_dtype_size(dtype);
   return count * element % CROWDED_STRIDE_BYTES ? count : count + MEM_ALIGNMENT / element;
 }
 
@@ -101,7 +101,7 @@ con_box *contraction_box(kir_function *k, const contraction *c, con_side side, c
     int dim = i == rank ? minor : i;
     if (i == minor) continue;
     int64_t length = contraction_box_size(c, side, dim);
-    if (length > 1) box->size = contraction_spread_stride(c, box->size);
+    if (length > 1) box->size = contraction_spread_stride(c->dtype, box->size);
     box->strides[dim] = box->size;
     box->size *= length;
     kir_index end;

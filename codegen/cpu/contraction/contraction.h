@@ -39,9 +39,14 @@ typedef struct con_place {
   const kir_memory *memory;
   kir_index base;
   int64_t strides[TILING_MAX_AXES];
-  int64_t panel_stride; // if set, `panel_axis` moves this far from one tile to the next
+  int64_t panel_stride; // if set, `panel_axis` moves this far from one panel to the next
   int panel_axis;
+  int64_t panel_width; // if it is not that of a tile
 } con_place;
+
+static inline int64_t contraction_panel_width(const contraction *c, const con_place *place) {
+  return place->panel_width ? place->panel_width : c->axes[place->panel_axis].tile;
+}
 
 kir_index contraction_address(kir_function *k, const contraction *c, const con_place *place,
                               const kir_index *at);
@@ -50,7 +55,7 @@ con_place contraction_place(const contraction *c, con_side side, const kir_memor
                             kir_index base, const int64_t *strides);
 
 // A stride of at least `count` elements, whose multiples spread over the cache's sets.
-int64_t contraction_spread_stride(const contraction *c, int64_t count);
+int64_t contraction_spread_stride(plan_dtype dtype, int64_t count);
 
 // The scratch array of a side's block, and the coordinates of the side that it covers.
 typedef struct con_box {
@@ -71,14 +76,14 @@ void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t c
 
 // ---- operands.c: where the tiles find their operands ----
 
-// Fills in a side's is_strided and strides.
+// Fills in a side's is_strided, strides, is_weight and stored.
 void contraction_probe(generator *g, con_operand *operand);
 // Adds a launch for each operand that is packed, and notes its buffer.
 void contraction_pack(generator *g, contraction *c);
 // Starts a launch that packs `count` elements of a side, in a task for each block of `t`. Gives the
 // side its buffer.
-kir_function *contraction_begin_packing(generator *g, con_operand *operand, int64_t count,
-                                        const tiling *t, span *out_spans);
+kir_function *contraction_begin_packing(generator *g, con_operand *operand, plan_dtype dtype,
+                                        int64_t count, const tiling *t, span *out_spans);
 // Whether the operand is the same in every run, and so is packed ahead of time.
 bool contraction_is_invariant(const generator *g, const con_operand *operand);
 // Where the block that `spans` touch is. Emits its staging, if it needs that.

@@ -10,46 +10,78 @@
 
 // ---- In place ----
 
+// A value of a template as it is before a half float is widened, if an instruction does that.
+static kir_value *as_stored(const kir_function *k, kir_value *value) {
+  plan_dtype from =
+      value->op == KIR_MATH && value->alu == OP_CAST ? value->args[0]->dtype : PLAN_F32;
+  return from == PLAN_BF16 || (from == PLAN_F16 && k->target->converts_f16) ? value->args[0]
+                                                                            : value;
+}
+
+typedef struct probed {
+  const kir_value *value, *stored;
+  const kir_value *load; // `stored`, if that is a load and the strides are all there is to it
+} probed;
+
 // Evaluates an operand at a symbolic position, and gives the strides of its last load.
-// Returns that load if it is all there is to the operand, and those strides are all there is to it.
-static const kir_value *probe(generator *g, kir_function *k, const ir_node *node,
-                              int64_t *out_strides) {
+static probed probe(generator *g, kir_function *k, const ir_node *node, int64_t *out_strides) {
   recipe b = {k, kir_template(k)};
   evaluation e = launch_evaluation(g, &b);
   kir_index at[PLAN_MAX_RANK];
   for (int dim = 0; dim < ir_rank(node); dim++)
     at[dim] = kir_index_of(k, b.axes[dim] = kir_axis(k, dim, ir_dim(node, dim)));
-  const kir_value *value = evaluate(&e, node, at, NULL), *load = NULL;
+  kir_value *value = evaluate(&e, node, at, NULL), *load = NULL;
+  probed found = {value, as_stored(k, value)};
   kir_end(k);
   VEC_EACH (v, b.block->values)
     if ((*v)->op == KIR_LOAD) load = *v;
-  if (!load) return NULL;
-  bool is_strided = load == value && !load->args[0];
+  if (!load) return found;
+  bool is_strided = load == found.stored && !load->args[0];
   for (int i = 0; i < load->index->count; i++)
     is_strided &= load->index->terms[i].atom->op == KIR_AXIS;
   for (int dim = 0; dim < ir_rank(node); dim++)
     out_strides[dim] = kir_scale_of(load->index, b.axes[dim]);
-  return is_strided ? load : NULL;
+  if (is_strided) found.load = load;
+  return found;
 }
 
 void contraction_probe(generator *g, con_operand *operand) {
-  operand->is_strided = probe(g, kir_function_new(g->schedule->arena, g->kernels->target),
-                              operand->node, operand->strides);
+  kir_function *k = kir_function_new(g->schedule->arena, g->kernels->target);
+  probed found = probe(g, k, operand->node, operand->strides);
+  operand->is_strided = found.load == found.value;
+  operand->is_weight =
+      contraction_is_invariant(g, operand) && g->block->index == 0 && !g->step->prepare;
+  operand->stored = found.stored->dtype;
+  if (!operand->is_weight || !found.load) return;
+  const sched_buffer *source =
+      &g->schedule->buffers.items[k->buffers.items[found.load->memory->arg]];
+  operand->is_variable =
+      source->place.space == SPACE_VARIABLE && found.load->index->constant == 0 &&
+      source->place.bytes == ir_count(operand->node) * (int64_t)plan_dtype_size(operand->stored);
 }
 
 static con_place find_in_place(generator *g, kir_function *k, const contraction *c, con_side side) {
   int64_t strides[PLAN_MAX_RANK];
-  const kir_value *load = probe(g, k, c->sides[side].node, strides);
+  const kir_value *load = probe(g, k, c->sides[side].node, strides).load;
   return contraction_place(c, side, load->memory, kir_fixed(load->index->constant), strides);
 }
 
-// ---- Panels: [batch..., panel, sum..., a tile's width] ----
+// ---- Panels: [batch..., panel, sum..., a panel's width] ----
+
+static bool is_shared(const contraction *c, con_side side) {
+  return side == RIGHT && c->sides[side].is_weight;
+}
+
+static plan_dtype panel_dtype(const contraction *c, con_side side) {
+  return is_shared(c, side) ? c->sides[side].stored : c->dtype;
+}
 
 // Lays out the whole operand, or one block of it. `out_size` gets the elements in all.
 static con_place panel_layout(const contraction *c, con_side side, bool whole, int64_t *out_size) {
   con_place place = {.panel_axis = side == RIGHT ? c->vector : c->rows[1]};
   const con_axis *across = &c->axes[place.panel_axis];
-  int64_t size = across->tile;
+  if (is_shared(c, side)) place.panel_width = c->lanes;
+  int64_t width = contraction_panel_width(c, &place), size = width;
   for (int summed = 1; summed >= 0; summed--) {
     for (int i = c->count - 1; i >= 0; i--) {
       const con_axis *axis = &c->axes[i];
@@ -58,8 +90,8 @@ static con_place panel_layout(const contraction *c, con_side side, bool whole, i
       size *= whole ? axis->extent : axis->block;
     }
     if (!summed) break;
-    place.panel_stride = size = contraction_spread_stride(c, size);
-    size *= ceil_div(whole ? across->extent : across->block, across->tile);
+    place.panel_stride = size = contraction_spread_stride(panel_dtype(c, side), size);
+    size *= ceil_div(whole ? across->extent : across->block, width);
   }
   place.strides[place.panel_axis] = 1;
   *out_size = size;
@@ -89,14 +121,18 @@ static void describe_packing(recipe *b, const kir_index *position, void *context
     if (contraction_overhangs(c, p->side, dim))
       from[dim] = kir_min(b->k, from[dim], kir_fixed(ir_dim(node, dim) - 1));
   evaluation e = launch_evaluation(p->generator, b);
-  recipe_store(b, 0, p->place.memory, contraction_address(b->k, c, &p->place, at),
-               p->zeros ? kir_real(b->k, c->dtype, 0) : evaluate(&e, node, from, NULL));
+  plan_dtype dtype = p->place.memory->dtype;
+  kir_value *x = p->zeros ? kir_real(b->k, c->dtype, 0) : evaluate(&e, node, from, NULL);
+  if (dtype != c->dtype)
+    x = p->zeros ? recipe_math(b->k, OP_CAST, dtype, (kir_value *[]){x, NULL, NULL})
+                 : as_stored(b->k, x);
+  recipe_store(b, 0, p->place.memory, contraction_address(b->k, c, &p->place, at), x);
 }
 
 // Copies the piece of one panel that p->spans give.
 static void emit_piece(kir_function *k, packing *p) {
   const contraction *c = p->contraction;
-  int64_t width = c->axes[p->place.panel_axis].tile;
+  int64_t width = contraction_panel_width(c, &p->place);
   for (int i = 0; i < c->count; i++)
     if (con_is_summed(&c->axes[i])) p->axes[p->rank++] = i;
   p->axes[p->rank++] = p->place.panel_axis;
@@ -131,11 +167,12 @@ static tiling tile_packing(const packing *p) {
   const con_axis *across = &c->axes[p->place.panel_axis];
   bool panels_last = runs_across_panels(p);
   tiling t = {.count = 0};
+  int64_t width = contraction_panel_width(c, &p->place);
   int64_t bytes = p->place.panel_stride * (int64_t)plan_dtype_size(c->dtype);
   int64_t pieces = ceil_div(bytes, panels_last ? PACK_ROWS * MEM_ALIGNMENT : 2 * PACK_TASK_BYTES);
   for (int i = 0; i < c->count; i++) {
     const con_axis *axis = &c->axes[i];
-    int64_t block = axis == across ? axis->tile : 1;
+    int64_t block = axis == across ? width : 1;
     if (con_is_summed(axis)) {
       int64_t granule = i == c->count - 1 ? PACK_ROWS : 1;
       block = axis->is_tap ? axis->extent : tiling_even_block(axis->extent, pieces, granule);
@@ -144,18 +181,51 @@ static tiling tile_packing(const packing *p) {
     if (con_moves(axis, p->side) && !(panels_last && axis == across))
       tiling_add(&t, i, axis->extent, block);
   }
-  if (panels_last) tiling_add(&t, p->place.panel_axis, across->extent, across->tile);
+  if (panels_last) tiling_add(&t, p->place.panel_axis, across->extent, width);
   return t;
+}
+
+// Where a variable's elements are in its panels, or NULL unless those hold each of them once. The
+// axes, by their strides in the variable, must count through it as the digits of a number do.
+static const image_layout *layout_of_variable(const packing *p) {
+  const contraction *c = p->contraction;
+  const con_operand *operand = &c->sides[p->side];
+  int order[PLAN_MAX_RANK], rank = 0;
+  int64_t covered = 1, packed = 1;
+  for (int i = 0; i < c->count; i++)
+    if (con_moves(&c->axes[i], p->side)) packed *= c->axes[i].extent;
+  for (int i = 0; i < c->count && rank < PLAN_MAX_RANK; i++) {
+    const struct con_move *move = &c->axes[i].moves[p->side];
+    if (c->axes[i].extent == 1 || move->step * operand->strides[move->dim] != covered) continue;
+    order[rank++] = i;
+    covered *= c->axes[i].extent;
+    i = -1;
+  }
+  bool is_whole = operand->is_variable && covered == packed && covered == ir_count(operand->node);
+  for (int dim = 0; dim < ir_rank(operand->node); dim++)
+    is_whole &= !contraction_overhangs(c, p->side, dim);
+  if (!is_whole) return NULL;
+
+  image_layout *layout = ARENA_NEW(p->generator->schedule->arena, image_layout, 1);
+  for (; rank > 0; layout->rank++) {
+    int i = order[--rank];
+    layout->dims[layout->rank] = c->axes[i].extent;
+    layout->strides[layout->rank] = p->place.strides[i];
+    if (i != p->place.panel_axis) continue;
+    layout->panel_axis = layout->rank;
+    layout->panel_width = contraction_panel_width(c, &p->place);
+    layout->panel_stride = p->place.panel_stride;
+  }
+  return layout;
 }
 
 bool contraction_is_invariant(const generator *g, const con_operand *operand) {
   return sched_value_of(g->block, operand->node)->invariant;
 }
 
-kir_function *contraction_begin_packing(generator *g, con_operand *operand, int64_t count,
-                                        const tiling *t, span *out_spans) {
-  operand->buffer =
-      launch_workspace(g, ir_dtype(operand->node), count, contraction_is_invariant(g, operand));
+kir_function *contraction_begin_packing(generator *g, con_operand *operand, plan_dtype dtype,
+                                        int64_t count, const tiling *t, span *out_spans) {
+  operand->buffer = launch_workspace(g, dtype, count, contraction_is_invariant(g, operand));
   kir_index task;
   kir_function *k =
       launch_begin(g, tiling_blocks(t), launch_tasks_for(g, PACK_WORK * (double)count) > 1, &task);
@@ -171,10 +241,13 @@ void contraction_pack(generator *g, contraction *c) {
     packing *p = ARENA_NEW(g->schedule->arena, packing, 1);
     *p = (packing){g, c, side, panel_layout(c, side, true, &size)};
     tiling t = tile_packing(p);
-    kir_function *k = contraction_begin_packing(g, operand, size, &t, p->spans);
-    p->place.memory = kir_buffer(k, operand->buffer, c->dtype, true);
+    kir_function *k =
+        contraction_begin_packing(g, operand, panel_dtype(c, side), size, &t, p->spans);
+    p->place.memory = kir_buffer(k, operand->buffer, panel_dtype(c, side), true);
     emit_piece(k, p);
     launch_end(g, k, contraction_is_invariant(g, operand));
+    if (panel_dtype(c, side) == operand->stored)
+      VEC_LAST(g->step->launches).layout = layout_of_variable(p);
   }
 }
 
@@ -217,6 +290,6 @@ con_place contraction_find_operand(generator *g, kir_function *k, const contract
   if (operand->placement == CON_STAGED) return stage_panels(g, k, c, side, spans);
   int64_t size;
   con_place place = panel_layout(c, side, true, &size);
-  place.memory = kir_buffer(k, operand->buffer, c->dtype, false);
+  place.memory = kir_buffer(k, operand->buffer, panel_dtype(c, side), false);
   return place;
 }

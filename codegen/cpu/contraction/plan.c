@@ -17,6 +17,11 @@
 #define CONFLICT_BYTES 2048
 // With no more rows than this, `right` is used too few times to repay packing it in every run.
 #define MIN_ROWS_TO_PACK 24
+// A weight of this size is packed in the same way whatever it multiplies, so that it exists once.
+// A smaller one is read in place, or from the other side, where that is faster.
+#define LARGE_WEIGHT_BYTES (64 << 10)
+// Unless it has fewer vectors of columns than this, which makes for poor tiles.
+#define MIN_WEIGHT_VECTORS 2
 // At the end, each other core waits for about this much of the last task.
 #define IDLE_SHARE_OF_TASK 0.4
 // Where sizes vary: fewer rows of a matmul, or positions of a convolution, get a tile of their own.
@@ -52,13 +57,18 @@ static int minor_of_box(const contraction *c, con_side side) {
   return minor;
 }
 
+static bool is_large_weight(const con_operand *operand) {
+  return operand->is_weight && ir_bytes(operand->node) >= LARGE_WEIGHT_BYTES;
+}
+
 // A copy pays if it is used often, and the original would not stay in the cache or stream well.
 static con_placement place_left(const contraction *c) {
   const con_axis *vector = &c->axes[c->vector];
   bool is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
   // Transposed, each term would bring in a cache line for the few elements of a tile's rows.
+  bool would_widen = is_large_weight(&c->sides[LEFT]) && c->sides[LEFT].stored != c->dtype;
   if (is_reused && c->sides[OUT].node->op == OP_MATMUL && c->rows[0] < 0 && c->rows[1] >= 0 &&
-      stride_of(c, LEFT, c->rows[1]) == 1)
+      stride_of(c, LEFT, c->rows[1]) == 1 && !would_widen)
     return CON_PACKED;
   return can_read_in_place(c, LEFT, false) && !(is_reused && conflicts(c, LEFT, c->count - 1))
              ? CON_IN_PLACE
@@ -66,6 +76,7 @@ static con_placement place_left(const contraction *c) {
 }
 
 static con_placement place_right(const contraction *c, const generator *g) {
+  if (is_large_weight(&c->sides[RIGHT])) return CON_PACKED;
   bool is_dense = llabs(stride_of(c, RIGHT, c->count - 1)) <= 4 * c->axes[c->vector].tile;
   bool copy_pays =
       contraction_is_invariant(g, &c->sides[RIGHT]) || volume(c, is_row, false) > MIN_ROWS_TO_PACK;
@@ -117,7 +128,8 @@ static void try_placements(const contraction *form, const generator *g, contract
     bool possible = true;
     for (con_side side = LEFT; side <= RIGHT; side++) {
       if (!(staged >> side & 1)) continue;
-      possible &= c.sides[side].placement == CON_PACKED && c.sides[OUT].node->op == OP_MATMUL;
+      possible &= c.sides[side].placement == CON_PACKED && c.sides[OUT].node->op == OP_MATMUL &&
+                  !c.sides[side].is_weight;
       c.sides[side].placement = CON_STAGED;
     }
     if (!possible) continue;
@@ -175,6 +187,9 @@ contraction contraction_plan(generator *g) {
     c->sides[RIGHT].placement = place_right(c, g);
     c->streams = can_stream(c, g);
     try_placements(c, g, &best);
+    if (is_large_weight(&c->sides[RIGHT]) &&
+        c->axes[c->vector].extent >= MIN_WEIGHT_VECTORS * c->lanes)
+      break;
     for (int i = 0; best.cycles < before && i < best.count; i++)
       if (best.axes[i].varies)
         contraction_refit(&best, i, real.axes[i].extent, contraction_busy_cores(&best, g));

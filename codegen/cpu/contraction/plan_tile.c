@@ -33,6 +33,7 @@ static void consider(const contraction *c, tile t, tile *best) {
   int64_t columns = c->axes[c->vector].extent;
   if (t.sizes[0] > 1 && t.axes[0] >= 0 && c->axes[t.axes[0]].varies) return;
   if (outer % t.sizes[0] || t.sizes[1] > inner) return;
+  if (c->sides[RIGHT].is_weight && t.vectors > ceil_div(columns, c->lanes)) return;
   // If `left` is loaded as vectors too, a tile wider than a cache line has no reuse to gain.
   if (con_moves(&c->axes[c->vector], LEFT) &&
       t.vectors * c->lanes * element_bytes(c) > MEM_ALIGNMENT)

@@ -2,6 +2,7 @@
 //
 //   for each panel of `right`, for each tile of rows:
 //     for each term of the block: tile += left * right
+#include "codegen/common/elementwise.h"
 #include "codegen/cpu/contraction/contraction.h"
 
 #define MAX_TILE_REGISTERS 32
@@ -19,6 +20,23 @@ typedef struct tiles {
 
 // ---- One register tile ----
 
+// Whether each vector of a tile's row is in a panel of its own.
+static bool reads_side_by_side(const tiles *t) { return t->places[RIGHT].panel_width; }
+
+// From the tile's first panel to that of vector `v`. A vector past the last panel reads an earlier
+// one, and nobody looks at its results.
+static kir_index offset_of_panel(const tiles *t, int v) {
+  const con_axis *vector = &t->c->axes[t->c->vector];
+  int64_t vectors = vector->tile / t->c->lanes, panels = ceil_div(vector->extent, t->c->lanes);
+  kir_index panel = kir_fixed(v);
+  if (v > (panels - 1) % vectors) {
+    kir_index first = kir_div(t->k, t->at[t->c->vector], t->c->lanes);
+    panel = kir_add_scaled(t->k, panel,
+                           kir_max(t->k, kir_plus(first, vectors - panels), kir_fixed(0)), -1);
+  }
+  return kir_add_scaled(t->k, kir_fixed(0), panel, t->places[RIGHT].panel_stride);
+}
+
 // Vector `v` of row `r` of the tile at t->at, whose second row axis has `inner` positions.
 static kir_index tile_address(const tiles *t, con_side side, int64_t inner, int r, int v) {
   const contraction *c = t->c;
@@ -27,8 +45,10 @@ static kir_index tile_address(const tiles *t, con_side side, int64_t inner, int 
   if (c->rows[0] >= 0) address.constant += r / inner * place->strides[c->rows[0]];
   if (c->rows[1] >= 0) address.constant += r % inner * place->strides[c->rows[1]];
   if (!con_moves(&c->axes[c->vector], side)) return address;
-  return kir_add_scaled(t->k, kir_plus(address, (int64_t)v * c->lanes), kir_lanes(t->k, c->lanes),
-                        1);
+  address = side == RIGHT && reads_side_by_side(t)
+                ? kir_add_scaled(t->k, address, offset_of_panel(t, v), 1)
+                : kir_plus(address, (int64_t)v * c->lanes);
+  return kir_add_scaled(t->k, address, kir_lanes(t->k, c->lanes), 1);
 }
 
 // A phase of a strided convolution has fewer taps where they would run past the weights' end.
@@ -48,22 +68,30 @@ static bool rows_vary(const contraction *c) {
   return c->rows[1] >= 0 && c->axes[c->rows[1]].varies;
 }
 
-// While the tiles go down the rows, each fetches its share of the next panel from memory.
-static void prefetch_next_panel(const tiles *t, kir_index term) {
+// While the tiles go down the rows, each fetches its share of the next tile's panels from memory:
+// some of them, or a part of one. This is for the turn that does `count` terms from `term` on.
+static void prefetch_next_panels(const tiles *t, kir_index term, int64_t count) {
+  kir_function *k = t->k;
   const contraction *c = t->c;
   const con_place *right = &t->places[RIGHT];
-  int64_t width = c->axes[c->vector].tile, step = ceil_div(width, t->row_tiles);
-  int64_t line = MEM_ALIGNMENT / (int64_t)plan_dtype_size(c->dtype);
-  kir_index share = t->row_tile;
+  int64_t width = contraction_panel_width(c, right), panels = c->axes[c->vector].tile / width;
+  int64_t line = MEM_ALIGNMENT / (int64_t)plan_dtype_size(right->memory->dtype);
+  int64_t sharers = t->row_tiles;
+  kir_index number = t->row_tile;
   if (rows_vary(c)) { // the first tiles take a line a term each, however many follow
-    step = line;
-    share = kir_min(t->k, share, kir_size(t->k, (width - 1) / line, 0, width));
+    sharers = ceil_div(panels * width, line);
+    number = kir_min(k, number, kir_size(k, sharers - 1, 0, panels * width));
   }
-  kir_index ahead = kir_plus(contraction_address(t->k, c, right, t->at), right->panel_stride);
-  ahead = kir_add_scaled(t->k, ahead, term, step - width);
-  ahead = kir_add_scaled(t->k, ahead, share, step * t->spans[c->count - 1].most);
-  for (int64_t at = 0; at < step; at += line)
-    kir_prefetch(t->k, right->memory, kir_plus(ahead, at));
+  int64_t share = ceil_div(panels, sharers), step = ceil_div(width, max_i64(sharers / panels, 1));
+  kir_index first = kir_add_scaled(k, kir_fixed(0), number, share);
+  kir_index ahead = contraction_address(k, c, right, t->at);
+  ahead =
+      kir_add_scaled(k, ahead, kir_plus(kir_mod(k, first, panels), panels), right->panel_stride);
+  ahead = kir_add_scaled(k, ahead, term, step - width);
+  ahead = kir_add_scaled(k, ahead, kir_div(k, first, panels), step * t->spans[c->count - 1].most);
+  for (int64_t panel = 0; panel < share; panel++)
+    for (int64_t at = 0; at < count * step; at += line)
+      kir_prefetch(k, right->memory, kir_plus(ahead, panel * right->panel_stride + at));
 }
 
 // A packed panel is padded. In place, the last one's vectors must stop at the last column.
@@ -81,9 +109,11 @@ static kir_value *lanes_of_right(const tiles *t, int v) {
 static void add_term(const tiles *t, int64_t inner, int rows, int vectors, kir_value *const *sums) {
   kir_function *k = t->k;
   kir_value *right[MAX_TILE_REGISTERS], *left = NULL;
-  for (int v = 0; v < vectors; v++)
-    right[v] = kir_load(k, t->places[RIGHT].memory, tile_address(t, RIGHT, inner, 0, v),
-                        lanes_of_right(t, v));
+  for (int v = 0; v < vectors; v++) {
+    kir_value *stored = kir_load(k, t->places[RIGHT].memory, tile_address(t, RIGHT, inner, 0, v),
+                                 lanes_of_right(t, v));
+    right[v] = elementwise_emit(k, OP_CAST, t->c->dtype, (kir_value *[]){stored, NULL, NULL});
+  }
   for (int r = 0; r < rows; r++) {
     for (int v = 0; v < vectors; v++) {
       if (v == 0 || con_moves(&t->c->axes[t->c->vector], LEFT))
@@ -124,15 +154,16 @@ static void emit_tile(tiles *t, int64_t inner) {
   }
   kir_index terms = terms_along(t, last);
   bool is_one_of_many = rows_vary(c) && inner < c->axes[c->rows[1]].tile; // so it is kept short
-  bool streams = c->streams && c->axes[last].block % PANEL_STREAMS == 0;
-  int64_t unroll = streams ? PANEL_STREAMS : can_unroll(c, &terms) && !is_one_of_many ? 2 : 1;
+  int64_t places = c->streams && c->axes[last].block % PANEL_STREAMS == 0 ? PANEL_STREAMS : 1;
+  while (places > 1 && reads_side_by_side(t) && places * vectors >= 2 * PANEL_STREAMS) places /= 2;
+  bool streams = places > 1;
+  int64_t unroll = streams ? places : can_unroll(c, &terms) && !is_one_of_many ? 2 : 1;
   kir_index turns = kir_div(k, terms, unroll), turn = kir_loop(k, turns);
   for (int64_t u = 0; u < unroll; u++) {
     kir_index term =
         streams ? kir_add_scaled(k, turn, turns, u) : kir_add_scaled(k, kir_fixed(u), turn, unroll);
     t->at[last] = kir_add_scaled(k, t->spans[last].origin, term, 1);
-    if (c->prefetches && (u == 0 || t->row_tiles == 1 || rows_vary(c)))
-      prefetch_next_panel(t, term);
+    if (c->prefetches && u == 0) prefetch_next_panels(t, term, unroll);
     add_term(t, inner, rows, vectors, sums);
   }
   while (loops--) kir_end(k);

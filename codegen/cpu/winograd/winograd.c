@@ -145,7 +145,7 @@ static void emit_transform(kir_function *k, transform t) {
     return;
   }
   int channels = t.to.place.strides[WINOGRAD_OUTS] ? WINOGRAD_OUTS : WINOGRAD_INS;
-  int64_t stride = contraction_spread_stride(t.c, spec.box[channels].most);
+  int64_t stride = contraction_spread_stride(t.c->dtype, spec.box[channels].most);
   t.half = (squares){{kir_scratch(k, t.c->dtype, points_of(t.c) * stride),
                       kir_add_scaled(k, kir_fixed(0), spec.box[channels].origin, -1)},
                      WINOGRAD_POINT};
@@ -174,13 +174,13 @@ static void emit_transform(kir_function *k, transform t) {
 static squares new_points(kir_function *k, const contraction *c, int rows, int columns,
                           const span *spans) {
   con_place place = {NULL};
-  int64_t size = contraction_spread_stride(c, c->axes[columns].block);
+  int64_t size = contraction_spread_stride(c->dtype, c->axes[columns].block);
   place.strides[columns] = 1;
   for (int i = rows; i >= (rows == TILES ? WINOGRAD_BATCH : rows); i--) {
     place.strides[i] = size;
     size *= c->axes[i].block;
   }
-  size = contraction_spread_stride(c, size);
+  size = contraction_spread_stride(c->dtype, size);
   set_point_stride(c, &place, size);
   place.memory = kir_scratch(k, c->dtype, size * points_of(c));
   for (int i = 0; i < WINOGRAD_POINT; i++)
@@ -215,7 +215,7 @@ void winograd_pack(generator *g, contraction *c) {
   for (int i = WINOGRAD_AXES - 1; i >= 0; i--)
     if (con_moves(&c->axes[i], RIGHT)) tiling_add(&t, i, c->axes[i].extent, piece.axes[i].block);
   span spans[TILING_MAX_AXES] = {{.least = 0}};
-  kir_function *k = contraction_begin_packing(g, &c->sides[RIGHT], size, &t, spans);
+  kir_function *k = contraction_begin_packing(g, &c->sides[RIGHT], c->dtype, size, &t, spans);
   kir_index first =
       kir_add_scaled(k, kir_fixed(0), kir_div(k, spans[WINOGRAD_OUTS].origin, block), block);
   squares filters = {contraction_stage(g, k, &piece, RIGHT, spans), WINOGRAD_TAP};
