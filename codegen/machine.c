@@ -54,6 +54,7 @@ static machine machine_of(const struct known_cpu *cpu, int f32_lanes) {
                    {.vector_bytes = 4 * f32_lanes,
                     .registers = is_arm || has_avx512 ? 32 : 16,
                     .has_fma = is_arm || cpu->features & CPU_FMA,
+                    .converts_f16 = is_arm || cpu->features & CPU_F16C,
                     .l1_bytes = (int64_t)cpu->l1_kb << 10,
                     .l2_bytes = (int64_t)cpu->l2_kb << 10,
                     .l3_bytes = (int64_t)cpu->l3_mb << 20,

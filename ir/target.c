@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 // For systems that don't say.
 #define USUAL_L1_BYTES (32 << 10)
@@ -47,6 +50,12 @@ static ir_target first_core;
 // Always the first core's. sysconf asks the core that it runs on, and a hybrid CPU's cores differ.
 static void read_first_core(void) {
   ir_target_read_caches(&first_core, "/sys/devices/system/cpu/cpu0/cache");
+  first_core.converts_f16 = true;
+#ifdef __x86_64__
+  unsigned a, b, c, d; // not every compiler's __builtin_cpu_supports knows F16C
+  first_core.converts_f16 =
+      __builtin_cpu_supports("avx") && __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+#endif
 }
 
 ir_target ir_target_host(int cores, int f32_lanes) {

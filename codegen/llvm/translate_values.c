@@ -35,6 +35,9 @@ static LLVMValueRef convert(const translator *t, const kir_value *v) {
   LLVMValueRef x = value_of(t, v->args[0]);
   LLVMTypeRef type = type_of(t, v);
   bool is_signed = dtype_is_signed(from);
+  LLVMTypeRef half = with_lanes(LLVMHalfTypeInContext(t->context), v->lanes);
+  if (from == PLAN_F16) return LLVMBuildFPExt(t->b, LLVMBuildBitCast(t->b, x, half, ""), type, "");
+  if (to == PLAN_F16) return LLVMBuildBitCast(t->b, LLVMBuildFPTrunc(t->b, x, half, ""), type, "");
   if (dtype_is_float(from) && dtype_is_float(to)) return LLVMBuildFPCast(t->b, x, type, "");
   if (dtype_is_float(to))
     return LLVMBuildCast(t->b, is_signed ? LLVMSIToFP : LLVMUIToFP, x, type, "");

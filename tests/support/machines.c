@@ -31,6 +31,7 @@ ir_target chosen_target(int cores, int f32_lanes) {
   if (i < 0) return target;
   target.cores = machines[i].cores;
   target.registers = machines[i].registers;
+  target.converts_f16 &= machines[i].f32_lanes > 4 || machines[i].registers > 16;
   target.vector_bytes = 4 * (f32_lanes ? f32_lanes : machines[i].f32_lanes);
   target.l1_bytes = (int64_t)machines[i].l1_kb << 10;
   target.l2_bytes = (int64_t)machines[i].l2_kb << 10;
