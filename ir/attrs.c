@@ -33,7 +33,6 @@ const ir_field ir_fields[] = {
     FIELD("split_ties", FLAG, split_ties),
     FIELD("reverse", FLAG, reverse),
     FIELD("remat", FLAG, remat),
-    FIELD("equivalent", FLAG, equivalent),
     FIELD("implicit", FLAG, implicit),
     FIELD("synchronized", FLAG, synchronized),
 };

@@ -1,5 +1,6 @@
 #include "ir/decompose.h"
 
+#include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/infer.h"
 
@@ -142,43 +143,6 @@ static ir_node *logsumexp(ir_node *x, ir_axes axes) {
   return ir_add(log_sum_of_exp(ir_sub(x, peak), axes), peak);
 }
 
-// `node` is attention or its gradient, whose last operands are the same.
-static ir_node *attention_weights(const ir_node *node) {
-  int first = node->op == OP_ATTENTION_GRAD, last = ir_rank(node) - 1;
-  ir_node *q = node->inputs[first], *k = node->inputs[first + 1];
-  ir_node *scores = ir_scale(ir_matmul(q, ir_transpose(k)), node->value.real);
-  if (node->input_count == first + 4) scores = ir_add(scores, node->inputs[first + 3]);
-  if (node->attrs->causal) {
-    ir_node *query = ir_iota(node->graph, PLAN_I32, ir_shape(scores), last - 1);
-    ir_node *key = ir_iota(node->graph, PLAN_I32, ir_shape(scores), last);
-    ir_node *visible = ir_binary(OP_LE, key, query);
-    scores = ir_select(visible, scores, ir_like(scores, -INFINITY));
-  }
-  ir_attrs rows = {.axes = axes_one(last), .masked_zero = node->attrs->masked_zero};
-  return ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL);
-}
-
-// With weights p and dp = dy v', the scores' gradient is p * (dp - sum(p * dp)).
-static ir_node *score_grads(ir_node *p, ir_node *dy, ir_node *v) {
-  ir_node *dp = ir_matmul(dy, ir_transpose(v));
-  return ir_mul(p, ir_sub(dp, ir_over(OP_SUM, ir_mul(p, dp), axes_one(ir_rank(p) - 1))));
-}
-
-ir_node *ir_attention_bias_grad(const ir_node *attention, ir_node *dy) {
-  return score_grads(attention_weights(attention), dy, attention->inputs[2]);
-}
-
-static ir_node *attention_grad(const ir_node *node) {
-  ir_node *dy = node->inputs[0], *q = node->inputs[1], *k = node->inputs[2],
-          *p = attention_weights(node);
-  ir_node *ds = ir_scale(score_grads(p, dy, node->inputs[3]), node->value.real);
-  ir_node *parts[3];
-  parts[0] = ir_matmul(ds, k);
-  parts[1] = ir_matmul(ir_transpose(ds), q);
-  parts[2] = ir_matmul(ir_transpose(p), dy);
-  return ir_concat(parts, 3, ir_rank(node) - 2);
-}
-
 // ---- Positions of extremes ----
 
 // Each element's row-major position over `axes`.
@@ -272,8 +236,8 @@ ir_node *ir_decompose(ir_node *node) {
   case OP_LOG_SOFTMAX: return log_softmax(x, axes);
   case OP_NORMALIZE: return normalize(node, x);
   case OP_NORMALIZE_GRAD: return normalize_grad(node);
-  case OP_ATTENTION: return ir_matmul(attention_weights(node), node->inputs[2]);
-  case OP_ATTENTION_GRAD: return attention_grad(node);
+  case OP_ATTENTION:
+  case OP_ATTENTION_GRAD: return ir_decompose_attention(node);
   case OP_MAX_POOL:
   case OP_SUM_POOL:
   case OP_POOL_WINNER: return pool(node);

@@ -8,9 +8,6 @@
 // other composites, but never the node's own op on the same operands.
 ir_node *ir_decompose(ir_node *node);
 
-// The gradient of an attention node's bias, given its result's.
-ir_node *ir_attention_bias_grad(const ir_node *attention, ir_node *dy);
-
 // From a pool_winner: a bool [lead..., positions..., taps...] that marks the winning tap.
 ir_node *ir_winning_taps(ir_node *winner, const ir_window *window);
 // The axes of the taps in the result of an unfold.

@@ -1,5 +1,7 @@
 #include "ir/infer.h"
 
+#include "ir/attention.h"
+
 #include <gradplan/graph.h>
 
 // Bounds window geometry, so that products of two of its numbers cannot overflow.
@@ -282,30 +284,46 @@ static void infer_conv(inference *in) {
     require_shape(in, node->op == OP_CONV_INPUT ? a : b, &y);
 }
 
-// Checks that `b` is [a's batch..., rows, columns]; a negative size is free.
-static bool check_matrix(inference *in, const ir_node *b, int64_t rows, int64_t columns) {
+// Checks that `b` is [the first operand's batch..., rows, columns], with a head for each `group` of
+// those. A negative size is free.
+static bool check_matrices(inference *in, const ir_node *b, int64_t group, int64_t rows,
+                           int64_t columns) {
   const ir_node *a = in->x;
   bool fits = ir_rank(a) >= 2 && ir_rank(a) == ir_rank(b) && (rows < 0 || ir_dim(b, -2) == rows) &&
-              (columns < 0 || ir_dim(b, -1) == columns);
-  for (int i = 0; fits && i < ir_rank(a) - 2; i++) fits = ir_dim(a, i) == ir_dim(b, i);
-  return same_dtype(in, a, b) &&
-         REQUIRE(in, fits, PLAN_BAD_SHAPE, "shapes %s and %s don't fit", SHAPE(a), SHAPE(b));
+              (columns < 0 || ir_dim(b, -1) == columns) &&
+              ir_dim(a, -3) == saturating_product(group, ir_dim(b, -3));
+  for (int i = 0; fits && i < ir_rank(a) - 3; i++) fits = ir_dim(a, i) == ir_dim(b, i);
+  return REQUIRE(in, fits, PLAN_BAD_SHAPE, "shapes %s and %s don't fit", SHAPE(a), SHAPE(b));
+}
+
+static bool check_matrix(inference *in, const ir_node *b, int64_t rows, int64_t columns) {
+  return same_dtype(in, in->x, b) && check_matrices(in, b, 1, rows, columns);
+}
+
+static void check_position(inference *in, const ir_attention *a) {
+  REQUIRE(in, !a->dy && in->attrs->causal && a->keys >= a->queries, PLAN_INVALID_ARGUMENT,
+          "a position is for causal attention with a key for each query");
+  REQUIRE(in, ir_dtype(a->position) == PLAN_I64, PLAN_BAD_DTYPE,
+          "got the position %s, expected i64", TYPE(a->position));
+  check_matrices(in, a->position, a->group, 1, 1);
 }
 
 static void infer_attention(inference *in) {
-  bool is_grad = in->node->op == OP_ATTENTION_GRAD;
-  ir_node *const *inputs = in->node->inputs + is_grad;
-  int count = in->node->input_count - is_grad;
-  if (!REQUIRE(in, count == 3 || count == 4, PLAN_INVALID_ARGUMENT,
-               "expected q, k, v and perhaps a bias"))
+  int count = in->node->input_count - (in->node->op == OP_ATTENTION_GRAD);
+  ir_attention a = count >= 3 ? ir_attention_of(in->node) : (ir_attention){0};
+  if (!REQUIRE(in, a.q && count == 3 + (a.bias != NULL) + (a.position != NULL),
+               PLAN_INVALID_ARGUMENT, "expected q, k, v and perhaps a bias and a position") ||
+      !a.q)
     return;
-  int64_t queries = ir_dim(in->x, -2), depth = ir_dim(in->x, -1), keys = ir_dim(inputs[1], -2);
-  if (!check_matrix(in, inputs[0], queries, depth) || !check_matrix(in, inputs[1], -1, depth) ||
-      !check_matrix(in, inputs[2], keys, is_grad ? depth : -1))
+  int64_t depth = ir_dim(in->x, -1), group = a.dy ? 1 : a.group;
+  if (!check_matrix(in, a.q, ir_dim(in->x, -2), depth) || !same_dtype(in, a.q, a.k) ||
+      !same_dtype(in, a.q, a.v) || !check_matrices(in, a.k, group, -1, depth) ||
+      !check_matrices(in, a.v, group, a.keys, a.dy ? depth : -1))
     return;
-  if (count == 4) check_matrix(in, inputs[3], queries, keys);
-  in->type.shape.dims[ir_rank(in->x) - 2] = is_grad ? queries + 2 * keys : queries;
-  in->type.shape.dims[ir_rank(in->x) - 1] = ir_dim(inputs[2], -1);
+  if (a.bias) check_matrix(in, a.bias, a.queries, a.keys);
+  if (a.position) check_position(in, &a);
+  in->type.shape.dims[ir_rank(in->x) - 2] = a.dy ? a.queries + 2 * a.keys : a.queries;
+  in->type.shape.dims[ir_rank(in->x) - 1] = ir_dim(a.v, -1);
 }
 
 // ---- The rest ----

@@ -121,10 +121,9 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(LOG_SOFTMAX, "log_softmax", 1, COMPOSITE, FLOAT, 0)                                            \
   X(NORMALIZE, "normalize", 1, COMPOSITE, FLOAT, 0)                                                \
   X(NORMALIZE_GRAD, "normalize_grad", 2, COMPOSITE, FLOAT, 0) /* (dy, x) */                        \
-  /* (q[batch..., l, d], k[batch..., s, d], v[batch..., s, e], optional bias[batch..., l, s]): */  \
-  /* softmax(value * q k' + bias) v, with masked_zero. With causal, query i sees keys up to i. */  \
+  /* (q, k, v, optional bias, optional position): softmax(value * q k' + bias) v, and */           \
+  /* (dy, the same) for its gradient. ir/attention.h has the details. */                           \
   X(ATTENTION, "attention", ARITY_ANY, COMPOSITE, FLOAT, 0)                                        \
-  /* (dy, then attention's operands), for e = d: dq, dk and dv, as [batch..., l + s + s, d]. */    \
   X(ATTENTION_GRAD, "attention_grad", ARITY_ANY, COMPOSITE, FLOAT, 0)                              \
   /* These take a window. Max pool's gradient goes to the first winner, or with split_ties is */   \
   /* shared. pool_winner is that winner's row-major tap; unpool(dy, winner) puts dy there. */      \
@@ -139,8 +138,6 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(SCAN,      "scan",      ARITY_ANY, CONTROL, ANY, 0) /* reverse */                              \
   /* `carried` values, then constants. body[1] maps them to a bool; body[0] to the next ones. */   \
   X(WHILE,     "while",     ARITY_ANY, CONTROL, ANY, 0)                                            \
-  /* With `equivalent`, both bodies give the same results, and plan_lower inlines body[1] for */   \
-  /* a GPU, or else body[0]. */                                                                    \
   X(COND,      "cond",      ARITY_ANY, CONTROL, ANY, 0) /* (bool, operands): body[0] if true */    \
   /* body[0] of the operands, inlined by plan_lower. With body[1], which maps the operands, */     \
   /* results and their cotangents to the operands' cotangents, that is its derivative. With */     \

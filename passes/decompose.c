@@ -1,10 +1,8 @@
 // Replaces composites by what they mean, unless the back end has a kernel or a loop for them.
 #include "ir/decompose.h"
+#include "ir/attention.h"
 #include "passes/patterns/patterns.h"
 #include "passes/rules.h"
-
-// With fewer queries, copying a head's keys and values costs as much as using them.
-#define MIN_FUSED_QUERIES 8
 
 // A GPU keeps this many of a head's rows in shared memory, and a part of each in registers.
 #define GPU_SHARED_ROWS 64
@@ -21,13 +19,16 @@ static bool has_own_kernel(const ir_node *node, const pass_options *options) {
   if (node->op != OP_ATTENTION && node->op != OP_ATTENTION_GRAD) return false;
   for (int i = 0; i < node->input_count; i++)
     if (ir_count(node->inputs[i]) == 0 || ir_dim(node->inputs[i], -2) > INT32_MAX / 2) return false;
-  return ir_dim(node->inputs[0], -2) >= MIN_FUSED_QUERIES && head_fits(node, options);
+  ir_attention a = ir_attention_of(node);
+  return (!ir_has_few_queries(&a) || a.position) && head_fits(node, options);
 }
 
 bool rule_would_decompose(const ir_node *node, const pass_options *options) {
   if (ir_class_of(node) != CLASS_COMPOSITE) return false;
-  return options->goal == GOAL_FAST ? !has_own_kernel(node, options)
-                                    : !options->evaluator.supports(node->op);
+  if (options->goal == GOAL_FAST) return !has_own_kernel(node, options);
+  // Products are faster than the interpreter's loop, unless that can stop at a position.
+  if (node->op == OP_ATTENTION) return !ir_attention_of(node).position;
+  return !options->evaluator.supports(node->op);
 }
 
 static ir_node *decompose(ir_rewriter *r, ir_node *node) {

@@ -8,7 +8,7 @@ typedef bool node_test(const ir_node *node, const pass_options *options);
 
 static bool is_call_or_mark(const ir_node *node, const pass_options *options) {
   (void)options;
-  return node->op == OP_CALL || node->attrs->equivalent || node->op == OP_STOP_GRADIENT;
+  return node->op == OP_CALL || node->op == OP_STOP_GRADIENT;
 }
 
 static bool is_collective(const ir_node *node, const pass_options *options) {

@@ -6,35 +6,28 @@
 //   backward: dP = dO V'    dS = scale * P * (dP - sum(P * dP))
 //             dQ = dS K     dK += dS' Q     dV += P' dO
 #include "codegen/cpu/contraction/product.h"
+#include "codegen/cpu/scores.h"
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 // Queries in a block. Fewer skip more of a causal mask; more add to dK and dV less often. Each is
 // a whole number of product_emit's tiles, or the rows past a causal block would spoil dK and dV.
 #define SHORT_BLOCK 24
 #define LONG_BLOCK 48
 #define MOST_QUERIES_FOR_SHORT 256
-// Instructions for each score, beside its multiply-adds.
-#define SOFTMAX_WORK 30
 
 typedef struct head {
-  generator *generator;
+  attention_unit unit;
   kir_function *k;
   const ir_node *node;
-  const ir_node *dy, *q, *key, *v, *bias; // dy is NULL going forward
-  kir_index batch[PLAN_MAX_RANK];
+  ir_attention of;
   int64_t block;                        // of queries
-  span queries, keys;                   // the current block, and what it can see
+  span queries, keys;                   // the current block, and the keys that it has scores for
+  kir_index seen;                       // how many of those it can see
   product_matrix weights, weight_grads; // P and dP, which becomes dS
   const kir_memory *factors; // forward: P is left unnormalized, and its rows' factors are here
 } head;
-
-static kir_value *math(kir_function *k, ir_op op, kir_value *a, kir_value *b) {
-  return recipe_math(k, op, op_is_comparison(op) ? PLAN_BOOL : a->dtype,
-                     (kir_value *[]){a, b, NULL});
-}
 
 static kir_index element(kir_function *k, const product_matrix *m, kir_index row,
                          kir_index column) {
@@ -45,16 +38,6 @@ static product_matrix transposed(product_matrix m) {
   return (product_matrix){m.memory, {m.strides[1], m.strides[0]}};
 }
 
-static kir_value *operand_at(const head *h, recipe *b, const ir_node *node, kir_index row,
-                             kir_index column) {
-  evaluation e = launch_evaluation(h->generator, b);
-  kir_index at[PLAN_MAX_RANK];
-  memcpy(at, h->batch, sizeof at);
-  at[ir_rank(node) - 2] = row;
-  at[ir_rank(node) - 1] = column;
-  return evaluate(&e, node, at, NULL);
-}
-
 // ---- Between tensors and scratch ----
 
 typedef struct copying {
@@ -62,6 +45,7 @@ typedef struct copying {
   const ir_node *source; // NULL copies the matrix out, into the result
   product_matrix matrix;
   kir_index first_row; // of the tensor
+  bool of_keys;        // the source is k or v
 } copying;
 
 static void describe_copy(recipe *b, const kir_index *at, void *context) {
@@ -71,16 +55,16 @@ static void describe_copy(recipe *b, const kir_index *at, void *context) {
   kir_index row = kir_add_scaled(k, c->first_row, at[0], 1),
             place = element(k, &c->matrix, at[0], at[1]);
   if (c->source) {
-    recipe_store(b, 0, c->matrix.memory, place, operand_at(h, b, c->source, row, at[1]));
+    recipe_store(
+        b, 0, c->matrix.memory, place,
+        (c->of_keys ? scores_key_value : scores_row_value)(&h->unit, b, c->source, row, at[1]));
     return;
   }
-  evaluation e = launch_evaluation(h->generator, b);
+  evaluation e = launch_evaluation(h->unit.generator, b);
   kir_index to[PLAN_MAX_RANK];
-  memcpy(to, h->batch, sizeof to);
-  to[ir_rank(h->node) - 2] = row;
-  to[ir_rank(h->node) - 1] = at[1];
+  attention_at_row(&h->unit, row, at[1], to);
   kir_value *x = kir_load(k, c->matrix.memory, place, NULL);
-  if (h->factors) x = math(k, OP_MUL, x, kir_load(k, h->factors, at[0], NULL));
+  if (h->factors) x = attention_math(k, OP_MUL, x, kir_load(k, h->factors, at[0], NULL));
   recipe_store(b, 0, evaluate_memory(&e, h->node), evaluate_offset(&e, h->node, to), x);
 }
 
@@ -95,11 +79,25 @@ static product_matrix new_matrix(const head *h, int64_t rows, int64_t columns) {
   return product_matrix_new(h->k, ir_dtype(h->node), rows, columns);
 }
 
-// Some rows of an operand, as they are or transposed.
-static product_matrix stage(const head *h, const ir_node *node, span rows, bool transpose) {
-  product_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), rows.most)
-                               : new_matrix(h, rows.most, ir_dim(node, -1));
-  copy((copying){h, node, transpose ? transposed(m) : m}, rows);
+// The block's rows of q or dy.
+static product_matrix stage_queries(const head *h, const ir_node *node) {
+  product_matrix m = new_matrix(h, h->queries.most, ir_dim(node, -1));
+  copy((copying){h, node, m}, h->queries);
+  return m;
+}
+
+// All the keys; or with a position, the first `count` and perhaps a few more.
+static span first_keys(const head *h, kir_index count) {
+  if (!h->of.position) return span_of(h->of.keys);
+  return scores_whole_vectors(&h->unit, kir_fixed(0), count, h->of.keys);
+}
+
+// The rows of k or v that count, as they are or transposed.
+static product_matrix stage_keys(const head *h, const ir_node *node, bool transpose) {
+  product_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), h->of.keys)
+                               : new_matrix(h, h->of.keys, ir_dim(node, -1));
+  copy((copying){h, node, transpose ? transposed(m) : m, .of_keys = true},
+       first_keys(h, h->unit.end));
   return m;
 }
 
@@ -107,15 +105,8 @@ static product_matrix stage(const head *h, const ir_node *node, span rows, bool 
 
 static kir_value *score_at(const head *h, recipe *b, const kir_index *at) {
   kir_function *k = b->k;
-  plan_dtype dtype = ir_dtype(h->node);
-  kir_index query = kir_add_scaled(k, h->queries.origin, at[0], 1);
   kir_value *x = kir_load(k, h->weights.memory, element(k, &h->weights, at[0], at[1]), NULL);
-  x = math(k, OP_MUL, x, kir_real(k, dtype, h->node->value.real));
-  if (h->bias) x = math(k, OP_ADD, x, operand_at(h, b, h->bias, query, at[1]));
-  if (!h->node->attrs->causal) return x;
-  kir_value *visible = kir_binary(k, OP_LE, kir_index_value(k, at[1], PLAN_I32),
-                                  kir_index_value(k, query, PLAN_I32));
-  return kir_select(k, visible, x, kir_real(k, dtype, -INFINITY));
+  return scores_finish(&h->unit, b, x, kir_add_scaled(k, h->queries.origin, at[0], 1), at[1]);
 }
 
 static void describe_softmax(recipe *b, const kir_index *at, void *context) {
@@ -125,23 +116,29 @@ static void describe_softmax(recipe *b, const kir_index *at, void *context) {
   kir_index place = element(k, &h->weights, at[0], at[1]);
   kir_value *x = recipe_keep(b, 0, score_at(h, b, at)), *zero = kir_real(k, dtype, 0);
   kir_value *peak = recipe_reduce(b, 0, OP_MAX, x);
-  kir_value *open =
-      h->node->attrs->masked_zero ? math(k, OP_NE, peak, kir_real(k, dtype, -INFINITY)) : NULL;
+  kir_value *open = h->node->attrs->masked_zero
+                        ? attention_math(k, OP_NE, peak, kir_real(k, dtype, -INFINITY))
+                        : NULL;
   if (open)
-    peak = math(k, OP_MAX, peak, kir_real(k, dtype, dtype == PLAN_F64 ? -DBL_MAX : -FLT_MAX));
-  kir_value *e = math(k, OP_EXP, math(k, OP_SUB, x, peak), NULL);
-  if (h->dy) e = recipe_keep(b, 1, e);
-  kir_value *factor = math(k, OP_DIV, kir_real(k, dtype, 1), recipe_reduce(b, 1, OP_ADD, e));
+    peak = attention_math(k, OP_MAX, peak,
+                          kir_real(k, dtype, dtype == PLAN_F64 ? -DBL_MAX : -FLT_MAX));
+  kir_value *e = attention_math(k, OP_EXP, attention_math(k, OP_SUB, x, peak), NULL);
+  if (h->of.dy) e = recipe_keep(b, 1, e);
+  kir_value *factor =
+      attention_math(k, OP_DIV, kir_real(k, dtype, 1), recipe_reduce(b, 1, OP_ADD, e));
   if (open) factor = kir_select(k, open, factor, zero);
-  if (!h->dy) {
+  if (!h->of.dy) {
     recipe_store(b, 1, h->weights.memory, place, e);
     recipe_store(b, RECIPE_AFTER_ROW, h->factors, at[0], factor);
     return;
   }
-  kir_value *dp = kir_load(k, h->weight_grads.memory, place, NULL), *p = math(k, OP_MUL, e, factor);
-  kir_value *mean = math(k, OP_MUL, recipe_reduce(b, 1, OP_ADD, math(k, OP_MUL, e, dp)), factor);
-  kir_value *ds = math(k, OP_MUL, math(k, OP_MUL, p, math(k, OP_SUB, dp, mean)),
-                       kir_real(k, dtype, h->node->value.real));
+  kir_value *dp = kir_load(k, h->weight_grads.memory, place, NULL),
+            *p = attention_math(k, OP_MUL, e, factor);
+  kir_value *mean = attention_math(
+      k, OP_MUL, recipe_reduce(b, 1, OP_ADD, attention_math(k, OP_MUL, e, dp)), factor);
+  kir_value *ds =
+      attention_math(k, OP_MUL, attention_math(k, OP_MUL, p, attention_math(k, OP_SUB, dp, mean)),
+                     kir_real(k, dtype, h->node->value.real));
   recipe_store(b, 2, h->weights.memory, place, p);
   recipe_store(b, 2, h->weight_grads.memory, place, ds);
 }
@@ -157,13 +154,18 @@ static void emit_softmax(head *h) {
 
 // Sets the spans for block `number` of the queries.
 static void enter_block(head *h, kir_index number) {
-  int64_t queries = ir_dim(h->q, -2), keys = ir_dim(h->key, -2);
+  kir_function *k = h->k;
+  int64_t queries = h->of.queries, keys = h->of.keys;
   tiling t = {.count = 0};
   tiling_add(&t, 0, queries, h->block);
-  tiling_locate(h->k, &t, number, &h->queries, NULL);
-  h->keys = span_of(keys);
-  if (!h->node->attrs->causal) return;
-  h->keys.count = kir_min(h->k, h->keys.count, kir_plus(h->queries.origin, h->block));
+  tiling_locate(k, &t, number, &h->queries, NULL);
+  h->seen = h->unit.end;
+  if (h->node->attrs->causal)
+    h->seen =
+        kir_min(k, h->seen, kir_plus(attention_last_key(&h->unit, h->queries.origin), h->block));
+  h->keys = first_keys(h, h->seen);
+  if (!h->node->attrs->causal || h->of.position) return;
+  h->keys.count = h->seen;
   for (int64_t end = h->block; end < min_i64(keys, queries + h->block); end += h->block)
     span_allow(&h->keys, end);
 }
@@ -171,19 +173,17 @@ static void enter_block(head *h, kir_index number) {
 // A head's blocks of queries go to its `shares` tasks in turn, which evens out a causal mask.
 static void emit_forward(head *h, kir_index share, int64_t shares) {
   kir_function *k = h->k;
-  span all_keys = span_of(ir_dim(h->key, -2));
-  kir_index depth = kir_fixed(ir_dim(h->q, -1)), width = kir_fixed(ir_dim(h->v, -1));
-  product_matrix keys = stage(h, h->key, all_keys, true), values = stage(h, h->v, all_keys, false);
+  kir_index depth = kir_fixed(ir_dim(h->of.q, -1)), width = kir_fixed(ir_dim(h->of.v, -1));
+  product_matrix keys = stage_keys(h, h->of.k, true), values = stage_keys(h, h->of.v, false);
   product_matrix out = new_matrix(h, h->block, width.constant);
-  kir_index left =
-      kir_add_scaled(k, kir_fixed(ceil_div(ir_dim(h->q, -2), h->block) + shares - 1), share, -1);
+  kir_index own = attention_share(k, kir_fixed(ceil_div(h->of.queries, h->block)), share, shares);
 
-  enter_block(h, kir_add_scaled(k, share, kir_loop(k, kir_div(k, left, shares)), shares));
-  product_matrix q = stage(h, h->q, h->queries, false);
-  product_emit(k, &(product){h->weights, q, keys, {h->queries.count, h->keys.count, depth}});
+  enter_block(h, kir_add_scaled(k, share, kir_loop(k, own), shares));
+  product_matrix q = stage_queries(h, h->of.q);
+  product_emit(k, &(product){h->weights, q, keys, {h->queries.count, h->seen, depth}});
   h->factors = kir_scratch(k, ir_dtype(h->node), h->block);
   emit_softmax(h);
-  product_emit(k, &(product){out, h->weights, values, {h->queries.count, width, h->keys.count}});
+  product_emit(k, &(product){out, h->weights, values, {h->queries.count, width, h->seen}});
   copy((copying){h, NULL, out}, h->queries);
   kir_end(k);
 }
@@ -191,12 +191,11 @@ static void emit_forward(head *h, kir_index share, int64_t shares) {
 // The result is dQ, dK and dV, one below the other.
 static void emit_backward(head *h) {
   kir_function *k = h->k;
-  int64_t queries = ir_dim(h->q, -2);
-  span all_keys = span_of(ir_dim(h->key, -2));
-  kir_index depth = kir_fixed(ir_dim(h->q, -1));
-  product_matrix keys = stage(h, h->key, all_keys, false),
-                 keys_t = stage(h, h->key, all_keys, true);
-  product_matrix values_t = stage(h, h->v, all_keys, true),
+  int64_t queries = h->of.queries;
+  span all_keys = span_of(h->of.keys);
+  kir_index depth = kir_fixed(ir_dim(h->of.q, -1));
+  product_matrix keys = stage_keys(h, h->of.k, false), keys_t = stage_keys(h, h->of.k, true);
+  product_matrix values_t = stage_keys(h, h->of.v, true),
                  dq = new_matrix(h, h->block, depth.constant);
   product_matrix dk = new_matrix(h, all_keys.most, depth.constant),
                  dv = new_matrix(h, all_keys.most, depth.constant);
@@ -205,8 +204,8 @@ static void emit_backward(head *h) {
   contraction_fill_zeros(k, dv.memory, all_keys.most * dv.strides[0]);
 
   enter_block(h, kir_loop(k, kir_fixed(ceil_div(queries, h->block))));
-  kir_index rows = h->queries.count, seen = h->keys.count;
-  product_matrix q = stage(h, h->q, h->queries, false), dy = stage(h, h->dy, h->queries, false);
+  kir_index rows = h->queries.count, seen = h->seen;
+  product_matrix q = stage_queries(h, h->of.q), dy = stage_queries(h, h->of.dy);
   product_emit(k, &(product){h->weights, q, keys_t, {rows, seen, depth}});
   product_emit(k, &(product){h->weight_grads, dy, values_t, {rows, seen, depth}});
   emit_softmax(h);
@@ -223,23 +222,22 @@ static void emit_backward(head *h) {
 
 void generate_attention(generator *g) {
   const ir_node *node = g->step->anchor;
-  bool backward = node->op == OP_ATTENTION_GRAD;
-  ir_node *const *operands = node->inputs + backward;
   head *h = ARENA_NEW(g->schedule->arena, head, 1);
-  *h = (head){g,           NULL,
-              node,        backward ? node->inputs[0] : NULL,
-              operands[0], operands[1],
-              operands[2], node->input_count - backward == 4 ? operands[3] : NULL};
+  *h = (head){attention_units(g), .node = node, .of = ir_attention_of(node)};
+  if (ir_has_few_queries(&h->of)) {
+    generate_few_queries(&h->unit);
+    return;
+  }
 
-  plan_shape batch = plan_shape_of(ir_rank(node) - 2, ir_shape(node)->dims);
-  int64_t heads = shape_count(&batch), queries = ir_dim(h->q, -2), keys = ir_dim(h->key, -2);
+  bool backward = h->of.dy != NULL;
+  int64_t heads = h->unit.count, queries = h->of.queries, keys = h->of.keys;
   h->block = node->attrs->causal && queries <= MOST_QUERIES_FOR_SHORT ? SHORT_BLOCK : LONG_BLOCK;
   int64_t wanted = launch_tasks_for(g, (double)(heads * queries) * (double)keys *
-                                           (double)(SOFTMAX_WORK + ir_dim(h->q, -1)));
+                                           (double)(SOFTMAX_WORK + ir_dim(h->of.q, -1)));
   int64_t shares = backward ? 1 : min_i64(ceil_div(wanted, 2 * heads), ceil_div(queries, h->block));
   kir_index task;
   kir_function *k = h->k = launch_begin(g, heads * shares, wanted > 1, &task);
-  kir_unflatten(k, kir_div(k, task, shares), &batch, h->batch);
+  attention_enter(&h->unit, k, kir_div(k, task, shares));
   h->weights = new_matrix(h, h->block, keys);
   if (backward)
     emit_backward(h);

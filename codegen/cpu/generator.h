@@ -9,7 +9,7 @@ void cpu_generate_step(generator *g);    // steps.c: chooses among the rest
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
 void generate_contraction(generator *g); // contraction_step.c
-void generate_attention(generator *g);   // attention.c
+void generate_attention(generator *g);   // attention.c, attention_few.c
 
 // ---- launch.c ----
 

@@ -8,13 +8,14 @@
 //   backward, owning keys:     dK = dS' Q and dV = P' dO, from those
 //
 // So each result has one owner, which sums it in a fixed order. Tiles that a causal mask hides are
-// skipped.
+// skipped. With few queries, a block owns those of all the heads that share keys, and the tiles of
+// keys go to several blocks in turn, whose parts a second launch joins.
+#include "codegen/common/attention.h"
 #include "codegen/common/elementwise.h"
 #include "codegen/cuda/tile.h"
 #include "codegen/maths/maths.h"
 
 #include <math.h>
-#include <string.h>
 
 // A row's threads are neighbours in one warp, so shuffles reduce it.
 #define ROW_THREADS TILE_WARP_COLUMNS
@@ -29,6 +30,8 @@
 #define UNROLLED_FMAS 256
 // The pieces of an operand that are in flight together, if they need no arithmetic.
 #define UNROLLED_LOADS 8
+// More parts of the keys keep more multiprocessors busy, and take longer to join.
+#define MAX_PARTS 32
 
 typedef enum role { FORWARD, QUERY_GRADS, KEY_GRADS } role;
 
@@ -36,29 +39,32 @@ typedef enum role { FORWARD, QUERY_GRADS, KEY_GRADS } role;
 enum { PEAK, FACTOR, MEAN, STATISTICS };
 
 typedef struct attention {
-  generator *generator;
+  attention_unit unit;
   const ir_node *node;
-  const ir_node *dy, *q, *key, *v, *bias; // dy is NULL going forward
-  int statistics;                         // a buffer, [STATISTICS, heads, queries]
+  ir_attention of;
+  attention_parts parts;
+  int statistics; // a buffer, [STATISTICS, heads, queries]
 
   role role;
   kir_function *k;
   tile_deal rows, columns; // of the scores; a block owns its rows
-  kir_index head, batch[PLAN_MAX_RANK];
-  kir_index first_row, first_column;
+  kir_index part, first_row, first_column;
   // The factors of the scores, and then of dP. Going forward, `passing[1]` is V.
   tile_matrix owned[2], passing[2];
 } attention;
 
 static plan_dtype dtype_of(const attention *a) { return ir_dtype(a->node); }
-static int64_t count_heads(const attention *a) {
-  return ir_count(a->q) / ir_dim(a->q, -2) / ir_dim(a->q, -1);
+static bool has_keys(const attention *a, bool owned) { return owned == (a->role == KEY_GRADS); }
+
+// How many rows the side that the block owns has, or the other.
+static int64_t length_of(const attention *a, bool owned) {
+  return has_keys(a, owned) ? a->of.keys : a->unit.rows;
 }
 
 // Operand `i` of the side that the block owns, or of the other.
 static const ir_node *operand(const attention *a, bool owned, int i) {
-  if (owned == (a->role == KEY_GRADS)) return i ? a->v : a->key;
-  return i ? a->dy : a->q;
+  if (has_keys(a, owned)) return i ? a->of.v : a->of.k;
+  return i ? a->of.dy : a->of.q;
 }
 
 static kir_value *math(kir_function *k, ir_op op, kir_value *x, kir_value *y) {
@@ -95,7 +101,7 @@ static tile_matrix shape_weights(const attention *a) {
 }
 
 static bool tile_fits(const attention *a) {
-  const ir_target *target = a->generator->kernels->target;
+  const ir_target *target = a->unit.generator->kernels->target;
   int64_t element = (int64_t)plan_dtype_size(dtype_of(a)), results = a->role == KEY_GRADS ? 2 : 1;
   tile_matrix all[] = {shape_operand(a, true, 0),  shape_operand(a, true, 1),
                        shape_operand(a, false, 0), shape_operand(a, false, 1),
@@ -103,17 +109,17 @@ static bool tile_fits(const attention *a) {
   int64_t shared = 0;
   for (int i = 0; i < 4 + results; i++)
     shared += round_up(all[i].rows * all[i].stride * element, MEM_ALIGNMENT);
-  int64_t in_row = results * features_of(a->v).count + (a->dy ? 2 : 1) * a->columns.count;
+  int64_t in_row = results * features_of(a->of.v).count + (a->of.dy ? 2 : 1) * a->columns.count;
   return shared <= min_i64(target->shared_bytes, WANTED_SHARED_BYTES) &&
          a->rows.count * in_row * element <= MAX_THREAD_BYTES;
 }
 
 // Not mostly empty, and not so large that multiprocessors would go without a block.
 static bool tile_is_useful(const attention *a) {
-  int64_t rows = ir_dim(operand(a, true, 0), -2), columns = ir_dim(operand(a, false, 0), -2);
-  int64_t blocks = count_heads(a) * ceil_div(rows, tile_span(a->rows));
+  int64_t rows = length_of(a, true), columns = length_of(a, false);
+  int64_t blocks = a->unit.count * ceil_div(rows, tile_span(a->rows));
   return (a->rows.count == 1 ||
-          (tile_span(a->rows) < 2 * rows && blocks >= a->generator->kernels->target->cores)) &&
+          (tile_span(a->rows) < 2 * rows && blocks >= a->unit.generator->kernels->target->cores)) &&
          (a->columns.count == 1 || tile_span(a->columns) < 2 * columns);
 }
 
@@ -142,10 +148,10 @@ static tile_matrix allocate(const attention *a, tile_matrix m) {
   return m;
 }
 
-static void position_in_head(const attention *a, kir_index row, kir_index column, kir_index *out) {
-  memcpy(out, a->batch, sizeof a->batch);
-  out[ir_rank(a->node) - 2] = row;
-  out[ir_rank(a->node) - 1] = column;
+// With a position, the keys end early.
+static kir_value *has_row(const attention *a, bool owned, kir_index row) {
+  if (!has_keys(a, owned) || !a->of.position) return kir_within(a->k, row, 0, length_of(a, owned));
+  return kir_within(a->k, kir_add_scaled(a->k, a->unit.end, row, -1), 1, INT32_MAX);
 }
 
 // Copies the rows of one side's operands that the block is at, with zeros past their ends.
@@ -159,28 +165,33 @@ static void stage(const attention *a, bool owned) {
     tile_piece piece = tile_piece_at(k, to, lanes, turn);
     kir_index row = kir_add_scaled(k, owned ? a->first_row : a->first_column, piece.row, 1);
     kir_value *inside = kir_within(k, piece.column, 0, ir_dim(x, -1));
-    inside = kir_both(k, inside, kir_within(k, row, 0, ir_dim(x, -2)));
-    position_in_head(a, row, tile_run(k, piece.column, lanes), at);
-    kir_value *value = cuda_value_at(a->generator, k, x, at, inside);
+    inside = kir_both(k, inside, has_row(a, owned, row));
+    (has_keys(a, owned) ? attention_at_key
+                        : attention_at_row)(&a->unit, row, tile_run(k, piece.column, lanes), at);
+    kir_value *value = cuda_value_at(a->unit.generator, k, x, at, inside);
     kir_unroll(k, value->op == KIR_LOAD ? UNROLLED_LOADS : 2);
     tile_put_piece(k, to, &piece, lanes, value);
     kir_end(k);
   }
 }
 
-// Stores the block's rows of a result, which start at row `offset` of the node's.
+// Stores the block's rows of a result, which start at row `offset` of the node's; or of its part.
 static void store_result(const attention *a, const tile *t, int64_t offset) {
   kir_function *k = a->k;
-  evaluation e = launch_evaluation(a->generator, &(recipe){k});
+  evaluation e = launch_evaluation(a->unit.generator, &(recipe){k});
   for (int r = 0; r < t->rows.count; r++) {
     for (int c = 0; c < t->columns.count; c += t->columns.lanes) {
       kir_index row = kir_add_scaled(k, a->first_row, tile_row(k, t, r), 1);
       kir_index column = tile_column(k, t, c), at[PLAN_MAX_RANK];
-      kir_value *inside = kir_within(k, row, 0, ir_dim(operand(a, true, 0), -2));
+      kir_value *inside = kir_within(k, row, 0, length_of(a, true));
       inside = kir_both(k, inside, kir_within(k, column, 0, ir_dim(a->node, -1)));
-      position_in_head(a, kir_plus(row, offset), tile_run(k, column, t->columns.lanes), at);
-      cuda_store_if(k, inside, evaluate_memory(&e, a->node), evaluate_offset(&e, a->node, at),
-                    kir_get(k, tile_sum(t, r, c)));
+      column = tile_run(k, column, t->columns.lanes);
+      attention_at_row(&a->unit, kir_plus(row, offset), column, at);
+      attention_place to =
+          a->parts.count > 1
+              ? attention_partial_at(&a->parts, PARTIAL_SUMS, a->part, row, column)
+              : (attention_place){evaluate_memory(&e, a->node), evaluate_offset(&e, a->node, at)};
+      cuda_store_if(k, inside, to.memory, to.index, kir_get(k, tile_sum(t, r, c)));
     }
   }
 }
@@ -191,14 +202,19 @@ static void store_result(const attention *a, const tile *t, int64_t offset) {
 static void loop_over_columns(attention *a) {
   kir_function *k = a->k;
   int64_t width = tile_span(a->columns);
-  kir_index first = kir_fixed(0),
-            end = kir_fixed(ceil_div(ir_dim(operand(a, false, 0), -2), width));
-  if (a->node->attrs->causal && a->role == KEY_GRADS)
+  kir_index first = kir_fixed(0), end = kir_fixed(ceil_div(length_of(a, false), width));
+  if (a->node->attrs->causal && a->role == KEY_GRADS) {
     first = kir_div(k, a->first_row, width);
-  else if (a->node->attrs->causal)
-    end =
-        kir_min(k, end, kir_div(k, kir_plus(a->first_row, tile_span(a->rows) + width - 1), width));
-  kir_index turn = kir_add_scaled(k, first, kir_loop(k, kir_add_scaled(k, end, first, -1)), 1);
+  } else if (a->node->attrs->causal) {
+    // Where a unit has several heads, any tile's rows reach the last query.
+    kir_index queries =
+        kir_min(k, kir_plus(a->first_row, tile_span(a->rows)), kir_fixed(a->of.queries));
+    kir_index seen = kir_add_scaled(k, a->unit.position, queries, 1);
+    end = kir_min(k, end, kir_div(k, kir_plus(seen, width - 1), width));
+  }
+  kir_index own = attention_share(k, kir_add_scaled(k, end, first, -1), a->part, a->parts.count);
+  kir_index turn =
+      kir_add_scaled(k, kir_add_scaled(k, first, a->part, 1), kir_loop(k, own), a->parts.count);
   kir_unroll(k, 1);
   a->first_column = kir_add_scaled(k, kir_fixed(0), turn, width);
   kir_barrier(k);
@@ -227,16 +243,18 @@ static kir_value *score_at(const attention *a, const tile *t, int r, int c) {
   kir_function *k = a->k;
   kir_index row = row_at(a, t, r), column = column_at(a, t, c), at[PLAN_MAX_RANK];
   kir_index query = a->role == KEY_GRADS ? column : row, key = a->role == KEY_GRADS ? row : column;
-  kir_value *visible = kir_within(k, column, 0, ir_dim(operand(a, false, 0), -2));
+  kir_value *visible = kir_within(k, column, 0, length_of(a, false));
   kir_value *x = math(k, OP_MUL, kir_get(k, tile_sum(t, r, c)), number(a, a->node->value.real));
-  if (a->bias) {
-    kir_value *inside =
-        kir_both(k, kir_within(k, row, 0, ir_dim(operand(a, true, 0), -2)), visible);
-    position_in_head(a, query, key, at);
-    x = math(k, OP_ADD, x, cuda_value_at(a->generator, k, a->bias, at, inside));
+  if (a->of.bias) {
+    kir_value *inside = kir_both(k, kir_within(k, row, 0, length_of(a, true)), visible);
+    attention_at_row(&a->unit, query, key, at);
+    x = math(k, OP_ADD, x, cuda_value_at(a->unit.generator, k, a->of.bias, at, inside));
   }
   if (a->node->attrs->causal)
-    visible = kir_both(k, visible, kir_within(k, kir_add_scaled(k, query, key, -1), 0, INT32_MAX));
+    visible =
+        kir_both(k, visible,
+                 kir_within(k, kir_add_scaled(k, attention_last_key(&a->unit, query), key, -1), 0,
+                            INT32_MAX));
   return visible ? kir_select(k, visible, x, number(a, -INFINITY)) : x;
 }
 
@@ -301,12 +319,32 @@ static kir_value *final_factor(const attention *a, const running *row) {
   return kir_select(k, kir_binary(k, OP_EQ, total, number(a, 0)), total, factor);
 }
 
+// Whether this thread is the one that stores something of a whole row.
+static kir_value *speaks_for(const attention *a, kir_index row) {
+  kir_function *k = a->k;
+  kir_value *is_first = kir_within(k, kir_mod(k, kir_thread(k), ROW_THREADS), 0, 1);
+  return kir_both(k, is_first, kir_within(k, row, 0, a->unit.rows));
+}
+
+// For the launch that joins the parts.
+static void leave_scores(const attention *a, const running *scores, kir_index row) {
+  kir_function *k = a->k;
+  kir_value *x[PARTIALS] = {[PARTIAL_PEAK] = kir_get(k, scores->peak)};
+  x[PARTIAL_TOTAL] = cuda_across_warp(k, OP_ADD, kir_get(k, scores->total), ROW_THREADS);
+  kir_if(k, speaks_for(a, row));
+  for (attention_partial what = PARTIAL_PEAK; what <= PARTIAL_TOTAL; what++) {
+    attention_place to = attention_partial_at(&a->parts, what, a->part, row, kir_fixed(0));
+    kir_store(k, to.memory, to.index, x[what]);
+  }
+  kir_end(k);
+}
+
 // ---- The three kernels ----
 
 static void emit_forward(attention *a) {
   kir_function *k = a->k;
   tile_matrix weights = allocate(a, shape_weights(a));
-  tile *out = tile_new(k, dtype_of(a), a->rows, features_of(a->v));
+  tile *out = tile_new(k, dtype_of(a), a->rows, features_of(a->of.v));
   running rows[MAX_ROWS];
   for (int r = 0; r < out->rows.count; r++) rows[r] = running_new(a);
 
@@ -318,12 +356,18 @@ static void emit_forward(attention *a) {
   add_weighted(a, out, &weights, 1);
   kir_end(k);
 
-  for (int r = 0; r < out->rows.count; r++) scale_row(k, out, r, final_factor(a, &rows[r]));
+  for (int r = 0; r < out->rows.count; r++) {
+    if (a->parts.count > 1)
+      leave_scores(a, &rows[r], row_at(a, out, r));
+    else
+      scale_row(k, out, r, final_factor(a, &rows[r]));
+  }
   store_result(a, out, 0);
 }
 
 static kir_index statistic_offset(const attention *a, int which, kir_index query) {
-  return kir_add_scaled(a->k, query, kir_plus(a->head, which * count_heads(a)), ir_dim(a->q, -2));
+  return kir_add_scaled(a->k, query, kir_plus(a->unit.number, which * a->unit.count),
+                        a->of.queries);
 }
 
 // A first pass over the keys. The statistics are kept for this kernel, and stored for the next.
@@ -353,8 +397,7 @@ static void find_statistics(attention *a, const tile *shape, kir_value *out[MAX_
     out[r][MEAN] = math(k, OP_MUL, cuda_across_warp(k, OP_ADD, kir_get(k, dots[r]), ROW_THREADS),
                         out[r][FACTOR]);
     kir_index query = row_at(a, shape, r);
-    kir_value *is_first = kir_within(k, kir_mod(k, kir_thread(k), ROW_THREADS), 0, 1);
-    kir_if(k, kir_both(k, is_first, kir_within(k, query, 0, ir_dim(a->q, -2))));
+    kir_if(k, speaks_for(a, query));
     for (int i = 0; i < STATISTICS; i++)
       kir_store(k, kir_buffer(k, a->statistics, dtype_of(a), true), statistic_offset(a, i, query),
                 out[r][i]);
@@ -379,7 +422,7 @@ static void emit_query_grads(attention *a) {
   tile_matrix slopes = allocate(a, shape_weights(a));
   kir_value *statistics[MAX_ROWS][STATISTICS] = {{NULL}};
   find_statistics(a, &(tile){a->rows, a->columns}, statistics);
-  tile *dq = tile_new(k, dtype_of(a), a->rows, features_of(a->q));
+  tile *dq = tile_new(k, dtype_of(a), a->rows, features_of(a->of.q));
 
   loop_over_columns(a);
   tile *p = multiply_sides(a, 0), *ds = multiply_sides(a, 1);
@@ -396,14 +439,14 @@ static void emit_query_grads(attention *a) {
 static void emit_key_grads(attention *a) {
   kir_function *k = a->k;
   tile_matrix weights = allocate(a, shape_weights(a)), slopes = allocate(a, shape_weights(a));
-  tile *dk = tile_new(k, dtype_of(a), a->rows, features_of(a->key));
-  tile *dv = tile_new(k, dtype_of(a), a->rows, features_of(a->v));
+  tile *dk = tile_new(k, dtype_of(a), a->rows, features_of(a->of.k));
+  tile *dv = tile_new(k, dtype_of(a), a->rows, features_of(a->of.v));
 
   loop_over_columns(a);
   tile *p = multiply_sides(a, 0), *ds = multiply_sides(a, 1);
   for (int c = 0; c < p->columns.count; c++) {
     kir_index query = column_at(a, p, c);
-    kir_value *statistics[STATISTICS], *exists = kir_within(k, query, 0, ir_dim(a->q, -2));
+    kir_value *statistics[STATISTICS], *exists = kir_within(k, query, 0, a->of.queries);
     for (int i = 0; i < STATISTICS; i++) {
       statistics[i] = kir_load(k, kir_buffer(k, a->statistics, dtype_of(a), false),
                                statistic_offset(a, i, query), exists);
@@ -416,23 +459,33 @@ static void emit_key_grads(attention *a) {
   add_weighted(a, dk, &slopes, 0);
   add_weighted(a, dv, &weights, 1);
   kir_end(k);
-  store_result(a, dk, ir_dim(a->q, -2));
-  store_result(a, dv, ir_dim(a->q, -2) + ir_dim(a->key, -2));
+  store_result(a, dk, a->of.queries);
+  store_result(a, dv, a->of.queries + a->of.keys);
+}
+
+// As many as fill the multiprocessors, if few queries leave them idle.
+static int64_t count_parts(const attention *a, int64_t blocks) {
+  if (!ir_has_few_queries(&a->of)) return 1;
+  int64_t wanted =
+      TILE_RESIDENT_BLOCKS * (int64_t)a->unit.generator->kernels->target->cores / blocks;
+  return max_i64(min_i64(min_i64(wanted, MAX_PARTS), ceil_div(a->of.keys, tile_span(a->columns))),
+                 1);
 }
 
 static void launch(attention *a, role which, void (*emit)(attention *a)) {
   a->role = which;
   choose_tile(a);
-  int64_t heads = count_heads(a), height = tile_span(a->rows);
-  int64_t tiles = ceil_div(ir_dim(operand(a, true, 0), -2), height);
+  int64_t height = tile_span(a->rows), tiles = ceil_div(length_of(a, true), height);
+  a->parts = attention_parts_new(&a->unit, count_parts(a, a->unit.count * tiles));
   kir_index block;
-  kir_function *k = a->k = cuda_launch_begin(a->generator, heads * tiles, TILE_THREADS, &block);
+  kir_function *k = a->k = cuda_launch_begin(
+      a->unit.generator, a->unit.count * tiles * a->parts.count, TILE_THREADS, &block);
   k->resident_blocks = TILE_RESIDENT_BLOCKS;
+  a->part = kir_mod(k, block, a->parts.count);
+  block = kir_div(k, block, a->parts.count);
 
   // Under a causal mask the last queries and the first keys have the most to do, so they start.
-  plan_shape batch = plan_shape_of(ir_rank(a->node) - 2, ir_shape(a->node)->dims);
-  a->head = kir_div(k, block, tiles);
-  kir_unflatten(k, a->head, &batch, a->batch);
+  attention_enter(&a->unit, k, kir_div(k, block, tiles));
   a->first_row = kir_add_scaled(k, kir_fixed(which == KEY_GRADS ? 0 : (tiles - 1) * height),
                                 kir_mod(k, block, tiles), which == KEY_GRADS ? height : -height);
   for (int i = 0; i < 2; i++) {
@@ -441,27 +494,23 @@ static void launch(attention *a, role which, void (*emit)(attention *a)) {
   }
   stage(a, true);
   emit(a);
-  cuda_launch_end(a->generator, k, false);
+  cuda_launch_end(a->unit.generator, k, false);
 }
 
 void cuda_generate_attention(generator *g) {
   const ir_node *node = g->step->anchor;
-  bool backward = node->op == OP_ATTENTION_GRAD;
-  ir_node *const *operands = node->inputs + backward;
   attention *a = ARENA_NEW(g->schedule->arena, attention, 1);
-  *a = (attention){g,
-                   node,
-                   .dy = backward ? node->inputs[0] : NULL,
-                   .q = operands[0],
-                   .key = operands[1],
-                   .v = operands[2],
-                   .bias = node->input_count - backward == 4 ? operands[3] : NULL};
-  if (!backward) {
+  *a = (attention){attention_units(g), node, ir_attention_of(node)};
+  if (!a->of.dy) {
     launch(a, FORWARD, emit_forward);
+    plan_shape shape = attention_join_shape(&a->parts);
+    nest_spec join = {
+        .reduced = axes_one(0), .describe = describe_attention_join, .context = &a->parts};
+    if (a->parts.count > 1) cuda_launch_nest(g, &shape, join, false);
     return;
   }
   a->statistics =
-      launch_workspace(g, dtype_of(a), STATISTICS * count_heads(a) * ir_dim(a->q, -2), false);
+      launch_workspace(g, dtype_of(a), STATISTICS * a->unit.count * a->of.queries, false);
   launch(a, QUERY_GRADS, emit_query_grads);
   launch(a, KEY_GRADS, emit_key_grads);
 }

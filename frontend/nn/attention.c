@@ -1,6 +1,8 @@
 // Scaled dot-product attention.
 #include "frontend/nn/attention.h"
 
+#include "ir/attention.h"
+
 #include <math.h>
 
 plan_attention_options plan_attention_options_default(void) { return (plan_attention_options){0}; }
@@ -37,9 +39,18 @@ static plan_shape matrices(plan_shape batch, int64_t rows, int64_t columns) {
 
 static ir_node *to_batch(ir_node *x, plan_shape batch) {
   int64_t heads = batch.rank ? batch.dims[batch.rank - 1] : 1;
-  if (is_grouped(x, heads)) x = op_repeat_each(x, ir_rank(x) - 3, heads / ir_dim(x, -3));
+  if (is_grouped(x, heads)) x = ir_repeat_heads(x, heads / ir_dim(x, -3));
   plan_shape shape = matrices(batch, ir_dim(x, -2), ir_dim(x, -1));
   return ir_expand(x, &shape);
+}
+
+// The leading axes for k and v: the batch, with the fewest heads that both can be repeated to.
+static plan_shape shared_batch(const ir_node *k, const ir_node *v, plan_shape batch) {
+  int64_t fewer = min_i64(ir_dim(k, -3), ir_dim(v, -3)),
+          more = max_i64(ir_dim(k, -3), ir_dim(v, -3));
+  if (batch.rank && batch.dims[batch.rank - 1] && more % fewer == 0)
+    batch.dims[batch.rank - 1] = more;
+  return batch;
 }
 
 static ir_node *bias_of(ir_node *mask, plan_dtype dtype, plan_shape scores) {
@@ -63,22 +74,22 @@ attention attention_of(const op_call *call, ir_node *q, ir_node *k, ir_node *v,
   attention a = {.scale = chosen.scale, .causal = chosen.causal};
   if (a.scale == 0) a.scale = 1 / sqrt((double)max_i64(ir_dim(q, -1), 1));
   a.q = to_batch(q, batch);
-  a.k = to_batch(k, batch);
-  a.v = to_batch(v, batch);
+  a.k = to_batch(k, shared_batch(k, v, batch));
+  a.v = to_batch(v, shared_batch(k, v, batch));
   if (mask) a.bias = bias_of(mask, ir_dtype(q), matrices(batch, ir_dim(q, -2), ir_dim(k, -2)));
   return a;
 }
 
 ir_node *attention_record(const attention *a) {
-  ir_node *inputs[] = {a->q, a->k, a->v, a->bias};
-  ir_attrs attrs = {.causal = a->causal, .masked_zero = a->bias != NULL};
-  return ir_record(a->q->graph,
-                   &(ir_node){OP_ATTENTION, .inputs = inputs, .input_count = a->bias ? 4 : 3,
-                              .attrs = &attrs, .value.real = a->scale});
+  ir_attention operands = {NULL, a->q, a->k, a->v, a->bias, a->position};
+  return ir_record_attention(
+      &operands, &(ir_attrs){.causal = a->causal, .masked_zero = a->bias != NULL}, a->scale);
 }
 
 ir_node *attention_with_dropout(const attention *a, const char *name, double rate) {
-  ir_node *scores = ir_scale(ir_matmul(ir_widen(a->q), ir_transpose(ir_widen(a->k))), a->scale);
+  int64_t group = ir_dim(a->q, -3) / max_i64(ir_dim(a->k, -3), 1);
+  ir_node *k = ir_repeat_heads(ir_widen(a->k), group), *v = ir_repeat_heads(ir_widen(a->v), group);
+  ir_node *scores = ir_scale(ir_matmul(ir_widen(a->q), ir_transpose(k)), a->scale);
   if (ir_failed(scores->graph)) return scores;
   int keys = ir_rank(scores) - 1;
   if (a->bias) scores = ir_add(scores, ir_widen(a->bias));
@@ -89,8 +100,7 @@ ir_node *attention_with_dropout(const attention *a, const char *name, double rat
   }
   ir_attrs rows = {.axes = axes_one(keys), .masked_zero = a->bias != NULL};
   plan_value weights = value_of(ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL));
-  return ir_cast(ir_matmul(node_of(plan_dropout(weights, name, rate)), ir_widen(a->v)),
-                 ir_dtype(a->q));
+  return ir_cast(ir_matmul(node_of(plan_dropout(weights, name, rate)), v), ir_dtype(a->q));
 }
 
 plan_value plan_attention(plan_value q, plan_value k, plan_value v,

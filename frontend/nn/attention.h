@@ -6,10 +6,11 @@
 
 #include <gradplan/nn.h>
 
-// Operands that have been checked, and broadcast to the same leading axes.
+// Operands that have been checked, and broadcast as the op wants them (ir/attention.h).
 typedef struct attention {
   ir_node *q, *k, *v;
-  ir_node *bias; // the mask as numbers to add to the scores, with their shape; or NULL
+  ir_node *bias;     // the mask as numbers to add to the scores, with their shape; or NULL
+  ir_node *position; // or NULL
   double scale;
   bool causal;
 } attention;

@@ -5,7 +5,6 @@
 
 typedef struct application {
   ir_node *condition;
-  bool equivalent; // the branches give the same results
   ir_nodes operands;
   recording functions[2];
   ir_nodes backward_args; // values with the types that a custom derivative sees
@@ -72,32 +71,21 @@ static void record_cond(transform *t, void *context) {
   signature s = signature_new(t, job);
   for (int side = 0; side < 2; side++) closure_add(&s.closure, &job->functions[side], s.args);
   signature_close(&s, job, 2);
-  ir_attrs attrs = {.equivalent = job->equivalent};
+  ir_attrs attrs = {0};
   for (int side = 0; side < 2; side++) attrs.body[side] = body_of(&s, &job->functions[side]);
   apply(&s, OP_COND, &attrs, job);
 }
 
-static plan_status branch(plan_value condition, bool equivalent, plan_function if_true,
-                          plan_function if_false, const plan_value *args, plan_value *out_results) {
+plan_status plan_cond(plan_value condition, plan_function if_true, plan_function if_false,
+                      const plan_value *args, plan_value *out_results) {
   transform t = {"cond", plan_value_graph(condition) ? node_of(condition)->graph
                                                      : transform_graph_of(args, if_true.arg_count)};
   transform_list(&t, "condition", &condition, 1);
-  application job = {node_of(condition), equivalent,
-                     transform_list(&t, "args", args, if_true.arg_count)};
+  application job = {node_of(condition), transform_list(&t, "args", args, if_true.arg_count)};
   if (closure_call(&t, "if_true", if_true, job.operands, &job.functions[0]) &&
       closure_call(&t, "if_false", if_false, job.operands, &job.functions[1]))
     transform_guard(&t, record_cond, &job);
   return transform_finish(&t, out_results, if_true.result_count);
-}
-
-plan_status plan_cond(plan_value condition, plan_function if_true, plan_function if_false,
-                      const plan_value *args, plan_value *out_results) {
-  return branch(condition, false, if_true, if_false, args, out_results);
-}
-
-plan_status transform_by_target(plan_graph *g, plan_function usual, plan_function on_gpu,
-                                plan_value *out_results) {
-  return branch(plan_full(g, PLAN_BOOL, PLAN_SCALAR, 1), true, usual, on_gpu, NULL, out_results);
 }
 
 // ---- Remat ----

@@ -41,8 +41,4 @@ ir_node *transform_match(transform *t, const char *what, int index, ir_node *x,
 // The one-element bool `x` as a scalar.
 ir_node *transform_condition(transform *t, const char *what, ir_node *x);
 
-// Records two ways to the same results, as functions of no args. A plan holds only its target's.
-plan_status transform_by_target(plan_graph *g, plan_function usual, plan_function on_gpu,
-                                plan_value *out_results);
-
 #endif

@@ -36,6 +36,7 @@ static const struct {
     {" carried ", " scan while "},
     {" scanned reverse ", " scan "},
     {" remat ", CONTROL_OPS},
+    {" equivalent ", " cond "},
 };
 
 // One graph or body.
@@ -121,6 +122,7 @@ static void parse_attributes(lexer *in, draft *d) {
     if (lists(seen, name)) lex_fail(in, place, PLAN_BAD_FORMAT, "`%s` is given twice", name);
     seen = arena_printf(in->arena, "%s%s ", seen, name);
     check_takes(in, place, d->node.op, name);
+    if (strcmp(name, "equivalent") == 0) continue; // older files say so of a cond's two bodies
     const ir_field *field = ir_fields;
     while (field < ir_fields + ir_field_count && strcmp(field->name, name) != 0) field++;
     if (strcmp(name, "value") == 0)

@@ -1,6 +1,8 @@
 // Counts a step's arithmetic and its traffic to memory.
 #include "passes/describe/summary.h"
 
+#include "ir/attention.h"
+
 // A multiply-add counts as 2, and any other arithmetic op as 1.
 static int64_t flops_of(const ir_node *node) {
   if (node->op == OP_MATMUL)
@@ -11,10 +13,10 @@ static int64_t flops_of(const ir_node *node) {
     return saturating_product(2 * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
   }
   if (node->op == OP_ATTENTION || node->op == OP_ATTENTION_GRAD) { // its products, masked or not
-    const ir_node *q = node->inputs[0], *v = node->inputs[node->op == OP_ATTENTION ? 2 : 3];
-    int64_t per_score = (node->op == OP_ATTENTION ? 2 : 4) * (ir_dim(q, -1) + ir_dim(v, -1));
-    return saturating_product(ir_count(q) / ir_dim(q, -1),
-                              saturating_product(ir_dim(v, -2), per_score));
+    ir_attention a = ir_attention_of(node);
+    int64_t rows = shape_count_over(ir_shape(a.q), axes_all(ir_rank(a.q) - 1));
+    int64_t per_score = (a.dy ? 4 : 2) * (ir_dim(a.q, -1) + ir_dim(a.v, -1));
+    return saturating_product(rows, saturating_product(a.keys, per_score));
   }
   if (ir_class_of(node) == CLASS_REDUCE) return ir_count(node->inputs[0]);
   if (ir_class_of(node) != CLASS_ELEMENTWISE || ir_ops[node->op].converts) return 0;

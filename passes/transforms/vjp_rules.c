@@ -5,6 +5,7 @@
 // would give 0 * inf, its operand is replaced first, so that higher derivatives stay finite too. At
 // kinks and NaNs the conventions are PyTorch's. No formula here meets f16 or bf16: such a node is
 // differentiated as its twin in f32.
+#include "ir/attention.h"
 #include "ir/decompose.h"
 #include "passes/transforms/vjp.h"
 
@@ -235,14 +236,12 @@ static ir_node *mark_rule(ir_node *y, ir_node *dy) {
 
 // One node gives the gradients of q, k and v together; the passes merge its copies.
 static ir_node *attention_rule(const ir_node *y, ir_node *dy, int i) {
-  ir_node *q = y->inputs[0], *k = y->inputs[1], *bias = y->inputs[y->input_count - 1];
-  if (ir_dim(y, -1) != ir_dim(q, -1)) return NULL;
+  ir_attention a = ir_attention_of(y);
+  if (ir_dim(y, -1) != ir_dim(a.q, -1) || a.position || a.group > 1) return NULL;
   if (i == 3) return ir_attention_bias_grad(y, dy);
-  ir_node *all = ir_record(
-      y->graph,
-      &(ir_node){OP_ATTENTION_GRAD, .inputs = (ir_node *[]){dy, q, k, y->inputs[2], bias},
-                 .input_count = y->input_count + 1, .attrs = y->attrs, .value = y->value});
-  int64_t start = i == 0 ? 0 : ir_dim(q, -2) + (i - 1) * ir_dim(k, -2);
+  a.dy = dy;
+  ir_node *all = ir_record_attention(&a, y->attrs, y->value.real);
+  int64_t start = i == 0 ? 0 : a.queries + (i - 1) * a.keys;
   return ir_slice(all, ir_rank(y) - 2, start, ir_dim(y->inputs[i], -2), 1);
 }
 
@@ -286,6 +285,7 @@ static ir_node *product_tree(ir_node *x, ir_axes axes) {
 ir_node *vjp_expansion(ir_node *y) {
   if (vjp_needs_f32(y)) return ir_in_f32(y);
   if (y->op == OP_PRODUCT) return product_tree(y->inputs[0], y->attrs->axes);
+  if (y->op == OP_ATTENTION && ir_attention_of(y).group > 1) return ir_ungroup_attention(y);
   // This decomposition would look inside dy, and so skip a value that may be in `wrt`.
   if (y->op == OP_NORMALIZE_GRAD)
     y = ir_clone(y->graph, y, (ir_node *[]){vjp_alias(y->inputs[0]), y->inputs[1]});

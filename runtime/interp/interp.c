@@ -14,6 +14,7 @@ typedef enum loop {
   LOOP_CUMSUM,
   LOOP_MATMUL,
   LOOP_CONV,
+  LOOP_ATTENTION,
   LOOP_WINDOW
 } loop;
 
@@ -39,6 +40,7 @@ static loop loop_of(ir_op op) {
   case OP_CONV:
   case OP_CONV_INPUT:
   case OP_CONV_WEIGHT: return LOOP_CONV;
+  case OP_ATTENTION: return LOOP_ATTENTION;
   case OP_UNFOLD:
   case OP_MAX_POOL:
   case OP_SUM_POOL:
@@ -106,6 +108,7 @@ plan_status interp_eval(const ir_node *node, void *const *inputs, void *out, boo
   case LOOP_CUMSUM: interp_cumsum(node, inputs[0], out); break;
   case LOOP_MATMUL: interp_matmul(node, inputs, out, blas); break;
   case LOOP_CONV: interp_conv(node, inputs, out); break;
+  case LOOP_ATTENTION: interp_attention(node, inputs, out); break;
   case LOOP_WINDOW: interp_pool(node, inputs, out); break;
   }
   return PLAN_OK;

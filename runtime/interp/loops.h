@@ -154,6 +154,7 @@ void interp_reduce(const ir_node *node, const void *x, void *out);
 void interp_cumsum(const ir_node *node, const void *x, void *out);
 void interp_matmul(const ir_node *node, void *const *inputs, void *out, bool blas);
 void interp_conv(const ir_node *node, void *const *inputs, void *out);
+void interp_attention(const ir_node *node, void *const *inputs, void *out);
 void interp_pool(const ir_node *node, void *const *inputs, void *out);
 
 #endif

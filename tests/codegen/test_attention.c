@@ -1,4 +1,7 @@
 // The attention kernels, forward and backward, against the interpreter's decomposition.
+#include "frontend/record.h"
+#include "ir/attention.h"
+#include "ir/decompose.h"
 #include "tests/codegen/sizes.h"
 #include "tests/passes/plans.h"
 
@@ -34,4 +37,105 @@ TEST_COMPILED(attention_in_primitives_is_raised_and_its_bias_gets_a_gradient) {
   plan_value y = plan_matmul(plan_softmax(scores, -1), floats(shape));
   ASSERT_GROUPS(COMPILE(y), 1);
   COMPILE(gradient(y, bias), gradient(y, k));
+}
+
+// ---- Groups of heads, few queries and positions ----
+
+static plan_value repeated(plan_value x, int64_t times) {
+  plan_value heads = plan_floor_div(plan_iota(test_graph(), PLAN_I64, plan_dim(x, 0) * times),
+                                    number((double)times));
+  return plan_index_select(x, 0, heads);
+}
+
+TEST_ROWS_BACKENDS(a_group_of_heads_shares_its_keys, test_setting("GRADPLAN_SEEDS", 6)) {
+  start_row(row);
+  int64_t shared = any_size(3), group = PICK(2, 3, 8), queries = PICK(1, 3, 30),
+          keys = any_size(300), depth = any_size(40);
+  plan_value wrt[] = {
+      test_random(PLAN_F64, PLAN_SHAPE(shared * group, queries, depth), -2, 2),
+      test_random(PLAN_F64, PLAN_SHAPE(shared, keys, depth), -2, 2),
+      test_random(PLAN_F64, PLAN_SHAPE(PICK(shared, shared, 1), keys, depth), -1, 1)};
+  plan_attention_options options = {
+      test_random(PLAN_F64, PLAN_SHAPE(shared * group, 1, keys), -1, 1), PICK(0, 1)};
+  plan_value values[2][4] = {
+      {plan_attention(wrt[0], wrt[1], wrt[2], &options)},
+      {plan_attention(wrt[0], repeated(wrt[1], group),
+                      repeated(wrt[2], shared * group / plan_dim(wrt[2], 0)), &options)}};
+  for (int i = 0; i < 2; i++) plan_grad(plan_sum(plan_sin(values[i][0])), wrt, 3, values[i] + 1);
+  test_tensor grouped[4], plain[4];
+  test_eval_all(values[0], 4, grouped);
+  test_interpret_all(values[1], 4, plain);
+  for (int i = 0; i < 4; i++) ASSERT_CLOSE(grouped[i], plain[i], 1e-10);
+}
+
+static plan_value column(int64_t count) {
+  return plan_reshape(plan_iota(test_graph(), PLAN_I64, count), PLAN_SHAPE(count, 1));
+}
+
+static plan_value attend_at(const plan_value *x, plan_value bias, plan_value position) {
+  ir_attention a = {NULL,
+                    node_of(x[0]),
+                    node_of(x[1]),
+                    node_of(x[2]),
+                    value_is_given(bias) ? node_of(bias) : NULL,
+                    node_of(position)};
+  return value_of(
+      ir_record_attention(&a, &(ir_attrs){.causal = true, .masked_zero = a.bias != NULL}, 0.3));
+}
+
+// Each sequence has its own position, and what lies past that is NaN. The judge is plain attention
+// under a mask, which the decomposition must match too.
+TEST_ROWS_BACKENDS(a_position_hides_the_later_keys, test_setting("GRADPLAN_SEEDS", 14)) {
+  start_row(row);
+  plan_graph *g = test_graph();
+  plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
+  int64_t batch = any_size(2), shared = any_size(3), heads = shared * PICK(1, 1, 3, 4),
+          queries = PICK(1, 1, any_size(7), 7 + any_size(70));
+  int64_t keys = queries + PICK(0, any_size(700), test_integer(100, 700)),
+          depth = PICK(64, any_size(70)), width = PICK(depth, any_size(70));
+  plan_value q = test_random(dtype, PLAN_SHAPE(batch, heads, queries, depth), -2, 2);
+  plan_value k = test_random(dtype, PLAN_SHAPE(batch, shared, keys, depth), -2, 2);
+  plan_value v = test_random(dtype, PLAN_SHAPE(batch, shared, keys, width), -1, 1);
+  double last = (double)(keys - queries);
+  plan_value given =
+      test_random(PLAN_I64, PLAN_SHAPE(batch, 1, 1, 1), -0.1 * last - 1, 1.1 * last + 2);
+  plan_value position = plan_clamp(given, number(0), number(last));
+
+  plan_shape scores = PLAN_SHAPE(batch, heads, queries, keys);
+  plan_value bias = PLAN_NONE, hidden = plan_full(g, dtype, scores, -INFINITY);
+  if (PICK(0, 1)) // some queries may look nowhere
+    bias = plan_where(test_random(PLAN_BOOL, PLAN_SHAPE(heads, queries, 1), 0, 4),
+                      test_random(dtype, scores, -1, 1), hidden);
+  plan_value visible = plan_le(plan_iota(g, PLAN_I64, keys), plan_add(column(queries), position));
+  plan_attention_options masked = {
+      plan_where(visible, value_is_given(bias) ? bias : number(0), hidden), .scale = 0.3};
+  plan_value plain = plan_attention(q, k, v, &masked);
+
+  plan_value written = plan_lt(column(keys), plan_add(position, number((double)queries)));
+  plan_value stale[] = {q, plan_where(written, k, number(NAN)),
+                        plan_where(written, v, number(NAN))};
+  plan_value y = attend_at(stale, bias, plan_expand(given, PLAN_SHAPE(batch, shared, 1, 1)));
+  test_tensor judges[2];
+  test_interpret_all((plan_value[]){plain, value_of(ir_decompose(node_of(y)))}, 2, judges);
+  ASSERT_CLOSE(test_eval(y), judges[0], dtype == PLAN_F64 ? 1e-12 : 2e-5);
+  ASSERT_CLOSE(judges[1], judges[0], dtype == PLAN_F64 ? 1e-12 : 2e-5);
+}
+
+static void attend_to_slice(void *context, const plan_value *args, plan_value *out_results) {
+  (void)context;
+  out_results[0] = attend_at(args, PLAN_NONE, args[3]);
+}
+
+TEST_BACKENDS(vmap_gives_each_slice_its_position) {
+  plan_value x[] = {floats(PLAN_SHAPE(3, 4, 2, 8)), floats(PLAN_SHAPE(3, 2, 9, 8)),
+                    floats(PLAN_SHAPE(3, 2, 9, 5)),
+                    INPUT(PLAN_I64, PLAN_SHAPE(3, 2, 1, 1), 0, 0, 7, 7, 3, 3)},
+             mapped;
+  plan_vmap(plan_function_of(attend_to_slice, NULL, 4, 1), x, &mapped);
+  for (int64_t i = 0; i < 3; i++) {
+    plan_value slices[4];
+    for (int j = 0; j < 4; j++) slices[j] = plan_select(x[j], 0, i);
+    ASSERT_CLOSE(test_eval(plan_select(mapped, 0, i)),
+                 test_eval(attend_at(slices, PLAN_NONE, slices[3])), 1e-5);
+  }
 }

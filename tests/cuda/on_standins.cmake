@@ -25,7 +25,7 @@ foreach(name
     embedding.settings embedding.timeline memory.limit memory.running
     runtime.weights.borrowing runtime.weights.packing
     frontend.cli.command frontend.formats.checkpoints frontend.formats.text
-    frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
+    frontend.nn.cache frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
     frontend.onnx.import frontend.onnx.nodes frontend.onnx.ops frontend.run frontend.state
     frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer

@@ -118,12 +118,11 @@ PLAN_API plan_attention_options plan_attention_options_default(void);
 PLAN_API plan_value plan_attention(plan_value q, plan_value k, plan_value v,
                                    const plan_attention_options *options);
 
-// Causal attention for decoding, which has no derivative. q, k and v hold the tokens from
-// `position`, an integer scalar, on. k and v are written in place into the buffers NAME.key_cache
-// and NAME.value_cache, of `capacity` tokens, and query i sees the cached keys up to position + i.
-// The cost follows `position`, not `capacity`, except that a GPU reads the whole of a cache of up
-// to 2^24 elements, which is faster there. A mask broadcasts to [..., queries, capacity]. Tokens
-// that don't fit fail the run with PLAN_OUT_OF_RANGE.
+// Causal attention for decoding. q, k and v hold the tokens from `position`, an integer scalar, on.
+// k and v are written in place into the buffers NAME.key_cache and NAME.value_cache, of `capacity`
+// tokens, and query i sees the cached keys up to position + i. The cost follows `position`, not
+// `capacity`; a derivative's does not. A mask broadcasts to [..., queries, capacity]. Tokens that
+// don't fit fail the run with PLAN_OUT_OF_RANGE.
 PLAN_API plan_value plan_cached_attention(plan_value q, plan_value k, plan_value v,
                                           const char *name, plan_value position, int64_t capacity,
                                           const plan_attention_options *options);
