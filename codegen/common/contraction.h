@@ -21,9 +21,12 @@ typedef struct con_axis {
   } moves[SIDES];
   bool is_tap; // of a window: cut into blocks only as a last resort
 
-  bool varies;   // on the CPU, its code is to serve any extent
   int64_t tile;  // on the CPU, positions in a register tile
   int64_t block; // and in a block, which a task keeps in its caches
+  // On the CPU, its code is to serve any extent. It is then planned as if it had `stand_in`
+  // positions, and tasks take `fitted` of the `real` ones, which is no more than a block.
+  bool varies;
+  int64_t stand_in, real, fitted;
 } con_axis;
 
 // Where a CPU's tiles read an operand.

@@ -78,7 +78,7 @@ static span span_inside(kir_function *k, const contraction *c, con_side side, in
   for (int i = 0; i < c->count; i++) {
     tried[i] = span_of(1);
     if (c->axes[i].moves[side].dim == dim && con_moves(&c->axes[i], side))
-      tiling_add(&t, i, c->axes[i].extent, c->axes[i].block);
+      tiling_add(&t, i, c->axes[i].extent, contraction_task_block(&c->axes[i]));
   }
   int64_t blocks = tiling_blocks(&t);
   for (int64_t number = 0; number < min_i64(blocks, MAX_LISTED_BLOCKS); number++) {
@@ -88,7 +88,9 @@ static span span_inside(kir_function *k, const contraction *c, con_side side, in
   }
   if (blocks > MAX_LISTED_BLOCKS && contraction_overhangs(c, side, dim))
     inside = (span){inside.origin, inside.count, 0, contraction_box_size(c, side, dim), UINT64_MAX};
-  if (inside.least == inside.most && !kir_varies(&inside.count))
+  if (kir_varies(&inside.count))
+    inside.remainders = UINT64_MAX;
+  else if (inside.least == inside.most)
     inside.count = kir_fixed(inside.most);
   return inside;
 }

@@ -29,6 +29,9 @@ void contraction_choose_tile(contraction *c, const ir_target *target);
 // The tasks' blocks, and the blocks of the sum that each goes through.
 tiling contraction_task_tiling(const contraction *c);
 tiling contraction_sum_tiling(const contraction *c);
+static inline int64_t contraction_task_block(const con_axis *axis) {
+  return axis->fitted ? axis->fitted : axis->block;
+}
 // How many coordinates along `dim` of a side one block touches.
 int64_t contraction_box_size(const contraction *c, con_side side, int dim);
 

@@ -104,7 +104,8 @@ static double moving_cycles(const contraction *c, const generator *g, con_side s
   if (placement == CON_BOXED || placement == CON_STAGED)
     return readers(c, side) * (FETCH_CYCLES + copy);
   bool packs = placement == CON_PACKED && !contraction_is_invariant(g, &c->sides[side]);
-  bool is_small = ir_bytes(c->sides[side].node) <= g->kernels->target->l2_bytes;
+  bool is_small =
+      count_of(c, side) * (double)element_bytes(c) <= (double)g->kernels->target->l2_bytes;
   return readers(c, side) * FETCH_CYCLES +
          (packs ? copy + (is_small ? SMALL_PACK_CYCLES : PACK_CYCLES) : 0);
 }
@@ -115,10 +116,10 @@ static void add_overheads(contraction *c, const generator *g) {
   double tasks = (double)contraction_count_tasks(c), cores = (double)contraction_busy_cores(c, g);
   c->cycles *= fmax(1 + IDLE_SHARE_OF_TASK * (fmin(cores, tasks) - 1) / tasks, cores / tasks);
   for (con_side side = LEFT; side <= RIGHT; side++)
-    c->cycles += moving_cycles(c, g, side) * (double)ir_count(c->sides[side].node);
-  c->cycles += 2.0 * (double)(tiling_blocks(&sums) - 1) * (double)ir_count(out) / c->lanes;
+    c->cycles += moving_cycles(c, g, side) * count_of(c, side);
+  c->cycles += 2.0 * (double)(tiling_blocks(&sums) - 1) * count_of(c, OUT) / c->lanes;
   if (out->op == OP_MATMUL && c->sides[OUT].minor != ir_rank(out) - 1 && ir_dim(out, -1) > 1)
-    c->cycles += TRANSPOSE_CYCLES * (double)(ir_count(out) * g->step->members.count);
+    c->cycles += TRANSPOSE_CYCLES * count_of(c, OUT) * g->step->members.count;
 }
 
 // Tries the operands that want panels both packed and staged.
@@ -166,7 +167,8 @@ static void stand_in_for_rows(contraction *c) {
       continue;
     int64_t middle = SMALLEST_CLASS;
     while (axis->extent > 2 * middle) middle *= 4;
-    axis->extent = axis->block = middle;
+    axis->real = axis->extent;
+    axis->stand_in = axis->extent = axis->block = middle;
     axis->varies = true;
   }
 }
@@ -176,8 +178,6 @@ contraction contraction_plan(generator *g) {
   contraction forms[2], best = {.cycles = INFINITY};
   int count = contraction_forms(g->step->anchor, forms);
   for (contraction *c = forms; c < forms + count; c++) {
-    const contraction real = *c;
-    double before = best.cycles;
     if (target->sizes_vary) stand_in_for_rows(c);
     contraction_probe(g, &c->sides[LEFT]);
     contraction_probe(g, &c->sides[RIGHT]);
@@ -190,10 +190,9 @@ contraction contraction_plan(generator *g) {
     if (is_large_weight(&c->sides[RIGHT]) &&
         c->axes[c->vector].extent >= MIN_WEIGHT_VECTORS * c->lanes)
       break;
-    for (int i = 0; best.cycles < before && i < best.count; i++)
-      if (best.axes[i].varies)
-        contraction_refit(&best, i, real.axes[i].extent, contraction_busy_cores(&best, g));
   }
+  for (con_axis *axis = best.axes; axis < best.axes + best.count; axis++)
+    if (axis->varies) contraction_refit(&best, axis, contraction_busy_cores(&best, g));
   best.prefetches = !best.streams && best.sides[RIGHT].placement == CON_PACKED &&
                     ir_bytes(best.sides[RIGHT].node) > target->l2_bytes / 4;
   return best;

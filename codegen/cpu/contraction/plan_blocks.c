@@ -107,8 +107,7 @@ bool contraction_halve_task(contraction *c) {
 // Neighbouring tasks go to one thread. Other kernels share a tensor out by rows, so doing the same
 // leaves `left` and the results in that core's caches; but then every core reads all of `right`.
 static bool threads_take_columns(const contraction *c) {
-  return ir_count(c->sides[RIGHT].node) >=
-         ir_count(c->sides[LEFT].node) + ir_count(c->sides[OUT].node);
+  return count_of(c, RIGHT) >= count_of(c, LEFT) + count_of(c, OUT);
 }
 
 tiling contraction_task_tiling(const contraction *c) {
@@ -117,7 +116,7 @@ tiling contraction_task_tiling(const contraction *c) {
   for (int round = 0; round < 2; round++)
     for (int i = 0; i < c->count; i++)
       if (is_kept(c, i) && round == (columns_first ? is_row(c, i) : i == c->vector))
-        tiling_add(&t, i, c->axes[i].extent, c->axes[i].block);
+        tiling_add(&t, i, c->axes[i].extent, contraction_task_block(&c->axes[i]));
   for (int i = 0; i < c->count; i++) {
     t.varying |= c->axes[i].varies ? axes_one(i) : 0;
     t.granule[i] = c->axes[i].tile;
@@ -218,25 +217,25 @@ void contraction_choose_blocks(contraction *c, const generator *g) {
   c->parallel = wanted > 1;
   // A small result of a long sum, such as a weight's gradient, is shared out by its terms.
   int64_t parts = min_i64(ceil_div(wanted, contraction_count_tasks(c)), tiling_blocks(&sums));
-  int64_t operands = ir_count(c->sides[LEFT].node) + ir_count(c->sides[RIGHT].node);
-  if (!g->step->reduced && MIN_OPERANDS_A_SHARE * parts * ir_count(c->sides[OUT].node) <= operands)
+  double operands = count_of(c, LEFT) + count_of(c, RIGHT);
+  if (!g->step->reduced && MIN_OPERANDS_A_SHARE * (double)parts * count_of(c, OUT) <= operands)
     c->parts = ceil_div(tiling_blocks(&sums), ceil_div(tiling_blocks(&sums), parts));
   while (2 * contraction_count_tasks(c) <= wanted && contraction_halve_task(c)) continue;
 }
 
 // No more blocks than were planned, if that keeps the cores as busy.
-void contraction_refit(contraction *c, int i, int64_t extent, int64_t cores) {
-  con_axis *axis = &c->axes[i];
-  int64_t planned = ceil_div(axis->extent, axis->block), best = 0;
-  int64_t fewest = ceil_div(extent, round_up(axis->block, axis->tile));
+void contraction_refit(contraction *c, con_axis *axis, int64_t cores) {
+  int64_t planned = ceil_div(axis->extent, axis->block), room = round_up(axis->block, axis->tile);
+  int64_t fewest = ceil_div(axis->real, room), best = room;
   double least = INFINITY;
-  axis->extent = extent;
+  axis->extent = axis->real;
   for (int64_t blocks = fewest; blocks <= fewest + planned; blocks++) {
-    axis->block = round_up(ceil_div(extent, blocks), axis->tile);
+    axis->block = round_up(ceil_div(axis->extent, blocks), axis->tile);
     double share = longest_share(c, cores) * (1 + ROWS_A_BLOCK_COSTS / (double)axis->block);
     if (share >= least) continue;
     least = share;
     best = axis->block;
   }
-  axis->block = best;
+  axis->block = room;
+  axis->fitted = best;
 }

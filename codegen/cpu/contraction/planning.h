@@ -13,8 +13,8 @@ void contraction_choose_blocks(contraction *c, const generator *g);
 bool contraction_halve_task(contraction *c);
 // A short last block leaves one core idle. Slightly smaller blocks may come out even.
 void contraction_even_out(contraction *c, int64_t cores);
-// Gives axis `i` another extent than it was planned for, and blocks to suit.
-void contraction_refit(contraction *c, int i, int64_t extent, int64_t cores);
+// Gives an axis that varies its real extent again, and tasks to suit.
+void contraction_refit(contraction *c, con_axis *axis, int64_t cores);
 
 int64_t contraction_count_tasks(const contraction *c);
 int64_t contraction_busy_cores(const contraction *c, const generator *g);
@@ -41,6 +41,15 @@ static inline double volume(const contraction *c, bool (*test)(const contraction
   for (int i = 0; i < c->count; i++)
     if (test(c, i)) product *= (double)(of_block ? c->axes[i].block : c->axes[i].extent);
   return product;
+}
+
+// A side's elements, as the plan takes them to be.
+static inline double count_of(const contraction *c, con_side side) {
+  double count = (double)ir_count(c->sides[side].node);
+  for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++)
+    if (axis->varies && con_moves(axis, side))
+      count = count / (double)axis->real * (double)axis->stand_in;
+  return count;
 }
 
 static inline bool is_summed(const contraction *c, int i) { return con_is_summed(&c->axes[i]); }
