@@ -193,6 +193,7 @@ static void print_value(cuda_printer *p, const kir_value *v) {
     break;
   case KIR_LOOP: print_loop(p, v); break;
   case KIR_TASKS: print_tasks(p, v); break;
+  case KIR_BREAK: text_printf(line(p), "if (%s) break;\n", cuda_operand(p, v->args[0], 0)); break;
   case KIR_IF:
     text_printf(line(p), "if (%s) {\n", cuda_operand(p, v->args[0], 0));
     print_body(p, v, NULL);

@@ -71,7 +71,8 @@ typedef enum kir_op {
   KIR_SET,   // the variable args[0] to args[1]
   KIR_LOOP,  // runs `body` `index` times; the value is the turn. See kir_unroll for `constant`
   KIR_TASKS, // the same over the tasks that the call is given
-  KIR_IF     // runs `body` if args[0]
+  KIR_IF,    // runs `body` if args[0]
+  KIR_BREAK  // leaves the innermost loop if args[0]
 } kir_op;
 
 typedef struct kir_block {
@@ -236,6 +237,12 @@ kir_index kir_tasks(kir_function *k, int64_t count);
 // `condition` is a scalar bool. Nothing made inside is moved out.
 void kir_if(kir_function *k, kir_value *condition);
 void kir_end(kir_function *k);
+// A loop that only a break ends.
+void kir_forever(kir_function *k);
+// Leaves the innermost kir_loop, which is not one of a single turn, if the scalar bool holds.
+void kir_break(kir_function *k, kir_value *condition);
+// From here on, nothing made inside the innermost loop is moved out.
+static inline void kir_hold_values(kir_function *k) { k->current->floor = k->current; }
 
 // Asks a GPU's compiler to make `times` copies of the body of the loop just opened; 1 for none.
 void kir_unroll(kir_function *k, int times);

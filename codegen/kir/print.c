@@ -49,11 +49,12 @@ static void print_value(printer *p, const kir_value *v) {
       [KIR_ANY] = "any",           [KIR_LOAD] = "load",       [KIR_STORE] = "store",
       [KIR_PREFETCH] = "prefetch", [KIR_BARRIER] = "barrier", [KIR_EXCHANGE] = "exchange",
       [KIR_VAR] = "var",           [KIR_GET] = "get",         [KIR_SET] = "set",
-      [KIR_LOOP] = "loop",         [KIR_TASKS] = "tasks",     [KIR_IF] = "if"};
+      [KIR_LOOP] = "loop",         [KIR_TASKS] = "tasks",     [KIR_IF] = "if",
+      [KIR_BREAK] = "break if"};
   text *out = p->out;
   text_printf(out, "%*s", 2 * v->block->depth + 2, "");
   if (v->op != KIR_STORE && v->op != KIR_PREFETCH && v->op != KIR_SET && v->op != KIR_IF &&
-      v->op != KIR_BARRIER)
+      v->op != KIR_BREAK && v->op != KIR_BARRIER)
     text_printf(out, v->lanes > 1 ? "v%d:%sx%d = " : "v%d:%s = ", p->numbers[v->id] = p->count++,
                 plan_dtype_name(v->dtype), v->lanes);
   text_printf(out, "%s", v->op == KIR_ALU ? ir_ops[v->alu].name : names[v->op]);

@@ -124,6 +124,12 @@ void kir_if(kir_function *k, kir_value *condition) {
   kir_open_statement(k, (kir_value){KIR_IF, .args = {condition}}, true);
 }
 
+void kir_forever(kir_function *k) { kir_loop(k, kir_fixed(INT64_MAX)); }
+
+void kir_break(kir_function *k, kir_value *condition) {
+  kir_make(k, (kir_value){KIR_BREAK, .args = {condition}});
+}
+
 void kir_end(kir_function *k) {
   kir_block *block = k->current;
   block->open = false;

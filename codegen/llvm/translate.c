@@ -32,7 +32,7 @@ static void translate_loop(const translator *t, const kir_value *v) {
   LLVMValueRef phi = LLVMBuildPhi(t->b, LLVMTypeOf(begin), "");
   LLVMValueRef turn = t->values[v->id] = hide_turn(t, phi);
   translator inside = *t;
-  inside.loop = &(open_loop){t->loop, v->body->depth, before};
+  inside.loop = &(open_loop){t->loop, v->body->depth, before, after};
   translate_block(&inside, v->body);
   LLVMValueRef next = LLVMBuildNSWAdd(t->b, turn, integer(t, PLAN_I64, 1), "");
   LLVMAddIncoming(phi, (LLVMValueRef[]){begin, next},
@@ -52,6 +52,12 @@ static void translate_if(const translator *t, const kir_value *v) {
   LLVMPositionBuilderAtEnd(t->b, after);
 }
 
+static void translate_break(const translator *t, const kir_value *v) {
+  LLVMBasicBlockRef rest = new_block(t);
+  LLVMBuildCondBr(t->b, value_of(t, v->args[0]), t->loop->after, rest);
+  LLVMPositionBuilderAtEnd(t->b, rest);
+}
+
 static void translate_value(const translator *t, const kir_value *v) {
   LLVMValueRef *out = &t->values[v->id], x = value_of(t, v->args[0]);
   switch (v->op) {
@@ -64,6 +70,7 @@ static void translate_value(const translator *t, const kir_value *v) {
   case KIR_LOOP:
   case KIR_TASKS: translate_loop(t, v); break;
   case KIR_IF: translate_if(t, v); break;
+  case KIR_BREAK: translate_break(t, v); break;
   default: *out = translate_pure(t, v); break;
   }
 }

@@ -9,7 +9,7 @@
 typedef struct open_loop {
   const struct open_loop *outer;
   int depth; // of its body
-  LLVMBasicBlockRef preheader;
+  LLVMBasicBlockRef preheader, after;
 } open_loop;
 
 typedef struct translator {
