@@ -138,7 +138,8 @@ void contraction_coordinates(kir_function *k, const contraction *c, con_side sid
 bool contraction_overhangs(const contraction *c, con_side side, int dim) {
   int64_t least = c->sides[side].offset[dim], most = least;
   for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++) {
-    int64_t reach = axis->moves[side].dim == dim ? axis->moves[side].step * (axis->extent - 1) : 0;
+    int64_t extent = axis->varies ? axis->real : axis->extent;
+    int64_t reach = axis->moves[side].dim == dim ? axis->moves[side].step * (extent - 1) : 0;
     *(reach < 0 ? &least : &most) += reach;
   }
   return least < 0 || most >= ir_dim(c->sides[side].node, dim);

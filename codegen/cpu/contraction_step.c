@@ -89,7 +89,7 @@ static int64_t number_side_part(kir_function *k, const generator *g, const contr
     const con_axis *axis = &c->axes[i];
     if (con_is_summed(axis) || !axes_has(g->step->reduced, axis->moves[OUT].dim)) continue;
     *out_part = kir_add_scaled(k, *out_part, numbers[i], parts);
-    parts *= ceil_div(axis->extent, axis->block);
+    parts *= ceil_div(axis->extent, contraction_task_block(axis));
   }
   return parts;
 }
