@@ -33,6 +33,8 @@ const ir_field ir_fields[] = {
     FIELD("split_ties", FLAG, split_ties),
     FIELD("reverse", FLAG, reverse),
     FIELD("remat", FLAG, remat),
+    FIELD("drops", FLAG, drops),
+    FIELD("asserts", FLAG, asserts),
     FIELD("implicit", FLAG, implicit),
     FIELD("synchronized", FLAG, synchronized),
 };

@@ -18,6 +18,7 @@ typedef struct ir_attrs {
   int64_t axis, count, groups;
   ir_axes axes;
   bool trained, masked_zero, causal, split_ties, reverse, remat;
+  bool drops, asserts;
   // A collective that an optimizer recorded; a statistic of the batch, which may span the ranks.
   bool implicit, synchronized;
   int64_t order[PLAN_MAX_RANK], start[PLAN_MAX_RANK], step[PLAN_MAX_RANK];

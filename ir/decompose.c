@@ -3,6 +3,7 @@
 #include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/infer.h"
+#include "ir/special.h"
 
 #include <math.h>
 
@@ -226,6 +227,8 @@ ir_node *ir_decompose(ir_node *node) {
   case OP_SOFTPLUS: return softplus(x);
   case OP_GELU:
   case OP_GELU_TANH: return ir_mul(x, gelu_gate(node->op, x));
+  case OP_POLYGAMMA: return ir_decompose_polygamma(node);
+  case OP_NEXTAFTER: return ir_decompose_nextafter(node);
   case OP_MEAN: return mean(node, x);
   case OP_VARIANCE: return variance(node, x);
   case OP_NORM: return ir_unary(OP_SQRT, ir_over(OP_SUM, ir_square(x), axes));

@@ -2,6 +2,8 @@
 
 #include "ir/attention.h"
 
+#include "ir/special.h"
+
 #include <gradplan/graph.h>
 
 // Bounds window geometry, so that products of two of its numbers cannot overflow.
@@ -191,6 +193,18 @@ static void infer_indexed(inference *in) {
   if (node->op == OP_GATHER) in->type.shape = *ir_shape(index);
 }
 
+static void infer_argsort(inference *in) {
+  int64_t count = in->attrs->count;
+  if (!check_axis(in) ||
+      !REQUIRE(in, in->type.dtype == PLAN_I32 || in->type.dtype == PLAN_I64, PLAN_BAD_DTYPE,
+               "got keys %s, expected i32 or i64", TYPE(in->x)) ||
+      !REQUIRE(in, count >= 0 && count <= ir_dim(in->x, in->attrs->axis), PLAN_BAD_SHAPE,
+               "shape %s has no %lld elements along the axis", SHAPE(in->x), (long long)count))
+    return;
+  in->type.dtype = PLAN_I64;
+  in->type.shape.dims[in->attrs->axis] = count;
+}
+
 // ---- Windows ----
 
 int64_t ir_fold_terms(const ir_window *window, int i) {
@@ -362,8 +376,24 @@ static void infer_by_op(inference *in) {
   case OP_SLICE_AT:
   case OP_SCATTER:
   case OP_SCATTER_ADD:
+  case OP_SCATTER_MUL:
+  case OP_SCATTER_MAX:
+  case OP_SCATTER_MIN:
   case OP_UPDATE_AT: infer_indexed(in); break;
-  case OP_CUMSUM: check_axis(in); break;
+  case OP_CUMSUM:
+  case OP_CUMPROD:
+  case OP_CUMMAX:
+  case OP_CUMMIN:
+  case OP_RECURRENCE:
+    if (check_axis(in)) infer_elementwise(in);
+    break;
+  case OP_ARGSORT: infer_argsort(in); break;
+  case OP_NEXTAFTER: infer_elementwise(in); break;
+  case OP_POLYGAMMA:
+    REQUIRE(in, in->attrs->count >= 1 && in->attrs->count <= IR_MAX_POLYGAMMA,
+            PLAN_INVALID_ARGUMENT, "got order %lld, expected 0 to %d", (long long)in->attrs->count,
+            IR_MAX_POLYGAMMA);
+    break;
   case OP_UNFOLD: unfold_shape(in, &in->type.shape); break;
   case OP_MAX_POOL:
   case OP_SUM_POOL: slide(in, &in->type.shape); break;

@@ -24,13 +24,3 @@ ir_class_info op_class_info(ir_op op) {
   }
   return (ir_class_info){0};
 }
-
-ir_op op_combiner(ir_op reduction) {
-  switch (reduction) {
-  case OP_SUM: return OP_ADD;
-  case OP_PRODUCT: return OP_MUL;
-  case OP_AMAX: return OP_MAX;
-  case OP_AMIN: return OP_MIN;
-  default: return OP_POISON;
-  }
-}

@@ -68,6 +68,7 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(SELECT,    "select",    3, ELEMENTWISE, ANY, 1, .moves = true) /* (bool, then, else) */        \
   X(FMA,       "fma",       3, ELEMENTWISE, FLOAT, 1) /* a * b + c; only passes make it */         \
   /* Gives its operand, and fails the run unless it is in [0, count). `name` says what it is. */   \
+  /* If it `asserts`, `name` is the whole message. */                                              \
   X(CHECK,     "check",     1, ELEMENTWISE, INTEGER, 2)                                            \
                                                                                                    \
   X(RESHAPE,   "reshape",   1, VIEW, ANY, 0)                                                       \
@@ -85,10 +86,11 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   /* (x, start): a run of x along `axis`, from a scalar start that is clamped to fit. */           \
   X(SLICE_AT,  "slice_at",  2, VIEW, ANY, 0)                                                       \
                                                                                                    \
-  X(SUM,       "sum",       1, REDUCE, NUMBER, 1)                                                  \
-  X(PRODUCT,   "product",   1, REDUCE, NUMBER, 1)                                                  \
-  X(AMAX,      "amax",      1, REDUCE, ANY, 2) /* of nothing: the lowest value, -inf for floats */ \
-  X(AMIN,      "amin",      1, REDUCE, ANY, 2)                                                     \
+  X(SUM,       "sum",       1, REDUCE, NUMBER, 1, .combiner = OP_ADD)                              \
+  X(PRODUCT,   "product",   1, REDUCE, NUMBER, 1, .combiner = OP_MUL)                              \
+  /* Of nothing, the maximum is the lowest value: -inf for floats. */                              \
+  X(AMAX,      "amax",      1, REDUCE, ANY, 2, .combiner = OP_MAX)                                 \
+  X(AMIN,      "amin",      1, REDUCE, ANY, 2, .combiner = OP_MIN)                                 \
                                                                                                    \
   X(MATMUL,    "matmul",    2, CONTRACT, FLOAT, 2) /* [batch..., m, k] x [batch..., k, n] */       \
   /* x[n, c, length...], w[o, c / groups, size...], y[n, o, positions...]; window, groups. */      \
@@ -96,10 +98,22 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(CONV_INPUT, "conv_input", 2, CONTRACT, FLOAT, 2) /* (dy, w) to dx */                           \
   X(CONV_WEIGHT, "conv_weight", 2, CONTRACT, FLOAT, 2) /* (x, dy) to dw */                         \
                                                                                                    \
-  X(CUMSUM,    "cumsum",    1, SERIAL, NUMBER, 1)                                                  \
+  /* Running totals: each element, combined with all those before it. */                           \
+  X(CUMSUM,    "cumsum",    1, SERIAL, NUMBER, 1, .combiner = OP_ADD)                              \
+  X(CUMPROD,   "cumprod",   1, SERIAL, NUMBER, 1, .combiner = OP_MUL)                              \
+  X(CUMMAX,    "cummax",    1, SERIAL, ANY, 2, .combiner = OP_MAX)                                 \
+  X(CUMMIN,    "cummin",    1, SERIAL, ANY, 2, .combiner = OP_MIN)                                 \
+  /* (a, b): y[i] = a[i] * y[i - 1] + b[i], from 0. Here 0 times anything is 0. */                 \
+  X(RECURRENCE, "recurrence", 2, SERIAL, FLOAT, 4, .combiner = OP_ADD)                             \
+  /* The i64 positions of the `count` least of i32 or i64 keys, in order; equals keep theirs. */   \
+  X(ARGSORT,   "argsort",   1, SERIAL, INTEGER, 8)                                                 \
   /* (x, index, source): the reverse of gather. Of equal indices, scatter keeps the last. */       \
+  /* With `drops`, an index that is out of range does nothing. */                                  \
   X(SCATTER,   "scatter",   3, SERIAL, ANY, 4, .moves = true)                                      \
-  X(SCATTER_ADD, "scatter_add", 3, SERIAL, NUMBER, 4)                                              \
+  X(SCATTER_ADD, "scatter_add", 3, SERIAL, NUMBER, 4, .combiner = OP_ADD)                          \
+  X(SCATTER_MUL, "scatter_mul", 3, SERIAL, NUMBER, 4, .combiner = OP_MUL)                          \
+  X(SCATTER_MAX, "scatter_max", 3, SERIAL, ANY, 4, .combiner = OP_MAX)                             \
+  X(SCATTER_MIN, "scatter_min", 3, SERIAL, ANY, 4, .combiner = OP_MIN)                             \
   /* (x, start, source): the reverse of slice_at */                                                \
   X(UPDATE_AT, "update_at", 3, SERIAL, ANY, 1, .moves = true)                                      \
                                                                                                    \
@@ -108,6 +122,8 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(SOFTPLUS,  "softplus",  1, COMPOSITE, FLOAT, 0)                                                \
   X(GELU,      "gelu",      1, COMPOSITE, FLOAT, 0)                                                \
   X(GELU_TANH, "gelu_tanh", 1, COMPOSITE, FLOAT, 0)                                                \
+  X(POLYGAMMA, "polygamma", 1, COMPOSITE, FLOAT, 0) /* derivative `count` of digamma, from 1 */    \
+  X(NEXTAFTER, "nextafter", 2, COMPOSITE, FLOAT, 0, .moves = true) /* it is never widened */       \
   /* These six reduce over `axes`, which stay with size 1. */                                      \
   X(MEAN,      "mean",      1, COMPOSITE, FLOAT, 0)                                                \
   X(VARIANCE,  "variance",  1, COMPOSITE, FLOAT, 0) /* divides by n */                             \
@@ -178,6 +194,10 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(COS,   cos,   1, 28, "cosine")                                                                 \
   X(TANH,  tanh,  1, 24, "tanh")                                                                   \
   X(ERF,   erf,   1, 24, "chlo.erf")                                                               \
+  X(ERFC,  erfc,  1, 56, "chlo.erfc")                                                              \
+  X(ERFINV, erfinv, 1, 48, "chlo.erf_inv")                                                         \
+  X(LGAMMA, lgamma, 1, 72, "chlo.lgamma")                                                          \
+  X(DIGAMMA, digamma, 1, 72, "chlo.digamma")                                                       \
   X(POW,   pow,   2, 80, "power")                                                                  \
   X(ATAN2, atan2, 2, 48, "atan2")
 // clang-format on
@@ -202,6 +222,7 @@ typedef struct ir_op_info {
   bool moves;       // it only copies elements, though it is no view
   bool flat;        // no derivative passes through it
   bool internal;    // only passes make it, for the code generators alone
+  ir_op combiner;   // the elementwise op that it repeats, or OP_POISON, which nothing runs
 } ir_op_info;
 
 typedef struct ir_class_info {
@@ -217,8 +238,17 @@ static inline bool op_is_comparison(ir_op op) { return ir_ops[op].compares; }
 static inline bool op_does_arithmetic(ir_op op) {
   return op_class_info(op).arithmetic && !ir_ops[op].moves && !ir_ops[op].converts;
 }
-// The elementwise op that a reduction repeats. For any other op it is OP_POISON, which nothing
-// runs.
-ir_op op_combiner(ir_op reduction);
+// A reduction's combiner, or for any other op OP_POISON.
+static inline ir_op op_combiner(ir_op op) {
+  return ir_ops[op].class == CLASS_REDUCE ? ir_ops[op].combiner : OP_POISON;
+}
+// Whether it is its first operand with some of the elements changed: a scatter or an update.
+static inline bool op_is_partial_update(ir_op op) {
+  return ir_ops[op].class == CLASS_SERIAL && ir_ops[op].arity == 3;
+}
+// A running total, or the recurrence.
+static inline bool op_is_running(ir_op op) {
+  return ir_ops[op].class == CLASS_SERIAL && ir_ops[op].combiner && !op_is_partial_update(op);
+}
 
 #endif

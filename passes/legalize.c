@@ -1,4 +1,5 @@
 // The last graph passes: they leave only forms that the kernel generators take, and do well.
+#include "ir/along.h"
 #include "ir/build.h"
 #include "passes/rules.h"
 
@@ -41,11 +42,12 @@ static ir_node *legalize_conv_input(ir_node *node) {
   return ir_apply(OP_CONV_INPUT, node->inputs[0], weight, &attrs, ir_shape(node));
 }
 
-// A running f32 sum stalls once it is 2^24 times its terms.
-static ir_node *legalize_cumsum(ir_node *node) {
-  if (ir_dtype(node) != PLAN_F32) return node;
-  return ir_cast(ir_apply(OP_CUMSUM, ir_cast(node->inputs[0], PLAN_F64), NULL, node->attrs, NULL),
-                 PLAN_F32);
+// Up to this length, comparing every pair costs less than a kernel of its own.
+#define MAX_COUNTED_LENGTH 8
+
+static ir_node *legalize_argsort(ir_node *node) {
+  bool is_short = ir_dim(node->inputs[0], node->attrs->axis) <= MAX_COUNTED_LENGTH;
+  return is_short && ir_rank(node) < PLAN_MAX_RANK ? ir_argsort_by_counting(node) : node;
 }
 
 ir_node *rule_legalize(ir_rewriter *r, const ir_node *old, ir_node *node) {
@@ -53,7 +55,7 @@ ir_node *rule_legalize(ir_rewriter *r, const ir_node *old, ir_node *node) {
   switch (node->op) {
   case OP_MATMUL: return legalize_matmul(node);
   case OP_CONV_INPUT: return legalize_conv_input(node);
-  case OP_CUMSUM: return legalize_cumsum(node);
+  case OP_ARGSORT: return legalize_argsort(node);
   default: return node;
   }
 }

@@ -1,6 +1,7 @@
 // Simplification: empty tensors, constants, chains of views, and algebra that keeps NaN, infinities
 // and the sign of zero. Common subexpressions and dead code go in every pass (ir/rewrite.h).
 #include "ir/build.h"
+#include "passes/powers.h"
 #include "passes/rules.h"
 
 #include <math.h>
@@ -133,19 +134,6 @@ static bool is_exactly(const ir_node *x, double value) {
   return x->op == OP_FILL && x->value.integer == ir_scalar_of(ir_dtype(x), value).integer;
 }
 
-static ir_node *simplify_power(ir_node *x, const ir_node *exponent) {
-  if (ir_is_number(exponent, 0)) return ir_like(x, 1);
-  if (ir_is_number(exponent, 1)) return x;
-  if (ir_is_number(exponent, 2)) return ir_square(x);
-  if (ir_is_number(exponent, 3)) return ir_mul(ir_square(x), x);
-  if (ir_is_number(exponent, 4)) return ir_square(ir_square(x));
-  if (ir_is_number(exponent, -1)) return ir_reciprocal(x);
-  if (!ir_is_number(exponent, 0.5)) return NULL;
-  // Unlike sqrt, pow gives inf for -inf, and +0 for -0.
-  ir_node *root = ir_with(OP_ADD, ir_unary(OP_SQRT, x), 0);
-  return ir_select(ir_with(OP_EQ, x, -INFINITY), ir_like(x, INFINITY), root);
-}
-
 static ir_node *simplify_division(ir_node *a, const ir_node *b) {
   int exponent;
   if (is_exactly(b, 1)) return a;
@@ -187,7 +175,7 @@ static ir_node *simplify_cast(ir_node *x, plan_dtype dtype) {
   return ir_dtype(x) == dtype ? x : NULL;
 }
 
-static ir_node *simplify_elementwise(ir_node *node, ir_node *a) {
+static ir_node *simplify_elementwise(const pass_options *options, ir_node *node, ir_node *a) {
   ir_node *b = node->inputs[node->input_count > 1];
   switch (node->op) {
   case OP_CAST: return simplify_cast(a, ir_dtype(node));
@@ -196,7 +184,7 @@ static ir_node *simplify_elementwise(ir_node *node, ir_node *a) {
   case OP_SUB: return is_exactly(b, 0) ? a : NULL;
   case OP_MUL: return is_exactly(b, 1) ? a : order_operands(node, a, b);
   case OP_DIV: return simplify_division(a, b);
-  case OP_POW: return simplify_power(a, b);
+  case OP_POW: return powers_expand(node, options->target->has_fma);
   case OP_SELECT:
     if (a->op == OP_FILL) return node->inputs[a->value.integer ? 1 : 2];
     return b == node->inputs[2] ? b : NULL;
@@ -213,23 +201,22 @@ static ir_node *simplify_reduction(ir_node *node, ir_node *x) {
 }
 
 // One step, or NULL.
-static ir_node *simplify(const pass_evaluator *evaluator, ir_node *node) {
+static ir_node *simplify(const pass_options *options, ir_node *node) {
   ir_class class = ir_class_of(node);
   if (!op_class_info(node->op).computed) return NULL;
   ir_node *simpler = simplify_empty(node);
-  if (!simpler) simpler = fold(evaluator, node);
+  if (!simpler) simpler = fold(&options->evaluator, node);
   if (simpler) return simpler;
   if (class == CLASS_VIEW) return simplify_view(node, node->inputs[0]);
   if (class == CLASS_REDUCE) return simplify_reduction(node, node->inputs[0]);
   if (class != CLASS_ELEMENTWISE) return NULL;
-  simpler = simplify_elementwise(node, node->inputs[0]);
+  simpler = simplify_elementwise(options, node, node->inputs[0]);
   return simpler ? simpler : compute_before_expanding(node);
 }
 
 ir_node *rule_simplify(ir_rewriter *r, const ir_node *old, ir_node *node) {
   const pass_options *options = r->context;
-  for (ir_node *simpler; (simpler = simplify(&options->evaluator, node)) && simpler != node;)
-    node = simpler;
+  for (ir_node *simpler; (simpler = simplify(options, node)) && simpler != node;) node = simpler;
   ir_node *product =
       old->op == OP_PERMUTE && node->op == OP_PERMUTE ? transpose_product(r, old, node) : NULL;
   return product ? product : node;

@@ -29,7 +29,7 @@ static kir_index read_position(const attention_unit *u) {
   kir_value *x = evaluate(&e, u->of.position, at, NULL);
   kir_end(k);
   instance in = instance_new(&b, at);
-  return evaluate_clamped(&e, instance_value(&in, x), u->of.keys - u->of.queries);
+  return evaluate_clamped(k, instance_value(&in, x), u->of.keys - u->of.queries);
 }
 
 void attention_enter(attention_unit *u, kir_function *k, kir_index number) {

@@ -26,8 +26,7 @@ kir_index evaluate_offset(evaluation *e, const ir_node *node, const kir_index *a
   return kir_dot(e->recipe->k, at, strides, ir_rank(node));
 }
 
-kir_index evaluate_clamped(evaluation *e, kir_value *index, int64_t most) {
-  kir_function *k = e->recipe->k;
+kir_index evaluate_clamped(kir_function *k, kir_value *index, int64_t most) {
   index = kir_binary(k, OP_MAX, kir_convert(k, index, PLAN_I64), kir_int(k, PLAN_I64, 0));
   return kir_index_of(k, kir_binary(k, OP_MIN, index, kir_int(k, PLAN_I64, most)));
 }
@@ -151,9 +150,9 @@ static source locate(evaluation *e, const ir_node *node, const kir_index *at, ki
   if (node->op == OP_FOLD_TERMS) locate_fold_term(k, node, at, &from);
   if (node->op == OP_GATHER)
     from.at[axis] =
-        evaluate_clamped(e, evaluate(e, node->inputs[1], at, valid), ir_dim(x, axis) - 1);
+        evaluate_clamped(k, evaluate(e, node->inputs[1], at, valid), ir_dim(x, axis) - 1);
   if (node->op == OP_SLICE_AT) {
-    kir_index start = evaluate_clamped(e, evaluate(e, node->inputs[1], at, NULL),
+    kir_index start = evaluate_clamped(k, evaluate(e, node->inputs[1], at, NULL),
                                        ir_dim(x, axis) - ir_dim(node, axis));
     from.at[axis] = kir_add_scaled(k, at[axis], start, 1);
   }

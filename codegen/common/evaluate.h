@@ -28,7 +28,7 @@ const kir_memory *evaluate_memory(evaluation *e, const ir_node *node);
 kir_index evaluate_offset(evaluation *e, const ir_node *node, const kir_index *at);
 
 // An index that a run supplies, clamped to [0, most].
-kir_index evaluate_clamped(evaluation *e, kir_value *index, int64_t most);
+kir_index evaluate_clamped(kir_function *k, kir_value *index, int64_t most);
 
 // ---- A step's members ----
 

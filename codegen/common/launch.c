@@ -89,17 +89,25 @@ void describe_finish(recipe *b, const kir_index *at, void *context) {
   evaluate_row_members(&e, job->plan.partials, at[0], at[1]);
 }
 
-static kir_value *add(kir_function *k, kir_value *a, kir_value *b) {
-  return recipe_math(k, OP_ADD, a->dtype, (kir_value *[]){a, b, NULL});
-}
-
 // Where along its axis an update or a scatter puts the element of its source that is at `at`.
 static kir_index indexed_place(evaluation *e, const ir_node *node, const kir_index *at) {
   int axis = (int)node->attrs->axis;
   kir_value *index = evaluate(e, node->inputs[1], at, NULL);
-  if (node->op != OP_UPDATE_AT) return evaluate_clamped(e, index, ir_dim(node, axis) - 1);
-  kir_index start = evaluate_clamped(e, index, ir_dim(node, axis) - ir_dim(node->inputs[2], axis));
+  if (node->op != OP_UPDATE_AT)
+    return evaluate_clamped(e->recipe->k, index, ir_dim(node, axis) - 1);
+  kir_index start =
+      evaluate_clamped(e->recipe->k, index, ir_dim(node, axis) - ir_dim(node->inputs[2], axis));
   return kir_add_scaled(e->recipe->k, at[axis], start, 1);
+}
+
+kir_value *scatter_lands(evaluation *e, const kir_index *at) {
+  kir_function *k = e->recipe->k;
+  const ir_node *node = e->step->anchor;
+  if (!node->attrs->drops || node->op == OP_UPDATE_AT) return NULL;
+  kir_value *index = kir_convert(k, evaluate(e, node->inputs[1], at, NULL), PLAN_I64);
+  kir_value *end = kir_int(k, PLAN_I64, ir_dim(node, node->attrs->axis));
+  return kir_both(k, kir_binary(k, OP_LE, kir_int(k, PLAN_I64, 0), index),
+                  kir_binary(k, OP_LT, index, end));
 }
 
 void describe_placing(recipe *b, const kir_index *at, void *context) {
@@ -113,16 +121,15 @@ void describe_placing(recipe *b, const kir_index *at, void *context) {
 
   kir_index to[PLAN_MAX_RANK];
   memcpy(to, at, (size_t)ir_rank(node) * sizeof *at);
-  if (node->op == OP_CUMSUM) {
-    kir_value *has_previous = kir_within(k, at[axis], 1, ir_dim(node, axis));
-    to[axis] = kir_plus(at[axis], -1);
-    x = kir_select(k, has_previous,
-                   add(k, kir_load(k, out, evaluate_offset(&e, node, to), has_previous), x), x);
-  }
   to[axis] = kir_plus(at[axis], p->offset);
   if (p->indexed) to[axis] = indexed_place(&e, node, at);
   kir_index offset = evaluate_offset(&e, node, to);
-  if (p->indexed && node->op == OP_SCATTER_ADD) x = add(k, kir_load(k, out, offset, NULL), x);
+  ir_op combiner = ir_ops[node->op].combiner;
+  if (p->indexed && combiner)
+    x = recipe_math(k, combiner, x->dtype,
+                    (kir_value *[]){kir_load(k, out, offset, NULL), x, NULL});
+  kir_value *lands = p->indexed ? scatter_lands(&e, at) : NULL;
+  if (lands) x = kir_select(k, lands, x, kir_load(k, out, offset, NULL));
   recipe_store(b, 0, out, offset, x);
 }
 

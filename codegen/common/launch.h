@@ -46,6 +46,9 @@ typedef struct placing {
 // Puts an element of the source in its place in the step's anchor. The context is a placing.
 void describe_placing(recipe *b, const kir_index *at, void *context);
 
+// Whether the step's scatter keeps the element of its source that is at `at`; NULL if it keeps all.
+kir_value *scatter_lands(evaluation *e, const kir_index *at);
+
 // An undoable step's launches start with two nests over its source. The first saves the elements of
 // the anchor that will be overwritten; the second, from an `undoing` generator, puts them back.
 typedef struct saving {

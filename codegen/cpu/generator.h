@@ -8,6 +8,8 @@
 void cpu_generate_step(generator *g);    // steps.c: chooses among the rest
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
+void generate_running(generator *g);     // running.c
+void generate_sort(generator *g);        // sort.c
 void generate_contraction(generator *g); // contraction_step.c
 void generate_attention(generator *g);   // attention.c, attention_few.c
 

@@ -1,5 +1,5 @@
-// Kernels that walk an operand and place its elements in the result: concat, scatter, an update at
-// a run-time index, and the cumulative sum.
+// Kernels that walk an operand and place its elements in the result: concat, scatter, and an update
+// at a run-time index.
 #include "codegen/cpu/generator.h"
 
 // Along a `serial` axis, later elements see or replace what earlier ones wrote.
@@ -32,8 +32,10 @@ void generate_placement(generator *g) {
     int64_t offset = 0;
     for (int i = 0; i < node->input_count; offset += ir_dim(node->inputs[i++], axis))
       place((placing){g, node->inputs[i], offset, false}, 0);
-  } else if (node->op == OP_CUMSUM) {
-    place((placing){g, x, 0, false}, axes_one(axis));
+  } else if (node->op == OP_ARGSORT) {
+    generate_sort(g);
+  } else if (op_is_running(node->op)) {
+    generate_running(g);
   } else {
     if (sched_value_of(g->block, x)->buffer != sched_value_of(g->block, node)->buffer)
       place((placing){g, x, 0, false}, 0);

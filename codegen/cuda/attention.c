@@ -168,7 +168,7 @@ static void stage(const attention *a, bool owned) {
     inside = kir_both(k, inside, has_row(a, owned, row));
     (has_keys(a, owned) ? attention_at_key
                         : attention_at_row)(&a->unit, row, tile_run(k, piece.column, lanes), at);
-    kir_value *value = cuda_value_at(a->unit.generator, k, x, at, inside);
+    kir_value *value = operand_at(a->unit.generator, k, x, at, inside);
     kir_unroll(k, value->op == KIR_LOAD ? UNROLLED_LOADS : 2);
     tile_put_piece(k, to, &piece, lanes, value);
     kir_end(k);
@@ -248,7 +248,7 @@ static kir_value *score_at(const attention *a, const tile *t, int r, int c) {
   if (a->of.bias) {
     kir_value *inside = kir_both(k, kir_within(k, row, 0, length_of(a, true)), visible);
     attention_at_row(&a->unit, query, key, at);
-    x = math(k, OP_ADD, x, cuda_value_at(a->unit.generator, k, a->of.bias, at, inside));
+    x = math(k, OP_ADD, x, operand_at(a->unit.generator, k, a->of.bias, at, inside));
   }
   if (a->node->attrs->causal)
     visible =

@@ -69,7 +69,7 @@ kir_index gemm_number(kir_function *k, const gemm *m, const gemm_group *group,
 kir_value *gemm_coordinates(kir_function *k, const gemm *m, con_side side, const gemm_position *p,
                             kir_index out[PLAN_MAX_RANK]);
 // Starts to read an operand, which is 0 out of range.
-cuda_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p);
+operand_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p);
 
 // Adds a launch that copies a convolution's weights into the order of the results, if that pays.
 void gemm_pack_weights(gemm *m);

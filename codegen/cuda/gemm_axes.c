@@ -105,14 +105,14 @@ kir_value *gemm_coordinates(kir_function *k, const gemm *m, con_side side, const
   return inside;
 }
 
-cuda_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p) {
+operand_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p) {
   if (side == LEFT || m->packed < 0) {
     kir_index at[PLAN_MAX_RANK];
     kir_value *inside = gemm_coordinates(k, m, side, p, at);
-    return cuda_start_read(m->generator, k, m->form.sides[side].node, at, inside);
+    return operand_start_read(m->generator, k, m->form.sides[side].node, at, inside);
   }
-  return (cuda_read){kir_load(k, kir_buffer(k, m->packed, m->form.dtype, false),
-                              offset_at(k, m, m->strides[RIGHT], p), p->exists)};
+  return (operand_read){kir_load(k, kir_buffer(k, m->packed, m->form.dtype, false),
+                                 offset_at(k, m, m->strides[RIGHT], p), p->exists)};
 }
 
 // ---- Packing ----

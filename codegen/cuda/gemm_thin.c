@@ -93,10 +93,10 @@ static kir_value *add_term(kir_function *k, const summing *s, gemm_position p, k
   }
   gemm_locate(k, m, &s->terms, term, &p);
   if (s->along_terms) gemm_widen(&s->terms, s->lanes, &p);
-  kir_value *right = cuda_finish_read(gemm_read(k, m, RIGHT, &p));
+  kir_value *right = operand_finish_read(gemm_read(k, m, RIGHT, &p));
   kir_index unused[PLAN_MAX_RANK]; // a tap that a phase lacks must not meet an infinity
   p.exists = gemm_coordinates(k, m, RIGHT, &p, unused);
-  return kir_apply(k, OP_FMA, cuda_finish_read(gemm_read(k, m, LEFT, &p)), right, sum);
+  return kir_apply(k, OP_FMA, operand_finish_read(gemm_read(k, m, LEFT, &p)), right, sum);
 }
 
 // The sharers of a result are `apart` threads from each other. Only the first gets the total.

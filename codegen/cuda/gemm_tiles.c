@@ -17,7 +17,7 @@ typedef struct staged {
   kir_index first; // of the block's rows or columns
   tile_matrix matrix;
   tile_piece pieces[MAX_PIECES];
-  cuda_read values[MAX_PIECES];
+  operand_read values[MAX_PIECES];
 } staged;
 
 typedef struct product {
@@ -131,7 +131,7 @@ static void load_pieces(const product *p, staged *s, kir_index first_term, kir_v
 static void store_pieces(kir_function *k, const staged *s, kir_index turn) {
   tile_matrix to = matrix_of_turn(k, s, turn);
   for (int i = 0; i < tile_piece_count(&to, s->plan->lanes); i++)
-    tile_put_piece(k, &to, &s->pieces[i], s->plan->lanes, cuda_finish_read(s->values[i]));
+    tile_put_piece(k, &to, &s->pieces[i], s->plan->lanes, operand_finish_read(s->values[i]));
 }
 
 static tile *emit_product(product *p) {

@@ -4,13 +4,15 @@
 
 #include "codegen/common/launch.h"
 #include "codegen/common/nest.h"
+#include "codegen/common/operand.h"
 
 // The shared memory that a block may have on every device, without asking for more.
 #define CUDA_USUAL_SHARED_BYTES (48 << 10)
 
 void cuda_generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void cuda_generate_placement(generator *g);   // placement.c: concat and the serial ops
-void cuda_generate_cumsum(generator *g);      // cumsum.c
+void cuda_generate_running(generator *g);     // running.c
+void cuda_generate_sort(generator *g);        // sort.c
 void cuda_generate_contraction(generator *g); // contraction.c
 void cuda_generate_attention(generator *g);   // attention.c
 
@@ -37,21 +39,6 @@ kir_index cuda_clamp(kir_function *k, kir_index index, int64_t end, kir_value **
 // An integer that is known to be in [0, most], as an index with those bounds.
 kir_index cuda_bounded(kir_function *k, kir_value *x, int64_t most);
 
-// An operand of the step at a position, outside a nest. One index may be a vector. Unless the
-// scalar `valid` holds or is NULL, nothing is read and the value is 0. It comes in two steps, the
-// loads and then the arithmetic, so that a thread can do other work while it waits.
-typedef struct cuda_read {
-  kir_value *value;
-  instance rest; // empty if `value` is all there is to it
-} cuda_read;
-
-cuda_read cuda_start_read(generator *g, kir_function *k, const ir_node *node, const kir_index *at,
-                          kir_value *valid);
-kir_value *cuda_finish_read(cuda_read read);
-static inline kir_value *cuda_value_at(generator *g, kir_function *k, const ir_node *node,
-                                       const kir_index *at, kir_value *valid) {
-  return cuda_finish_read(cuda_start_read(g, k, node, at, valid));
-}
 // `condition` may be NULL.
 void cuda_store_if(kir_function *k, kir_value *condition, const kir_memory *memory, kir_index index,
                    kir_value *value);

@@ -38,8 +38,10 @@ void cuda_generate_placement(generator *g) {
   const ir_node *node = g->step->anchor, *x = node->inputs[0];
   if (node->op == OP_CONCAT) {
     concatenate(g);
-  } else if (node->op == OP_CUMSUM) {
-    cuda_generate_cumsum(g);
+  } else if (node->op == OP_ARGSORT) {
+    cuda_generate_sort(g);
+  } else if (op_is_running(node->op)) {
+    cuda_generate_running(g);
   } else {
     if (sched_value_of(g->block, x)->buffer != sched_value_of(g->block, node)->buffer)
       place((placing){g, x, 0, false}, 0);

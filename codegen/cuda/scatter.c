@@ -3,14 +3,12 @@
 // Each element along the axis gets a key, its index above its position, and the keys of each line
 // are sorted. Elements that go to one place are then a *segment*, in their first order, and one
 // thread does each. Lines that share their indices, as an embedding's columns do, share one sort.
+#include "codegen/common/elementwise.h"
 #include "codegen/cuda/generator.h"
+#include "codegen/cuda/sort.h"
 
 // A thread walks a line this short sooner than it is sorted.
 #define MAX_SERIAL_LENGTH 16
-// How many sorted runs one launch merges, at first and later. More save launches, but each key is
-// looked for in every run.
-#define FIRST_WAYS 256
-#define LATER_WAYS 32
 // A long segment is added up a chunk at a time, in lines that are long enough to repay a launch.
 #define CHUNK 64
 #define MIN_CHUNKED_LENGTH 1024
@@ -23,9 +21,8 @@ typedef struct sorting {
   int64_t length;
   plan_shape lines; // those with indices of their own: 1 along the other axes
   int position_bits;
-  plan_dtype dtype; // of a key
-  int keys;         // the buffer of [lines, length]
-  int chunk_sums;   // the buffer of the source's shape with chunks along the axis, or -1
+  sort_list list;
+  int chunk_sums; // the buffer of the source's shape with chunks along the axis, or -1
 } sorting;
 
 static int bits_for(int64_t count) { return 64 - __builtin_clzll((uint64_t)max_i64(count - 1, 1)); }
@@ -35,17 +32,12 @@ static int bits_for(int64_t count) { return 64 - __builtin_clzll((uint64_t)max_i
 typedef struct line {
   const sorting *sorting;
   kir_function *k;
-  const kir_memory *keys;
-  kir_index start;
+  kir_index number;
 } line;
 
-static line line_of(const sorting *s, kir_function *k, kir_index number) {
-  return (line){s, k, kir_buffer(k, s->keys, s->dtype, false),
-                kir_add_scaled(k, kir_fixed(0), number, s->length)};
-}
-
 static kir_value *key_at(const line *l, kir_index place, kir_value *valid) {
-  return kir_load(l->k, l->keys, kir_add_scaled(l->k, l->start, place, 1), valid);
+  return kir_load(l->k, sort_array_of(l->k, &l->sorting->list, false).keys,
+                  kir_add_scaled(l->k, place, l->number, l->sorting->length), valid);
 }
 
 static kir_value *index_in(const line *l, kir_value *key) {
@@ -53,77 +45,36 @@ static kir_value *index_in(const line *l, kir_value *key) {
 }
 
 static kir_value *last_position(const line *l) {
-  return kir_int(l->k, l->sorting->dtype, ((int64_t)1 << l->sorting->position_bits) - 1);
-}
-
-// Bisects the sorted run of `run` keys from `first`, a power of two, for how many are at most
-// `key`.
-static kir_index count_up_to(const line *l, kir_index first, int64_t run, kir_value *key) {
-  kir_function *k = l->k;
-  kir_index count = kir_fixed(0);
-  for (int64_t left = run; left >= 1; left /= 2) {
-    int64_t step = max_i64(left / 2, 1);
-    kir_index place = kir_add_scaled(k, kir_plus(first, step - 1), count, 1);
-    kir_value *exists = kir_within(k, place, 0, l->sorting->length);
-    kir_value *counts = kir_both(k, exists, kir_binary(k, OP_LE, key_at(l, place, exists), key));
-    count = kir_add_scaled(k, count, kir_index_of(k, counts), step);
-  }
-  return count;
+  return kir_int(l->k, l->sorting->list.dtype, ((int64_t)1 << l->sorting->position_bits) - 1);
 }
 
 // ---- Sorting ----
 
+// What is dropped gets the index after the last.
 static void describe_keys(recipe *b, const kir_index *at, void *context) {
   const sorting *s = context;
   kir_function *k = b->k;
   evaluation e = launch_evaluation(s->generator, b);
-  kir_index index =
-      evaluate_clamped(&e, evaluate(&e, s->index, at, NULL), ir_dim(s->node, s->axis) - 1);
+  int64_t size = ir_dim(s->node, s->axis);
+  kir_value *given = kir_convert(k, evaluate(&e, s->index, at, NULL), PLAN_I64);
+  kir_value *lands = scatter_lands(&e, at);
+  if (lands) given = kir_select(k, lands, given, kir_int(k, PLAN_I64, size));
+  kir_index index = evaluate_clamped(k, given, size - !lands);
   kir_index own[PLAN_MAX_RANK];
   for (int i = 0; i < s->lines.rank; i++) own[i] = i == s->axis ? kir_fixed(0) : at[i];
   recipe_store(
-      b, 0, kir_buffer(k, s->keys, s->dtype, true),
+      b, 0, sort_array_of(k, &s->list, true).keys,
       kir_add_scaled(k, at[s->axis], kir_flatten(k, own, &s->lines), s->length),
       kir_index_value(k, kir_add_scaled(k, at[s->axis], index, (int64_t)1 << s->position_bits),
-                      s->dtype));
-}
-
-// Keys are all different, so a key's place among `ways` runs is the number of those below it.
-static void merge(sorting *s, int64_t run, int64_t ways) {
-  int64_t count = shape_count(&s->lines) * s->length;
-  int merged = launch_workspace(s->generator, s->dtype, count, false);
-  kir_index thread;
-  kir_value *exists = NULL;
-  kir_function *k = cuda_launch_threads(s->generator, count, &thread);
-  thread = cuda_clamp(k, thread, count, &exists);
-  line l = line_of(s, k, kir_div(k, thread, s->length));
-  kir_index place = kir_mod(k, thread, s->length);
-  kir_index first = kir_add_scaled(k, place, kir_mod(k, place, run * ways), -1);
-  kir_value *key = key_at(&l, place, NULL), *below = kir_var(k, kir_int(k, s->dtype, -1));
-
-  kir_index way = kir_loop(k, kir_fixed(ways));
-  kir_unroll(k, UNROLLED_TURNS);
-  kir_index found = count_up_to(&l, kir_add_scaled(k, first, way, run), run, key);
-  kir_set(k, below, kir_binary(k, OP_ADD, kir_get(k, below), kir_index_value(k, found, s->dtype)));
-  kir_end(k);
-
-  place = kir_add_scaled(k, first, cuda_bounded(k, kir_get(k, below), run * ways - 1), 1);
-  cuda_store_if(k, exists, kir_buffer(k, merged, s->dtype, true),
-                kir_add_scaled(k, l.start, place, 1), key);
-  cuda_launch_end(s->generator, k, false);
-  s->keys = merged;
+                      s->list.dtype));
 }
 
 static void sort(sorting *s) {
   plan_shape shape = s->lines;
   shape.dims[s->axis] = s->length;
-  s->keys = launch_workspace(s->generator, s->dtype, shape_count(&shape), false);
   cuda_launch_nest(s->generator, &shape, (nest_spec){.describe = describe_keys, .context = s},
                    false);
-  for (int64_t run = 1, ways; run < s->length; run *= ways) {
-    ways = min_i64(ceil_div(s->length, run), run == 1 ? FIRST_WAYS : LATER_WAYS);
-    merge(s, run, ways);
-  }
+  s->list = cuda_sort(s->generator, s->list, s->length);
 }
 
 // ---- Segments ----
@@ -141,7 +92,7 @@ static worker start_worker(const sorting *s, const plan_shape *shape) {
   kir_function *k = cuda_launch_threads(s->generator, shape_count(shape), &thread);
   kir_unflatten(k, cuda_clamp(k, thread, shape_count(shape), &w.exists), shape, w.at);
   for (int i = 0; i < shape->rank; i++) own[i] = s->lines.dims[i] > 1 ? w.at[i] : kir_fixed(0);
-  w.line = line_of(s, k, kir_flatten(k, own, &s->lines));
+  w.line = (line){s, k, kir_flatten(k, own, &s->lines)};
   w.place = w.at[s->axis];
   return w;
 }
@@ -154,8 +105,8 @@ static const kir_index *moved_to(worker *w, kir_index position) {
 static kir_value *element_at(worker *w, kir_index place) {
   const line *l = &w->line;
   kir_value *position = kir_binary(l->k, OP_AND, key_at(l, place, NULL), last_position(l));
-  return cuda_value_at(l->sorting->generator, l->k, l->sorting->source,
-                       moved_to(w, cuda_bounded(l->k, position, l->sorting->length - 1)), NULL);
+  return operand_at(l->sorting->generator, l->k, l->sorting->source,
+                    moved_to(w, cuda_bounded(l->k, position, l->sorting->length - 1)), NULL);
 }
 
 static plan_shape shape_of_chunks(const sorting *s) {
@@ -172,14 +123,16 @@ static kir_value *chunk_sum_at(worker *w, kir_index chunk) {
                   kir_flatten(k, moved_to(w, chunk), &shape), NULL);
 }
 
-// Adds the terms from `first` to `end - 1`, in order.
+// Combines the terms from `first` to `end - 1`, in order.
 static void add_terms(worker *w, kir_value *sum, kir_value *(*term_at)(worker *, kir_index),
                       kir_index first, kir_index end) {
   kir_function *k = w->line.k;
   kir_index turn = kir_loop(k, kir_add_scaled(k, end, first, -1));
   kir_unroll(k, UNROLLED_TURNS);
   kir_value *term = term_at(w, kir_add_scaled(k, first, turn, 1));
-  kir_set(k, sum, kir_binary(k, OP_ADD, kir_get(k, sum), term));
+  kir_set(k, sum,
+          elementwise_emit(k, ir_ops[w->line.sorting->node->op].combiner, term->dtype,
+                           (kir_value *[]){kir_get(k, sum), term, NULL}));
   kir_end(k);
 }
 
@@ -199,8 +152,8 @@ static void sum_chunks(sorting *s) {
   kir_function *k = w.line.k;
   kir_index first = kir_add_scaled(k, kir_fixed(0), w.place, CHUNK);
   kir_if(k, kir_both(k, w.exists, continues(&w.line, first, CHUNK - 1)));
-  kir_value *sum = kir_var(k, kir_real(k, ir_dtype(s->node), -0.0));
-  add_terms(&w, sum, element_at, first, kir_plus(first, CHUNK));
+  kir_value *sum = kir_var(k, element_at(&w, first));
+  add_terms(&w, sum, element_at, kir_plus(first, 1), kir_plus(first, CHUNK));
   kir_store(k, kir_buffer(k, s->chunk_sums, ir_dtype(s->node), true),
             kir_flatten(k, moved_to(&w, w.place), &shape), kir_get(k, sum));
   kir_end(k);
@@ -211,11 +164,12 @@ static kir_index end_of_segment(const worker *w) {
   const line *l = &w->line;
   kir_function *k = l->k;
   const sorting *s = l->sorting;
-  kir_value *end = kir_var(k, kir_index_value(k, kir_plus(w->place, 1), s->dtype));
+  kir_value *end = kir_var(k, kir_index_value(k, kir_plus(w->place, 1), s->list.dtype));
   kir_if(k, continues(l, w->place, 1));
   kir_value *last = kir_binary(k, OP_OR, key_at(l, w->place, NULL), last_position(l));
-  kir_index count = count_up_to(l, kir_fixed(0), (int64_t)1 << s->position_bits, last);
-  kir_set(k, end, kir_index_value(k, count, s->dtype));
+  kir_index count = cuda_count_up_to(k, &s->list, l->number, kir_fixed(0),
+                                     (int64_t)1 << s->position_bits, (sort_item){last});
+  kir_set(k, end, kir_index_value(k, count, s->list.dtype));
   kir_end(k);
   return cuda_bounded(l->k, kir_get(k, end), s->length);
 }
@@ -242,12 +196,16 @@ static kir_value *add_segment(worker *w, kir_value *start) {
 static void place_segments(const sorting *s) {
   worker w = start_worker(s, ir_shape(s->source));
   kir_function *k = w.line.k;
-  bool adds = s->node->op == OP_SCATTER_ADD;
+  bool adds = s->node->op != OP_SCATTER;
   kir_value *is_inside = continues(&w.line, w.place, adds ? -1 : 1);
+  kir_value *index = index_in(&w.line, key_at(&w.line, w.place, NULL));
+  if (s->node->attrs->drops)
+    w.exists =
+        kir_both(k, w.exists,
+                 kir_binary(k, OP_LT, index, kir_int(k, index->dtype, ir_dim(s->node, s->axis))));
   kir_if(k, kir_both(k, w.exists, kir_binary(k, OP_XOR, is_inside, kir_int(k, PLAN_BOOL, 1))));
   evaluation e = launch_evaluation(s->generator, &(recipe){k});
   const kir_memory *out = evaluate_memory(&e, s->node);
-  kir_value *index = index_in(&w.line, key_at(&w.line, w.place, NULL));
   kir_index to = evaluate_offset(
       &e, s->node, moved_to(&w, cuda_bounded(k, index, ir_dim(s->node, s->axis) - 1)));
   kir_store(k, out, to,
@@ -277,14 +235,15 @@ bool cuda_scatter_by_sorting(generator *g) {
   sorting s = {g, node, node->inputs[1], node->inputs[2], (int)node->attrs->axis, .chunk_sums = -1};
   s.length = ir_dim(s.source, s.axis);
   s.position_bits = bits_for(s.length);
-  int key_bits = s.position_bits + bits_for(ir_dim(node, s.axis));
+  int key_bits = s.position_bits + bits_for(ir_dim(node, s.axis) + node->attrs->drops);
   if (s.length <= MAX_SERIAL_LENGTH || key_bits > MAX_KEY_BITS ||
       ir_count(s.source) / s.length >= target_resident_threads(g->kernels->target) / 4)
     return false;
-  s.dtype = key_bits < 32 ? PLAN_I32 : PLAN_I64;
   s.lines = lines_with_own_indices(&s);
+  s.list = sort_list_new(g, (sort_list){key_bits < 32 ? PLAN_I32 : PLAN_I64, false,
+                                        shape_count(&s.lines), s.length, 1});
   sort(&s);
-  if (node->op == OP_SCATTER_ADD && s.length >= MIN_CHUNKED_LENGTH) sum_chunks(&s);
+  if (node->op != OP_SCATTER && s.length >= MIN_CHUNKED_LENGTH) sum_chunks(&s);
   place_segments(&s);
   return true;
 }

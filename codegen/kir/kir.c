@@ -197,6 +197,10 @@ kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_
     v.least = (op == OP_MAX ? max_i64 : min_i64)(a->least, b->least);
     v.most = (op == OP_MAX ? max_i64 : min_i64)(a->most, b->most);
   }
+  if (op == OP_AND && v.dtype == PLAN_U32) {
+    v.bounded = true;
+    v.most = min_i64(a->most, b->most);
+  }
   kir_value *permuted = permute_last(k, &v);
   return permuted ? permuted : kir_make(k, v);
 }

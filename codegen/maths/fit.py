@@ -1,9 +1,11 @@
-"""Fits the polynomials of codegen/maths/, and prints their coefficients. Needs mpmath.
+"""Fits the polynomials of codegen/maths/, or those named, and prints their coefficients.
 
 Each fit minimizes the largest relative error that the polynomial causes in the final result, by
 Remez exchange. Coefficients are rounded one at a time, and the rest fitted again to make up for it.
+It needs mpmath.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +86,30 @@ def erf_weight(a: Real) -> Real:
     return mp.ln2 * a * mp.erfc(a) / mp.erf(a)
 
 
+def stirling_rest(a: Real) -> Real:
+    return a * (mp.loggamma(a) - (a - 0.5) * (mp.log(a) - 1) - (mp.log(2 * mp.pi) - 1) / 2)
+
+
+def erfc_rest(u: Real) -> Real:
+    t = u + 0.5
+    a = ERFC_KNEE * t / (1 - t)
+    return (mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a) - 1) / t
+
+
+def erfinv_ratio(w: Real) -> Real:
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.erfinv(x) / x
+
+
+def relative(
+    name: str, target: Callable[[Real], Real], low: float, high: float, terms: dict[int, int]
+) -> Fit:
+    """A fit of which the result is a multiple."""
+    return Fit(name, target, lambda x: 1 / target(x), low, high, terms)
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
+ERFC_KNEE = 3
 HALF_LN2 = 0.3467
 LOG_RANGE = 0.1716**2
 TRIG_RANGE = 0.8**2
@@ -149,11 +175,37 @@ FITS = [
         {32: 3, 64: 7},
     ),
     Fit("atan", of_square(lambda t: (mp.atan(t) - t) / t**3), lambda z: z, 0, 1, {32: 8, 64: 20}),
+    Fit("erfc", erfc_rest, lambda u: u + 0.5, -0.5, 0.272, {32: 9}),
+    Fit("erfc", erfc_rest, lambda u: u + 0.5, -0.5, 0.402, {64: 22}),
+    relative("erfinv", lambda u: erfinv_ratio(u + 3.125), -3.125, 3.125, {32: 10, 64: 24}),
+    relative("erfinv_tail", lambda u: erfinv_ratio((u + 3.25) ** 2), -0.75, 0.75, {32: 8}),
+    relative("erfinv_tail", lambda u: erfinv_ratio((u + 4.25) ** 2), -1.75, 1.76, {64: 28}),
+    relative("lgamma", lambda u: mp.loggamma(2 + u) / (u * (1 + u)), -1, 1, {32: 13, 64: 28}),
+    Fit("stirling", of_square(lambda t: stirling_rest(1 / t)), mp.sqrt, 0, 1 / 16, {32: 3, 64: 8}),
+    relative(
+        "digamma", lambda u: mp.digamma(2 + u) / (2 + u - DIGAMMA_ROOT), -1, 1, {32: 14, 64: 30}
+    ),
+    Fit(
+        "digamma_tail",
+        of_square(lambda t: (mp.digamma(1 / t) + mp.log(t) + t / 2) / t**2),
+        lambda z: z,
+        0,
+        1 / 9,
+        {32: 4, 64: 11},
+    ),
+    Fit(
+        "sin_pi",
+        of_square(lambda r: (mp.sinpi(r) / mp.pi - r) / r**3),
+        lambda z: z,
+        0,
+        0.25,
+        {32: 4, 64: 8},
+    ),
 ]
 
 if __name__ == "__main__":
     for fit in FITS:
-        for width in fit.terms:
+        for width in fit.terms if fit.name in sys.argv or len(sys.argv) == 1 else []:
             coefficients, error = solve(fit, width)
             digits = 9 if width == 32 else 17
             listed = ", ".join(f"{float(c):.{digits}g}" for c in coefficients)

@@ -64,10 +64,6 @@ term maths_log1p(term x) {
 // ---- Twice the precision of an f64: the exponential magnifies an error in y log x up to 745 times
 // ----
 
-typedef struct pair {
-  term high, low;
-} pair;
-
 // a + b exactly, if a is 0 or at least as large as b.
 static pair exact_sum(term a, term b) {
   term high = add(a, b);
@@ -75,11 +71,12 @@ static pair exact_sum(term a, term b) {
 }
 
 static pair halves_of(term x) {
-  term high = float_of(shift_left(shift_right(bits_of(x), 27), 27));
+  int dropped = is_f64(x) ? 27 : 12;
+  term high = float_of(shift_left(shift_right(bits_of(x), dropped), dropped));
   return (pair){high, sub(x, high)};
 }
 
-static pair exact_product(term a, term b) {
+pair maths_exact_product(term a, term b) {
   term high = mul(a, b);
   if (has_fma(a)) return (pair){high, mul_add(a, b, negate(high))};
   pair x = halves_of(a), y = halves_of(b);
@@ -93,13 +90,13 @@ static pair pair_add(pair larger, pair smaller) {
 }
 
 static pair pair_mul(pair a, pair b) {
-  pair product = exact_product(a.high, b.high);
+  pair product = maths_exact_product(a.high, b.high);
   return (pair){product.high, mul_add(a.high, b.low, mul_add(a.low, b.high, product.low))};
 }
 
 static pair pair_divide(term a, pair b) {
   term high = divide(a, b.high);
-  pair back = exact_product(high, b.high);
+  pair back = maths_exact_product(high, b.high);
   term rest = sub(sub(sub(a, back.high), back.low), mul(high, b.low));
   return (pair){high, divide(rest, b.high)};
 }
@@ -118,7 +115,7 @@ static pair precise_log(term x) {
   pair cubic =
       pair_add((pair){like(x, 2.0 / 3), like(x, 0x1.5555555555555p-55)}, (pair){tail, zero});
   pair series = pair_mul(s, pair_add((pair){like(x, 2), zero}, pair_mul(z, cubic)));
-  pair powers = exact_product(parts.exponent, like(x, M_LN2));
+  pair powers = maths_exact_product(parts.exponent, like(x, M_LN2));
   powers.low = mul_add(parts.exponent, like(x, 0x1.abc9e3b39803fp-56), powers.low);
   return pair_add(powers, series);
 }

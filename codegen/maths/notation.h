@@ -20,6 +20,13 @@ term maths_fmod(term x, term y);
 // e^(high + low), where `low` is NULL or too small to change the exponent.
 term maths_exp_of_sum(term high, const term *low);
 
+// A number of twice the precision: the sum of two.
+typedef struct pair {
+  term high, low;
+} pair;
+
+pair maths_exact_product(term a, term b);
+
 // ---- Types and constants ----
 
 static inline plan_dtype dtype_of(term x) { return x.value->dtype; }

@@ -123,6 +123,7 @@ typedef struct indexing {
   ir_axes window;
   mlir_value index; // without the window axes
   const char *window_axes, *tensor_batch, *index_batch;
+  bool drops; // as a scatter of StableHLO's does
 } indexing;
 
 static indexing index_along(mlir *m, int axis, mlir_value index) {
@@ -152,7 +153,9 @@ static indexing index_of(mlir *m, const ir_node *node, const mlir_value *values)
   int axis = (int)node->attrs->axis;
   while (index->op == OP_EXPAND && ir_dim(index->inputs[0], axis) == ir_dim(index, axis))
     index = index->inputs[0];
-  return index_along(m, axis, values[index->id]);
+  indexing at = index_along(m, axis, values[index->id]);
+  at.drops = node->attrs->drops;
+  return at;
 }
 
 static mlir_value gather(mlir *m, mlir_value x, indexing at, ir_type type) {
@@ -174,7 +177,9 @@ static mlir_value scatter(mlir *m, mlir_value x, indexing at, mlir_value source,
                           const char *combiner) {
   mlir_value first = mlir_index(m, 0), last = mlir_index(m, x.type.shape.dims[at.axis] - 1);
   mlir_value index =
-      mlir_emit(m, (mlir_sketch){"clamp", MLIR_LIST(first, at.index, last), at.index.type});
+      at.drops
+          ? at.index
+          : mlir_emit(m, (mlir_sketch){"clamp", MLIR_LIST(first, at.index, last), at.index.type});
   const char *attributes = arena_printf(
       m->arena,
       "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [%s], "
@@ -246,10 +251,24 @@ static mlir_value reduce_window(mlir *m, const ir_node *node, mlir_value x, ir_o
 }
 
 // A window as long as the axis, ending at each element. XLA knows this form, and makes it a scan.
-static mlir_value cumsum(mlir *m, const ir_node *node, mlir_value x) {
+static mlir_value running_total(mlir *m, const ir_node *node, mlir_value x) {
   int64_t axis = node->attrs->axis, length = ir_dim(node, axis);
   ir_window w = {1, .size = {length}, .stride = {1}, .dilation = {1}, .before = {length - 1}};
-  return reduce_window(m, node, x, OP_ADD, &w, ir_rank(node) - 1 - (int)axis);
+  return reduce_window(m, node, x, ir_ops[node->op].combiner, &w, ir_rank(node) - 1 - (int)axis);
+}
+
+// The positions are sorted along with the keys.
+static mlir_value argsort(mlir *m, const ir_node *node, mlir_value keys) {
+  int axis = (int)node->attrs->axis;
+  mlir_value positions = iota(m, (ir_type){PLAN_I64, keys.type.shape}, axis), args[4];
+  mlir_values operands = MLIR_LIST(keys, positions), results = mlir_fresh_like(m, operands);
+  for (int i = 0; i < 4; i++)
+    args[i] = mlir_fresh(m, (ir_type){.dtype = operands.items[i / 2].type.dtype});
+  mlir_operation operation = mlir_begin(m, "sort", results, operands);
+  mlir_open_region(m, &operation, (mlir_values){args, 4});
+  mlir_close_region(m, MLIR_LIST(mlir_compare(m, "LT", args[0], args[1])));
+  mlir_end(m, &operation, arena_printf(m->arena, "dimension = %d : i64, is_stable = true", axis));
+  return mlir_slice_at(m, results.items[1], axis, mlir_index(m, 0), node->attrs->count);
 }
 
 // ---- Contractions ----
@@ -359,10 +378,18 @@ static mlir_value apply(mlir *m, const ir_node *node, mlir_values operands,
                                       arena_printf(m->arena, "dimension = %d : i64", axis)});
   case OP_GATHER: return gather(m, in[0], index_of(m, node, values), *node->type);
   case OP_SCATTER: return scatter_last(m, in[0], index_of(m, node, values), in[2]);
-  case OP_SCATTER_ADD: return scatter(m, in[0], index_of(m, node, values), in[2], "add");
+  case OP_SCATTER_ADD:
+  case OP_SCATTER_MUL:
+  case OP_SCATTER_MAX:
+  case OP_SCATTER_MIN:
+    return scatter(m, in[0], index_of(m, node, values), in[2], twins[ir_ops[node->op].combiner]);
   case OP_SLICE_AT: return mlir_slice_at(m, in[0], axis, in[1], ir_dim(node, axis));
   case OP_UPDATE_AT: return mlir_update_at(m, in[0], axis, in[1], in[2]);
-  case OP_CUMSUM: return cumsum(m, node, in[0]);
+  case OP_CUMSUM:
+  case OP_CUMPROD:
+  case OP_CUMMAX:
+  case OP_CUMMIN: return running_total(m, node, in[0]);
+  case OP_ARGSORT: return argsort(m, node, in[0]);
   case OP_MAX_POOL: return reduce_window(m, node, in[0], OP_MAX, &attrs->window, 0);
   case OP_SUM_POOL: return reduce_window(m, node, in[0], OP_ADD, &attrs->window, 0);
   case OP_MATMUL: return matmul(m, node, operands);

@@ -1,5 +1,6 @@
 // Rewrites a graph until each op has a StableHLO twin that gives the same results on every target.
 #include "codegen/stablehlo/stablehlo.h"
+#include "ir/along.h"
 #include "ir/build.h"
 #include "ir/decompose.h"
 #include "ir/rewrite.h"
@@ -67,6 +68,7 @@ static ir_node *fold(const ir_node *node) {
 static ir_node *take_apart(ir_node *node) {
   if (node->op == OP_UNFOLD) return unfold(node);
   if (node->op == OP_FOLD) return fold(node);
+  if (node->op == OP_RECURRENCE) return ir_running_by_doubling(node);
   bool is_pool = node->op == OP_MAX_POOL || node->op == OP_SUM_POOL;
   return ir_class_of(node) == CLASS_COMPOSITE && !is_pool ? ir_decompose(node) : NULL;
 }

@@ -81,11 +81,15 @@ static void arithmetic(sample *s) {
 // Every maths function on positive numbers, and on a wider range those that take any.
 static void maths(sample *s) {
   plan_value a = positive(s, REAL(ROWS, COLUMNS)), b = positive(s, REAL(ROWS, COLUMNS));
-#define USE_MATHS(id, name, arity, ...) out(s, plan_##name(MATHS_OPERANDS(arity, a, b)));
+  plan_value c = plan_mul(a, number(s, 0.6)); // below 1
+#define USE_MATHS(id, name, arity, ...) out(s, plan_##name(MATHS_OPERANDS(arity, c, b)));
   IR_MATHS(USE_MATHS)
   out(s, plan_sqrt(a));
   out(s, plan_fmod(a, b));
-  EACH(unary, f, plan_exp, plan_expm1, plan_sin, plan_cos, plan_tanh, plan_erf)
+  out(s, plan_nextafter(a, b));
+  out(s, plan_pow(a, number(s, -5.5)));
+  out(s, plan_lgamma(plan_neg(c)));
+  EACH(unary, f, plan_exp, plan_expm1, plan_sin, plan_cos, plan_tanh, plan_erf, plan_erfc)
   out(s, (*f)(plan_mul(REAL(ROWS, COLUMNS), number(s, 4))));
 }
 
@@ -155,6 +159,38 @@ static void indexing(sample *s) {
   out(s, plan_update_at(source, 1, start, plan_slice_at(x, 1, start, 4)));
 }
 
+static void several_axes(sample *s) {
+  plan_value x = REAL(4, ROWS, 5), source = REAL(19, ROWS), at[2];
+  for (int i = 0; i < 2; i++) at[i] = integers(s, PLAN_SHAPE(19), 6, PLAN_I32);
+  plan_index_options options = {PLAN_BOUNDS_CLAMP, .from_end = true};
+  out(s, plan_index(x, PLAN_AXES(0, 2), at, &options));
+  options.bounds = PLAN_BOUNDS_DROP;
+  for (; options.combine <= PLAN_COMBINE_MIN; options.combine++)
+    out(s, plan_index_put(x, PLAN_AXES(0, 2), at, source, &options));
+  out(s, plan_assert(x, plan_is_finite(source), "the source is not finite"));
+}
+
+static void sorting(sample *s) {
+  plan_value x = REAL(ROWS, COLUMNS), positions, sorted = plan_sort(x, 1, false, NULL);
+  out(s, sorted);
+  out(s, plan_argsort(plan_round(x), 1, true));
+  out(s, plan_bottom_k(x, 2, 0, NULL));
+  out(s, plan_top_k(REAL(2, 600), 5, 1, &positions));
+  out(s, positions);
+  out(s, plan_searchsorted(sorted, noise(s, PLAN_SHAPE(ROWS, 9)), false));
+}
+
+static void running_totals(sample *s) {
+  for (int axis = 0; axis < 2; axis++) {
+    plan_value x = REAL(5, COLUMNS), positions;
+    out(s, plan_cumsum(x, axis));
+    out(s, plan_cumprod(x, axis));
+    out(s, plan_logcumsumexp(plan_mul(x, number(s, 8)), axis));
+    out(s, (axis ? plan_cummax : plan_cummin)(x, axis, &positions));
+    out(s, positions);
+  }
+}
+
 static void windows(sample *s) {
   plan_window_options options = plan_window_options_default();
   options.stride = PLAN_SHAPE(2, 1);
@@ -177,7 +213,6 @@ static void reductions(sample *s) {
     out(s, plan_variance_over(REAL(4, ROWS, COLUMNS), axes[i], true, 1));
   }
   out(s, plan_product_over(REAL(5, COLUMNS), PLAN_AXES(0), false));
-  out(s, plan_cumsum(REAL(5, ROWS), 0));
 }
 
 static void softmax(sample *s) {
@@ -367,6 +402,7 @@ static const struct {
     CASE(matmuls, ALL),         CASE(convolutions, WIDE), CASE(pools, WIDE),
     CASE(attention, WIDE),      CASE(conv_blocks, WIDE),  CASE(spelled_out, WIDE),
     CASE(control_flow, WIDE),   CASE(collectives, F32),   CASE(training_step, WIDE),
+    CASE(several_axes, WIDE),   CASE(sorting, ALL),       CASE(running_totals, WIDE),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

@@ -5,6 +5,7 @@
 #include "passes/describe/summary.h"
 #include "runtime/collectives/ranks.h"
 #include "runtime/host/calls.h"
+#include "runtime/interp/interp.h"
 
 #include <string.h>
 
@@ -221,7 +222,7 @@ void assemble_plan(plan_t *plan, const schedule *s, const ir_graph *recorded,
   add_unused_inputs(&as, recorded);
   VEC_EACH (check, s->checks)
     VEC_PUSH(s->arena, as.checks,
-             (image_check){add_string(&as, (*check)->attrs->name), (*check)->attrs->count});
+             (image_check){add_string(&as, (*check)->attrs->name), interp_reported_count(*check)});
 
   image *whole = arena_alloc(&plan->arena, (size_t)lay_out(&as, NULL).size);
   *whole = lay_out(&as, (char *)whole);

@@ -67,6 +67,10 @@ static inline void op_widen_pair(ir_node **a, ir_node **b) {
   *a = ir_widen(*a);
   *b = ir_widen(*b);
 }
+// Counts and sums of short integers would overflow at once.
+static inline ir_node *op_summable(ir_node *x) {
+  return !dtype_is_float(ir_dtype(x)) && dtype_bits(ir_dtype(x)) < 32 ? ir_cast(x, PLAN_I64) : x;
+}
 // An exact integer with the dtype and shape of x.
 static inline ir_node *op_integer_like(const ir_node *x, int64_t number) {
   return ir_fill(x->graph, ir_dtype(x), ir_shape(x), (ir_scalar){.integer = number});

@@ -1,17 +1,12 @@
-// Ops that work along axes: reductions, softmax and running sums.
+// Ops that work along axes: reductions and softmax.
 #include "frontend/ops/call.h"
 
 #include <gradplan/ops.h>
 #include <math.h>
 
-// Counts and sums of short integers would overflow at once.
-static ir_node *summable(ir_node *x) {
-  return !dtype_is_float(ir_dtype(x)) && dtype_bits(ir_dtype(x)) < 32 ? ir_cast(x, PLAN_I64) : x;
-}
-
 static plan_value reduce(const char *name, ir_op op, plan_value x, plan_shape axes, bool keep) {
   op_call call = OP_BEGIN(name, x);
-  ir_node *node = op == OP_SUM || op == OP_PRODUCT ? summable(call.args[0]) : call.args[0];
+  ir_node *node = op == OP_SUM || op == OP_PRODUCT ? op_summable(call.args[0]) : call.args[0];
   ir_axes over = record_axes(name, node, axes);
   if ((op == OP_ARGMAX || op == OP_ARGMIN) && shape_count_over(ir_shape(node), over) == 0)
     ir_fail(call.graph, PLAN_BAD_SHAPE, "got shape %s, expected elements to choose from",
@@ -69,9 +64,3 @@ static plan_value along(ir_op op, plan_value x, int64_t axis) {
 
 plan_value plan_softmax(plan_value x, int64_t axis) { return along(OP_SOFTMAX, x, axis); }
 plan_value plan_log_softmax(plan_value x, int64_t axis) { return along(OP_LOG_SOFTMAX, x, axis); }
-
-plan_value plan_cumsum(plan_value x, int64_t axis) {
-  op_call call = OP_BEGIN("cumsum", x);
-  ir_attrs attrs = {.axis = op_axis(&call, call.args[0], axis)};
-  return op_end(&call, ir_apply(OP_CUMSUM, summable(call.args[0]), NULL, &attrs, NULL));
-}

@@ -13,6 +13,7 @@
 
 #define WINDOW_OPS                                                                                 \
   " unfold fold fold_terms conv conv_input conv_weight max_pool sum_pool pool_winner unpool "
+#define SCATTER_OPS " scatter scatter_add scatter_mul scatter_max scatter_min "
 #define CONTROL_OPS " scan while cond call "
 
 // Which ops take which attributes. Without this, `softmax %0 axis=1` would pass for a softmax over
@@ -24,10 +25,13 @@ static const struct {
     {" data ", " constant variable "},
     {" trained init init_range ", " variable "},
     {" value ", " fill pad unfold normalize normalize_grad attention attention_grad "},
-    {" axis ", " concat gather slice_at cumsum scatter scatter_add update_at "},
+    {" axis ", " concat gather slice_at update_at argsort cumsum cumprod cummax cummin "
+               "recurrence" SCATTER_OPS},
+    {" drops ", SCATTER_OPS},
+    {" asserts ", " check "},
     {" axes ", " sum product amax amin mean variance norm logsumexp argmax argmin softmax"
                " log_softmax normalize normalize_grad "},
-    {" count ", " check result scan call "},
+    {" count ", " argsort polygamma check result scan call "},
     {" order ", " permute "},
     {" start step ", " slice pad "},
     {" window size stride dilation before after groups split_ties ", WINDOW_OPS},

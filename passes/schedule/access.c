@@ -29,7 +29,8 @@ static access through(access how, int index) {
   how.node = x;
   bool keeps_position = ir_class_of(node) == CLASS_ELEMENTWISE || node->op == OP_RESHAPE ||
                         ir_class_of(node) == CLASS_REDUCE ||
-                        (index == 0 && ir_class_of(node) == CLASS_SERIAL && node->op != OP_CUMSUM);
+                        (index == 0 && op_is_partial_update(node->op)) ||
+                        (index == 1 && node->op == OP_GATHER);
   if (keeps_position) return how;
   if (node->op != OP_EXPAND || how.kind != ACCESS_SAME) return (access){x, ACCESS_OTHER};
   ir_axes repeated = 0;

@@ -39,11 +39,6 @@ static void find_last_readers(binding *b) {
     if (ir_class_of(*node) == CLASS_SINK) note_read(b, sink_value(*node), INT_MAX);
 }
 
-// Whether `node` is its first operand with some of the elements changed.
-static bool is_partial_update(const ir_node *node) {
-  return node->op == OP_UPDATE_AT || node->op == OP_SCATTER || node->op == OP_SCATTER_ADD;
-}
-
 // Whether the step that computes `node` may write it over `old`.
 static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *old) {
   const sched_value *value = value_of(b, node);
@@ -51,7 +46,7 @@ static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *
   if (b->last_reader[old->id] != step->index) return b->last_reader[old->id] < step->index;
   bool is_last_pass = value->level != LEVEL_ELEMENT || value->pass == step->passes - 1;
   if (b->aliased[old->id] || !is_last_pass) return false;
-  if (step->kind == STEP_INTERP && is_partial_update(node))
+  if (step->kind == STEP_INTERP && op_is_partial_update(node->op))
     return node->inputs[1] != old && node->inputs[2] != old;
   if (step->kind != STEP_KERNEL) return false;
   if (ir_class_of(node) == CLASS_SERIAL && node->inputs[0] != old) return false;
@@ -82,7 +77,7 @@ static bool can_undo(const binding *b, const ir_node *node) {
     int buffer = value_of(b, steps_memory_holder(b->s, read->node))->buffer;
     if (buffer >= 0 && b->s->schedule->buffers.items[buffer].whole) return false;
   }
-  return step->kind == STEP_KERNEL && is_partial_update(node) &&
+  return step->kind == STEP_KERNEL && op_is_partial_update(node->op) &&
          2 * ir_count(node->inputs[2]) <= ir_count(node);
 }
 
@@ -113,7 +108,7 @@ static void assign_in_place(const binding *b, const ir_node *node, int destinati
 static void bind_assigned(const binding *b, const ir_node *node, const ir_node *variable) {
   int destination = value_of(b, variable)->buffer;
   const ir_node *start = node;
-  while (is_partial_update(start) && can_assign_over(b, start, start->inputs[0]))
+  while (op_is_partial_update(start->op) && can_assign_over(b, start, start->inputs[0]))
     start = start->inputs[0];
   if (start == variable)
     for (; node != variable; node = node->inputs[0]) assign_in_place(b, node, destination);

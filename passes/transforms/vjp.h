@@ -22,6 +22,9 @@ ir_node *vjp_rule(ir_node *y, ir_node *dy, int i);
 bool vjp_needs_f32(const ir_node *y);
 // For those ops: y again, in ops that have rules.
 ir_node *vjp_expansion(ir_node *y);
+// vjp_along.c: the rules of gathers, scatters and running totals, and one op's expansion.
+ir_node *vjp_along(ir_node *y, ir_node *dy, int i);
+ir_node *vjp_expand_scatter_mul(ir_node *y);
 // The cotangents of a control node's flagged operands, given those of its results.
 ir_nodes vjp_control(arena *a, ir_node *control, ir_nodes cotangents, const bool *wanted);
 ir_nodes vjp_scan(arena *a, ir_node *scan, ir_nodes dys, const bool *wanted);

@@ -7,6 +7,7 @@
 // differentiated as its twin in f32.
 #include "ir/attention.h"
 #include "ir/decompose.h"
+#include "ir/special.h"
 #include "passes/transforms/vjp.h"
 
 #include <math.h>
@@ -73,6 +74,10 @@ static ir_node *elementwise_rule(ir_node *y, ir_node *dy, int i) {
   case OP_COS: return ir_neg(ir_mul(dy, ir_unary(OP_SIN, x)));
   case OP_TANH: return ir_mul(dy, one_minus(ir_square(y)));
   case OP_ERF: return ir_mul(dy, ir_scale(ir_unary(OP_EXP, ir_neg(ir_square(x))), M_2_SQRTPI));
+  case OP_ERFC: return ir_mul(dy, ir_scale(ir_unary(OP_EXP, ir_neg(ir_square(x))), -M_2_SQRTPI));
+  case OP_ERFINV: return ir_mul(dy, ir_scale(ir_unary(OP_EXP, ir_square(y)), 1 / M_2_SQRTPI));
+  case OP_LGAMMA: return ir_mul(dy, ir_polygamma(0, x));
+  case OP_DIGAMMA: return ir_mul(dy, ir_polygamma(1, x));
   case OP_CAST: return ir_cast(dy, ir_dtype(x));
   case OP_ADD: return dy;
   case OP_SUB: return i == 0 ? dy : ir_neg(dy);
@@ -98,30 +103,6 @@ static ir_node *unpermute(const ir_node *y, ir_node *dy) {
   return ir_permute(dy, order);
 }
 
-// A scatter or an update along y's axis, at y's indices.
-static ir_node *write_like(const ir_node *y, ir_op op, ir_node *target, ir_node *source) {
-  return ir_record(y->graph,
-                   &(ir_node){op, IR_INPUTS(target, y->inputs[1], source), .attrs = y->attrs});
-}
-
-// The cotangent of the source of a scatter or an update: dy where it was written.
-static ir_node *read_back(const ir_node *y, ir_node *dy) {
-  ir_op op = y->op == OP_UPDATE_AT ? OP_SLICE_AT : OP_GATHER;
-  return ir_apply(op, dy, y->inputs[1], y->attrs, ir_shape(y->inputs[2]));
-}
-
-// Of the sources that a scatter writes to one place, only the last reaches its result.
-static ir_node *survivors(const ir_node *y) {
-  ir_node *position = ir_iota(y->graph, PLAN_I64, ir_shape(y->inputs[1]), (int)y->attrs->axis);
-  ir_node *blank = ir_fill(y->graph, PLAN_I64, ir_shape(y), (ir_scalar){0});
-  return ir_binary(OP_EQ, read_back(y, write_like(y, OP_SCATTER, blank, position)), position);
-}
-
-static ir_node *flip(ir_node *x, int64_t axis) {
-  int64_t count = ir_dim(x, axis);
-  return count > 1 ? ir_slice(x, (int)axis, count - 1, count, -1) : x;
-}
-
 static ir_node *movement_rule(ir_node *y, ir_node *dy, int i) {
   ir_node *x = y->inputs[i];
   const ir_attrs *attrs = y->attrs;
@@ -132,16 +113,7 @@ static ir_node *movement_rule(ir_node *y, ir_node *dy, int i) {
   case OP_SLICE: return ir_apply(OP_PAD, dy, NULL, attrs, ir_shape(x));
   case OP_PAD: return ir_apply(OP_SLICE, dy, NULL, attrs, ir_shape(x));
   case OP_UNFOLD: return ir_apply(OP_FOLD, dy, NULL, attrs, ir_shape(x));
-  case OP_GATHER: return write_like(y, OP_SCATTER_ADD, ir_like(x, 0), dy);
-  case OP_SLICE_AT: return write_like(y, OP_UPDATE_AT, ir_like(x, 0), dy);
-  case OP_SCATTER_ADD: return i == 0 ? dy : read_back(y, dy);
-  case OP_SCATTER:
-  case OP_UPDATE_AT:
-    if (i == 0) return write_like(y, y->op, dy, ir_like(y->inputs[2], 0));
-    return y->op == OP_SCATTER ? ir_mask(survivors(y), read_back(y, dy)) : read_back(y, dy);
-  case OP_CUMSUM:
-    return flip(ir_apply(OP_CUMSUM, flip(dy, attrs->axis), NULL, attrs, NULL), attrs->axis);
-  default: return NULL;
+  default: return vjp_along(y, dy, i);
   }
 }
 
@@ -182,7 +154,7 @@ static ir_node *summing_rule(ir_node *y, ir_node *dy, int i) {
 
 // ---- Composites whose decomposition has an unstable or a slow derivative ----
 
-static ir_node *composite_rule(ir_node *y, ir_node *dy) {
+static ir_node *composite_rule(ir_node *y, ir_node *dy, int i) {
   ir_node *x = y->inputs[0];
   ir_axes axes = y->attrs->axes;
   switch (y->op) {
@@ -191,6 +163,8 @@ static ir_node *composite_rule(ir_node *y, ir_node *dy) {
   case OP_GELU:
   case OP_GELU_TANH: return ir_mul(dy, ir_gelu_slope(y));
   case OP_SOFTPLUS: return ir_mul(dy, ir_unary(OP_SIGMOID, x));
+  case OP_POLYGAMMA: return ir_mul(dy, ir_polygamma(y->attrs->count + 1, x));
+  case OP_NEXTAFTER: return i ? ir_like(dy, 0) : ir_mask(ir_binary(OP_NE, x, y->inputs[1]), dy);
   case OP_VARIANCE: // the deviations sum to zero, so the mean's own derivative drops out
     if (y->attrs->synchronized) return NULL;
     return ir_mul(ir_sub(x, ir_over(OP_MEAN, x, axes)),
@@ -261,7 +235,7 @@ ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
   case CLASS_REDUCE:
   case CLASS_CONTRACT: return summing_rule(y, dy, i);
   case CLASS_COMPOSITE:
-    return y->op == OP_ATTENTION ? attention_rule(y, dy, i) : composite_rule(y, dy);
+    return y->op == OP_ATTENTION ? attention_rule(y, dy, i) : composite_rule(y, dy, i);
   case CLASS_COLLECTIVE: return collective_rule(y, dy);
   default: return mark_rule(y, dy);
   }
@@ -286,6 +260,7 @@ ir_node *vjp_expansion(ir_node *y) {
   if (vjp_needs_f32(y)) return ir_in_f32(y);
   if (y->op == OP_PRODUCT) return product_tree(y->inputs[0], y->attrs->axes);
   if (y->op == OP_ATTENTION && ir_attention_of(y).group > 1) return ir_ungroup_attention(y);
+  if (y->op == OP_SCATTER_MUL) return vjp_expand_scatter_mul(y);
   // This decomposition would look inside dy, and so skip a value that may be in `wrt`.
   if (y->op == OP_NORMALIZE_GRAD)
     y = ir_clone(y->graph, y, (ir_node *[]){vjp_alias(y->inputs[0]), y->inputs[1]});

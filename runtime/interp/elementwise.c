@@ -1,5 +1,6 @@
 // The elementwise ops. In each loop, A, B and C are the operands' elements.
 #include "runtime/interp/loops.h"
+#include "runtime/interp/special.h"
 
 #include <math.h>
 #include <string.h>

@@ -11,7 +11,8 @@ typedef enum loop {
   LOOP_REARRANGE,
   LOOP_INDEX,
   LOOP_REDUCE,
-  LOOP_CUMSUM,
+  LOOP_RUNNING,
+  LOOP_SORT,
   LOOP_MATMUL,
   LOOP_CONV,
   LOOP_ATTENTION,
@@ -34,8 +35,11 @@ static loop loop_of(ir_op op) {
   case OP_UPDATE_AT: return LOOP_REARRANGE;
   case OP_GATHER:
   case OP_SCATTER:
-  case OP_SCATTER_ADD: return LOOP_INDEX;
-  case OP_CUMSUM: return LOOP_CUMSUM;
+  case OP_SCATTER_ADD:
+  case OP_SCATTER_MUL:
+  case OP_SCATTER_MAX:
+  case OP_SCATTER_MIN: return LOOP_INDEX;
+  case OP_ARGSORT: return LOOP_SORT;
   case OP_MATMUL: return LOOP_MATMUL;
   case OP_CONV:
   case OP_CONV_INPUT:
@@ -49,6 +53,7 @@ static loop loop_of(ir_op op) {
   case OP_FOLD: return LOOP_WINDOW;
   default:
     if (ir_ops[op].class == CLASS_ELEMENTWISE) return LOOP_ELEMENTWISE;
+    if (op_is_running(op)) return LOOP_RUNNING;
     return op_combiner(op) == OP_POISON ? NO_LOOP : LOOP_REDUCE;
   }
 }
@@ -56,6 +61,7 @@ static loop loop_of(ir_op op) {
 bool interp_supports(ir_op op) { return loop_of(op) != NO_LOOP; }
 
 plan_status interp_check_failed(const char *what, int64_t value, int64_t count, plan_error *err) {
+  if (count < 0) return error_set(err, PLAN_ASSERTION_FAILED, "%s", what);
   return error_set(err, PLAN_OUT_OF_RANGE, "%s %lld is out of range [0, %lld)", what,
                    (long long)value, (long long)count);
 }
@@ -64,7 +70,7 @@ static plan_status check(const ir_node *node, const void *x, void *out, plan_err
   for (int64_t i = 0, count = ir_count(node); i < count; i++) {
     int64_t value = get_integer(ir_dtype(node), x, i);
     if (value < 0 || value >= node->attrs->count)
-      return interp_check_failed(node->attrs->name, value, node->attrs->count, err);
+      return interp_check_failed(node->attrs->name, value, interp_reported_count(node), err);
   }
   memcpy(out, x, (size_t)ir_bytes(node));
   return PLAN_OK;
@@ -105,7 +111,8 @@ plan_status interp_eval(const ir_node *node, void *const *inputs, void *out, boo
   case LOOP_REARRANGE: interp_rearrange(node, inputs, out); break;
   case LOOP_INDEX: interp_index(node, inputs, out); break;
   case LOOP_REDUCE: interp_reduce(node, inputs[0], out); break;
-  case LOOP_CUMSUM: interp_cumsum(node, inputs[0], out); break;
+  case LOOP_RUNNING: interp_running(node, inputs, out); break;
+  case LOOP_SORT: interp_argsort(node, inputs[0], out); break;
   case LOOP_MATMUL: interp_matmul(node, inputs, out, blas); break;
   case LOOP_CONV: interp_conv(node, inputs, out); break;
   case LOOP_ATTENTION: interp_attention(node, inputs, out); break;

@@ -12,11 +12,15 @@ bool interp_supports(ir_op op);
 // Computes `node` from row-major operands into the row-major `out`, which overlaps none of them.
 // Reads only the node's op, attrs, value and type, and its operands' types. Allocates nothing.
 // Matrix products use OpenBLAS if `blas` is set and it has been loaded (runtime/host/blas.h).
-// Only a check node fails, with PLAN_OUT_OF_RANGE and the message of interp_check_failed.
+// Only a check node fails, as interp_check_failed does.
 plan_status interp_eval(const ir_node *node, void *const *inputs, void *out, bool blas,
                         plan_error *err);
 
-// "WHAT 12 is out of range [0, 10)", where WHAT is the check's name.
+// PLAN_OUT_OF_RANGE with "WHAT 12 is out of range [0, 10)", where WHAT is the check's name. For an
+// assertion, whose reported count is negative, PLAN_ASSERTION_FAILED with WHAT alone.
+static inline int64_t interp_reported_count(const ir_node *check) {
+  return check->attrs->asserts ? -1 : check->attrs->count;
+}
 plan_status interp_check_failed(const char *what, int64_t value, int64_t count, plan_error *err);
 
 // Element `index` of a tensor, and storing one, rounded to the dtype.

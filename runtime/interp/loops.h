@@ -83,6 +83,19 @@ static inline double real_min(double a, double b) {
   return b != b ? b : smaller;
 }
 
+// `op` is OP_ADD, OP_MUL, OP_MAX or OP_MIN.
+GENERIC double combine_reals(ir_op op, double a, double b) {
+  if (op == OP_ADD) return a + b;
+  if (op == OP_MUL) return a * b;
+  return op == OP_MAX ? real_max(a, b) : real_min(a, b);
+}
+
+GENERIC int64_t combine_integers(plan_dtype dtype, ir_op op, int64_t a, int64_t b) {
+  if (op == OP_ADD) return wrapping_add(a, b);
+  if (op == OP_MUL) return wrapping_mul(a, b);
+  return op == OP_MAX ? integer_max(dtype, a, b) : integer_min(dtype, a, b);
+}
+
 // ---- Walks ----
 
 // One axis of a box, and how far a step along it moves in a source and in a destination.
@@ -151,7 +164,8 @@ bool interp_elementwise(const ir_node *node, void *const *inputs, void *out);
 void interp_rearrange(const ir_node *node, void *const *inputs, void *out);
 void interp_index(const ir_node *node, void *const *inputs, void *out);
 void interp_reduce(const ir_node *node, const void *x, void *out);
-void interp_cumsum(const ir_node *node, const void *x, void *out);
+void interp_running(const ir_node *node, void *const *inputs, void *out);
+void interp_argsort(const ir_node *node, const void *keys, void *out);
 void interp_matmul(const ir_node *node, void *const *inputs, void *out, bool blas);
 void interp_conv(const ir_node *node, void *const *inputs, void *out);
 void interp_attention(const ir_node *node, void *const *inputs, void *out);

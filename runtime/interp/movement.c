@@ -130,26 +130,30 @@ void interp_rearrange(const ir_node *node, void *const *inputs, void *out) {
 // ---- Gather and scatter ----
 
 // Element [o, i, j] of the index, and of the part that goes with it, stands for x[o, index, j].
-// Scatter-add rounds each sum as it goes, in the order of the index, as PyTorch does.
+// A scatter rounds each sum as it goes, in the order of the index, as PyTorch does.
 GENERIC void follow_indices(plan_dtype dtype, const ir_node *node, void *const *inputs, void *out) {
   around_axis x = interp_around(node->inputs[0], node->attrs->axis);
   int64_t length = ir_dim(node->inputs[1], node->attrs->axis), part = 0;
+  ir_op op = ir_ops[node->op].combiner;
   plan_dtype index_dtype = ir_dtype(node->inputs[1]);
   const void *indices = inputs[1], *source = inputs[node->op == OP_GATHER ? 0 : 2];
   for (int64_t o = 0; o < x.outer; o++)
     for (int64_t i = 0; i < length; i++)
       for (int64_t j = 0; j < x.inner; j++, part++) {
-        int64_t index = clamp(get_integer(index_dtype, indices, part), x.length - 1);
+        int64_t given = get_integer(index_dtype, indices, part), index = clamp(given, x.length - 1);
+        if (index != given && node->op != OP_GATHER && node->attrs->drops) continue;
         int64_t at = (o * x.length + index) * x.inner + j;
         if (node->op == OP_GATHER)
           move(dtype, source, at, out, part);
         else if (node->op == OP_SCATTER)
           move(dtype, source, part, out, at);
         else if (dtype_is_float(dtype))
-          put_real(dtype, out, at, get_real(dtype, out, at) + get_real(dtype, source, part));
+          put_real(dtype, out, at,
+                   combine_reals(op, get_real(dtype, out, at), get_real(dtype, source, part)));
         else
           put_integer(dtype, out, at,
-                      wrapping_add(get_integer(dtype, out, at), get_integer(dtype, source, part)));
+                      combine_integers(dtype, op, get_integer(dtype, out, at),
+                                       get_integer(dtype, source, part)));
       }
 }
 

@@ -1,4 +1,4 @@
-// Running totals, and the reductions and the cumulative sum that are made of them.
+// Running totals, and the reductions and the cumulative ops that are made of them.
 #include "runtime/interp/loops.h"
 
 #include <math.h>
@@ -10,18 +10,6 @@ void totals_start(ir_op op, plan_dtype dtype, ir_scalar *totals, int64_t count) 
   ir_scalar start = ir_scalar_of(dtype, neutral);
   if (dtype == PLAN_BOOL) start.integer = op == OP_MIN;
   for (int64_t i = 0; i < count; i++) totals[i] = start;
-}
-
-GENERIC double combine_reals(ir_op op, double a, double b) {
-  if (op == OP_ADD) return a + b;
-  if (op == OP_MUL) return a * b;
-  return op == OP_MAX ? real_max(a, b) : real_min(a, b);
-}
-
-GENERIC int64_t combine_integers(plan_dtype dtype, ir_op op, int64_t a, int64_t b) {
-  if (op == OP_ADD) return wrapping_add(a, b);
-  if (op == OP_MUL) return wrapping_mul(a, b);
-  return op == OP_MAX ? integer_max(dtype, a, b) : integer_min(dtype, a, b);
 }
 
 GENERIC void combine(plan_dtype dtype, ir_op op, ir_scalar *total, const void *data, int64_t at) {
@@ -101,20 +89,30 @@ void interp_reduce(const ir_node *node, const void *x, void *out) {
   } while (walk_next(&results));
 }
 
-GENERIC void cumsum(plan_dtype dtype, around_axis shape, const void *x, void *out) {
+static void scale_totals(const ir_node *node, ir_scalar *totals, const void *factors, strip row) {
+  for (int64_t i = 0; i < row.count; i++) {
+    double factor = get_real(ir_dtype(node), factors, row.first + i);
+    totals[i].real = factor == 0 || totals[i].real == 0 ? 0 : factor * totals[i].real;
+  }
+}
+
+GENERIC void run_along(plan_dtype dtype, const ir_node *node, void *const *inputs, void *out) {
+  around_axis shape = interp_around(node, node->attrs->axis);
+  ir_op op = ir_ops[node->op].combiner;
   ir_scalar totals[TILE];
   for (int64_t o = 0; o < shape.outer; o++)
     for (int64_t first = 0; first < shape.inner; first += TILE) {
       int64_t count = min_i64(TILE, shape.inner - first);
-      totals_start(OP_ADD, dtype, totals, count);
+      totals_start(op, dtype, totals, count);
       for (int64_t i = 0; i < shape.length; i++) {
         strip row = {(o * shape.length + i) * shape.inner + first, 1, count};
-        combine_strip(dtype, OP_ADD, totals, 1, x, row);
+        if (node->op == OP_RECURRENCE) scale_totals(node, totals, inputs[0], row);
+        combine_strip(dtype, op, totals, 1, inputs[node->input_count - 1], row);
         store_strip(dtype, totals, out, row);
       }
     }
 }
 
-void interp_cumsum(const ir_node *node, const void *x, void *out) {
-  WITH_DTYPE(ir_dtype(node), cumsum, interp_around(node, node->attrs->axis), x, out);
+void interp_running(const ir_node *node, void *const *inputs, void *out) {
+  WITH_DTYPE(ir_dtype(node), run_along, node, inputs, out);
 }

@@ -98,6 +98,7 @@ def elementwise(P):
         ours, theirs = getattr(P, f"shift_{side}"), getattr(torch, f"bitwise_{side}_shift")
         yield f"shift_{side}", ours, theirs, randint(1000, [9]), randint(9, [9])
     yield "where", P.where, torch.where, randn(5, 1) > 0, randn(5, 9), randn(9)
+    yield from special_functions(P)
 
 
 def over_axes(P, axes, keep):
@@ -148,11 +149,50 @@ def along_axis(P, axis):
         ties(6, 5, 19),
     )
 
-    def top_k(x):
-        indices = P.values(1)
-        return P.top_k(x, 4, axis, indices), indices[0]
 
-    yield "top_k", top_k, lambda x: x.topk(4, axis), randn(6, 5, 19).argsort(axis) / 4
+def with_indices(P, name, *args):
+    def ours(x):
+        indices = P.values(1)
+        return getattr(P, name)(x, *args, indices), indices[0]
+
+    return ours
+
+
+def in_order(P, axis):
+    tied = torch.where(randn(6, 11, 19) > 1.5, math.nan, ties(6, 11, 19))
+    for down in False, True:
+        theirs = partial(torch.sort, dim=axis, descending=down, stable=True)
+        yield "sort", with_indices(P, "sort", axis, down), theirs, tied
+        yield "argsort", lambda x, d=down: P.argsort(x, axis, d), lambda x, f=theirs: f(x)[1], tied
+    distinct = randn(6, 5, 19).argsort(axis) / 4
+    for name, largest in ("top_k", True), ("bottom_k", False):
+        theirs = partial(torch.topk, k=4, dim=axis, largest=largest)
+        yield name, with_indices(P, name, 4, axis), theirs, distinct
+    for name in "cummax", "cummin":
+        yield name, with_indices(P, name, axis), partial(getattr(torch, name), dim=axis), tied
+    for name, x in ("cumprod", ties(6, 5, 9) / 2), ("logcumsumexp", 20 * randn(6, 5, 19)):
+        ours, theirs = getattr(P, name), getattr(torch, name)
+        yield name, lambda x, f=ours: f(x, axis), partial(theirs, dim=axis), x
+
+
+def special_functions(P):
+    between_poles = torch.arange(-6, 30) + 0.25 + torch.rand(36) / 2
+    for name, x in [
+        ("erfc", 2 * randn(40)),
+        ("erfinv", torch.rand(40) * 1.98 - 0.99),
+        ("lgamma", between_poles),
+        ("digamma", between_poles[6:]),  # PyTorch's own trigamma has only nine digits
+    ]:
+        theirs = getattr(torch, name)
+        if name != "digamma":
+            yield name, getattr(P, name), theirs, x
+        edges = torch.cat([SPECIAL, x])
+        yield f"{name} at the edges", getattr(P, name), lambda x, f=theirs: f(x).detach(), edges
+    for n in 2, 3, 6:
+        theirs = partial(torch.polygamma, n)
+        yield f"polygamma {n}", lambda x, n=n: P.polygamma(n, x), theirs, between_poles[7:]
+    yield "nextafter", P.nextafter, torch.nextafter, randn(4, 9), randn(9)
+    yield "assert", lambda x: P.assert_(x, P.is_finite(x), "no"), lambda x: x + 0, randn(4)
 
 
 def reductions(P):
@@ -162,6 +202,15 @@ def reductions(P):
         yield from over_axes(P, axes, keep)
     for axis in 0, 1, -1:
         yield from along_axis(P, axis)
+        yield from in_order(P, axis)
+    for table in ties(37).sort()[0], ties(4, 37).sort()[0]:
+        yield (
+            "searchsorted",
+            lambda t, x: [P.searchsorted(t, x, right) for right in (False, True)],
+            lambda t, x: [torch.searchsorted(t, x, right=right) for right in (False, True)],
+            table,
+            ties(4, 9) * 1.5,
+        )
 
 
 def products(P):
@@ -245,7 +294,38 @@ def views(P):
     yield "split evenly", lambda x: split(x, 0, None), lambda x: x.chunk(3), x
 
 
+def several_axes(P):
+    x, i, j = randn(4, 6, 5, 3), randint(-3, 3, [7, 1]), randint(3, [2])
+    for axes, theirs in [
+        ([1, 2], lambda x, i, j: x[:, i, j]),
+        ([1, 3], lambda x, i, j: x[:, i, :, j]),
+        ([-1, 0], lambda x, i, j: x[j, ..., i]),
+    ]:
+        yield (
+            f"index {axes}",
+            lambda x, i, j, a=axes: P.index(x, a, [i, j], {"from_end": True}),
+            theirs,
+            *(x, i, j),
+        )
+    adding = {"from_end": True, "combine": "PLAN_COMBINE_ADD"}
+    yield (
+        "index_put",
+        lambda x, i, j, s: P.index_put(x, [0, 1], [i, j], s, adding),
+        lambda x, i, j, s: x.index_put((i, j), s, accumulate=True),
+        *(x, i, j, randn(7, 2, 1, 3)),
+    )
+    for ours, theirs in ("MUL", "prod"), ("MAX", "amax"), ("MIN", "amin"):
+        options = {"batch_axes": 1, "combine": f"PLAN_COMBINE_{ours}"}
+        yield (
+            f"index_put {theirs}",
+            lambda x, i, s, o=options: P.index_put(x, [1], [i], s, o),
+            lambda x, i, s, r=theirs: x.scatter_reduce(1, i, s, r),
+            *(ties(4, 6), randint(6, [4, 19]), ties(4, 19)),
+        )
+
+
 def indexing(P):
+    yield from several_axes(P)
     x = randn(4, 6, 5)
     for index in randint(6, [4, 9, 5]), randint(6, [3, 2, 4]):
         yield "gather", lambda x, i: P.gather(x, 1, i), lambda x, i: x.gather(1, i), x, index

@@ -167,6 +167,30 @@ static plan_value scatter(generator *gen, plan_value x) {
   return (one_in(2) ? plan_scatter : plan_scatter_add)(x, axis, index, source);
 }
 
+static plan_value several_axes(generator *gen, plan_value x) {
+  x = with_axes(x);
+  if (count_of(x) == 0 || rank_of(x) > 5) return x;
+  plan_shape axes = PLAN_AXES(any_axis(x)), listed = PLAN_SHAPE(test_integer(1, 5));
+  int64_t other = any_axis(x);
+  if ((other - axes.dims[0]) % rank_of(x)) shape_append(&axes, other);
+  plan_index_options options = {(plan_bounds)test_integer(0, PLAN_BOUNDS_DROP),
+                                (plan_combiner)test_integer(0, PLAN_COMBINE_ADD), one_in(2)};
+  plan_value at[2];
+  for (int i = 0; i < axes.rank; i++) {
+    double size = (double)plan_dim(x, axes.dims[i]), beyond = options.bounds ? 2 : 0;
+    at[i] = test_random(PLAN_I32, listed, options.from_end ? -size : -beyond, size + beyond);
+  }
+  plan_value part = plan_index(x, axes, at, &options);
+  if (one_in(2)) return part;
+  if (!dtype_is_half(gen->dtype) && one_in(3)) {
+    options.combine = PLAN_COMBINE_MUL;
+    part = plan_cos(part);
+  } else {
+    part = plan_expand(partner(gen, plan_value_shape(part)), plan_value_shape(part));
+  }
+  return plan_index_put(x, axes, at, part, &options);
+}
+
 static plan_value at_run_time(generator *gen, plan_value x) {
   x = with_axes(x);
   plan_shape part = plan_value_shape(x);
@@ -224,6 +248,45 @@ static plan_value extreme(generator *gen, plan_value x) {
     return best;
   }
   return over_any_axes(one_in(2) ? plan_max_over : plan_min_over, x);
+}
+
+static plan_value running(generator *gen, plan_value x) {
+  x = with_axes(x);
+  if (dtype_is_half(gen->dtype) || count_of(x) > 2000 || one_in(2))
+    return plan_logcumsumexp(x, any_axis(x));
+  return plan_cumprod(plan_cos(plan_mul(plan_sin(x), number(0.5))), any_axis(x));
+}
+
+static plan_value in_order(generator *gen, plan_value x) {
+  x = with_axes(x);
+  int64_t axis = any_axis(x), kind = test_integer(0, 3);
+  plan_value places, y;
+  if (kind == 0) {
+    y = plan_sort(x, axis, one_in(2), &places);
+  } else if (kind == 1) {
+    y = (one_in(2) ? plan_cummax : plan_cummin)(x, axis, &places);
+  } else if (kind == 2) {
+    y = plan_sort(x, -1, false, NULL);
+    places = plan_searchsorted(y, x, one_in(2));
+  } else {
+    places = test_random(PLAN_I64, PLAN_SHAPE(plan_dim(x, axis)), -1, 3);
+    plan_index_options options = {PLAN_BOUNDS_DROP,
+                                  one_in(2) ? PLAN_COMBINE_MAX : PLAN_COMBINE_MIN};
+    y = plan_index_put(x, PLAN_AXES(axis), &places, plan_neg(x), &options);
+  }
+  expect_exactly(gen, places);
+  return plan_assert(y, plan_ge(places, number(-1)), "a place is negative");
+}
+
+static plan_value special(generator *gen, plan_value x) {
+  (void)gen;
+  switch (test_integer(0, 4)) {
+  case 0: return plan_erfc(x);
+  case 1: return plan_erfinv(plan_mul(plan_sin(x), number(0.8)));
+  case 2: return plan_lgamma(above_one(plan_sin(x)));
+  case 3: return plan_digamma(above_one(x));
+  default: return plan_pow(above_one(plan_sin(x)), number((double)test_integer(-12, 3) / 2));
+  }
 }
 
 // ---- Integers, which wrap, and random bits ----
@@ -284,6 +347,10 @@ const recipe op_recipes[] = {{"smooth_unary", smooth_unary, SMOOTH, 8},
                              {"sum", sum, ARITHMETIC, 5},
                              {"statistic", statistic, SMOOTH, 4},
                              {"extreme", extreme, JUMPY, 3},
+                             {"several_axes", several_axes, SMOOTH, 2},
+                             {"running", running, SMOOTH, 1},
+                             {"in_order", in_order, JUMPY, 2},
+                             {"special", special, SMOOTH, 2},
                              {"integers", integers, JUMPY, 3},
                              {"random_mask", random_mask, ARITHMETIC, 1},
                              {0}};

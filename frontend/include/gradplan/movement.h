@@ -2,7 +2,7 @@
 //
 // They take any dtype, and keep it. Ownership and recording errors are as in ops.h. An index tensor
 // has an integer dtype; if an element of it is negative or past the end, the run fails with
-// PLAN_OUT_OF_RANGE and leaves the state as it was.
+// PLAN_OUT_OF_RANGE and leaves the state as it was, unless plan_index_options say otherwise.
 #ifndef GRADPLAN_MOVEMENT_H
 #define GRADPLAN_MOVEMENT_H
 
@@ -83,6 +83,47 @@ PLAN_API plan_value plan_scatter_add(plan_value x, int64_t axis, plan_value inde
 PLAN_API plan_value plan_index_select(plan_value x, int64_t axis, plan_value index);
 // [..., classes] of `dtype`: 1 at each index, and 0 elsewhere.
 PLAN_API plan_value plan_one_hot(plan_value index, plan_dtype dtype, int64_t classes);
+
+// What an index that is out of range does.
+typedef enum plan_bounds PLAN_OPEN_ENUM {
+  PLAN_BOUNDS_CHECK = 0, // fails the run
+  PLAN_BOUNDS_CLAMP = 1, // moves to the nearest that is in range
+  PLAN_BOUNDS_DROP = 2   // reads as `fill`, and writes nothing
+} plan_bounds;
+
+// What becomes of an element and those that are put there. Of equal indices the last replaces, and
+// equal extremes share the gradient.
+typedef enum plan_combiner PLAN_OPEN_ENUM {
+  PLAN_COMBINE_REPLACE = 0,
+  PLAN_COMBINE_ADD = 1,
+  PLAN_COMBINE_MUL = 2,
+  PLAN_COMBINE_MAX = 3,
+  PLAN_COMBINE_MIN = 4
+} plan_combiner;
+
+typedef struct plan_index_options {
+  plan_bounds bounds;
+  plan_combiner combine; // for plan_index_put
+  bool from_end;         // an index from -size to -1 counts from the end
+  // This many first axes of x go in step with those of the indices, which may have size 1.
+  int64_t batch_axes;
+  // Empty, or a size for each indexed axis. An index then starts a run of that size, and is in
+  // range if all of the run is. The runs' axes follow those of the indices.
+  plan_shape window;
+  double fill;
+  uint64_t reserved[8];
+} plan_index_options;
+
+// All zeros.
+PLAN_API plan_index_options plan_index_options_default(void);
+// NumPy's x[..., i, j, ...], with one of `indices` for each of `axes`. They broadcast together, and
+// their axes take the place of `axes` if those are neighbours in order, and else come first.
+// `options` may be NULL.
+PLAN_API plan_value plan_index(plan_value x, plan_shape axes, const plan_value *indices,
+                               const plan_index_options *options);
+// x with `source`, which broadcasts to plan_index's result, put in those places.
+PLAN_API plan_value plan_index_put(plan_value x, plan_shape axes, const plan_value *indices,
+                                   plan_value source, const plan_index_options *options);
 
 // `size` elements along `axis`, from an integer scalar `start` that is known only at run time.
 PLAN_API plan_value plan_slice_at(plan_value x, int64_t axis, plan_value start, int64_t size);

@@ -59,6 +59,14 @@ PLAN_API plan_value plan_sinh(plan_value x);
 PLAN_API plan_value plan_cosh(plan_value x);
 PLAN_API plan_value plan_tanh(plan_value x);
 PLAN_API plan_value plan_erf(plan_value x);
+PLAN_API plan_value plan_erfc(plan_value x);
+PLAN_API plan_value plan_erfinv(plan_value x);
+// log |Gamma(x)|, its derivative, and derivative `n` of that, for n from 0 to 170.
+PLAN_API plan_value plan_lgamma(plan_value x);
+PLAN_API plan_value plan_digamma(plan_value x);
+PLAN_API plan_value plan_polygamma(int64_t n, plan_value x);
+// The number of their dtype that is next to `from` on the way to `to`.
+PLAN_API plan_value plan_nextafter(plan_value from, plan_value to);
 PLAN_API plan_value plan_pow(plan_value base, plan_value exponent);
 PLAN_API plan_value plan_atan2(plan_value y, plan_value x);
 
@@ -106,6 +114,11 @@ PLAN_API plan_value plan_cast(plan_value x, plan_dtype dtype);
 // element's parts, the lowest first, and a larger one takes such an axis away. It has no gradient.
 PLAN_API plan_value plan_bitcast(plan_value x, plan_dtype dtype);
 
+// x, if every element of the bool `condition`, of any shape, holds. If not, the run fails with
+// PLAN_ASSERTION_FAILED and a copy of `message`, and leaves the state as it was. An entry makes the
+// check only if it needs this result, or a gradient that passes through it.
+PLAN_API plan_value plan_assert(plan_value x, plan_value condition, const char *message);
+
 // ---- Reductions ----
 
 // Of every element, as a scalar.
@@ -130,11 +143,28 @@ PLAN_API plan_value plan_norm_over(plan_value x, plan_shape axes, bool keep);
 PLAN_API plan_value plan_logsumexp_over(plan_value x, plan_shape axes, bool keep);
 PLAN_API plan_value plan_variance_over(plan_value x, plan_shape axes, bool keep, double correction);
 
-// Running sums along `axis`; the shape stays. bool and integers under 32 bits give i64.
+// ---- Running totals along an axis. The shape stays. Any `out_indices` may be NULL. ----
+
+// bool and integers under 32 bits give i64.
 PLAN_API plan_value plan_cumsum(plan_value x, int64_t axis);
-// The `k` largest elements along `axis`, largest first, and their i64 positions (`out_indices` may
-// be NULL). NaN is the largest, and of equals the first comes first. It takes k passes over x.
+PLAN_API plan_value plan_cumprod(plan_value x, int64_t axis);
+// With the i64 position of each: the last of equals, which gets the gradient. A NaN stays.
+PLAN_API plan_value plan_cummax(plan_value x, int64_t axis, plan_value *out_indices);
+PLAN_API plan_value plan_cummin(plan_value x, int64_t axis, plan_value *out_indices);
+// log(cumsum(exp(x))) of floats, without overflow.
+PLAN_API plan_value plan_logcumsumexp(plan_value x, int64_t axis);
+
+// ---- Sorting along an axis, of any dtype. Equal elements keep their order, a NaN is above every
+// number, and positions are i64. ----
+
+PLAN_API plan_value plan_sort(plan_value x, int64_t axis, bool descending, plan_value *out_indices);
+PLAN_API plan_value plan_argsort(plan_value x, int64_t axis, bool descending);
+// The `k` largest elements, largest first, or the least, least first.
 PLAN_API plan_value plan_top_k(plan_value x, int64_t k, int64_t axis, plan_value *out_indices);
+PLAN_API plan_value plan_bottom_k(plan_value x, int64_t k, int64_t axis, plan_value *out_indices);
+// For each of `values`, how many elements of the ascending `sorted` are below it, or with `right`,
+// not above it. `sorted` is [n]; or [..., n], with a line for each of `values` [..., m].
+PLAN_API plan_value plan_searchsorted(plan_value sorted, plan_value values, bool right);
 
 // ---- Products, of floats ----
 

@@ -46,7 +46,8 @@ typedef enum plan_status PLAN_OPEN_ENUM {
   PLAN_CALLBACK_FAILED = 12, // a function of the caller's reported failure
   PLAN_NOT_FINITE = 13,      // a NaN or an infinity, when the plan was asked to look for them
   PLAN_INTERNAL_ERROR = 14,  // a fault in Gradplan itself
-  PLAN_DEVICE_ERROR = 15     // a call to the CUDA driver or one of its libraries failed
+  PLAN_DEVICE_ERROR = 15,    // a call to the CUDA driver or one of its libraries failed
+  PLAN_ASSERTION_FAILED = 16 // see plan_assert
 } plan_status;
 
 // Calls that take a `plan_error *err` fill it when they fail, and accept NULL.
