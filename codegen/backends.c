@@ -66,6 +66,7 @@ static const codegen_backend backends[CODEGEN_BACKENDS] = {
                   .identity = llvm_identity,
                   .compile = llvm_compile,
                   .load = cpu_load,
+                  .make_room = llvm_give_back_pages,
                   .shares_code = true},
     [PLAN_CUDA] = {.name = "cuda",
                    .title = "CUDA",

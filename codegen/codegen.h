@@ -45,7 +45,8 @@ typedef struct codegen_backend {
   // Makes them an assembled plan's kernels. Needs the guard of its arena too.
   void (*load)(arena *a, plan_t *plan, const plan_options *options,
                const codegen_binaries *binaries);
-  bool shares_code; // between sizes: see codegen/sharing.h
+  void (*make_room)(void); // optional: gives back its compiler's memory, before a large plan runs
+  bool shares_code;        // between sizes: see codegen/sharing.h
 } codegen_backend;
 
 // ---- backends.c ----

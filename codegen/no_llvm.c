@@ -26,6 +26,8 @@ void llvm_load(arena *a, const codegen_binaries *binaries, image_kernel **out_ke
   fail(a);
 }
 
+void llvm_give_back_pages(void) {}
+
 codegen_binary llvm_compile_export(arena *a, const codegen_kernels *kernels, const plan_t *plan,
                                    const machine *m, const char *symbol, const char **out_section) {
   (void)kernels, (void)plan, (void)m, (void)symbol, (void)out_section;

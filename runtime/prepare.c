@@ -97,7 +97,7 @@ static plan_status execute_on_one(plan_runner *r, const image_preparation *p, pl
   int variable = variable_of(r->plan, p, 0);
   void **address = &r->addresses[r->plan->variables[variable].buffer], *bound = *address;
   mem_blob *source;
-  plan_status status = tensor_hold(r->tensors[variable], &source, err);
+  plan_status status = tensor_hold(r->tensors[variable], USE_READ, &source, err);
   if (status != PLAN_OK) return status;
   *address = source->bytes;
   if (source->kind == MEM_MAPPED && source->size > PIECE_BYTES && p->layout.rank)

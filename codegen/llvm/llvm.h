@@ -18,6 +18,9 @@ codegen_binaries llvm_compile(arena *a, const codegen_kernels *kernels, const pl
 // Sets those of `out_kernels` that they define, to code that `a` owns. Keeps no pointer into them.
 void llvm_load(arena *a, const codegen_binaries *binaries, image_kernel **out_kernels);
 
+// Makes LLVM's own code no longer resident, which costs the next compile a few milliseconds.
+void llvm_give_back_pages(void);
+
 // One object that defines only `symbol`, a plan_exported. Its bundle is the start of the section
 // named `*out_section`, which the caller is to fill.
 codegen_binary llvm_compile_export(arena *a, const codegen_kernels *kernels, const plan_t *plan,

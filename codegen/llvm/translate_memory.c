@@ -67,16 +67,21 @@ static bool is_contiguous(const kir_value *v) {
   return v->lanes == 1 || (v->constant.integer == 1 && !v->args[1]);
 }
 
+// A weight that is only read may lie anywhere in a mapped file.
+static unsigned alignment_of(const kir_value *v) {
+  return v->op == KIR_LOAD && v->memory->arg >= 0 ? 1 : (unsigned)plan_dtype_size(v->memory->dtype);
+}
+
 static LLVMValueRef aligned(LLVMValueRef access, const kir_value *v) {
-  LLVMSetAlignment(access, (unsigned)plan_dtype_size(v->memory->dtype));
+  LLVMSetAlignment(access, alignment_of(v));
   return access;
 }
 
 // LLVM 22 dropped the alignment operand of the masked intrinsics.
 static LLVMValueRef load_masked(const translator *t, const kir_value *v, LLVMValueRef first) {
   LLVMTypeRef type = stored_type(t, v->dtype, v->lanes);
-  LLVMValueRef args[] = {first, integer(t, PLAN_I32, (int64_t)plan_dtype_size(v->dtype)),
-                         value_of(t, v->args[0]), LLVMConstNull(type)};
+  LLVMValueRef args[] = {first, integer(t, PLAN_I32, alignment_of(v)), value_of(t, v->args[0]),
+                         LLVMConstNull(type)};
   if (LLVM_VERSION_MAJOR >= 22) memmove(args + 1, args + 2, 2 * sizeof(LLVMValueRef));
   return call(t, "llvm.masked.load", (LLVMTypeRef[]){type, pointer_type(t)}, 2, args);
 }

@@ -20,6 +20,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+// A plan with this much memory is worth making room for, at some cost to the next compile.
+#define LARGE_PLAN_BYTES (32 << 20)
+
 static bool may_run(const codegen_backend *row, plan_error *err) {
   return !row->may_run || row->may_run(err);
 }
@@ -245,6 +248,8 @@ static void lower(void *context) {
   if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
   if (l->plan) {
     fill_plan(l, make_plan);
+    if (l->backend->make_room && l->plan->stats.memory_bytes >= LARGE_PLAN_BYTES)
+      l->backend->make_room();
     return;
   }
   if (l->last_stage != PLAN_STAGE_GRAPH) compile_to_kernel_ir(l);

@@ -152,6 +152,13 @@ static void release(mem_blob *blob, bool discards) {
 void mem_blob_release(void *blob) { release(blob, false); }
 void mem_blob_discard(mem_blob *blob) { release(blob, true); }
 
+uint64_t mem_blob_identity(mem_blob *blob) {
+  static _Atomic uint64_t last;
+  if (!atomic_load(&blob->identity))
+    atomic_compare_exchange_strong(&blob->identity, &(uint64_t){0}, atomic_fetch_add(&last, 1) + 1);
+  return atomic_load(&blob->identity);
+}
+
 bool mem_blob_can_be_kept(const mem_blob *blob) {
   const plan_allocator *current = atomic_load(&host_allocator);
   for (; blob; blob = blob->whole)

@@ -53,6 +53,7 @@ typedef struct mem_blob {
   struct mem_blob *whole;         // that it is a part of, or NULL
   void (*release)(void *context); // if set, it is called at the end
   void *context;
+  _Atomic uint64_t identity; // see mem_blob_identity
 } mem_blob;
 
 // These give a blob with one reference, or NULL. This one holds a copy of `data` unless it is NULL.
@@ -70,6 +71,8 @@ void mem_blob_release(void *blob);
 // system at once, which the C library does not always see to.
 void mem_blob_discard(mem_blob *blob);
 
+// A number that no other blob of this process has or ever will, unlike its address.
+uint64_t mem_blob_identity(mem_blob *blob);
 // Whether an object made now may keep the blob: the host's earlier allocators need not outlive it.
 bool mem_blob_can_be_kept(const mem_blob *blob);
 // Gives back the pages of a mapped blob, and those around them. It does nothing to any other kind.

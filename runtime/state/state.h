@@ -10,8 +10,8 @@
 #include <gradplan/graph.h>
 #include <gradplan/state.h>
 
-// What runs do to a tensor's plain values, on the host.
-typedef enum tensor_use { USE_NONE, USE_READ, USE_WRITE } tensor_use;
+// What runs do to a tensor's plain values, on the host. Compiled kernels read at any alignment.
+typedef enum tensor_use { USE_NONE, USE_IN_KERNELS, USE_READ, USE_WRITE } tensor_use;
 
 typedef struct state_tensor {
   const char *name;
@@ -20,7 +20,7 @@ typedef struct state_tensor {
   mem_blob *values;
   image_layout layout; // of rank 0 if they are row-major
   bool writable;
-  _Atomic(void *) data; // their bytes if they are plain, which is row-major and aligned; or NULL
+  _Atomic(void *) data; // their bytes if they are plain, which is row-major; or NULL
   _Atomic tensor_use ready_for;
   mem_blob *former;                // plain values that a reader may still have been running on
   struct state_prepared *prepared; // what was made from it: see runtime/state/prepared.h

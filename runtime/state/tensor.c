@@ -7,15 +7,21 @@ static size_t bytes_of(const state_tensor *tensor) { return (size_t)ir_type_byte
 
 static bool is_plain(const state_tensor *tensor) { return atomic_load(&tensor->data); }
 
+static bool suits(const state_tensor *tensor, tensor_use use) {
+  if (use == USE_WRITE) return tensor->writable;
+  return is_plain(tensor) &&
+         (use < USE_READ ||
+          (uintptr_t)tensor->values->bytes % plan_dtype_size(tensor->type.dtype) == 0);
+}
+
 // Returns the blob that it had.
 static mem_blob *set_values(state_tensor *tensor, mem_blob *values, const image_layout *layout,
                             bool writable) {
   mem_blob *old = tensor->values;
-  bool plain = !layout && (uintptr_t)values->bytes % plan_dtype_size(tensor->type.dtype) == 0;
   tensor->layout = layout ? *layout : (image_layout){0};
   tensor->values = values;
   tensor->writable = writable;
-  atomic_store(&tensor->data, plain ? values->bytes : NULL);
+  atomic_store(&tensor->data, layout ? NULL : values->bytes);
   return old;
 }
 
@@ -54,7 +60,7 @@ static plan_status take_own_copy(state_tensor *tensor, plan_error *err) {
 plan_status tensor_arrange(state_tensor *tensor, tensor_use use, plan_error *err) {
   plan_status status = PLAN_OK;
   fork_mutex_lock(&tensor->owner->readers_lock);
-  if (use == USE_WRITE ? !tensor->writable : !is_plain(tensor))
+  if (!suits(tensor, use))
     status = take_own_copy(tensor, err);
   else if (tensor->writable)
     mem_blob_touch(tensor->values);
@@ -88,12 +94,13 @@ plan_status tensor_read(state_tensor *tensor, void *out_data, plan_error *err) {
   return PLAN_OK;
 }
 
-plan_status tensor_hold(state_tensor *tensor, mem_blob **out_values, plan_error *err) {
+plan_status tensor_hold(state_tensor *tensor, tensor_use use, mem_blob **out_values,
+                        plan_error *err) {
   state_tensor now;
   plan_status status = take_snapshot(tensor, &now, err);
   if (status != PLAN_OK) return status;
   *out_values = now.values;
-  if (is_plain(&now)) return PLAN_OK;
+  if (suits(&now, use)) return PLAN_OK;
   status = new_copy(&now, out_values, err);
   mem_blob_release(now.values);
   return status;
@@ -102,7 +109,7 @@ plan_status tensor_hold(state_tensor *tensor, mem_blob **out_values, plan_error 
 const void *tensor_hold_in(arena *a, state_tensor *tensor) {
   mem_blob *values;
   plan_error err;
-  if (tensor_hold(tensor, &values, &err) != PLAN_OK) arena_fail_with(a, &err);
+  if (tensor_hold(tensor, USE_READ, &values, &err) != PLAN_OK) arena_fail_with(a, &err);
   arena_defer(a, mem_blob_release, values);
   return values->bytes;
 }

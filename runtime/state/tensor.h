@@ -26,9 +26,11 @@ static inline plan_status tensor_require(state_tensor *tensor, tensor_use use, p
 
 // Copies the current values out, row-major.
 plan_status tensor_read(state_tensor *tensor, void *out_data, plan_error *err);
-// Gives a reference to them, row-major and aligned, which may be a copy made for the occasion.
-plan_status tensor_hold(state_tensor *tensor, mem_blob **out_values, plan_error *err);
-// The same under an arena's guard, until the arena is freed or the state unlocked.
+// Gives a reference to them, fit for this way of reading, which may be a copy made for the
+// occasion.
+plan_status tensor_hold(state_tensor *tensor, tensor_use use, mem_blob **out_values,
+                        plan_error *err);
+// The same for USE_READ under an arena's guard, until the arena is freed or the state unlocked.
 const void *tensor_hold_in(arena *a, state_tensor *tensor);
 
 // `packed` has the current values too, so the tensor lets go of its own memory if no plan needs it.
