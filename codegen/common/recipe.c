@@ -58,8 +58,8 @@ static kir_index instance_atom(instance *in, kir_value *atom) {
   kir_function *k = in->recipe->k;
   if (atom->block == in->recipe->block && atom->op == KIR_AXIS)
     return in->at[atom->constant.integer];
-  if (atom->block != in->recipe->block || (atom->op != KIR_QUOT && atom->op != KIR_REM))
-    return kir_index_of(k, instance_value(in, atom));
+  if (atom->block != in->recipe->block) return kir_atom(atom);
+  if (atom->op != KIR_QUOT && atom->op != KIR_REM) return kir_index_of(k, instance_value(in, atom));
   kir_index **known = &in->indices[slot_of(in->recipe, atom)];
   if (!*known) {
     kir_index made = (atom->op == KIR_QUOT ? kir_div : kir_mod)(k, instance_index(in, atom->index),

@@ -16,6 +16,8 @@
 #define SHORT_BLOCK 24
 #define LONG_BLOCK 48
 #define MOST_QUERIES_FOR_SHORT 256
+// Where sizes vary, scratch has room for this many keys times a power of two, so its strides stay.
+#define LEAST_ROOM_FOR_KEYS 128
 
 typedef struct head {
   attention_unit unit;
@@ -23,6 +25,7 @@ typedef struct head {
   const ir_node *node;
   ir_attention of;
   int64_t block;                        // of queries
+  span all_keys;                        // `most` is what scratch has room for
   span queries, keys;                   // the current block, and the keys that it has scores for
   kir_index seen;                       // how many of those it can see
   product_matrix weights, weight_grads; // P and dP, which becomes dS
@@ -81,21 +84,29 @@ static product_matrix new_matrix(const head *h, int64_t rows, int64_t columns) {
 
 // The block's rows of q or dy.
 static product_matrix stage_queries(const head *h, const ir_node *node) {
-  product_matrix m = new_matrix(h, h->queries.most, ir_dim(node, -1));
+  product_matrix m = new_matrix(h, h->block, ir_dim(node, -1));
   copy((copying){h, node, m}, h->queries);
   return m;
 }
 
+static span span_of_keys(kir_function *k, int64_t keys) {
+  if (!k->target->sizes_vary) return span_of(keys);
+  int64_t room = LEAST_ROOM_FOR_KEYS;
+  while (room < keys) room *= 2;
+  return (span){
+      .count = kir_size(k, keys, 1, room), .least = 1, .most = room, .remainders = UINT64_MAX};
+}
+
 // All the keys; or with a position, the first `count` and perhaps a few more.
 static span first_keys(const head *h, kir_index count) {
-  if (!h->of.position) return span_of(h->of.keys);
+  if (!h->of.position) return h->all_keys;
   return scores_whole_vectors(&h->unit, kir_fixed(0), count, h->of.keys);
 }
 
 // The rows of k or v that count, as they are or transposed.
 static product_matrix stage_keys(const head *h, const ir_node *node, bool transpose) {
-  product_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), h->of.keys)
-                               : new_matrix(h, h->of.keys, ir_dim(node, -1));
+  product_matrix m = transpose ? new_matrix(h, ir_dim(node, -1), h->all_keys.most)
+                               : new_matrix(h, h->all_keys.most, ir_dim(node, -1));
   copy((copying){h, node, transpose ? transposed(m) : m, .of_keys = true},
        first_keys(h, h->unit.end));
   return m;
@@ -152,14 +163,21 @@ static void emit_softmax(head *h) {
 
 // ---- One head ----
 
+static kir_index count_blocks(const head *h) {
+  int64_t blocks = ceil_div(h->of.queries, h->block);
+  return kir_size(h->k, blocks, 1, blocks);
+}
+
 // Sets the spans for block `number` of the queries.
 static void enter_block(head *h, kir_index number) {
   kir_function *k = h->k;
   int64_t queries = h->of.queries, keys = h->of.keys;
-  tiling t = {.count = 0};
+  tiling t = {.varying = axes_one(0)};
   tiling_add(&t, 0, queries, h->block);
   tiling_locate(k, &t, number, &h->queries, NULL);
-  h->seen = h->unit.end;
+  if (k->target->sizes_vary)
+    h->queries = (span){h->queries.origin, h->queries.count, 1, h->block, UINT64_MAX};
+  h->seen = h->of.position ? h->unit.end : h->all_keys.count;
   if (h->node->attrs->causal)
     h->seen =
         kir_min(k, h->seen, kir_plus(attention_last_key(&h->unit, h->queries.origin), h->block));
@@ -176,7 +194,7 @@ static void emit_forward(head *h, kir_index share, int64_t shares) {
   kir_index depth = kir_fixed(ir_dim(h->of.q, -1)), width = kir_fixed(ir_dim(h->of.v, -1));
   product_matrix keys = stage_keys(h, h->of.k, true), values = stage_keys(h, h->of.v, false);
   product_matrix out = new_matrix(h, h->block, width.constant);
-  kir_index own = attention_share(k, kir_fixed(ceil_div(h->of.queries, h->block)), share, shares);
+  kir_index own = attention_share(k, count_blocks(h), share, shares);
 
   enter_block(h, kir_add_scaled(k, share, kir_loop(k, own), shares));
   product_matrix q = stage_queries(h, h->of.q);
@@ -192,7 +210,7 @@ static void emit_forward(head *h, kir_index share, int64_t shares) {
 static void emit_backward(head *h) {
   kir_function *k = h->k;
   int64_t queries = h->of.queries;
-  span all_keys = span_of(h->of.keys);
+  span all_keys = h->all_keys;
   kir_index depth = kir_fixed(ir_dim(h->of.q, -1));
   product_matrix keys = stage_keys(h, h->of.k, false), keys_t = stage_keys(h, h->of.k, true);
   product_matrix values_t = stage_keys(h, h->of.v, true),
@@ -203,7 +221,7 @@ static void emit_backward(head *h) {
   contraction_fill_zeros(k, dk.memory, all_keys.most * dk.strides[0]);
   contraction_fill_zeros(k, dv.memory, all_keys.most * dv.strides[0]);
 
-  enter_block(h, kir_loop(k, kir_fixed(ceil_div(queries, h->block))));
+  enter_block(h, kir_loop(k, count_blocks(h)));
   kir_index rows = h->queries.count, seen = h->seen;
   product_matrix q = stage_queries(h, h->of.q), dy = stage_queries(h, h->of.dy);
   product_emit(k, &(product){h->weights, q, keys_t, {rows, seen, depth}});
@@ -217,7 +235,7 @@ static void emit_backward(head *h) {
   kir_end(k);
 
   copy((copying){h, NULL, dk, kir_fixed(queries)}, all_keys);
-  copy((copying){h, NULL, dv, kir_fixed(queries + all_keys.most)}, all_keys);
+  copy((copying){h, NULL, dv, kir_fixed(queries + h->of.keys)}, all_keys);
 }
 
 void generate_attention(generator *g) {
@@ -238,7 +256,8 @@ void generate_attention(generator *g) {
   kir_index task;
   kir_function *k = h->k = launch_begin(g, heads * shares, wanted > 1, &task);
   attention_enter(&h->unit, k, kir_div(k, task, shares));
-  h->weights = new_matrix(h, h->block, keys);
+  h->all_keys = span_of_keys(k, keys);
+  h->weights = new_matrix(h, h->block, h->all_keys.most);
   if (backward)
     emit_backward(h);
   else

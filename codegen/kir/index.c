@@ -216,8 +216,9 @@ kir_index kir_mod(kir_function *k, kir_index a, int64_t divisor) {
 static kir_index extreme(kir_function *k, ir_op op, kir_index a, kir_index b) {
   kir_index difference = kir_add_scaled(k, a, b, -1);
   bool may_decide = !kir_varies(&difference);
-  if (may_decide && kir_most(&difference) <= 0) return op == OP_MIN ? a : b;
-  if (may_decide && kir_least(&difference) >= 0) return op == OP_MIN ? b : a;
+  bool is_below = kir_most(&difference) <= 0, is_above = kir_least(&difference) >= 0;
+  if (may_decide && (op == OP_MIN ? is_below : is_above)) return a;
+  if (may_decide && (op == OP_MIN ? is_above : is_below)) return b;
   return kir_index_of(
       k, kir_binary(k, op, kir_index_value(k, a, PLAN_I64), kir_index_value(k, b, PLAN_I64)));
 }
