@@ -20,6 +20,11 @@
 // their way than one stream does, prefetched or not.
 #define PANEL_STREAMS 4
 
+// What the tiles load of a side, once it is in panels.
+static inline plan_dtype contraction_panel_dtype(const contraction *c, con_side side) {
+  return side == RIGHT && c->sides[side].is_weight ? c->sides[side].stored : c->dtype;
+}
+
 // ---- plan*.c: tiles, blocks, and where the operands go ----
 
 contraction contraction_plan(generator *g);

@@ -68,19 +68,11 @@ static con_place find_in_place(generator *g, kir_function *k, const contraction 
 
 // ---- Panels: [batch..., panel, sum..., a panel's width] ----
 
-static bool is_shared(const contraction *c, con_side side) {
-  return side == RIGHT && c->sides[side].is_weight;
-}
-
-static plan_dtype panel_dtype(const contraction *c, con_side side) {
-  return is_shared(c, side) ? c->sides[side].stored : c->dtype;
-}
-
 // Lays out the whole operand, or one block of it. `out_size` gets the elements in all.
 static con_place panel_layout(const contraction *c, con_side side, bool whole, int64_t *out_size) {
   con_place place = {.panel_axis = side == RIGHT ? c->vector : c->rows[1]};
   const con_axis *across = &c->axes[place.panel_axis];
-  if (is_shared(c, side)) place.panel_width = c->lanes;
+  if (side == RIGHT && c->sides[side].is_weight) place.panel_width = c->lanes;
   int64_t width = contraction_panel_width(c, &place), size = width;
   for (int summed = 1; summed >= 0; summed--) {
     for (int i = c->count - 1; i >= 0; i--) {
@@ -90,7 +82,7 @@ static con_place panel_layout(const contraction *c, con_side side, bool whole, i
       size *= whole ? axis->extent : axis->block;
     }
     if (!summed) break;
-    place.panel_stride = size = contraction_spread_stride(panel_dtype(c, side), size);
+    place.panel_stride = size = contraction_spread_stride(contraction_panel_dtype(c, side), size);
     size *= ceil_div(whole ? across->extent : across->block, width);
   }
   place.strides[place.panel_axis] = 1;
@@ -242,11 +234,11 @@ void contraction_pack(generator *g, contraction *c) {
     *p = (packing){g, c, side, panel_layout(c, side, true, &size)};
     tiling t = tile_packing(p);
     kir_function *k =
-        contraction_begin_packing(g, operand, panel_dtype(c, side), size, &t, p->spans);
-    p->place.memory = kir_buffer(k, operand->buffer, panel_dtype(c, side), true);
+        contraction_begin_packing(g, operand, contraction_panel_dtype(c, side), size, &t, p->spans);
+    p->place.memory = kir_buffer(k, operand->buffer, contraction_panel_dtype(c, side), true);
     emit_piece(k, p);
     launch_end(g, k, contraction_is_invariant(g, operand));
-    if (panel_dtype(c, side) == operand->stored)
+    if (contraction_panel_dtype(c, side) == operand->stored)
       VEC_LAST(g->step->launches).layout = layout_of_variable(p);
   }
 }
@@ -290,6 +282,6 @@ con_place contraction_find_operand(generator *g, kir_function *k, const contract
   if (operand->placement == CON_STAGED) return stage_panels(g, k, c, side, spans);
   int64_t size;
   con_place place = panel_layout(c, side, true, &size);
-  place.memory = kir_buffer(k, operand->buffer, panel_dtype(c, side), false);
+  place.memory = kir_buffer(k, operand->buffer, contraction_panel_dtype(c, side), false);
   return place;
 }

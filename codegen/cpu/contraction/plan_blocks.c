@@ -144,8 +144,8 @@ static void fit_caches(contraction *c, const ir_target *target) {
   double panel_limit = PANEL_SHARE_OF_L1 * (double)target->l1_bytes,
          block_limit = LEFT_SHARE_OF_L2 * (double)target->l2_bytes;
   for (con_axis *axis; (axis = next_to_cut(c, is_summed));) {
-    double panel =
-        volume(c, is_summed, true) * (double)(c->axes[c->vector].tile * element_bytes(c));
+    double panel = volume(c, is_summed, true) * (double)c->axes[c->vector].tile *
+                   (double)plan_dtype_size(contraction_panel_dtype(c, RIGHT));
     double limit = c->streams ? STREAMED_PANEL_BYTES : panel_limit;
     if (panel <= limit) break;
     shrink(axis, panel / limit);

@@ -8,6 +8,8 @@
 #define LATENCY_SLACK 1.1
 // A little for each instruction, so that of two tiles at the peak the one with slack wins.
 #define INSTRUCTION_CYCLES 0.02
+// Widening a vector of half floats takes the place of a multiply-add.
+#define WIDENING_CYCLES (1 / FMAS_A_CYCLE)
 // Rows that are left over take a second tile to compile. This breaks ties against that.
 #define SECOND_TILE_COST 1.002
 
@@ -17,6 +19,7 @@ static double tile_cycles(const contraction *c, int64_t rows, int64_t vectors) {
   double fmas = (double)(rows * vectors);
   double loads = (double)vectors + (con_moves(&c->axes[c->vector], LEFT) ? fmas : (double)rows);
   double step = fmax(fmax(fmas / FMAS_A_CYCLE, loads / LOADS_A_CYCLE), LATENCY_SLACK * FMA_LATENCY);
+  if (contraction_panel_dtype(c, RIGHT) != c->dtype) step += WIDENING_CYCLES * (double)vectors;
   return (step + INSTRUCTION_CYCLES * (fmas + loads + 2)) * volume(c, is_summed, false) + fmas +
          FMA_LATENCY;
 }
