@@ -20,7 +20,8 @@ static bool has_own_kernel(const ir_node *node, const pass_options *options) {
   for (int i = 0; i < node->input_count; i++)
     if (ir_count(node->inputs[i]) == 0 || ir_dim(node->inputs[i], -2) > INT32_MAX / 2) return false;
   ir_attention a = ir_attention_of(node);
-  return (!ir_has_few_queries(&a) || a.position) && head_fits(node, options);
+  // Thin products read the keys in place as well, but all of them, and again for each head.
+  return (!ir_has_few_queries(&a) || a.position || a.group > 1) && head_fits(node, options);
 }
 
 bool rule_would_decompose(const ir_node *node, const pass_options *options) {

@@ -4,6 +4,8 @@
 //   step.safetensors  the state of record_step from seed 1, after three steps
 //   step.plan         record_step's entry as text
 //   step.o            the same, exported for x86-64-v2 as `frozen_step`
+//   decode.plan       plan_cached_attention of x[1,2] with itself, at a capacity of 65, as text
+//   decode.o          the same, exported for x86-64-v2 as `frozen_decode`
 //   compare.json      gradplan compare step.plan --json
 //   bench.json        gradplan-bench run -b hot/add --rounds 1 --json
 #include "tests/support/files.h"
@@ -60,8 +62,35 @@ TEST_BACKENDS(the_text_trains) {
   assert_resumes(plan_lower(entry, &options, &err));
 }
 
+// The tokens are (1, 0) and (0, 2), so the second's scores are 0 and 4 / sqrt(2).
+static void assert_decodes(plan_t *plan) {
+  ck_assert_msg(plan, "%s", err.message);
+  plan_state *state = plan_state_new_for_plan(plan, 0, &err);
+  float tokens[2][2] = {{1, 0}, {0, 2}}, y[2], first = 1 / (1 + expf(4 / sqrtf(2)));
+  for (int64_t position = 0; position < 2; position++) {
+    plan_feed feeds[] = {plan_feed_of("x", PLAN_F32, PLAN_SHAPE(1, 2), tokens[position]),
+                         plan_feed_of("position", PLAN_I64, PLAN_SCALAR, &position)};
+    plan_fetch fetch = plan_fetch_of("y", PLAN_F32, PLAN_SHAPE(1, 2), y);
+    ASSERT_OK(plan_run(plan, state, feeds, 2, &fetch, 1, &err), err);
+  }
+  ck_assert_float_eq_tol(y[0], first, 1e-6F);
+  ck_assert_float_eq_tol(y[1], 2 * (1 - first), 1e-6F);
+  plan_state_free(state);
+  plan_free(plan);
+}
+
+// It has a cond that is marked `equivalent`, which nothing records any more.
+TEST_BACKENDS(the_text_decodes) {
+  plan_options options = test_options();
+  plan_entry *entry = plan_entry_load(test_graph(), SAMPLES "decode.plan", &err);
+  ck_assert_msg(entry, "%s", err.message);
+  assert_decodes(plan_lower(entry, &options, &err));
+}
+
 #ifdef __x86_64__
-extern const plan_exported frozen_step;
+extern const plan_exported frozen_step, frozen_decode;
+
+TEST(the_export_decodes) { assert_decodes(plan_from_export(&frozen_decode, NULL, 0, NULL, &err)); }
 
 TEST(the_export_trains) { assert_resumes(plan_from_export(&frozen_step, NULL, 0, NULL, &err)); }
 #endif

@@ -89,6 +89,7 @@ TEST(constants_keep_their_bits_under_a_decimal_comma) {
 }
 
 #define START "gradplan graph 1\n%x = input \"x\" : f32[2]\n"
+#define HEADS START "%q = fill : f32[4,2,3]\n%k = fill : f32[2,5,3]\n%p = fill : i64[2,1,1]\n"
 
 static const struct {
   const char *text;
@@ -117,6 +118,11 @@ static const struct {
     {START "%y = constant data=0x00 : f64[99999999999]", PLAN_BAD_FORMAT, "too short"},
     {START "%y = constant data=<80 bytes> : f32[20]", PLAN_BAD_FORMAT, "left out"},
     {START "%y = input \"y : f32[]", PLAN_BAD_FORMAT, "3:12: this quote is not closed"},
+    {HEADS "%y = attention %q %k %k %p : f32[4,2,3]", PLAN_BAD_FORMAT, "a position is for causal"},
+    {HEADS "%y = attention %q %k %k %p %p causal : f32[4,2,3]", PLAN_BAD_FORMAT, "expected q, k"},
+    {HEADS "%y = attention %q %q %q %p causal : f32[4,2,3]", PLAN_BAD_FORMAT, "don't fit"},
+    {HEADS "%y = attention %k %q %q : f32[2,5,3]", PLAN_BAD_FORMAT, "don't fit"},
+    {HEADS "%y = attention_grad %q %q %k %k : f32[4,12,3]", PLAN_BAD_FORMAT, "don't fit"},
     {START "%y = arg : f32[]", PLAN_BAD_FORMAT, "outside a body"},
     {START "%y = call : f32[2] { %0 = output %x", PLAN_BAD_FORMAT, "in this body"},
     {START "%y = host \"f\" %x : f32[2]", PLAN_UNSUPPORTED, "host op"},
