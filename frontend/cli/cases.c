@@ -273,6 +273,13 @@ static void attention(sample *s) {
   out(s, plan_attention(q, k, REAL(2, 2, 9, 8), &options));
 }
 
+// Grouped heads, without a cache and with one.
+static void decoding(sample *s) {
+  plan_value q = REAL(4, 2, 8), k = REAL(2, 2, 8), v = REAL(2, 2, 5);
+  out(s, plan_attention(q, k, v, NULL));
+  out(s, plan_cached_attention(q, k, v, "cache", indices(s, PLAN_SCALAR, 140), 141, NULL));
+}
+
 // ---- Patterns ----
 
 static void conv_blocks(sample *s) {
@@ -400,9 +407,10 @@ static const struct {
     CASE(views, ALL),           CASE(indexing, WIDE),     CASE(windows, WIDE),
     CASE(reductions, WIDE),     CASE(softmax, WIDE),      CASE(norms, WIDE),
     CASE(matmuls, ALL),         CASE(convolutions, WIDE), CASE(pools, WIDE),
-    CASE(attention, WIDE),      CASE(conv_blocks, WIDE),  CASE(spelled_out, WIDE),
-    CASE(control_flow, WIDE),   CASE(collectives, F32),   CASE(training_step, WIDE),
-    CASE(several_axes, WIDE),   CASE(sorting, ALL),       CASE(running_totals, WIDE),
+    CASE(attention, WIDE),      CASE(decoding, WIDE),     CASE(conv_blocks, WIDE),
+    CASE(spelled_out, WIDE),    CASE(control_flow, WIDE), CASE(collectives, F32),
+    CASE(training_step, WIDE),  CASE(several_axes, WIDE), CASE(sorting, ALL),
+    CASE(running_totals, WIDE),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

@@ -39,6 +39,9 @@ static trial trial_new(plan_group *group) {
   plan_value loss =
       plan_sum(plan_square(plan_embedding_with(plan_input(g, "first", PLAN_I64, PLAN_SCALAR), w)));
   plan_entry *entry = plan_entry_new(g);
+  // This is written in place before the failures, and so has to be undone.
+  plan_value log = plan_buffer(g, "log", PLAN_F32, PLAN_SHAPE(16, 3), (plan_init){0});
+  plan_assign(entry, log, plan_update_at(log, 0, number(5), w));
   plan_value total = plan_all_reduce(loss, PLAN_ALL_SUM),
              x = plan_input(g, "x", PLAN_F32, PLAN_SCALAR);
   plan_custom_op op = {

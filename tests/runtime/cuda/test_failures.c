@@ -4,6 +4,7 @@
 #include "tests/runtime/cuda/trainer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 TEST_ROWS(a_missing_device_is_named, 3) {
   standin()->devices = row > 0;
@@ -126,6 +127,42 @@ TEST(each_call_of_lowering_may_fail) {
       entry, "y",
       plan_add(x, plan_constant(test_graph(), PLAN_F32, PLAN_SHAPE(3), (float[]){1, 2, 4})));
   fail_each_call(attempt_lowering, entry, 4);
+}
+
+// The variable is written before the check, in a graph or step by step.
+TEST_ROWS(each_call_of_a_run_that_may_be_undone_may_fail, 2) {
+  plan_value x = plan_buffer(test_graph(), "x", PLAN_F32, PLAN_SHAPE(8), (plan_init){0});
+  plan_value updated =
+      plan_update_at(x, 0, plan_scalar(test_graph(), 2), INPUT(PLAN_F32, PLAN_SHAPE(1), 3));
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_assign(entry, x, updated);
+  plan_output(entry, "y", plan_index_select(updated, 0, plan_cast(plan_sum(updated), PLAN_I64)));
+  plan_t *plan = lower_on(entry, PLAN_CUDA, 0);
+  size_t count;
+  const plan_feed *feeds = test_feeds(&count);
+  float *fed = (float *)feeds[0].data;
+  plan_error err;
+  int call = 0;
+  do {
+    plan_state *state = fresh_state();
+    plan_runner *runner = plan_runner_new(plan, state, &err);
+    plan_runner_set_profiling(runner, row);
+    *fed = 3;
+    ASSERT_OK(plan_runner_run(runner, feeds, count, NULL, 0, &err), err);
+    *fed = 9; // which is out of range
+    standin()->failed = NULL;
+    standin()->fail_call = standin()->calls + ++call;
+    ck_assert_int_ne(plan_runner_run(runner, feeds, count, NULL, 0, &err), PLAN_OK);
+    standin()->fail_call = 0;
+    float values[8];
+    if (plan_state_read(state, "x", PLAN_F32, PLAN_SHAPE(8), values, &err) == PLAN_OK)
+      ck_assert_float_eq(values[2], 3);
+    else
+      ck_assert(standin()->failed && strstr(err.message, "was lost"));
+    plan_runner_free(runner), plan_state_free(state);
+  } while (standin()->failed);
+  ck_assert_int_gt(call, 5);
+  plan_free(plan);
 }
 
 typedef struct training {
