@@ -2,6 +2,8 @@
 #include "frontend/record.h"
 #include "ir/infer.h"
 
+#include <string.h>
+
 plan_entry *plan_entry_new(plan_graph *g) {
   // A graph that has failed still gets entries: lowering one is how its error is reported.
   plan_entry *entry = g ? arena_try_alloc(&g->arena, sizeof *entry) : NULL;
@@ -76,4 +78,38 @@ const char *plan_entry_output_name(const plan_entry *entry, size_t index) {
 
 plan_value plan_find_output(const plan_entry *entry, const char *name) {
   return value_of(entry && name ? map_get_name(&entry->output_names, name) : NULL);
+}
+
+static void add_input(void *context) {
+  const addition *job = context;
+  arena *a = &job->entry->graph->arena;
+  entry_input input = {arena_strdup(a, job->name), job->value};
+  VEC_PUSH(a, job->entry->inputs, input);
+}
+
+void entry_add_input(plan_entry *entry, const char *name, ir_node *value) {
+  if (!ir_failed(&entry->graph->ir))
+    arena_guard(&entry->graph->arena, add_input, &(addition){entry, name, NULL, value});
+}
+
+void entry_mark_live(const plan_entry *entry, bool *out_live) {
+  VEC_EACH (output, entry->outputs) out_live[output->value->id] = true;
+  VEC_EACH (assignment, entry->assignments)
+    out_live[assignment->variable->id] = out_live[assignment->value->id] = true;
+  ir_mark_operands(&entry->graph->ir, out_live);
+}
+
+plan_value plan_find_input(const plan_entry *entry, const char *name) {
+  if (!entry || !name) return PLAN_NONE;
+  VEC_EACH (input, entry->inputs)
+    if (strcmp(input->name, name) == 0) return value_of(input->value);
+  // Other entries of the graph may have inputs of the same name.
+  ir_graph *g = &entry->graph->ir;
+  bool *live = record_alloc(g, (size_t)g->nodes.count, sizeof *live);
+  if (!live) return value_of(&g->poison);
+  entry_mark_live(entry, live);
+  VEC_EACH (node, g->nodes)
+    if (live[(*node)->id] && (*node)->op == OP_INPUT && strcmp((*node)->attrs->name, name) == 0)
+      return value_of(*node);
+  return PLAN_NONE;
 }

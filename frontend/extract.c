@@ -43,10 +43,7 @@ static ir_graph *extract(arena *a, const plan_entry *entry,
   if (ir_failed(from)) arena_fail_with(a, &from->arena->error);
 
   bool *live = ARENA_NEW(a, bool, from->nodes.count);
-  VEC_EACH (output, entry->outputs) live[output->value->id] = true;
-  VEC_EACH (assignment, entry->assignments)
-    live[assignment->variable->id] = live[assignment->value->id] = true;
-  ir_mark_operands(from, live);
+  entry_mark_live(entry, live);
 
   extraction x = {.current = ARENA_NEW(a, ir_node *, from->nodes.count), .parallel = parallel};
   ir_rewriter r = ir_rewriter_new(a, from, resolve, &x);

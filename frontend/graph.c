@@ -20,6 +20,32 @@ plan_status plan_graph_status(const plan_graph *g, plan_error *err) {
   return error_copy(err, &graph_of((plan_graph *)g)->arena->error);
 }
 
+const char *plan_graph_message(const plan_graph *g) {
+  const ir_graph *ir = graph_of((plan_graph *)g);
+  if (!ir_failed(ir)) return "";
+  return g && g->whole_message ? g->whole_message : ir->arena->error.message;
+}
+
+typedef struct freezing {
+  ir_node *value;
+  const char *reader;
+} freezing;
+
+static void note_frozen(void *context) {
+  const freezing *job = context;
+  plan_graph *g = (plan_graph *)job->value->graph;
+  map_put_address(&g->arena, &g->frozen, job->value, arena_strdup(&g->arena, job->reader));
+}
+
+void record_freeze(ir_node *x, const char *reader) {
+  if (!ir_failed(x->graph) && !record_frozen_by(x))
+    arena_guard(x->graph->arena, note_frozen, &(freezing){x, reader});
+}
+
+const char *record_frozen_by(const ir_node *x) {
+  return map_get_address(&((const plan_graph *)x->graph)->frozen, x);
+}
+
 void *record_alloc(ir_graph *g, size_t count, size_t item_size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, item_size, &bytes)) bytes = SIZE_MAX;

@@ -11,8 +11,20 @@
 struct plan_graph {
   ir_graph ir; // first, so that a node's graph is a plan_graph
   arena arena;
-  map variables; // name to node
+  map variables;             // name to node
+  map frozen;                // node to what reads it as a setting: see record_freeze
+  struct tracer_call *call;  // that it is being recorded for, or NULL
+  const char *whole_message; // of an error that may not fit a plan_error, or NULL
 };
+
+// A value that an imported model was given under a name.
+typedef struct entry_input {
+  const char *name;
+  ir_node *value;
+  bool is_held; // it decides a shape, and so has become a constant
+  bool
+      is_data; // and yet the model computes with it, so that no plan for other values could do that
+} entry_input;
 
 typedef struct entry_output {
   const char *name;
@@ -25,6 +37,7 @@ typedef struct entry_assignment {
 
 struct plan_entry {
   plan_graph *graph;
+  VEC(entry_input) inputs;
   VEC(entry_output) outputs;
   VEC(entry_assignment) assignments;
   map output_names, assigned_names;
@@ -53,6 +66,15 @@ void *record_alloc(ir_graph *g, size_t count, size_t item_size);
 // part of a mapped file, at any alignment.
 plan_value record_variable(plan_graph *g, const char *name, bool trained, const ir_type *type,
                            mem_blob *values);
+
+// Notes that `reader` has worked x's value into the graph, so that a derivative by x, which would
+// miss that part, is refused. The second gives the reader, or NULL.
+void record_freeze(ir_node *x, const char *reader);
+const char *record_frozen_by(const ir_node *x);
+
+void entry_add_input(plan_entry *entry, const char *name, ir_node *value);
+// Marks, by id, all that the entry's outputs and assignments are computed from.
+void entry_mark_live(const plan_entry *entry, bool *out_live);
 
 // `axis` of a tensor with `rank` axes, counted from 0. If it is out of range, fails x's graph with
 // a message that starts with `what`, and returns 0.

@@ -124,3 +124,15 @@ plan_tensor_info plan_output_info(const plan_t *plan, size_t index) {
   return index < plan_output_count(plan) ? info_of(plan, &plan->outputs[index])
                                          : (plan_tensor_info){0};
 }
+
+size_t plan_own_bytes(const plan_t *plan) {
+  size_t bytes = sizeof *plan + arena_size(&plan->arena);
+  for (int i = 0; i < plan->image->buffers.count; i++) {
+    const image_buffer *buffer = &plan->buffers[i];
+    if (buffer->space == SPACE_CONSTANT && plan->blobs[buffer->offset]->references == 1)
+      bytes += (size_t)buffer->bytes;
+  }
+  for (int i = 0; i < plan->preparation_count; i++)
+    if (plan->preparations[i].variables.count == 0) bytes += (size_t)plan->preparations[i].bytes;
+  return bytes;
+}

@@ -56,5 +56,7 @@ struct plan_plan {
 
 // Makes a plan ready to run from an image that its arena owns. Needs the guard of that arena.
 void plan_attach(plan_t *plan, const image *whole);
+// What freeing the plan would give back, apart from machine code and idle runners.
+size_t plan_own_bytes(const plan_t *plan);
 
 #endif

@@ -19,6 +19,8 @@ typedef struct request {
   arena arena;
   const char *model;        // the one to load
   VEC(const char *) models; // an object may have several
+  const char *opened;       // the path of `onnx`
+  plan_onnx_model *onnx;
   VEC(named_file) inputs;
   dim_list dims;
   VEC(dim_list) sizes;

@@ -5,11 +5,13 @@
 #include "runtime/files/file_io.h"
 #include "runtime/interp/interp.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
 static void release_graph(void *graph) { plan_graph_free(graph); }
 static void release_file(void *file) { plan_file_close(file); }
+static void release_onnx(void *onnx) { plan_onnx_close(onnx); }
 static void release_plan(void *plan) { plan_free(plan); }
 static void release_state(void *state) { plan_state_free(state); }
 static void release_runner(void *runner) { plan_runner_free(runner); }
@@ -36,14 +38,14 @@ static const plan_feed *find_feed(feed_list feeds, const char *name) {
 // Models mostly take their integers as i32 or i64, so a file may have them in the rarer dtypes.
 static plan_dtype dtype_to_read(request *r, const model *m, const char *name, plan_dtype stored) {
   bool is_rare = dtype_is_integer(stored) && stored != PLAN_I32 && stored != PLAN_I64;
+  plan_dtype wanted = stored;
   ir_nodes inputs = ir_find_all(&r->arena, &m->graph->ir, OP_INPUT);
-  VEC_EACH (input, inputs) {
-    plan_dtype wanted = ir_dtype(*input);
-    if (is_rare && (wanted == PLAN_I32 || wanted == PLAN_I64) &&
-        strcmp((*input)->attrs->name, name) == 0)
-      return wanted;
-  }
-  return stored;
+  VEC_EACH (input, inputs)
+    if (strcmp((*input)->attrs->name, name) == 0) wanted = ir_dtype(*input);
+  for (size_t i = 0; plan_onnx_input(m->onnx, i).name; i++)
+    if (strcmp(plan_onnx_input(m->onnx, i).name, name) == 0)
+      wanted = plan_onnx_input(m->onnx, i).dtype;
+  return is_rare && (wanted == PLAN_I32 || wanted == PLAN_I64) ? wanted : stored;
 }
 
 static void add_input(request *r, model *m, const char *name, const plan_file *file,
@@ -77,13 +79,41 @@ static bool is_onnx(request *r) {
   return path_has_suffix(r->model, ".onnx") || file_starts_with(&file, "\x08");
 }
 
-static plan_entry *import_onnx(request *r, const model *m, plan_error *err) {
+static const plan_onnx_model *open_onnx(request *r) {
+  plan_error err;
+  if (r->opened != r->model) r->onnx = keep(r, plan_onnx_open(r->model, &err), release_onnx, &err);
+  r->opened = r->model;
+  return r->onnx;
+}
+
+static void import_onnx(request *r, model *m) {
   plan_onnx_options options = plan_onnx_options_default();
   options.dims = r->dims.items;
   options.dim_count = (size_t)r->dims.count;
   options.inputs = m->given.items;
   options.input_count = (size_t)m->given.count;
-  return plan_onnx_import(m->graph, r->model, &options, err);
+  plan_error err;
+  m->entry = plan_onnx_record(m->graph, m->onnx, &options, &err);
+  if (!m->entry && strcmp(plan_graph_message(m->graph), err.message) != 0)
+    fprintf(stderr, "gradplan: in full: %s\n", plan_graph_message(m->graph));
+  require(r, m->entry, &err);
+}
+
+// An export outlives the inputs that were given. It may keep a setting among them, but data is only
+// an example, so importing again without that says which nodes are in the way.
+static void check_held_inputs(request *r, model *m) {
+  VEC_EACH (input, m->entry->inputs) {
+    if (!input->is_data) continue;
+    VEC_EACH (feed, m->given) feed->data = NULL;
+    m->graph = model_new(r).graph;
+    import_onnx(r, m);
+    return;
+  }
+  VEC_EACH (input, m->entry->inputs)
+    if (input->is_held)
+      fprintf(stderr,
+              "gradplan: input \"%s\" decides a shape, so the export keeps its given value\n",
+              input->name);
 }
 
 // The ONNX importer makes these checks for itself.
@@ -105,6 +135,15 @@ static void check_names(request *r, const model *m) {
   }
 }
 
+// The name of a float input or a weight, or NULL for any other node.
+static const char *name_to_differentiate(const model *m, const ir_node *x) {
+  if (!dtype_is_float(ir_dtype(x))) return NULL;
+  if (x->attrs->trained || x->op == OP_INPUT) return x->attrs->name;
+  VEC_EACH (input, m->entry->inputs)
+    if (input->value == x) return input->name;
+  return NULL;
+}
+
 static void add_gradients(request *r, const model *m) {
   arena *a = &r->arena;
   const char *first = plan_entry_output_name(m->entry, 0);
@@ -114,33 +153,58 @@ static void add_gradients(request *r, const model *m) {
     arena_fail(a, PLAN_BAD_DTYPE, "--grad: the first output, \"%s\", is %s, expected a float",
                first, plan_dtype_name(plan_value_dtype(y)));
   VEC(plan_value) wrt = {0};
-  VEC_EACH (node, m->graph->ir.nodes)
-    if ((*node)->attrs->trained || ((*node)->op == OP_INPUT && dtype_is_float(ir_dtype(*node))))
+  VEC_EACH (node, m->graph->ir.nodes) {
+    const char *name = name_to_differentiate(m, *node);
+    if (name && record_frozen_by(*node))
+      fprintf(stderr, "gradplan: --grad leaves out \"%s\", which is a setting of %s\n", name,
+              record_frozen_by(*node));
+    else if (name)
       VEC_PUSH(a, wrt, value_of(*node));
+  }
   plan_value *grads = ARENA_NEW(a, plan_value, wrt.count);
   plan_grad(plan_sum(y), wrt.items, (size_t)wrt.count, grads);
   for (int i = 0; i < wrt.count; i++)
-    plan_output(m->entry, arena_printf(a, "grad.%s", node_of(wrt.items[i])->attrs->name), grads[i]);
+    plan_output(m->entry,
+                arena_printf(a, "grad.%s", name_to_differentiate(m, node_of(wrt.items[i]))),
+                grads[i]);
 }
 
 model model_new(request *r) {
-  model m = {plan_graph_new()};
+  model m = {.graph = plan_graph_new()};
   arena_defer(&r->arena, release_graph, m.graph);
   return m;
 }
 
-model model_load(request *r) {
+model model_open(request *r) {
   model m = model_new(r);
-  bool from_onnx = is_onnx(r);
   plan_error err;
-  if (!from_onnx) require(r, (m.entry = plan_entry_load(m.graph, r->model, &err)), &err);
+  if (is_onnx(r))
+    m.onnx = open_onnx(r);
+  else
+    require(r, (m.entry = plan_entry_load(m.graph, r->model, &err)), &err);
   VEC_EACH (source, r->inputs) read_inputs(r, &m, source);
-  if (from_onnx) require(r, (m.entry = import_onnx(r, &m, &err)), &err);
-  if (!from_onnx) check_names(r, &m);
-  m.first_gradient = (size_t)m.entry->outputs.count;
-  if (r->grad) add_gradients(r, &m);
-  require(r, plan_graph_status(m.graph, &err) == PLAN_OK, &err);
+  if (!m.onnx) check_names(r, &m);
   return m;
+}
+
+void model_record(request *r, model *m) {
+  if (m->onnx) import_onnx(r, m);
+  if (r->to) check_held_inputs(r, m);
+  m->first_gradient = (size_t)m->entry->outputs.count;
+  if (r->grad) add_gradients(r, m);
+  plan_error err;
+  require(r, plan_graph_status(m->graph, &err) == PLAN_OK, &err);
+}
+
+model model_load(request *r) {
+  model m = model_open(r);
+  model_record(r, &m);
+  return m;
+}
+
+void model_lacks_input(request *r, const char *name, const ir_type *type) {
+  arena_fail(&r->arena, PLAN_BAD_NAME, "input \"%s\", %s, is missing: add --input %s=FILE.npy",
+             name, ir_type_text(type).text, name);
 }
 
 plan_options model_options(request *r) {
@@ -160,7 +224,9 @@ plan_options model_options(request *r) {
 
 plan_state *model_state(request *r, const model *models, int count) {
   plan_error err;
-  plan_state *state = keep(r, plan_state_new(NULL, (uint64_t)r->seed, &err), release_state, &err);
+  plan_state *state = models->entry ? plan_state_new(NULL, (uint64_t)r->seed, &err)
+                                    : plan_onnx_state_new(models->onnx, NULL, &err);
+  keep(r, state, release_state, &err);
   for (const model *m = models; m < models + count; m++)
     require(r, plan_state_extend(state, m->graph, &err) == PLAN_OK, &err);
   if (r->state) require(r, plan_state_load(state, r->state, NULL, &err) == PLAN_OK, &err);
@@ -191,6 +257,14 @@ static plan_feed random_feed(request *r, plan_tensor_info info) {
   return plan_feed_of(info.name, info.dtype, info.shape, data);
 }
 
+void session_add_fetches(request *r, session *s, const plan_t *plan) {
+  for (size_t i = 0; i < plan_output_count(plan); i++) {
+    plan_tensor_info info = plan_output_info(plan, i);
+    VEC_PUSH(&r->arena, s->fetches,
+             plan_fetch_of(info.name, info.dtype, info.shape, new_buffer(r, info)));
+  }
+}
+
 session session_new(request *r, const model *m, plan_options options, bool invent) {
   plan_error err;
   double start = seconds_now();
@@ -199,16 +273,10 @@ session session_new(request *r, const model *m, plan_options options, bool inven
   for (size_t i = 0; i < plan_input_count(s.plan); i++) {
     plan_tensor_info info = plan_input_info(s.plan, i);
     const plan_feed *given = find_feed(m->given, info.name);
-    if (!given && !invent)
-      arena_fail(&r->arena, PLAN_BAD_NAME, "input \"%s\", %s, is missing: add --input %s=FILE.npy",
-                 info.name, ir_type_text(&(ir_type){info.dtype, info.shape}).text, info.name);
+    if (!given && !invent) model_lacks_input(r, info.name, &(ir_type){info.dtype, info.shape});
     VEC_PUSH(&r->arena, s.feeds, given ? *given : random_feed(r, info));
   }
-  for (size_t i = 0; i < plan_output_count(s.plan); i++) {
-    plan_tensor_info info = plan_output_info(s.plan, i);
-    VEC_PUSH(&r->arena, s.fetches,
-             plan_fetch_of(info.name, info.dtype, info.shape, new_buffer(r, info)));
-  }
+  session_add_fetches(r, &s, s.plan);
   s.state = model_state(r, m, 1);
   s.runner = keep(r, plan_runner_new(s.plan, s.state, &err), release_runner, &err);
   return s;

@@ -1,6 +1,5 @@
 // Reads a model's file with protobuf-c, and the files of its external data.
-#include "frontend/onnx/importer.h"
-#include "runtime/files/file_io.h"
+#include "frontend/onnx/model.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -35,21 +34,40 @@ static void *parser_alloc(void *context, size_t bytes) {
 
 static void parser_free(void *context, void *pointer) { (void)context, (void)pointer; }
 
-const Onnx__ModelProto *onnx_read_model(arena *a, const char *path) {
-  file_view file = file_map(a, path);
-  if (file.size > MAX_MODEL_BYTES)
-    file_fail(&file, PLAN_BAD_FORMAT, "it has %zu bytes, but an ONNX file ends at 2 GiB",
-              file.size);
+void onnx_parse(plan_onnx_model *model) {
+  arena *a = &model->arena;
+  const file_view *file = &model->file;
+  if (file->size > MAX_MODEL_BYTES)
+    file_fail(file, PLAN_BAD_FORMAT, "it has %zu bytes, but an ONNX file ends at 2 GiB",
+              file->size);
+  size_t size = onnx_skim(file, NULL);
+  unsigned char *skimmed = mem_alloc(size);
+  if (!skimmed) arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for %zu bytes of the file", size);
+  onnx_skim(file, skimmed);
   parser_memory memory = {a, (uintptr_t)__builtin_frame_address(0),
-                          PARSER_SPARE_BYTES + PARSER_BYTES_PER_FILE_BYTE * file.size};
+                          PARSER_SPARE_BYTES + PARSER_BYTES_PER_FILE_BYTE * file->size};
   ProtobufCAllocator allocator = {parser_alloc, parser_free, &memory};
-  const Onnx__ModelProto *model = onnx__model_proto__unpack(&allocator, file.size, file.bytes);
+  model->proto = onnx__model_proto__unpack(&allocator, size, skimmed);
+  mem_free(skimmed);
   if (a->error.code != PLAN_OK) arena_fail_with(a, &a->error);
-  if (!model)
-    file_fail(&file, PLAN_BAD_FORMAT, "not an ONNX model: %s",
+  if (!model->proto)
+    file_fail(file, PLAN_BAD_FORMAT, "not an ONNX model: %s",
               memory.refusal ? memory.refusal : "its protocol buffer is truncated or damaged");
-  if (!model->graph) file_fail(&file, PLAN_BAD_FORMAT, "not an ONNX model: it has no graph");
-  return model;
+  if (!model->proto->graph) file_fail(file, PLAN_BAD_FORMAT, "not an ONNX model: it has no graph");
+}
+
+const char *onnx_short_path(const char *path) {
+  enum { MAX_LENGTH = 80 };
+  size_t length = strlen(path);
+  const char *slash = length > MAX_LENGTH ? strchr(path + length - MAX_LENGTH, '/') : NULL;
+  return slash ? slash + 1 : path + (length > MAX_LENGTH ? length - MAX_LENGTH : 0);
+}
+
+void onnx_blame_file(plan_error *err, const char *path, const plan_error *reason) {
+  if (strstr(reason->message, onnx_short_path(path)))
+    error_copy(err, reason);
+  else
+    error_set(err, reason->code, "%s: %s", onnx_short_path(path), reason->message);
 }
 
 // ---- External data ----
@@ -78,22 +96,14 @@ static void check_links(const file_view *model, const char *path, const char *lo
               location);
 }
 
-const void *onnx_read_external(onnx_importer *im, const char *location, int64_t offset,
-                               int64_t size) {
-  arena *a = &im->arena;
-  file_view *file = map_get_name(&im->external_files, location);
-  if (!file) {
-    file_view model = {.arena = a, .path = im->path};
-    const char *path = path_beside(&model, location);
-    check_links(&model, path, location);
-    file = ARENA_NEW(a, file_view, 1);
-    *file = file_map(a, path);
-    map_put_name(a, &im->external_files, location, file);
-  }
-  if ((uint64_t)offset > file->size || (uint64_t)size > file->size - (uint64_t)offset)
-    file_fail(file, PLAN_BAD_FORMAT, "it has %zu bytes, but a tensor takes %lld from offset %lld",
-              file->size, (long long)size, (long long)offset);
-  if (size == 0) return "";
-  const unsigned char *bytes = file->bytes + offset;
-  return offset % sizeof(double) ? arena_copy(a, bytes, (size_t)size) : bytes;
+const file_view *onnx_external_file(plan_onnx_model *model, const char *location) {
+  arena *a = &model->arena;
+  file_view *file = map_get_name(&model->external_files, location);
+  if (file) return file;
+  const char *path = path_beside(&model->file, location);
+  check_links(&model->file, path, location);
+  file = ARENA_NEW(a, file_view, 1);
+  *file = file_map(a, path);
+  map_put_name(a, &model->external_files, location, file);
+  return file;
 }

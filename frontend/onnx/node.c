@@ -6,6 +6,15 @@ void onnx_unsupported(const onnx_node *n, const char *what) {
   arena_fail(n->arena, PLAN_UNSUPPORTED, "%s %s", n->op->name, what);
 }
 
+void onnx_skip(const onnx_node *n) { arena_fail(n->arena, PLAN_UNSUPPORTED, "%s", ""); }
+
+const char *onnx_label(const onnx_node *n) {
+  const Onnx__NodeProto *proto = n->step->proto;
+  const char *name = *onnx_text(proto->name) || !proto->n_output ? proto->name : proto->output[0];
+  return arena_printf(n->arena, "%.40s node \"%.100s\"", onnx_text(proto->op_type),
+                      onnx_text(name));
+}
+
 // ---- Inputs and outputs ----
 
 ir_node *onnx_optional(const onnx_node *n, int index) {
@@ -74,16 +83,27 @@ bool onnx_is(const onnx_node *n, const char *name, const char *value) {
   return strcspn(first, "| ") == strlen(value) && strncmp(first, value, strlen(value)) == 0;
 }
 
+const onnx_tensor *onnx_tensor_attribute(const onnx_node *n, const char *name) {
+  const Onnx__AttributeProto *attribute = ONNX_ATTRIBUTE(n, name, TENSOR);
+  if (!attribute) return NULL;
+  ONNX_REQUIRE(n, attribute->t, "attribute %s holds no tensor", name);
+  const onnx_tensor *tensor = onnx_tensor_of(n->importer->model, attribute->t);
+  if (tensor->lacks) arena_fail(n->arena, PLAN_UNSUPPORTED, "%s", tensor->lacks);
+  return tensor;
+}
+
 plan_dtype onnx_dtype_attribute(const onnx_node *n, const char *name, plan_dtype otherwise) {
   int64_t code = onnx_int(n, name, 0);
-  return code ? onnx_dtype(n->importer, code) : otherwise;
+  if (code && !onnx_find_dtype(code, &otherwise))
+    arena_fail(n->arena, PLAN_UNSUPPORTED, "%s", onnx_dtype_text(n->arena, code));
+  return otherwise;
 }
 
 // ---- Settings ----
 
 // An input's elements, converted to i64 or f64.
 static const void *elements_as(const onnx_node *n, ir_node *x, plan_dtype dtype) {
-  return onnx_evaluate(n->importer, ir_cast(x, dtype));
+  return onnx_evaluate(n, ir_cast(x, dtype));
 }
 
 onnx_ints onnx_int_list(const onnx_node *n, const char *name, int index) {
@@ -103,12 +123,13 @@ onnx_reals onnx_real_list(const onnx_node *n, const char *name, int index) {
     return (onnx_reals){items, (int64_t)attribute->n_floats};
   }
   ir_node *x = onnx_optional(n, index);
+  if (x) onnx_freeze(n, x);
   return x ? (onnx_reals){elements_as(n, x, PLAN_F64), ir_count(x)} : (onnx_reals){0};
 }
 
 int64_t onnx_int_input(const onnx_node *n, int index, int64_t otherwise) {
   ir_node *x = onnx_scalar(n, NULL, index, PLAN_I64);
-  return x ? *(const int64_t *)onnx_evaluate(n->importer, x) : otherwise;
+  return x ? *(const int64_t *)onnx_evaluate(n, x) : otherwise;
 }
 
 ir_node *onnx_scalar(const onnx_node *n, const char *name, int index, plan_dtype dtype) {

@@ -14,18 +14,20 @@ typedef struct onnx_node {
   arena *arena; // the importer's
   ir_graph *graph;
   const onnx_scope *scope;
+  const onnx_step *step;
   const struct onnx_op *op;
   VEC(const Onnx__AttributeProto *) attributes;
   const onnx_value **inputs, **outputs; // NULL where one is left out
   int input_count, output_count;
+  ir_nodes pinned; // what the converter holds, besides its inputs, for after a cut
 } onnx_node;
 
 // A row of the op table.
 typedef struct onnx_op {
   const char *name;
   // A letter an input: x an operand, w a weight, s a running statistic, k a setting that training
-  // must leave alone, t a tensor of which only the dtype counts. Those after a | are optional, and
-  // a * repeats the last letter.
+  // must leave alone, d one that decides a shape, and c a condition that may. Of t only the dtype
+  // counts, and of z only the size. Those after a | are optional, and a * repeats the last letter.
   const char *signature;
   // The attributes that it understands, between spaces. "mode=a|b" allows only those values, and
   // the first is the default.
@@ -53,6 +55,11 @@ extern const onnx_op *const onnx_families[];
 // The model is valid, but Gradplan lacks `what`, which follows the op's name in the message.
 _Noreturn void onnx_unsupported(const onnx_node *n, const char *what);
 
+// Gives up on a node whose trouble has been noted already.
+_Noreturn void onnx_skip(const onnx_node *n);
+// Like `Conv node "stem"`.
+const char *onnx_label(const onnx_node *n);
+
 // ---- Inputs and outputs ----
 
 // Input `index` as a tensor. The first gives NULL if it is left out, and the second fails.
@@ -79,6 +86,8 @@ double onnx_float(const onnx_node *n, const char *name, float otherwise);
 const char *onnx_string(arena *a, ProtobufCBinaryData bytes);
 // Whether a string attribute with a list of values in the op's row has this one.
 bool onnx_is(const onnx_node *n, const char *name, const char *value);
+// NULL if the node lacks it.
+const onnx_tensor *onnx_tensor_attribute(const onnx_node *n, const char *name);
 plan_dtype onnx_dtype_attribute(const onnx_node *n, const char *name, plan_dtype otherwise);
 
 // ---- Settings ----
@@ -144,11 +153,42 @@ onnx_ints onnx_chunks(const onnx_node *n, int64_t length, int64_t chunk, int64_t
 // Joins one or more tensors along a new axis.
 ir_node *onnx_stack(const onnx_node *n, ir_nodes parts, int64_t axis);
 
+// ---- fold.c ----
+
+// The elements of a tensor that decides a shape.
+const void *onnx_evaluate(const onnx_node *n, ir_node *x);
+// x as a literal, if it is small and the file alone decides it; otherwise x.
+ir_node *onnx_fold(const onnx_node *n, ir_node *x);
+
+// ---- sizes.c ----
+
+// Runs a stage that computes x.
+const void *onnx_cut(const onnx_node *n, ir_node *x);
+// Adds the value's tensor, or its items, to a list.
+void onnx_pin(arena *a, ir_nodes *pinned, const onnx_value *value);
+// Turns an input into a constant, with the data that was given for it.
+void onnx_hold_input(const onnx_node *n, ir_node *input);
+void onnx_guard_variables(const onnx_node *n, ir_node *x, const void *data);
+// For real numbers that a converter works into its tables: refuses any derivative through x.
+void onnx_freeze(const onnx_node *n, const ir_node *x);
+// Notes the node as an obstacle, for needing the elements of x, and skips it.
+_Noreturn void onnx_block(const onnx_node *n, const ir_node *x);
+// For a node with an unknown input: notes it if it would be an obstacle, and gives its outputs.
+const onnx_value *onnx_pass_over(const onnx_node *n);
+
+// ---- widen.c ----
+
+// Sets the node's outputs with its op's converter.
+void onnx_convert_op(onnx_node *n);
+
 // ---- Subgraphs (walk.c) ----
 
 // Converts a subgraph with `args` for its inputs, and returns its `result_count` outputs.
 const onnx_value **onnx_convert_subgraph(const onnx_node *n, const Onnx__GraphProto *graph,
                                          const onnx_value *const *args, int arg_count,
                                          int result_count);
+// Takes back the failure of a subgraph, which may be recorded in another way, or in no run at all.
+// False if there was none. One that no other way would avoid goes on.
+bool onnx_recover(const onnx_node *n);
 
 #endif

@@ -4,19 +4,18 @@
 
 #include <string.h>
 
-// More than a message can hold.
-#define MAX_NOTES 200
+// Each is compared with all before it.
+#define MAX_NOTES 2000
 
 const onnx_op *const onnx_families[] = {
     onnx_elementwise_ops, onnx_shape_ops,     onnx_index_ops,   onnx_reduce_ops,   onnx_matrix_ops,
     onnx_window_ops,      onnx_resize_ops,    onnx_sample_ops,  onnx_quantize_ops, onnx_layer_ops,
     onnx_attention_ops,   onnx_recurrent_ops, onnx_control_ops, onnx_sequence_ops, NULL};
 
-void onnx_note_unsupported(onnx_importer *im, const char *what) {
-  VEC_EACH (noted, im->unsupported)
+void onnx_note(arena *a, onnx_names *notes, const char *what) {
+  VEC_EACH (noted, *notes)
     if (strcmp(*noted, what) == 0) return;
-  if (im->unsupported.count < MAX_NOTES)
-    VEC_PUSH(&im->arena, im->unsupported, arena_strdup(&im->arena, what));
+  if (notes->count < MAX_NOTES) VEC_PUSH(a, *notes, arena_strdup(a, what));
 }
 
 // ---- The op table ----
@@ -32,7 +31,7 @@ int onnx_opset(Onnx__OperatorSetIdProto *const *imports, size_t count) {
   return 0;
 }
 
-const onnx_op *onnx_find_op(const Onnx__NodeProto *node) {
+static const onnx_op *find_op(const Onnx__NodeProto *node) {
   for (int i = 0; is_standard(node->domain) && onnx_families[i]; i++)
     for (const onnx_op *op = onnx_families[i]; op->name; op++)
       if (strcmp(op->name, onnx_text(node->op_type)) == 0) return op;
@@ -43,8 +42,8 @@ static const char *full_name(arena *a, const char *domain, const char *name) {
   return is_standard(domain) ? onnx_text(name) : arena_printf(a, "%s.%s", domain, onnx_text(name));
 }
 
-const Onnx__FunctionProto *onnx_find_function(onnx_importer *im, const Onnx__NodeProto *node) {
-  return map_get_name(&im->functions, full_name(&im->arena, node->domain, node->op_type));
+const char *onnx_op_name(arena *a, const Onnx__NodeProto *node) {
+  return full_name(a, node->domain, node->op_type);
 }
 
 char onnx_role(const onnx_op *op, int index) {
@@ -64,142 +63,192 @@ const char *onnx_allowed_values(const onnx_op *op, const char *name) {
   return NULL;
 }
 
-static bool check_dtype(onnx_importer *im, int64_t code) {
+static bool check_dtype(arena *a, onnx_names *notes, int64_t code) {
   plan_dtype dtype;
   if (onnx_find_dtype(code, &dtype)) return true;
-  onnx_note_unsupported(im, onnx_dtype_text(&im->arena, code));
+  onnx_note(a, notes, onnx_dtype_text(a, code));
   return false;
 }
 
-static bool check_value(onnx_importer *im, const onnx_op *op, const char *name, const char *value) {
+static bool check_value(arena *a, onnx_names *notes, const onnx_op *op, const char *name,
+                        const char *value) {
   for (const char *at = onnx_allowed_values(op, name);; at++) {
     size_t length = strcspn(at, "| ");
     if (length == strlen(value) && strncmp(at, value, length) == 0) return true;
     at += length;
     if (*at != '|') break;
   }
-  onnx_note_unsupported(im, arena_printf(&im->arena, "%s %s=%.40s", op->name, name, value));
+  onnx_note(a, notes, arena_printf(a, "%s %s=%.40s", op->name, name, value));
   return false;
 }
 
-bool onnx_check_attribute(onnx_importer *im, const onnx_op *op,
+bool onnx_check_attribute(arena *a, onnx_names *notes, const onnx_op *op,
                           const Onnx__AttributeProto *attribute) {
-  arena *a = &im->arena;
   const char *name = onnx_text(attribute->name), *allowed = onnx_allowed_values(op, name);
   if (!allowed) {
-    onnx_note_unsupported(im, arena_printf(a, "%s attribute %.40s", op->name, name));
+    onnx_note(a, notes, arena_printf(a, "%s attribute %.40s", op->name, name));
     return false;
   }
   if (*onnx_text(attribute->ref_attr_name)) return true; // checked at each call of its function
-  if (attribute->t) return check_dtype(im, attribute->t->data_type);
+  if (attribute->t) return check_dtype(a, notes, attribute->t->data_type);
   if (strcmp(name, "to") == 0 || strstr(name, "dtype"))
-    return !attribute->i || check_dtype(im, attribute->i);
+    return !attribute->i || check_dtype(a, notes, attribute->i);
   if (!*allowed || *allowed == ' ') return true;
   switch (attribute->type) {
   case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT:
-    return check_value(im, op, name, arena_printf(a, "%lld", (long long)attribute->i));
+    return check_value(a, notes, op, name, arena_printf(a, "%lld", (long long)attribute->i));
   case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS: {
     bool all = true;
     for (size_t i = 0; i < attribute->n_strings; i++)
-      all &= check_value(im, op, name, onnx_string(a, attribute->strings[i]));
+      all &= check_value(a, notes, op, name, onnx_string(a, attribute->strings[i]));
     return all;
   }
-  default: return check_value(im, op, name, onnx_string(a, attribute->s));
+  default: return check_value(a, notes, op, name, onnx_string(a, attribute->s));
+  }
+}
+
+// ---- How names are used ----
+
+static void add_uses(plan_onnx_model *model, const char *name, int added) {
+  int *uses = map_get_name(&model->uses, name);
+  if (!uses)
+    map_put_name(&model->arena, &model->uses, name, uses = ARENA_NEW(&model->arena, int, 1));
+  *uses |= added;
+}
+
+int onnx_uses(const plan_onnx_model *model, const char *name) {
+  const int *uses = map_get_name(&model->uses, onnx_text(name));
+  return uses ? *uses : 0;
+}
+
+static int use_of_input(const plan_onnx_model *model, const onnx_step *step, int index) {
+  const onnx_op *op = step->op;
+  if (!op) return USE_OPERAND;
+  // Exporters store equal tensors once, and pass them on through Identity.
+  if (step->proto->n_output && (strcmp(op->name, "Identity") == 0 || strcmp(op->name, "Cast") == 0))
+    return onnx_uses(model, step->proto->output[0]);
+  switch (onnx_role(op, index)) {
+  case 'w': return USE_WEIGHT;
+  case 's': return USE_STATISTIC;
+  case 'x': return USE_OPERAND;
+  case 't':
+  case 0: return 0;
+  default: return USE_SETTING;
   }
 }
 
 // ---- The model ----
 
-static int *uses_of(onnx_importer *im, const char *name) {
-  int *uses = map_get_name(&im->uses, onnx_text(name));
-  if (!uses)
-    map_put_name(&im->arena, &im->uses, onnx_text(name), uses = ARENA_NEW(&im->arena, int, 1));
-  return uses;
+static void note(plan_onnx_model *model, const char *what) {
+  if (what) onnx_note(&model->arena, &model->unsupported, what);
 }
 
-static int use_of_input(onnx_importer *im, const Onnx__NodeProto *node, const onnx_op *op,
-                        int index) {
-  if (!op) return USE_OPERAND;
-  // Exporters store equal tensors once, and pass them on through Identity.
-  if (node->n_output && (strcmp(op->name, "Identity") == 0 || strcmp(op->name, "Cast") == 0))
-    return *uses_of(im, node->output[0]);
-  switch (onnx_role(op, index)) {
-  case 'w': return USE_WEIGHT;
-  case 's': return USE_STATISTIC;
-  case 'k': return USE_SETTING;
-  case 'x': return USE_OPERAND;
-  default: return 0;
-  }
-}
+static void survey_graph(plan_onnx_model *model, const Onnx__GraphProto *graph);
 
-static void survey_graph(onnx_importer *im, const Onnx__GraphProto *graph);
-
-static void survey_nodes(onnx_importer *im, Onnx__NodeProto *const *nodes, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    const Onnx__NodeProto *node = nodes[i];
-    const onnx_op *op = onnx_find_op(node);
-    if (!op && !onnx_find_function(im, node))
-      onnx_note_unsupported(im, arena_printf(&im->arena, "%.80s",
-                                             full_name(&im->arena, node->domain, node->op_type)));
+static void survey_body(plan_onnx_model *model, onnx_body *body) {
+  arena *a = &model->arena;
+  VEC_EACH (step, body->steps) {
+    const Onnx__NodeProto *node = step->proto;
+    step->op = find_op(node);
+    if (!step->op && !map_get_name(&model->functions, onnx_op_name(a, node)))
+      note(model, arena_printf(a, "%.80s", onnx_op_name(a, node)));
     for (size_t k = 0; k < node->n_attribute; k++) {
-      if (op) onnx_check_attribute(im, op, node->attribute[k]);
-      if (node->attribute[k]->g) survey_graph(im, node->attribute[k]->g);
+      const Onnx__AttributeProto *attribute = node->attribute[k];
+      if (step->op) onnx_check_attribute(a, &model->unsupported, step->op, attribute);
+      if (attribute->t) note(model, onnx_store_tensor(model, attribute->t, 0)->lacks);
+      if (attribute->g) survey_graph(model, attribute->g);
     }
   }
   // Backwards, so that a node's output has all of its uses by the time that it is reached.
-  for (size_t i = count; i-- > 0;) {
-    const onnx_op *op = onnx_find_op(nodes[i]);
-    for (size_t k = 0; k < nodes[i]->n_input; k++) {
-      int use = use_of_input(im, nodes[i], op, (int)k);
-      *uses_of(im, nodes[i]->input[k]) |= use;
-    }
+  for (int i = body->steps.count - 1; i >= 0; i--) {
+    const onnx_step *step = &body->steps.items[i];
+    for (size_t k = 0; k < step->proto->n_input; k++)
+      add_uses(model, step->proto->input[k], use_of_input(model, step, (int)k));
   }
 }
 
-static void survey_graph(onnx_importer *im, const Onnx__GraphProto *graph) {
-  if (graph->n_sparse_initializer) onnx_note_unsupported(im, "sparse initializers");
-  for (size_t i = 0; i < graph->n_initializer; i++)
-    check_dtype(im, graph->initializer[i]->data_type);
-  for (size_t i = 0; i < graph->n_output; i++) *uses_of(im, graph->output[i]->name) |= USE_OPERAND;
-  survey_nodes(im, graph->node, graph->n_node);
+static void survey_graph(plan_onnx_model *model, const Onnx__GraphProto *graph) {
+  onnx_body *body = onnx_body_of(model, graph);
+  if (graph->n_sparse_initializer) note(model, "sparse initializers");
+  VEC_EACH (name, body->results) add_uses(model, *name, USE_OPERAND);
+  survey_body(model, body);
+  for (size_t i = 0; body != model->body && i < graph->n_initializer; i++)
+    note(model, onnx_store_tensor(model, graph->initializer[i], 0)->lacks);
 }
 
-static void survey_interface(onnx_importer *im, Onnx__ValueInfoProto *const *infos, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    const Onnx__TypeProto *type = infos[i]->type;
-    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET) continue;
-    if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-      onnx_note_unsupported(im, "inputs or outputs that are not tensors");
-    else if (type->tensor_type->shape && type->tensor_type->shape->n_dim > PLAN_MAX_RANK)
-      onnx_note_unsupported(im, "tensors of more than 8 axes");
-    else if (type->tensor_type->elem_type)
-      check_dtype(im, type->tensor_type->elem_type);
+static void read_shape(const Onnx__TensorShapeProto *shape, plan_onnx_port *port) {
+  port->shape.rank = (int)shape->n_dim;
+  for (size_t i = 0; i < shape->n_dim; i++) {
+    const Onnx__TensorShapeProto__Dimension *dim = shape->dim[i];
+    bool is_fixed = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
+    port->shape.dims[i] = is_fixed ? max_i64(dim->dim_value, -1) : -1;
+    if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM && *dim->dim_param)
+      port->dim_names[i] = dim->dim_param;
   }
 }
 
-static void survey_opset(onnx_importer *im, int opset) {
+static onnx_port *survey_port(plan_onnx_model *model, const Onnx__ValueInfoProto *info) {
+  onnx_port *port = ARENA_NEW(&model->arena, onnx_port, 1);
+  port->declared = (plan_onnx_port){onnx_text(info->name), (plan_dtype)-1, {.rank = -1}};
+  const Onnx__TypeProto *type = info->type;
+  if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET) return port;
+  if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
+    port->lacks = "inputs or outputs that are not tensors";
+  } else {
+    const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
+    if (tensor->elem_type && !onnx_find_dtype(tensor->elem_type, &port->declared.dtype))
+      port->lacks = onnx_dtype_text(&model->arena, tensor->elem_type);
+    if (tensor->shape && tensor->shape->n_dim > PLAN_MAX_RANK)
+      port->lacks = "tensors of more than 8 axes";
+    else if (tensor->shape)
+      read_shape(tensor->shape, &port->declared);
+  }
+  note(model, port->lacks);
+  return port;
+}
+
+// The initializers and ports of the outermost graph, once all uses are known.
+static void survey_interface(plan_onnx_model *model, const Onnx__GraphProto *graph) {
+  arena *a = &model->arena;
+  map defaults = {0};
+  for (size_t i = 0; i < graph->n_initializer; i++) {
+    Onnx__TensorProto *proto = graph->initializer[i];
+    note(model, onnx_store_tensor(model, proto, onnx_uses(model, proto->name))->lacks);
+    map_put_name(a, &defaults, onnx_text(proto->name), proto);
+  }
+  for (size_t i = 0; i < graph->n_input; i++) {
+    onnx_port *port = survey_port(model, graph->input[i]);
+    if (map_get_name(&model->inputs, port->declared.name)) continue;
+    map_put_name(a, &model->inputs, port->declared.name, port);
+    if (!map_get_name(&defaults, port->declared.name)) VEC_PUSH(a, model->required_inputs, port);
+  }
+  for (size_t i = 0; i < graph->n_output; i++) {
+    const onnx_port *port = survey_port(model, graph->output[i]);
+    VEC_PUSH(a, model->outputs, port);
+  }
+}
+
+static void survey_opset(plan_onnx_model *model, int opset) {
   if (opset > ONNX_LAST_OPSET)
-    onnx_note_unsupported(
-        im, arena_printf(&im->arena, "opset %d (the last is %d)", opset, ONNX_LAST_OPSET));
+    note(model, arena_printf(&model->arena, "opset %d (the last is %d)", opset, ONNX_LAST_OPSET));
 }
 
-void onnx_survey(onnx_importer *im) {
-  const Onnx__ModelProto *model = im->model;
-  survey_opset(im, onnx_opset(model->opset_import, model->n_opset_import));
-  for (size_t i = 0; i < model->n_functions; i++) {
-    Onnx__FunctionProto *function = model->functions[i];
-    const char *name = full_name(&im->arena, function->domain, function->name);
-    if (map_get_name(&im->functions, name))
-      onnx_note_unsupported(im, "overloaded functions");
+void onnx_survey(plan_onnx_model *model) {
+  const Onnx__ModelProto *proto = model->proto;
+  model->opset = onnx_opset(proto->opset_import, proto->n_opset_import);
+  survey_opset(model, model->opset);
+  for (size_t i = 0; i < proto->n_functions; i++) {
+    Onnx__FunctionProto *function = proto->functions[i];
+    survey_opset(model, onnx_opset(function->opset_import, function->n_opset_import));
+    const char *name = full_name(&model->arena, function->domain, function->name);
+    if (map_get_name(&model->functions, name))
+      note(model, "overloaded functions");
     else
-      map_put_name(&im->arena, &im->functions, name, function);
+      map_put_name(&model->arena, &model->functions, name, function);
   }
-  survey_graph(im, model->graph);
-  for (size_t i = 0; i < model->n_functions; i++) {
-    const Onnx__FunctionProto *function = model->functions[i];
-    survey_opset(im, onnx_opset(function->opset_import, function->n_opset_import));
-    survey_nodes(im, function->node, function->n_node);
-  }
-  survey_interface(im, model->graph->input, model->graph->n_input);
-  survey_interface(im, model->graph->output, model->graph->n_output);
+  model->general_count = model->unsupported.count;
+  survey_graph(model, proto->graph);
+  for (size_t i = 0; i < proto->n_functions; i++)
+    survey_body(model, onnx_body_of(model, proto->functions[i]));
+  survey_interface(model, proto->graph);
 }

@@ -20,6 +20,18 @@ static ir_nodes floats(transform *t, const char *what, const plan_value *values,
   return nodes;
 }
 
+static ir_nodes wrt_of(transform *t, const derivative *d) {
+  ir_nodes wrt = floats(t, "wrt", d->wrt, d->count);
+  for (int i = 0; i < wrt.count; i++) {
+    const char *reader = record_frozen_by(wrt.items[i]), *name = wrt.items[i]->attrs->name;
+    if (reader)
+      transform_fail(t, PLAN_UNSUPPORTED,
+                     "wrt[%d] \"%s\" is a setting of %s, which has no derivative by it", i,
+                     name ? name : "", reader);
+  }
+  return wrt;
+}
+
 static ir_nodes seeds_for(transform *t, const char *what, const plan_value *seeds, ir_nodes like) {
   ir_nodes nodes = transform_nodes(t, what, seeds, (size_t)like.count);
   for (int i = 0; i < nodes.count; i++)
@@ -39,19 +51,19 @@ static void record_grad(transform *t, void *context) {
     transform_fail(t, is_float ? PLAN_BAD_SHAPE : PLAN_BAD_DTYPE,
                    "y is %s, expected a float with one element (use plan_sum or plan_vjp)",
                    ir_type_text(y.items[0]->type).text);
-  ir_nodes wrt = floats(t, "wrt", d->wrt, d->count);
+  ir_nodes wrt = wrt_of(t, d);
   t->results = pull_back(t, y, nodes_one(&t->scratch, ir_like(y.items[0], 1)), wrt);
 }
 
 static void record_vjp(transform *t, void *context) {
   const derivative *d = context;
   ir_nodes ys = floats(t, "ys", d->ys, d->y_count), dys = seeds_for(t, "cotangents", d->seeds, ys);
-  t->results = pull_back(t, ys, dys, floats(t, "wrt", d->wrt, d->count));
+  t->results = pull_back(t, ys, dys, wrt_of(t, d));
 }
 
 static void record_jvp(transform *t, void *context) {
   const derivative *d = context;
-  ir_nodes ys = floats(t, "ys", d->ys, d->y_count), wrt = floats(t, "wrt", d->wrt, d->count);
+  ir_nodes ys = floats(t, "ys", d->ys, d->y_count), wrt = wrt_of(t, d);
   ir_nodes dys =
       jvp_record(&t->scratch, t->graph, ys, wrt, seeds_for(t, "tangents", d->seeds, wrt));
   t->results = nodes_or_zeros(&t->scratch, dys, ys);
@@ -62,7 +74,7 @@ static void record_jvp(transform *t, void *context) {
 static void record_hvp(transform *t, void *context) {
   const derivative *d = context;
   record_grad(t, context);
-  ir_nodes wrt = floats(t, "wrt", d->wrt, d->count);
+  ir_nodes wrt = wrt_of(t, d);
   t->results = pull_back(t, t->results, seeds_for(t, "vectors", d->seeds, wrt), wrt);
 }
 

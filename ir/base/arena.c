@@ -34,6 +34,13 @@ void arena_free(arena *a) {
   *a = (arena){0};
 }
 
+size_t arena_size(const arena *a) {
+  size_t size = 0;
+  for (const arena_chunk *chunk = a->chunk; chunk; chunk = chunk->previous)
+    size += sizeof *chunk + chunk->size;
+  return size;
+}
+
 static bool run_trapped(arena *a, void (*work)(void *context), void *context) {
   jmp_buf trap, *outer = a->trap;
   a->trap = &trap;

@@ -24,6 +24,9 @@ extern bool arena_separates_items;
 // Runs the cleanups, newest first, and frees the memory. The arena is then empty again.
 void arena_free(arena *a);
 
+// The memory that it has taken, without what its cleanups release.
+size_t arena_size(const arena *a);
+
 // Runs `work(context)` in our floating-point mode (float_mode.h). Returns false if it failed, with
 // the reason in a->error.
 bool arena_guard(arena *a, void (*work)(void *context), void *context);

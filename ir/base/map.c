@@ -61,6 +61,25 @@ void map_forget_name(map *m, const char *name) {
   if (found) found->value = NULL;
 }
 
+typedef struct addressed {
+  const void *address;
+  void *value;
+} addressed;
+
+static bool has_address(const void *item, const void *address) {
+  return ((const addressed *)item)->address == address;
+}
+
+void *map_get_address(const map *m, const void *address) {
+  const addressed *found = map_find(m, hash_mix(0, (uintptr_t)address), has_address, address);
+  return found ? found->value : NULL;
+}
+
+void map_put_address(arena *a, map *m, const void *address, void *value) {
+  addressed *item = arena_copy(a, &(addressed){address, value}, sizeof *item);
+  map_add(a, m, hash_mix(0, (uintptr_t)address), item);
+}
+
 uint64_t hash_bytes(uint64_t hash, const void *data, size_t size) {
   const unsigned char *bytes = data;
   for (size_t at = 0; at < size; at += 8) {

@@ -22,6 +22,10 @@ void map_put_name(arena *a, map *m, const char *name, void *value);
 // Makes the name read as NULL. Needs no guard.
 void map_forget_name(map *m, const char *name);
 
+// Values under the addresses of other things. Each address is put once.
+void *map_get_address(const map *m, const void *address);
+void map_put_address(arena *a, map *m, const void *address, void *value);
+
 // These are fixed: initial weights depend on them.
 static inline uint64_t hash_mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15U;

@@ -27,7 +27,7 @@ foreach(name
     runtime.weights.borrowing runtime.weights.packing
     frontend.cli.command frontend.formats.checkpoints frontend.formats.text
     frontend.nn.cache frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
-    frontend.onnx.import frontend.onnx.nodes frontend.onnx.ops frontend.run frontend.state
+    frontend.onnx.import frontend.onnx.ops frontend.onnx.stages frontend.run frontend.state
     frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
     numerics.edges numerics.finite_differences numerics.gradients numerics.integers
@@ -35,6 +35,10 @@ foreach(name
     passes.buffers passes.fusion passes.in_place passes.patterns passes.transforms.raising)
   on_standins(${name})
 endforeach()
+on_standins(frontend.onnx.nodes SLOW)
+if(TEST on_cuda.frontend.onnx.nodes)
+  set_tests_properties(on_cuda.frontend.onnx.nodes PROPERTIES FIXTURES_REQUIRED onnx_cases)
+endif()
 on_standins(random.graphs ENV GRADPLAN_SEEDS=30)
 on_standins(check COMMAND gradplan_cli check --backend cuda)
 

@@ -16,6 +16,8 @@ PLAN_API plan_graph *plan_graph_new(void);
 PLAN_API void plan_graph_free(plan_graph *g);
 // The first error that recording met, or PLAN_OK.
 PLAN_API plan_status plan_graph_status(const plan_graph *g, plan_error *err);
+// That error's message, owned by the graph. It is whole where a plan_error has to cut a list short.
+PLAN_API const char *plan_graph_message(const plan_graph *g);
 
 // ---- Values ----
 
@@ -100,6 +102,8 @@ PLAN_API plan_status plan_assign(plan_entry *entry, plan_value variable, plan_va
 PLAN_API const char *plan_entry_output_name(const plan_entry *entry, size_t index);
 // The output `name`, or PLAN_NONE if the entry has none: the way to build on an imported model.
 PLAN_API plan_value plan_find_output(const plan_entry *entry, const char *name);
+// Its input `name`, or PLAN_NONE. For an imported model, that is what stands for the input there.
+PLAN_API plan_value plan_find_input(const plan_entry *entry, const char *name);
 
 PLAN_END_DECLS
 

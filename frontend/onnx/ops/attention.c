@@ -35,6 +35,15 @@ static ir_node *hide(ir_node *bias, ir_node *visible, plan_dtype dtype) {
   return ir_select(visible, bias ? bias : zero, ir_like(zero, -INFINITY));
 }
 
+// Each query's place among the keys: after the past, or at the end of its sample's real keys.
+static ir_node *query_positions(const onnx_node *n, const plan_shape *scores) {
+  ir_node *query = ir_iota(n->graph, PLAN_I64, scores, 0);
+  ir_node *past = onnx_optional(n, PAST_KEY), *counts = onnx_optional(n, KEY_COUNTS);
+  if (past) return ir_with(OP_ADD, query, (double)ir_dim(past, 2));
+  if (!counts) return query;
+  return ir_add(query, ir_with(OP_SUB, onnx_along(counts, 0, 4), (double)scores->dims[0]));
+}
+
 // What the masks add to the scores, or NULL.
 static ir_node *score_bias(const onnx_node *n, const ir_node *q, const ir_node *k, bool causal) {
   plan_shape scores = PLAN_SHAPE(ir_dim(q, 2), ir_dim(k, 2));
@@ -44,13 +53,13 @@ static ir_node *score_bias(const onnx_node *n, const ir_node *q, const ir_node *
   // From opset 24 on, a short mask hides the keys that it doesn't reach.
   if (bias && n->scope->opset >= 24 && ir_rank(bias) > 0 && ir_dim(bias, -1) < scores.dims[1])
     bias = ir_pad(bias, ir_rank(bias) - 1, 0, scores.dims[1] - ir_dim(bias, -1), -INFINITY);
-  ir_node *key = ir_iota(n->graph, PLAN_I64, &scores, 1), *past = onnx_optional(n, PAST_KEY);
-  if (causal) {
-    ir_node *query = ir_iota(n->graph, PLAN_I64, &scores, 0);
-    bias = hide(bias,
-                ir_binary(OP_LE, key, ir_with(OP_ADD, query, past ? (double)ir_dim(past, 2) : 0)),
-                dtype);
-  }
+  ir_node *key = ir_iota(n->graph, PLAN_I64, &scores, 1);
+  ir_node *ahead = ir_sub(key, query_positions(n, &scores));
+  int64_t most_ahead = causal ? 0 : onnx_int(n, "right_window_size", -1);
+  int64_t most_behind = onnx_int(n, "left_window_size", -1);
+  if (most_ahead >= 0) bias = hide(bias, ir_with(OP_LE, ahead, (double)most_ahead), dtype);
+  if (most_behind >= 0)
+    bias = hide(bias, ir_with(OP_LE, ir_neg(ahead), (double)most_behind), dtype);
   return counts ? hide(bias, ir_binary(OP_LT, key, onnx_along(counts, 0, 4)), dtype) : bias;
 }
 
@@ -65,17 +74,16 @@ static ir_node *for_each_head(const onnx_node *n, ir_node *x, int64_t heads) {
 
 // The steps one by one, for a node that caps its scores or gives them as an output.
 static ir_node *spelled_out(onnx_node *n, ir_node *q, ir_node *k, ir_node *v, double scale) {
-  enum { PRODUCT, BIASED, CAPPED, WEIGHTS, STAGE_COUNT };
+  enum { PRODUCT, CAPPED, BIASED, WEIGHTS, STAGE_COUNT };
   ir_node *stage[STAGE_COUNT], *bias = score_bias(n, q, k, onnx_int(n, "is_causal", 0));
   double cap = onnx_float(n, "softcap", 0);
-  // The specification caps after masking, which undoes the mask; runtimes cap first.
-  if (cap > 0 && bias) onnx_unsupported(n, "with both a softcap and a mask");
   stage[PRODUCT] = ir_scale(ir_matmul(q, ir_transpose(for_each_head(n, k, ir_dim(q, 1)))), scale);
-  stage[CAPPED] = stage[BIASED] = bias ? ir_add(stage[PRODUCT], bias) : stage[PRODUCT];
+  stage[CAPPED] = stage[PRODUCT];
   if (cap > 0)
-    stage[CAPPED] = ir_scale(ir_unary(OP_TANH, ir_with(OP_DIV, stage[BIASED], cap)), cap);
+    stage[CAPPED] = ir_scale(ir_unary(OP_TANH, ir_with(OP_DIV, stage[PRODUCT], cap)), cap);
+  stage[BIASED] = bias ? ir_add(stage[CAPPED], bias) : stage[CAPPED];
   ir_attrs rows = {.axes = axes_one(3), .masked_zero = true};
-  stage[WEIGHTS] = ir_apply(OP_SOFTMAX, stage[CAPPED], NULL, &rows, NULL);
+  stage[WEIGHTS] = ir_apply(OP_SOFTMAX, stage[BIASED], NULL, &rows, NULL);
   onnx_set_output(n, 3, stage[onnx_int(n, "qk_matmul_output_mode", 0)]);
   return ir_matmul(stage[WEIGHTS], for_each_head(n, v, ir_dim(q, 1)));
 }
@@ -90,8 +98,9 @@ static ir_node *attention(onnx_node *n) {
                                                    : 1 / sqrt((double)ir_dim(q, 3));
   if (n->output_count > 3 || onnx_float(n, "softcap", 0) > 0 || scale == 0)
     return join_heads(n, spelled_out(n, q, k, v, scale));
-  // Past keys shift the diagonal, which only a mask can say.
-  bool causal = onnx_int(n, "is_causal", 0), shifted = onnx_optional(n, PAST_KEY);
+  // Past keys and counts of keys shift the diagonal, which only a mask can say.
+  bool causal = onnx_int(n, "is_causal", 0);
+  bool shifted = onnx_optional(n, PAST_KEY) || onnx_optional(n, KEY_COUNTS);
   plan_attention_options options = {.mask = value_of(score_bias(n, q, k, causal && shifted)),
                                     .causal = causal && !shifted,
                                     .scale = scale};
@@ -131,7 +140,7 @@ static ir_node *rotary_embedding(onnx_node *n) {
 const onnx_op onnx_attention_ops[] = {
     {"Attention", "xxx|kxxk",
      "is_causal=0|1 kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap "
-     "softmax_precision",
+     "softmax_precision left_window_size right_window_size",
      attention},
     {"RotaryEmbedding", "xkk|k", "interleaved=0|1 num_heads rotary_embedding_dim",
      rotary_embedding},

@@ -1,4 +1,5 @@
-// If, Loop and Scan. What is decided at import is inlined; the rest becomes control ops.
+// If, Loop and Scan. What is decided at import is inlined, and the rest becomes control ops. Where
+// the shapes rule a control op out, its condition is treated like any value that decides a shape.
 #include "frontend/onnx/node.h"
 
 // A loop whose turns are known at import is unrolled this far, which lets it have a gradient and
@@ -18,7 +19,7 @@ static ir_node *tensor_of(const onnx_node *n, const onnx_value *value) {
 }
 
 static bool is_true(const onnx_node *n, ir_node *condition) {
-  return *(const bool *)onnx_evaluate(n->importer, condition);
+  return *(const bool *)onnx_evaluate(n, condition);
 }
 
 // ---- A subgraph as a plan_function ----
@@ -48,6 +49,7 @@ static void record_body(void *context, const plan_value *args, plan_value *out_r
   b->args = args;
   b->results = out_results;
   const plan_error *err = &b->node->arena->error;
+  if (ir_failed(b->node->graph)) return;
   if (!arena_guard(b->node->arena, convert_body, b))
     ir_fail(b->node->graph, err->code, "%s", err->message);
 }
@@ -82,9 +84,36 @@ static void record_other(void *context, const plan_value *args, plan_value *out_
 // An input that is itself the condition, like a decoder's use_cache_branch, often comes with shapes
 // that suit only one branch.
 static bool is_settled(const onnx_node *n, const ir_node *condition) {
-  if (condition->op != OP_INPUT) return onnx_time_of(n->importer, condition) == KNOWN_NOW;
-  const plan_feed *given = onnx_given_input(n->importer, condition->attrs->name);
-  return given && given->data;
+  if (condition->op == OP_INPUT) return onnx_can_evaluate(n->importer, condition);
+  return onnx_time_of(n->importer, condition) == KNOWN_NOW;
+}
+
+// After a control op has failed to record. What its subgraphs objected to stands only if there is
+// no other way on, which is by the value of `condition`.
+static void fall_back(const onnx_node *n, const onnx_objections *before, const ir_node *condition) {
+  onnx_objections *now = &n->importer->objections;
+  if (onnx_can_evaluate(n->importer, condition))
+    *now = *before;
+  else if (now->unsupported.count > before->unsupported.count ||
+           now->obstacles.count > before->obstacles.count)
+    onnx_skip(n);
+}
+
+// False if the branches don't both fit the shapes, or give different ones.
+static bool choose_in_a_run(onnx_node *n, branches *both, ir_node *condition) {
+  onnx_objections before = n->importer->objections;
+  size_t count = (size_t)n->output_count;
+  plan_value *results = ARENA_NEW(n->arena, plan_value, count);
+  n->importer->guesses++;
+  plan_cond(value_of(condition), plan_function_of(record_taken, both, 0, count),
+            plan_function_of(record_other, both, 0, count), NULL, results);
+  n->importer->guesses--;
+  if (onnx_recover(n) || both->differ) {
+    fall_back(n, &before, condition);
+    return false;
+  }
+  for (int i = 0; i < n->output_count; i++) onnx_set_output(n, i, node_of(results[i]));
+  return true;
 }
 
 static ir_node *branch(onnx_node *n) {
@@ -93,13 +122,7 @@ static ir_node *branch(onnx_node *n) {
   branches both = {{n, subgraph(n, "then_branch"), 0, count},
                    {n, subgraph(n, "else_branch"), 0, count},
                    {ARENA_NEW(n->arena, ir_node *, count), count}};
-  if (!is_settled(n, onnx_input(n, 0))) {
-    plan_value *results = ARENA_NEW(n->arena, plan_value, count);
-    plan_cond(value_of(condition), plan_function_of(record_taken, &both, 0, (size_t)count),
-              plan_function_of(record_other, &both, 0, (size_t)count), NULL, results);
-    for (int i = 0; i < count; i++) onnx_set_output(n, i, node_of(results[i]));
-    if (!both.differ) return NULL;
-  }
+  if (!is_settled(n, onnx_input(n, 0)) && choose_in_a_run(n, &both, condition)) return NULL;
   const body *chosen = is_true(n, condition) ? &both.taken : &both.other;
   n->outputs = onnx_convert_subgraph(n, chosen->graph, NULL, 0, count);
   return NULL;
@@ -115,8 +138,12 @@ typedef struct loop {
   bool has_condition; // without one, the body's is ignored
 } loop;
 
+static ir_node *flag_of(ir_node *condition) {
+  return onnx_reshape(ir_cast(condition, PLAN_BOOL), PLAN_SCALAR);
+}
+
 static ir_node *goes_on(const loop *l, ir_node *turn, ir_node *condition) {
-  condition = onnx_reshape(ir_cast(condition, PLAN_BOOL), PLAN_SCALAR);
+  condition = flag_of(condition);
   if (!l->has_condition) condition = ir_like(condition, true);
   return l->limit ? ir_binary(OP_AND, condition, ir_binary(OP_LT, turn, l->limit)) : condition;
 }
@@ -133,13 +160,65 @@ static void record_turn(void *context, const plan_value *args, plan_value *out_r
     out_results[1] = value_of(ir_reshape(node_of(out_results[1]), ir_shape(node_of(args[1]))));
 }
 
-static void finish_in_a_run(onnx_node *n, loop *l, const onnx_value *const *state) {
+// False if the turns don't keep their shapes, or have sizes that depend on data.
+static bool finish_in_a_run(onnx_node *n, loop *l, const onnx_value *const *state, ir_node *more) {
+  onnx_objections before = n->importer->objections;
   size_t count = (size_t)l->body.arg_count;
   plan_value *args = ARENA_NEW(n->arena, plan_value, 2 * count), *results = args + count;
   for (size_t i = 0; i < count; i++) args[i] = value_of(tensor_of(n, state[i]));
   plan_while(plan_function_of(record_test, l, count, 1),
              plan_function_of(record_turn, l, count, count), args, results);
+  if (onnx_recover(n)) {
+    fall_back(n, &before, more);
+    return false;
+  }
   for (int i = 0; i < l->carried; i++) onnx_set_output(n, i, node_of(results[2 + i]));
+  return true;
+}
+
+// The limit is asked for apart from the condition, so that it costs one stage and not one a turn.
+static bool takes_turn(onnx_node *n, const loop *l, const onnx_value *const *state, int64_t turn) {
+  int stacked = n->pinned.count;
+  for (int i = 1; i < l->body.arg_count; i++) onnx_pin(n->arena, &n->pinned, state[i]);
+  bool takes = !l->limit || turn < *(const int64_t *)onnx_evaluate(n, l->limit);
+  if (takes && l->has_condition) takes = is_true(n, flag_of(tensor_of(n, state[1])));
+  n->pinned.count = stacked;
+  return takes;
+}
+
+static const onnx_value **take_turn(const onnx_node *n, const loop *l,
+                                    const onnx_value *const *state) {
+  return onnx_convert_subgraph(n, l->body.graph, state, l->body.arg_count, l->body.result_count);
+}
+
+typedef struct rehearsal {
+  const onnx_node *node;
+  const loop *loop;
+  const onnx_value *const *state, **results;
+} rehearsal;
+
+static void rehearse(void *context) {
+  rehearsal *r = context;
+  r->results = take_turn(r->node, r->loop, r->state);
+}
+
+// The stacks of no turns are empty, in the shapes that a first turn would have given.
+static void stack_nothing(onnx_node *n, const loop *l, const onnx_value *const *state) {
+  rehearsal first = {n, l, state};
+  onnx_objections before = n->importer->objections;
+  n->importer->guesses++;
+  arena_guard(n->arena, rehearse, &first);
+  n->importer->guesses--;
+  if (onnx_recover(n)) {
+    n->importer->objections = before;
+    onnx_unsupported(n, "that stacks the results of no turns, which have no shape");
+  }
+  for (int i = l->carried; i < n->output_count; i++) {
+    const ir_node *slice = tensor_of(n, first.results[1 + i]);
+    plan_shape shape = *ir_shape(slice);
+    shape_insert(&shape, 0, 0);
+    onnx_set_output(n, i, ir_fill(n->graph, ir_dtype(slice), &shape, (ir_scalar){0}));
+  }
 }
 
 static ir_node *repeat(onnx_node *n) {
@@ -168,21 +247,21 @@ static ir_node *repeat(onnx_node *n) {
     state[0] = onnx_tensor_value(im, node_of(plan_full(im->graph, PLAN_I64, PLAN_SCALAR, turn)));
     ir_node *more = goes_on(&l, state[0]->tensor, tensor_of(n, state[1]));
     if (!must_unroll && (turn == MAX_UNROLLED_TURNS || onnx_time_of(im, more) != KNOWN_NOW)) {
-      finish_in_a_run(n, &l, state);
-      return NULL;
+      if (finish_in_a_run(n, &l, state, more)) return NULL;
+      must_unroll = true;
     }
-    if (!is_true(n, more)) break;
-    const onnx_value **results =
-        onnx_convert_subgraph(n, l.body.graph, state, 2 + carried, l.body.result_count);
+    if (!takes_turn(n, &l, state, turn)) break;
+    const onnx_value **results = take_turn(n, &l, state);
     for (int i = 0; i <= carried; i++) state[1 + i] = results[i];
-    for (int i = 0; i < stacked; i++)
+    for (int i = 0; i < stacked; i++) {
       VEC_PUSH(n->arena, slices[i], tensor_of(n, results[1 + carried + i]));
+      VEC_PUSH(n->arena, n->pinned, VEC_LAST(slices[i]));
+    }
   }
   for (int i = 0; i < carried; i++) n->outputs[i] = state[2 + i];
-  for (int i = 0; i < stacked; i++) {
-    if (!slices[i].count) onnx_unsupported(n, "that stacks the results of no turns");
+  if (stacked && !slices[0].count) stack_nothing(n, &l, state);
+  for (int i = 0; i < stacked && slices[i].count; i++)
     onnx_set_output(n, carried + i, onnx_stack(n, slices[i], 0));
-  }
   return NULL;
 }
 
@@ -220,6 +299,9 @@ static ir_node *scan(onnx_node *n) {
   plan_scan(n->importer->graph,
             plan_function_of(record_body, &step, (size_t)n->input_count, (size_t)n->output_count),
             args, (size_t)carried, ir_dim(node_of(args[carried]), 0), NULL, results);
+  if (n->importer->objections.unsupported.count + n->importer->objections.obstacles.count &&
+      onnx_recover(n))
+    onnx_skip(n);
   onnx_check_graph(n->importer);
   for (int i = 0; i < n->output_count; i++) {
     ir_node *y = node_of(results[i]);
@@ -233,8 +315,8 @@ static ir_node *scan(onnx_node *n) {
 }
 
 const onnx_op onnx_control_ops[] = {
-    {"If", "k", "else_branch then_branch", branch},
-    {"Loop", "|kkx*", "body", repeat},
+    {"If", "c", "else_branch then_branch", branch},
+    {"Loop", "|ccx*", "body", repeat},
     {"Scan", "|x*",
      "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions",

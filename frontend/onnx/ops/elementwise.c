@@ -22,11 +22,22 @@ static ir_node *mod(onnx_node *n) {
   return node_of(onnx_int(n, "fmod", 0) ? plan_fmod(a, b) : plan_remainder(a, b));
 }
 
+// Gradplan's shifts bring in zeros, and take the count modulo the width. ONNX's shift everything
+// out, and to the right bring in the sign, which is the same as shifting the complement.
 static ir_node *bit_shift(onnx_node *n) {
   ir_node *x = onnx_input(n, 0), *count = onnx_input(n, 1);
-  ir_node *shifted = ir_binary(onnx_is(n, "direction", "LEFT") ? OP_SHL : OP_SHR, x, count);
-  // Gradplan's shifts take the count modulo the width; ONNX's shift everything out.
-  return ir_mask(ir_with(OP_LT, count, 8.0 * (double)plan_dtype_size(ir_dtype(x))), shifted);
+  bool left = onnx_is(n, "direction", "LEFT");
+  ir_node *sign = left ? ir_like(x, 0) : ir_neg(ir_cast(ir_with(OP_LT, x, 0), ir_dtype(x)));
+  ir_node *shifted = ir_binary(left ? OP_SHL : OP_SHR, ir_binary(OP_XOR, x, sign), count);
+  ir_node *below_width = ir_with(OP_LT, count, 8.0 * (double)plan_dtype_size(ir_dtype(x)));
+  ir_node *fits = ir_binary(OP_AND, ir_binary(OP_LE, ir_like(count, 0), count), below_width);
+  return ir_binary(OP_XOR, ir_mask(fits, shifted), sign);
+}
+
+// plan_sign follows PyTorch, in which that of NaN is 0.
+static ir_node *sign(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0), *y = node_of(plan_sign(value_of(x)));
+  return dtype_is_float(ir_dtype(x)) ? ir_select(ir_binary(OP_NE, x, x), ir_like(x, NAN), y) : y;
 }
 
 static ir_node *where(onnx_node *n) {
@@ -36,6 +47,14 @@ static ir_node *where(onnx_node *n) {
 static ir_node *cast(onnx_node *n) {
   ONNX_REQUIRE(n, onnx_int(n, "to", 0), "attribute to is missing");
   return ir_cast(onnx_input(n, 0), onnx_dtype_attribute(n, "to", PLAN_F32));
+}
+
+static ir_node *bit_cast(onnx_node *n) {
+  ONNX_REQUIRE(n, onnx_int(n, "to", 0), "attribute to is missing");
+  ir_node *x = onnx_input(n, 0);
+  plan_dtype to = onnx_dtype_attribute(n, "to", PLAN_F32);
+  if (to == PLAN_BOOL) return ir_cast(ir_bitcast(x, PLAN_U8), PLAN_BOOL);
+  return ir_bitcast(ir_dtype(x) == PLAN_BOOL ? ir_cast(x, PLAN_U8) : x, to);
 }
 
 static ir_node *cast_like(onnx_node *n) {
@@ -77,10 +96,9 @@ static ir_node *power(onnx_node *n) {
 #define HUGE_ARGUMENT 1e9
 
 static ir_node *or_log_of_double(ir_node *x, ir_node *(*moderate)(ir_node *x)) {
-  ir_node *wide = dtype_is_half(ir_dtype(x)) ? ir_cast(x, PLAN_F32) : x;
-  ir_node *huge = ir_with(OP_LT, ir_neg(wide), -HUGE_ARGUMENT), *two = ir_like(wide, 2);
-  ir_node *far = ir_with(OP_ADD, ir_unary(OP_LOG, ir_select(huge, wide, two)), M_LN2);
-  return ir_cast(ir_select(huge, far, moderate(ir_select(huge, two, wide))), ir_dtype(x));
+  ir_node *huge = ir_with(OP_LT, ir_neg(x), -HUGE_ARGUMENT), *two = ir_like(x, 2);
+  ir_node *far = ir_with(OP_ADD, ir_unary(OP_LOG, ir_select(huge, x, two)), M_LN2);
+  return ir_select(huge, far, moderate(ir_select(huge, two, x)));
 }
 
 static ir_node *moderate_asinh(ir_node *x) {
@@ -199,6 +217,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Asinh", "x", "", inverse_sinh},
     {"Atan", "x", "", unary, .unary = plan_atan},
     {"Atanh", "x", "", inverse_tanh},
+    {"BitCast", "x", "to", bit_cast},
     {"BitShift", "xx", "direction=LEFT|RIGHT", bit_shift},
     {"BitwiseAnd", "xx", "", binary, .binary = plan_and},
     {"BitwiseNot", "x", "", unary, .unary = plan_not},
@@ -216,6 +235,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Equal", "xx", "", binary, .binary = plan_eq},
     {"Erf", "x", "", unary, .unary = plan_erf},
     {"Exp", "x", "", unary, .unary = plan_exp},
+    {"Expm1", "x", "", unary, .unary = plan_expm1},
     {"Floor", "x", "", unary, .unary = plan_floor},
     {"Gelu", "x", "approximate=none|tanh", gelu},
     {"Greater", "xx", "", binary, .binary = plan_gt},
@@ -228,6 +248,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Less", "xx", "", binary, .binary = plan_lt},
     {"LessOrEqual", "xx", "", binary, .binary = plan_le},
     {"Log", "x", "", unary, .unary = plan_log},
+    {"Log1p", "x", "", unary, .unary = plan_log1p},
     {"Max", "x*", "", binary, .binary = plan_maximum},
     {"Mean", "x*", "", mean, .binary = plan_add},
     {"Min", "x*", "", binary, .binary = plan_minimum},
@@ -245,7 +266,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Selu", "x", "alpha gamma", selu},
     {"Shrink", "x", "bias lambd", shrink},
     {"Sigmoid", "x", "", unary, .unary = plan_sigmoid},
-    {"Sign", "x", "", unary, .unary = plan_sign},
+    {"Sign", "x", "", sign},
     {"Sin", "x", "", unary, .unary = plan_sin},
     {"Sinh", "x", "", unary, .unary = plan_sinh},
     {"Softplus", "x", "", unary, .unary = plan_softplus},

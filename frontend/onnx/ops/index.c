@@ -79,6 +79,7 @@ static ir_node *gather_nd(onnx_node *n) {
 }
 
 static ir_node *scatter_nd(onnx_node *n) {
+  if (ir_dim(onnx_input(n, 1), -1) == 0) onnx_unsupported(n, "with empty tuples of indices");
   row_indexing at = index_rows(n, 0);
   ir_node *source = ir_reshape(onnx_input(n, 2), ir_shape(at.rows));
   return ir_reshape(put(at.table, 1, at.rows, source, onnx_is(n, "reduction", "add")),
@@ -122,15 +123,21 @@ static ir_node *tensor_scatter(onnx_node *n) {
   return put(cache, axis, index, update, false);
 }
 
-// ---- Ops whose result has a shape that depends on values, which must be known at import ----
+// ---- Ops whose result has a shape that depends on values ----
 
-// The row-major positions of the elements that are not zero.
+// The row-major positions of the elements that are not zero. Only their count decides a shape, so
+// one plan serves every x that has as many. Each goes to its rank, and the others past the end.
 static ir_node *true_positions(const onnx_node *n, ir_node *x) {
-  const bool *flags = onnx_evaluate(n->importer, ir_cast(x, PLAN_BOOL));
-  VEC(int64_t) positions = {0};
-  for (int64_t i = 0, count = ir_count(x); i < count; i++)
-    if (flags[i]) VEC_PUSH(n->arena, positions, i);
-  return onnx_int_vector(n->graph, positions.items, positions.count);
+  plan_shape line = PLAN_SHAPE(ir_count(x));
+  ir_node *flags = ir_reshape(ir_cast(x, PLAN_BOOL), &line), *ones = ir_cast(flags, PLAN_I64);
+  int64_t count = *(const int64_t *)onnx_evaluate(n, ir_over(OP_SUM, ones, axes_one(0)));
+  ir_attrs along = {.axis = 0};
+  ir_node *rank = ir_with(OP_SUB, ir_apply(OP_CUMSUM, ones, NULL, &along, NULL), 1);
+  ir_node *place = ir_select(flags, rank, ir_like(rank, (double)count));
+  ir_node *room = node_of(plan_full(n->importer->graph, PLAN_I64, PLAN_SHAPE(count + 1), 0));
+  ir_node *positions = ir_iota(n->graph, PLAN_I64, &line, 0);
+  ir_node scatter = {OP_SCATTER, IR_INPUTS(room, place, positions), .attrs = &along};
+  return ir_slice(ir_record(n->graph, &scatter), 0, 0, count, 1);
 }
 
 static ir_node *non_zero(onnx_node *n) {
@@ -150,12 +157,12 @@ static ir_node *compress(onnx_node *n) {
 }
 
 const onnx_op onnx_index_ops[] = {
-    {"Compress", "xk", "axis", compress},
+    {"Compress", "xd", "axis", compress},
     {"Gather", "xx", "axis", gather},
     {"GatherElements", "xx", "axis", gather_elements},
     {"GatherND", "xx", "batch_dims", gather_nd},
-    {"NonZero", "k", "", non_zero},
-    {"OneHot", "kkk", "axis", one_hot},
+    {"NonZero", "d", "", non_zero},
+    {"OneHot", "kdk", "axis", one_hot},
     {"ReverseSequence", "xx", "batch_axis time_axis", reverse_sequence},
     {"Scatter", "xxx", "axis reduction=none", scatter_elements},
     {"ScatterElements", "xxx", "axis reduction=none|add", scatter_elements},

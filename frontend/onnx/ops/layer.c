@@ -95,9 +95,10 @@ static ir_node *mean_variance_norm(onnx_node *n) {
   ir_node *x = onnx_input(n, 0);
   onnx_ints listed = onnx_int_list(n, "axes", -1), usual = {(const int64_t[]){0, 2, 3}, 3};
   ir_axes axes = onnx_axis_set(onnx_axis_list(n, listed.items ? listed : usual, ir_rank(x)));
+  if (!axes) axes = axes_all(ir_rank(x));
   ir_node *deviation = ir_unary(OP_SQRT, ir_over(OP_VARIANCE, x, axes));
   ir_node *centred = ir_sub(x, ir_over(OP_MEAN, x, axes));
-  return ir_div(centred, ir_with(OP_ADD, deviation, 1e-9));
+  return ir_div(centred, ir_with(OP_ADD, deviation, onnx_float(n, "epsilon", 1e-9F)));
 }
 
 static ir_node *lp_norm(onnx_node *n) {
@@ -146,12 +147,12 @@ static ir_node *cross_entropy(onnx_node *n) {
 
 const onnx_op onnx_layer_ops[] = {
     {"BatchNormalization", "xwwss", "epsilon momentum spatial=1 training_mode", batch_norm},
-    {"Dropout", "x|kk", "ratio seed", dropout},
+    {"Dropout", "x|kd", "ratio seed", dropout},
     {"GroupNormalization", "xww", "epsilon num_groups stash_type", group_norm},
     {"InstanceNormalization", "xww", "epsilon", instance_norm},
     {"LayerNormalization", "xw|w", "axis epsilon stash_type", layer_norm},
     {"LpNormalization", "x", "axis p=2|1", lp_norm},
-    {"MeanVarianceNormalization", "x", "axes", mean_variance_norm},
+    {"MeanVarianceNormalization", "x", "axes epsilon", mean_variance_norm},
     {"NegativeLogLikelihoodLoss", "xx|k", "ignore_index reduction=mean|sum|none", nll_loss},
     {"RMSNormalization", "xw", "axis epsilon stash_type", rms_norm},
     {"SoftmaxCrossEntropyLoss", "xx|k", "ignore_index reduction=mean|sum|none", cross_entropy},

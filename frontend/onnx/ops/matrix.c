@@ -29,8 +29,9 @@ static ir_node *scaled(const onnx_node *n, ir_node *x, const char *factor) {
 }
 
 static ir_node *gemm(onnx_node *n) {
-  ir_node *a = onnx_ranked(n, 0, 2, 2), *b = onnx_ranked(n, 1, 2, 2), *c = onnx_optional(n, 2);
-  if (onnx_int(n, "transA", 0)) a = ir_transpose(a);
+  ir_node *a = onnx_ranked(n, 0, 1, PLAN_MAX_RANK), *b = onnx_ranked(n, 1, 2, 2),
+          *c = onnx_optional(n, 2);
+  if (onnx_int(n, "transA", 0) && ir_rank(a) > 1) a = ir_transpose(a);
   if (onnx_int(n, "transB", 0)) b = ir_transpose(b);
   ir_node *product = scaled(n, onnx_matmul(a, b), "alpha");
   if (!c || onnx_float(n, "beta", 1) == 0) return product;

@@ -1,9 +1,6 @@
 // Ops that work along axes: reductions, running sums, the softmax family and the top k.
 #include "frontend/onnx/node.h"
 
-// plan_top_k records a pass over its operand for each of the k.
-#define MAX_TOP_K 4096
-
 static ir_node *kept_or_dropped(const onnx_node *n, ir_node *reduced, ir_axes axes) {
   return onnx_int(n, "keepdims", 1) ? reduced : ir_squeeze(reduced, axes);
 }
@@ -82,13 +79,10 @@ static ir_node *hardmax(onnx_node *n) {
 static ir_node *top_k(onnx_node *n) {
   plan_value x = value_of(onnx_input(n, 0)), indices;
   int64_t k = onnx_int_input(n, 1, onnx_int(n, "k", -1)), axis = onnx_int(n, "axis", -1);
-  if (k > MAX_TOP_K) onnx_unsupported(n, "of more than 4096");
-  // Both reverse the order and undo themselves; negating the lowest integer would overflow.
-  plan_value (*mirror)(plan_value) = dtype_is_float(plan_value_dtype(x)) ? plan_neg : plan_not;
-  bool largest = onnx_int(n, "largest", 1);
-  plan_value values = plan_top_k(largest ? x : mirror(x), k, axis, &indices);
+  plan_value values =
+      (onnx_int(n, "largest", 1) ? plan_top_k : plan_bottom_k)(x, k, axis, &indices);
   onnx_set_output(n, 1, node_of(indices));
-  return node_of(largest ? values : mirror(values));
+  return node_of(values);
 }
 
 #define REDUCE_ATTRIBUTES "axes keepdims=1|0 noop_with_empty_axes=0|1"
@@ -96,20 +90,20 @@ static ir_node *top_k(onnx_node *n) {
 const onnx_op onnx_reduce_ops[] = {
     {"ArgMax", "x", "axis keepdims=1|0 select_last_index=0|1", arg_extreme, OP_ARGMAX},
     {"ArgMin", "x", "axis keepdims=1|0 select_last_index=0|1", arg_extreme, OP_ARGMIN},
-    {"CumSum", "xk", "exclusive=0|1 reverse=0|1", cumsum},
+    {"CumSum", "xd", "exclusive=0|1 reverse=0|1", cumsum},
     {"Hardmax", "x", "axis", hardmax},
     {"LogSoftmax", "x", "axis", softmax, OP_LOG_SOFTMAX},
-    {"ReduceL1", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_abs},
-    {"ReduceL2", "x|k", REDUCE_ATTRIBUTES, reduce, OP_NORM},
-    {"ReduceLogSum", "x|k", REDUCE_ATTRIBUTES, reduce_log_sum, OP_SUM},
-    {"ReduceLogSumExp", "x|k", REDUCE_ATTRIBUTES, reduce, OP_LOGSUMEXP},
-    {"ReduceMax", "x|k", REDUCE_ATTRIBUTES, reduce, OP_AMAX},
-    {"ReduceMean", "x|k", REDUCE_ATTRIBUTES, reduce, OP_MEAN},
-    {"ReduceMin", "x|k", REDUCE_ATTRIBUTES, reduce, OP_AMIN},
-    {"ReduceProd", "x|k", REDUCE_ATTRIBUTES, reduce, OP_PRODUCT},
-    {"ReduceSum", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM},
-    {"ReduceSumSquare", "x|k", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_square},
+    {"ReduceL1", "x|d", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_abs},
+    {"ReduceL2", "x|d", REDUCE_ATTRIBUTES, reduce, OP_NORM},
+    {"ReduceLogSum", "x|d", REDUCE_ATTRIBUTES, reduce_log_sum, OP_SUM},
+    {"ReduceLogSumExp", "x|d", REDUCE_ATTRIBUTES, reduce, OP_LOGSUMEXP},
+    {"ReduceMax", "x|d", REDUCE_ATTRIBUTES, reduce, OP_AMAX},
+    {"ReduceMean", "x|d", REDUCE_ATTRIBUTES, reduce, OP_MEAN},
+    {"ReduceMin", "x|d", REDUCE_ATTRIBUTES, reduce, OP_AMIN},
+    {"ReduceProd", "x|d", REDUCE_ATTRIBUTES, reduce, OP_PRODUCT},
+    {"ReduceSum", "x|d", REDUCE_ATTRIBUTES, reduce, OP_SUM},
+    {"ReduceSumSquare", "x|d", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_square},
     {"Softmax", "x", "axis", softmax, OP_SOFTMAX},
-    {"TopK", "x|k", "axis k largest=1|0 sorted", top_k},
+    {"TopK", "x|d", "axis k largest=1|0 sorted", top_k},
     {0},
 };

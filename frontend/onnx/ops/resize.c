@@ -208,7 +208,7 @@ static ir_node *resize(onnx_node *n) {
   "align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize"
 
 const onnx_op onnx_resize_ops[] = {
-    {"Resize", "x|kkk", RESIZE_ATTRIBUTES, resize},
-    {"Upsample", "x|k", RESIZE_ATTRIBUTES, resize},
+    {"Resize", "x|ddd", RESIZE_ATTRIBUTES, resize},
+    {"Upsample", "x|d", RESIZE_ATTRIBUTES, resize},
     {0},
 };

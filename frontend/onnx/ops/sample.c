@@ -74,7 +74,6 @@ static ir_node *grid_sample(onnx_node *n) {
   for (int i = 0; i < rank; i++) shape_append(&result, ir_dim(grid, 1 + i));
   shape_append(&table, shape_count_over(ir_shape(x), ~axes_all(2)));
   shape_append(&flat, shape_count_over(ir_shape(grid), onnx_axes_from(1, rank + 1)));
-  if (dtype_is_half(ir_dtype(grid))) grid = ir_cast(grid, PLAN_F32);
 
   taps along[MAX_SAMPLED_AXES];
   int terms = 1;
@@ -125,7 +124,7 @@ static ir_node *affine_grid(onnx_node *n) {
 }
 
 const onnx_op onnx_sample_ops[] = {
-    {"AffineGrid", "xk", "align_corners", affine_grid},
+    {"AffineGrid", "xd", "align_corners", affine_grid},
     {"GridSample", "xx",
      "align_corners mode=linear|bilinear|nearest|cubic|bicubic "
      "padding_mode=zeros|border|reflection",

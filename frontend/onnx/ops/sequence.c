@@ -92,12 +92,12 @@ static ir_node *concat_from_sequence(onnx_node *n) {
 const onnx_op onnx_sequence_ops[] = {
     {"ConcatFromSequence", "x", "axis new_axis", concat_from_sequence},
     {"Identity", "x", "", identity},
-    {"SequenceAt", "xk", "", item_at},
+    {"SequenceAt", "xd", "", item_at},
     {"SequenceConstruct", "x*", "", construct},
     {"SequenceEmpty", "", "dtype", construct},
-    {"SequenceErase", "x|k", "", erase},
-    {"SequenceInsert", "xx|k", "", insert},
-    {"SequenceLength", "x", "", length},
-    {"SplitToSequence", "x|k", "axis keepdims=1|0", split_to_sequence},
+    {"SequenceErase", "x|d", "", erase},
+    {"SequenceInsert", "xx|d", "", insert},
+    {"SequenceLength", "z", "", length},
+    {"SplitToSequence", "x|d", "axis keepdims=1|0", split_to_sequence},
     {0},
 };

@@ -12,29 +12,27 @@
 static ir_node *constant(onnx_node *n) {
   ONNX_REQUIRE(n, n->attributes.count == 1, "got %d attributes, expected 1", n->attributes.count);
   const Onnx__AttributeProto *a = n->attributes.items[0];
-  onnx_tensor tensor;
-  if (ONNX_ATTRIBUTE(n, "value", TENSOR))
-    tensor = onnx_read_tensor(n->importer, a->t);
-  else if (ONNX_ATTRIBUTE(n, "value_float", FLOAT))
-    tensor = (onnx_tensor){{PLAN_F32}, &a->f};
-  else if (ONNX_ATTRIBUTE(n, "value_int", INT))
-    tensor = (onnx_tensor){{PLAN_I64}, &a->i};
-  else if (ONNX_ATTRIBUTE(n, "value_floats", FLOATS))
-    tensor = (onnx_tensor){{PLAN_F32, PLAN_SHAPE((int64_t)a->n_floats)}, a->floats};
-  else
-    tensor =
-        (onnx_tensor){{PLAN_I64, PLAN_SHAPE(onnx_int_list(n, "value_ints", -1).count)}, a->ints};
-  return onnx_literal(n->graph, &tensor);
+  const onnx_tensor *stored = onnx_tensor_attribute(n, "value");
+  if (stored) return onnx_stored_literal(n->graph, stored);
+  if (ONNX_ATTRIBUTE(n, "value_float", FLOAT))
+    return onnx_literal(n->graph, &(ir_type){PLAN_F32}, &a->f);
+  if (ONNX_ATTRIBUTE(n, "value_int", INT))
+    return onnx_literal(n->graph, &(ir_type){PLAN_I64}, &a->i);
+  if (ONNX_ATTRIBUTE(n, "value_floats", FLOATS))
+    return onnx_literal(n->graph, &(ir_type){PLAN_F32, PLAN_SHAPE((int64_t)a->n_floats)},
+                        a->floats);
+  onnx_ints list = onnx_int_list(n, "value_ints", -1);
+  return onnx_literal(n->graph, &(ir_type){PLAN_I64, PLAN_SHAPE(list.count)}, list.items);
 }
 
 static ir_node *constant_of_shape(onnx_node *n) {
   plan_shape shape = onnx_shape_of(n, onnx_int_list(n, NULL, 0));
-  const Onnx__AttributeProto *attribute = ONNX_ATTRIBUTE(n, "value", TENSOR);
-  if (!attribute) return ir_fill(n->graph, PLAN_F32, &shape, (ir_scalar){0});
-  onnx_tensor value = onnx_read_tensor(n->importer, attribute->t);
-  ONNX_REQUIRE(n, shape_count(&value.type.shape) == 1, "its value is %s, expected one element",
-               ir_type_text(&value.type).text);
-  return ir_fill(n->graph, value.type.dtype, &shape, interp_load(value.type.dtype, value.data, 0));
+  const onnx_tensor *value = onnx_tensor_attribute(n, "value");
+  if (!value) return ir_fill(n->graph, PLAN_F32, &shape, (ir_scalar){0});
+  ONNX_REQUIRE(n, shape_count(&value->type.shape) == 1, "its value is %s, expected one element",
+               ir_type_text(&value->type).text);
+  plan_dtype dtype = value->type.dtype;
+  return ir_fill(n->graph, dtype, &shape, interp_load(dtype, value->values->bytes, 0));
 }
 
 // Python's meaning of a bound of a slice.
@@ -54,14 +52,18 @@ static ir_node *size(onnx_node *n) {
                  (ir_scalar){.integer = ir_count(onnx_input(n, 0))});
 }
 
+// Integers count in i64, since the span may not fit their own dtype.
 static ir_node *range(onnx_node *n) {
   plan_dtype dtype = ir_dtype(onnx_input(n, 0));
-  ir_node *start = onnx_scalar(n, NULL, 0, dtype), *step = onnx_scalar(n, NULL, 2, dtype);
-  ir_node *span = ir_cast(ir_sub(onnx_scalar(n, NULL, 1, dtype), start), PLAN_F64);
-  double steps = *(const double *)onnx_evaluate(n->importer, ir_div(span, ir_cast(step, PLAN_F64)));
-  ONNX_REQUIRE(n, isfinite(steps), "its step is zero, or a bound is not finite");
-  plan_shape line = PLAN_SHAPE(ir_scalar_of(PLAN_I64, fmax(ceil(steps), 0)).integer);
-  return ir_add(start, ir_mul(ir_iota(n->graph, dtype, &line, 0), step));
+  plan_dtype wide = dtype_is_float(dtype) ? dtype_widened(dtype) : PLAN_I64;
+  ir_node *start = onnx_scalar(n, NULL, 0, wide), *step = onnx_scalar(n, NULL, 2, wide);
+  ir_node *span = ir_cast(ir_sub(onnx_scalar(n, NULL, 1, wide), start), PLAN_F64);
+  ir_node *steps = node_of(plan_ceil(value_of(ir_div(span, ir_cast(step, PLAN_F64)))));
+  ir_node *is_finite = ir_with(OP_LT, ir_unary(OP_ABS, steps), INFINITY);
+  steps = ir_select(is_finite, ir_with(OP_MAX, steps, 0), ir_like(steps, -1));
+  plan_shape line = PLAN_SHAPE(*(const int64_t *)onnx_evaluate(n, ir_cast(steps, PLAN_I64)));
+  ONNX_REQUIRE(n, line.dims[0] >= 0, "its step is zero, or a bound is not finite");
+  return ir_cast(ir_add(start, ir_mul(ir_iota(n->graph, wide, &line, 0), step)), dtype);
 }
 
 static ir_node *eye_like(onnx_node *n) {
@@ -248,6 +250,10 @@ static ir_node *pad_axis(const onnx_node *n, ir_node *x, int axis, int64_t befor
                "got pads of %lld and %lld", (long long)before, (long long)after);
   double number = 0;
   if (onnx_is(n, "mode", "constant")) {
+    // A crop that goes past the far end takes the rest from that end's padding.
+    int64_t length = ir_dim(x, axis);
+    if (before < -length) after += before + length, before = -length;
+    if (after < -length) before += after + length, after = -length;
     bool is_known = !value || (ir_is_uniform(value, &number) &&
                                (dtype_is_float(ir_dtype(x)) || fabs(number) <= INT32_MAX));
     ir_node *padded = node_of(plan_pad(value_of(x), axis, before, after, number));
@@ -267,7 +273,7 @@ static ir_node *pad_axis(const onnx_node *n, ir_node *x, int axis, int64_t befor
 
 static ir_node *pad(onnx_node *n) {
   ir_node *x = onnx_input(n, 0), *value = onnx_scalar(n, "value", 2, ir_dtype(x));
-  if (value) value = onnx_fold(n->importer, value);
+  if (value) value = onnx_fold(n, value);
   onnx_ints pads = onnx_int_list(n, "pads", 1);
   plan_shape axes = onnx_axis_list(n, onnx_int_list(n, NULL, 3), ir_rank(x));
   ONNX_REQUIRE(n, pads.count == 2 * (int64_t)axes.rank, "got %lld pads for %d axes",
@@ -301,26 +307,26 @@ static ir_node *trilu(onnx_node *n) {
 }
 
 const onnx_op onnx_shape_ops[] = {
-    {"CenterCropPad", "xk", "axes", center_crop_pad},
+    {"CenterCropPad", "xd", "axes", center_crop_pad},
     {"Concat", "x*", "axis", concat},
     {"Constant", "", "value value_float value_floats value_int value_ints", constant},
-    {"ConstantOfShape", "k", "value", constant_of_shape},
+    {"ConstantOfShape", "d", "value", constant_of_shape},
     {"DepthToSpace", "x", "blocksize mode=DCR|CRD", depth_to_space},
-    {"Expand", "xk", "", expand},
-    {"EyeLike", "k", "dtype k", eye_like},
+    {"Expand", "xd", "", expand},
+    {"EyeLike", "z", "dtype k", eye_like},
     {"Flatten", "x", "axis", flatten},
-    {"Pad", "x|kkk", "mode=constant|reflect|edge|wrap pads value", pad},
-    {"Range", "kkk", "", range},
-    {"Reshape", "xk", "allowzero=0|1", reshape},
-    {"Shape", "k", "start end", shape},
-    {"Size", "k", "", size},
-    {"Slice", "x|kkkk", "starts ends axes", slice},
+    {"Pad", "x|dkd", "mode=constant|reflect|edge|wrap pads value", pad},
+    {"Range", "ddd", "stash_type", range},
+    {"Reshape", "xd", "allowzero=0|1", reshape},
+    {"Shape", "z", "start end", shape},
+    {"Size", "z", "", size},
+    {"Slice", "x|dddd", "starts ends axes", slice},
     {"SpaceToDepth", "x", "blocksize", space_to_depth},
-    {"Split", "x|k", "axis split num_outputs", split},
-    {"Squeeze", "x|k", "axes", squeeze},
-    {"Tile", "xk", "", tile},
+    {"Split", "x|d", "axis split num_outputs", split},
+    {"Squeeze", "x|d", "axes", squeeze},
+    {"Tile", "xd", "", tile},
     {"Transpose", "x", "perm", transpose},
     {"Trilu", "x|k", "upper", trilu},
-    {"Unsqueeze", "x|k", "axes", unsqueeze},
+    {"Unsqueeze", "x|d", "axes", unsqueeze},
     {0},
 };

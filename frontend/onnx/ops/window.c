@@ -248,7 +248,7 @@ static ir_node *lrn(onnx_node *n) {
 
 const onnx_op onnx_window_ops[] = {
     {"AveragePool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode=0|1 count_include_pad", average_pool},
-    {"Col2Im", "xkk", "dilations pads strides", col2im},
+    {"Col2Im", "xdd", "dilations pads strides", col2im},
     {"Conv", "xw|w", ONNX_WINDOW_ATTRIBUTES " group", conv},
     {"ConvTranspose", "xw|w", ONNX_WINDOW_ATTRIBUTES " group output_padding output_shape",
      conv_transpose},
@@ -258,6 +258,6 @@ const onnx_op onnx_window_ops[] = {
     {"LRN", "x", "alpha beta bias size", lrn},
     {"LpPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode=0|1 p", lp_pool},
     {"MaxPool", "x", ONNX_WINDOW_ATTRIBUTES " ceil_mode=0|1 storage_order=0|1", max_pool},
-    {"MaxUnpool", "xx|k", "kernel_shape pads strides", max_unpool},
+    {"MaxUnpool", "xx|d", "kernel_shape pads strides", max_unpool},
     {0},
 };

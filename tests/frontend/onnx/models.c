@@ -213,3 +213,45 @@ test_tensor run_with(plan_value y, const plan_feed *feeds, size_t feed_count) {
   plan_free(plan);
   return t;
 }
+
+plan_onnx_model *open_model(const Onnx__ModelProto *model) {
+  static int opened; // a file must not change while it is open
+  plan_error err;
+  plan_onnx_model *open =
+      plan_onnx_open(write_model(test_printf("%d.onnx", opened++), model), &err);
+  ck_assert_msg(open, "%s", err.message);
+  return open;
+}
+
+plan_tracer *tracer_of(const Onnx__ModelProto *model, const plan_onnx_options *options) {
+  plan_error err;
+  plan_onnx_model *open = open_model(model);
+  plan_tracer *tracer =
+      plan_onnx_tracer(open, options, &(plan_tracer_options){test_options()}, &err);
+  ck_assert_msg(tracer, "%s", err.message);
+  plan_onnx_close(open);
+  return tracer;
+}
+
+test_tensor call_y(plan_tracer *tracer, const plan_feed *feeds, size_t feed_count) {
+  plan_error err;
+  plan_fetch y = {"y"};
+  ASSERT_OK(plan_tracer_call(tracer, NULL, feeds, feed_count, &y, 1, &err), err);
+  test_tensor t = {y.dtype, y.shape, plan_shape_count(y.shape)};
+  size_t bytes = (size_t)t.count * plan_dtype_size(t.dtype);
+  t.data = memcpy(test_alloc(bytes), y.data, bytes);
+  plan_tracer_release(&y, 1);
+  return t;
+}
+
+Onnx__ModelProto *positive_squares(void) {
+  graph_proto *g = new_graph("y");
+  add_input(g, "x", ONNX_F32, "n");
+  ADD_TENSOR(g, "zero", ONNX_F32, PLAN_SCALAR, 0);
+  add_node(g, "Greater", "x zero", "positive");
+  add_node(g, "NonZero", "positive", "found");
+  add_node(g, "Transpose", "found", "tuples");
+  add_node(g, "GatherND", "x tuples", "picked");
+  add_node(g, "Mul", "picked picked", "y");
+  return new_model(g, 17);
+}

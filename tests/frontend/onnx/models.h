@@ -3,6 +3,7 @@
 #ifndef TESTS_FRONTEND_ONNX_MODELS_H
 #define TESTS_FRONTEND_ONNX_MODELS_H
 
+#include "ir/base/memory.h"
 #include "tests/support/support.h"
 
 #include <onnx.pb-c.h>
@@ -11,7 +12,15 @@ typedef Onnx__GraphProto graph_proto;
 typedef Onnx__NodeProto node_proto;
 
 // ONNX's type numbers.
-enum { ONNX_F32 = 1, ONNX_I8 = 3, ONNX_I64 = 7, ONNX_BOOL = 9 };
+enum {
+  ONNX_F32 = 1,
+  ONNX_I8 = 3,
+  ONNX_I64 = 7,
+  ONNX_STRING = 8,
+  ONNX_BOOL = 9,
+  ONNX_F16 = 10,
+  ONNX_BF16 = 16
+};
 
 graph_proto *new_graph(const char *outputs);
 // `shape` is like "batch 3", with ? for a dimension without a size or a name.
@@ -35,6 +44,9 @@ Onnx__ModelProto *new_model(graph_proto *g, int opset);
 Onnx__FunctionProto *add_function(Onnx__ModelProto *model, const char *name, const char *inputs,
                                   const char *outputs, const graph_proto *body);
 
+// y = x[x > 0]^2, for x of shape [n], as PyTorch exports it.
+Onnx__ModelProto *positive_squares(void);
+
 // Both return the path of the file, in the test's folder.
 const char *write_file(const char *name, const void *data, size_t size);
 const char *write_model(const char *name, const Onnx__ModelProto *model);
@@ -51,5 +63,11 @@ plan_error import_error(const char *path, const plan_onnx_options *options);
 
 // Runs `y`, of any imported graph, on these feeds and a new state.
 test_tensor run_with(plan_value y, const plan_feed *feeds, size_t feed_count);
+
+// These are the caller's to free. The tracer has the test's backend.
+plan_onnx_model *open_model(const Onnx__ModelProto *model);
+plan_tracer *tracer_of(const Onnx__ModelProto *model, const plan_onnx_options *options);
+// The output "y", on the tracer's own state.
+test_tensor call_y(plan_tracer *tracer, const plan_feed *feeds, size_t feed_count);
 
 #endif

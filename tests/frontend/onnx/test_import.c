@@ -76,6 +76,24 @@ TEST(an_input_that_decides_a_shape_becomes_a_constant) {
   ASSERT_VALUES(run_with(y, feeds, 1), 6, 5, 4, 3, 2, 1);
 }
 
+// ONNX Runtime's f16 converter puts its casts after the nodes that read them.
+TEST(nodes_may_be_out_of_order) {
+  graph_proto *g = new_graph("y"), *yes = new_graph("a"), *no = new_graph("b");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(2), 3, -4);
+  ADD_TENSOR(g, "flag", ONNX_BOOL, PLAN_SCALAR, 1);
+  add_node(yes, "Add", "twice late", "a");
+  add_node(yes, "Add", "late late", "twice");
+  add_node(no, "Neg", "x", "b");
+  add_node(g, "Neg", "chosen", "y");
+  node_proto *node = add_node(g, "If", "flag", "chosen");
+  set_graph(node, "then_branch", yes);
+  set_graph(node, "else_branch", no);
+  add_node(g, "Abs", "x", "late");
+  ASSERT_VALUES(test_eval(import_y(new_model(g, 17), NULL)), -9, -12);
+  g->node[2]->input[0] = "y";
+  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_BAD_FORMAT, "is used before it is defined");
+}
+
 // ---- Variables ----
 
 // The exporter has stored the equal tensors "shift" and "mean" once.
@@ -118,13 +136,13 @@ TEST_BACKENDS(an_imported_model_trains_with_a_new_loss) {
   plan_feed x = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(3, 2), six);
   ASSERT_OK(plan_run(plan, state, &x, 1, NULL, 0, &err), err);
 
-  // The gradients are the sum of x / 2, and 3: none comes through the mean.
+  // The gradients are the sum of x / 2, and 3 less the 1.5 that comes through the mean.
   float data[2];
   test_tensor read = {PLAN_F32, PLAN_SHAPE(2), 2, data};
   ASSERT_OK(plan_state_read(state, "scale", PLAN_F32, read.shape, data, &err), err);
   ASSERT_VALUES(read, 0.55, 0.4);
   ASSERT_OK(plan_state_read(state, "shift", PLAN_F32, read.shape, data, &err), err);
-  ASSERT_VALUES(read, -0.3, -0.3);
+  ASSERT_VALUES(read, -0.15, -0.15);
   plan_state_free(state);
   plan_free(plan);
 }
@@ -134,25 +152,25 @@ TEST_BACKENDS(an_imported_model_trains_with_a_new_loss) {
 TEST(one_message_lists_everything_unsupported) {
   graph_proto *g = new_graph("y"), *branch = new_graph("inner");
   add_input(g, "x", ONNX_F32, "batch 3");
-  add_input(g, "narrow", ONNX_I8, "3");
-  add_node(g, "Det", "x", "a");
-  add_node(g, "Det", "x", "b");
+  add_input(g, "words", ONNX_STRING, "3");
+  add_node(g, "Bogus", "x", "a");
+  add_node(g, "Bogus", "x", "b");
   add_node(g, "FusedConv", "a", "c")->domain = "com.example";
   set_string(add_node(g, "Pad", "c", "d"), "mode", "mirror");
   set_int(add_node(g, "Relu", "d", "e"), "leak", 1);
-  add_node(branch, "Unique", "e", "inner");
+  add_node(branch, "Unheard", "e", "inner");
   set_graph(add_node(g, "If", "e", "y"), "then_branch", branch);
   ASSERT_REFUSED(new_model(g, 99), NULL, PLAN_UNSUPPORTED,
-                 "opset 99 (the last is 25), Det, com.example.FusedConv, Pad mode=mirror, "
-                 "Relu attribute leak, Unique, dtype int8");
+                 "opset 99 (the last is 29), Bogus, com.example.FusedConv, Pad mode=mirror, "
+                 "Relu attribute leak, Unheard, dtype string");
 }
 
 TEST(what_only_shapes_reveal_is_listed_too) {
   graph_proto *g = new_graph("y z");
   add_input(g, "x", ONNX_F32, "1 1 2 2 2 2");
-  add_node(g, "Det", "x", "y");
+  add_node(g, "Bogus", "x", "y");
   add_node(g, "Conv", "x x", "z");
-  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_UNSUPPORTED, "Det, Conv over more than 3 axes");
+  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_UNSUPPORTED, "Bogus, Conv over more than 3 axes");
 }
 
 TEST(a_long_list_counts_what_it_leaves_out) {

@@ -164,3 +164,78 @@ TEST_BACKENDS(an_index_out_of_range_fails_the_run) {
   ADD_TENSOR(g, "index", ONNX_I64, PLAN_SHAPE(2), -3, 3);
   ASSERT_FAILS(import_y(new_model(g, 17), NULL), PLAN_OUT_OF_RANGE, "3 is out of range");
 }
+
+static test_tensor evaluate(graph_proto *g, int opset) {
+  return run_with(import_y(new_model(g, opset), NULL), NULL, 0);
+}
+
+TEST_BACKENDS(nan_has_no_sign_and_is_the_largest) {
+  graph_proto *g = one_node("Sign", "x", "y");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(5), NAN, INFINITY, 4, NAN, -5);
+  ASSERT_VALUES(evaluate(g, 17), NAN, 1, 1, NAN, -1);
+  g->n_node = 0;
+  ADD_TENSOR(g, "k", ONNX_I64, PLAN_SHAPE(1), 5);
+  node_proto *node = add_node(g, "TopK", "x k", "values y");
+  Onnx__AttributeProto *largest = set_int(node, "largest", 0);
+  ASSERT_VALUES(evaluate(g, 17), 4, 2, 1, 0, 3);
+  largest->i = 1;
+  ASSERT_VALUES(evaluate(g, 17), 0, 3, 1, 2, 4);
+}
+
+TEST_ROWS(a_crop_may_reach_into_the_other_padding, 2) {
+  graph_proto *g = one_node("Pad", "x pads nine", "y");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(3), 1, 2, 3);
+  ADD_TENSOR(g, "pads", ONNX_I64, PLAN_SHAPE(2), row ? -4 : 3, row ? 3 : -4);
+  ADD_TENSOR(g, "nine", ONNX_F32, PLAN_SCALAR, 9);
+  ASSERT_VALUES(evaluate(g, 17), 9, 9);
+}
+
+// As in ONNX Runtime and PyTorch. ONNX's reference divides the last sum by 2.
+TEST(what_ceil_mode_adds_is_not_padding) {
+  graph_proto *g = one_node("AveragePool", "x", "y");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(1, 1, 3), 1, 3, 8);
+  set_ints(g->node[0], "kernel_shape", PLAN_SHAPE(2));
+  set_ints(g->node[0], "strides", PLAN_SHAPE(2));
+  set_int(g->node[0], "ceil_mode", 1);
+  set_int(g->node[0], "count_include_pad", 1);
+  ASSERT_VALUES(evaluate(g, 19), 2, 8);
+}
+
+// ---- Narrow floats ----
+
+// x[1, 2, 1, 2] is [a, b, a, b], and `one` and `square` are ones of shapes [2] and [2, 2], all
+// narrow. `mean` and `variance` stay f32.
+static const struct {
+  const char *op, *inputs, *attribute;
+  float setting;
+  double a, b, first;
+} narrow_cases[] = {
+    {"BatchNormalization", "x one one mean variance", NULL, 0, 1408, 0, 2.28958},
+    {"GlobalLpPool", "x", NULL, 0, 384, 288, 480},
+    {"LRN", "x", "size", 1, 304, 0, 53.0996},
+    {"MeanVarianceNormalization", "x", NULL, 0, 640, -640, 1},
+    {"Gemm", "x square", "alpha", 0x1p-10F, 40960, 40960, 80},
+    {"Mean", "x x x", NULL, 0, 40960, 0, 40960},
+    {"ReduceLogSum", "x", NULL, 0, 40960, 40960, 12.00665},
+    {"LpNormalization", "x", "p", 1, 49152, 49152, 0.5},
+    {"Celu", "x", "alpha", 1e5F, -2, 0, -2},
+};
+
+TEST_ROWS_BACKENDS(an_op_rounds_to_a_narrow_float_once, 2 * COUNT_OF(narrow_cases)) {
+  __auto_type c = narrow_cases[row / 2];
+  graph_proto *g = one_node(c.op, c.inputs, "y");
+  if (c.attribute && c.setting == 1) set_int(g->node[0], c.attribute, 1);
+  if (c.attribute && c.setting != 1) set_float(g->node[0], c.attribute, c.setting);
+  ADD_TENSOR(g, "wide_x", ONNX_F32, PLAN_SHAPE(1, 2, 1, 2), c.a, c.b, c.a, c.b);
+  ADD_TENSOR(g, "wide_one", ONNX_F32, PLAN_SHAPE(2), 1, 1);
+  ADD_TENSOR(g, "wide_square", ONNX_F32, PLAN_SHAPE(2, 2), 1, 1, 1, 1);
+  ADD_TENSOR(g, "mean", ONNX_F32, PLAN_SHAPE(2), 1000.2, 1000.2);
+  ADD_TENSOR(g, "variance", ONNX_F32, PLAN_SHAPE(2), 1e5, 1e5);
+  const char *names[] = {"x", "one", "square"};
+  for (int i = 0; i < 3; i++)
+    set_int(add_node(g, "Cast", test_printf("wide_%s", names[i]), names[i]), "to",
+            row % 2 ? ONNX_BF16 : ONNX_F16);
+  test_tensor y = evaluate(g, 29);
+  ck_assert_int_eq(y.dtype, row % 2 ? PLAN_BF16 : PLAN_F16);
+  ck_assert_double_eq_tol(test_at(y, 0), c.first, fabs(c.first) * (row % 2 ? 0x1p-8 : 0x1p-11));
+}

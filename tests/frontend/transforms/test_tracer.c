@@ -110,3 +110,103 @@ TEST_BACKENDS(threads_share_a_tracer) {
   }
   plan_tracer_free(tracer);
 }
+
+TEST_BACKENDS(the_plans_that_are_kept_are_bounded_by_bytes) {
+  int calls = 0;
+  plan_tracer *tracer = new_tracer(&calls, 0);
+  step(tracer, NULL, 1, NULL);
+  plan_tracer_options options = {test_options()};
+  options.byte_limit = (size_t)plan_tracer_get_stats(tracer).bytes * 5 / 2;
+  plan_tracer_free(tracer);
+  tracer = plan_tracer_new(record_step, &calls, names, 2, &options, NULL);
+  for (int i = 0; i < 4; i++) { // on the tracer's own state
+    ck_assert_float_eq(step(tracer, NULL, 1 + i, NULL), (i + 1) * (xs[i] - 1));
+    ck_assert_int_le(plan_tracer_get_stats(tracer).bytes, options.byte_limit);
+  }
+  ck_assert_int_eq(plan_tracer_get_stats(tracer).plans, 2);
+  plan_tracer_free(tracer);
+}
+
+// ---- Cuts ----
+
+static int doublings;
+
+static bool twice(void *context, const plan_feed *args, const plan_fetch *results,
+                  plan_error *err) {
+  (void)context, (void)err;
+  doublings++;
+  for (int i = 0; i < 4; i++) ((float *)results->data)[i] = 2 * ((const float *)args->data)[i];
+  return true;
+}
+
+// z is the first y elements of w x. Each run moves w on by the gradient of their sum.
+static void record_head(void *context, plan_graph *g, plan_entry *entry, const plan_value *inputs) {
+  (void)context;
+  plan_value w = plan_param(g, "w", PLAN_F32, PLAN_SCALAR, plan_init_of(PLAN_INIT_CONSTANT, 1, 0));
+  plan_value all = plan_mul(w, inputs[0]), dw;
+  int64_t count = 0;
+  plan_tracer_cut(plan_cast(inputs[1], PLAN_I64), &all, 1, &count);
+  plan_value z = plan_slice(all, 0, 0, count, 1);
+  plan_grad(plan_sum(z), &w, 1, &dw);
+  plan_output(entry, "z", z);
+  plan_assign(entry, w, plan_add(w, dw));
+}
+
+static float last_of_head(plan_tracer *tracer, float count) {
+  plan_feed feeds[] = {plan_feed_of("x", PLAN_F32, PLAN_SHAPE(4), xs),
+                       plan_feed_of("y", PLAN_F32, PLAN_SCALAR, &count)};
+  plan_fetch z = {"z"};
+  plan_error err;
+  ASSERT_OK(plan_tracer_call(tracer, NULL, feeds, 2, &z, 1, &err), err);
+  ASSERT_SHAPE(z.shape, PLAN_SHAPE((int64_t)count));
+  float last = ((float *)z.data)[z.shape.dims[0] - 1];
+  plan_tracer_release(&z, 1);
+  return last;
+}
+
+TEST_BACKENDS(a_model_trains_across_a_cut) {
+  plan_tracer_options options = {test_options()};
+  plan_tracer *tracer = plan_tracer_new(record_head, NULL, names, 2, &options, NULL);
+  ck_assert_float_eq(last_of_head(tracer, 2), 6);
+  ck_assert_float_eq(last_of_head(tracer, 1), 12 * 5);
+  ck_assert_float_eq(last_of_head(tracer, 2), 17 * 6);
+  ck_assert_int_eq(plan_tracer_get_stats(tracer).recordings, 2);
+  plan_tracer_free(tracer);
+}
+
+// z is the first elements of 2 x, as many as the first of them less 8.
+static void record_costly(void *keeps, plan_graph *g, plan_entry *entry, const plan_value *inputs) {
+  plan_value all;
+  plan_tensor_info result = {NULL, PLAN_F32, PLAN_SHAPE(4)};
+  plan_custom(g, &(plan_custom_op){"twice", twice, NULL, 1, 1, &result}, inputs, &all);
+  float first = 0;
+  plan_tracer_cut(plan_select(all, 0, 0), &all, *(bool *)keeps, &first);
+  plan_output(entry, "z", plan_slice(all, 0, 0, (int64_t)first - 8, 1));
+}
+
+TEST_ROWS(what_is_kept_is_computed_once, 2) {
+  plan_tracer_options options = {test_options()};
+  plan_tracer *tracer = plan_tracer_new(record_costly, &(bool){row}, names, 2, &options, NULL);
+  for (int call = 1; call <= 2; call++) {
+    ck_assert_float_eq(last_of_head(tracer, 2), 12);
+    ck_assert_int_eq(doublings, call * (row ? 1 : 2));
+  }
+  plan_tracer_free(tracer);
+}
+
+static void record_dropping(void *context, plan_graph *g, plan_entry *entry,
+                            const plan_value *inputs) {
+  (void)context, (void)g, (void)entry;
+  plan_tracer_cut(plan_sum(plan_dropout(inputs[0], "drop", 0.5)), NULL, 0, &(float){0});
+}
+
+TEST(a_cut_needs_a_tracer_and_no_effects) {
+  plan_error err;
+  plan_tracer_cut(INPUT(PLAN_F32, PLAN_SCALAR, 1), NULL, 0, &(float){0});
+  plan_graph_status(test_graph(), &err);
+  ASSERT_ERROR(err, PLAN_UNSUPPORTED, "record it with a tracer");
+  plan_tracer *tracer = plan_tracer_new(record_dropping, NULL, names, 2, NULL, NULL);
+  step(tracer, NULL, 4, &err);
+  ASSERT_ERROR(err, PLAN_UNSUPPORTED, "which a layer changes as it runs");
+  plan_tracer_free(tracer);
+}
