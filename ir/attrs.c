@@ -35,6 +35,9 @@ const ir_field ir_fields[] = {
     FIELD("remat", FLAG, remat),
     FIELD("drops", FLAG, drops),
     FIELD("asserts", FLAG, asserts),
+    FIELD("upper", FLAG, upper),
+    FIELD("unit_diagonal", FLAG, unit_diagonal),
+    FIELD("transposed", FLAG, transposed),
     FIELD("implicit", FLAG, implicit),
     FIELD("synchronized", FLAG, synchronized),
 };

@@ -19,6 +19,7 @@ typedef struct ir_attrs {
   ir_axes axes;
   bool trained, masked_zero, causal, split_ties, reverse, remat;
   bool drops, asserts;
+  bool upper, unit_diagonal, transposed;
   // A collective that an optimizer recorded; a statistic of the batch, which may span the ranks.
   bool implicit, synchronized;
   int64_t order[PLAN_MAX_RANK], start[PLAN_MAX_RANK], step[PLAN_MAX_RANK];

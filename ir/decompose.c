@@ -3,6 +3,7 @@
 #include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/infer.h"
+#include "ir/linalg/linalg.h"
 #include "ir/special.h"
 
 #include <math.h>
@@ -219,6 +220,7 @@ static ir_node *fold(const ir_node *node) {
 }
 
 ir_node *ir_decompose(ir_node *node) {
+  if (ir_ops[node->op].linalg) return linalg_decompose(node);
   ir_node *x = node->inputs[0];
   ir_axes axes = node->attrs->axes;
   switch (node->op) {

@@ -4,6 +4,8 @@
 
 #include "ir/special.h"
 
+#include "ir/linalg/linalg.h"
+
 #include <gradplan/graph.h>
 
 // Bounds window geometry, so that products of two of its numbers cannot overflow.
@@ -480,6 +482,8 @@ plan_status ir_infer(const ir_node *node, ir_type *out_type, plan_error *err) {
     infer_elementwise(&in);
   else if (ir_class_of(node) == CLASS_REDUCE)
     infer_reduction(&in);
+  else if (ir_ops[node->op].linalg)
+    in.status = linalg_infer(node, &in.type, err);
   else
     infer_by_op(&in);
   *out_type = in.type;

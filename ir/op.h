@@ -149,6 +149,32 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(UNPOOL,    "unpool",    2, COMPOSITE, FLOAT, 0)                                                \
   X(FOLD,      "fold",      1, COMPOSITE, NUMBER, 0) /* the transpose of unfold */                 \
                                                                                                    \
+  /* Linear algebra, of f32 and f64, on a[batch..., m, n] (ir/linalg/linalg.h). */                 \
+  X(CHOLESKY,  "cholesky",  1, COMPOSITE, FLOAT, 0, .linalg = true) /* reads the lower half */     \
+  /* (a, b). It takes `upper` and `unit_diagonal`. */                                              \
+  X(TRIANGULAR_SOLVE, "triangular_solve", 2, COMPOSITE, FLOAT, 0, .linalg = true)                  \
+  /* As getrf, with two more columns: each row's number in a, and the pivots. */                   \
+  X(LU,        "lu",        1, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+  /* As geqrf, with the scales as one more row. */                                                 \
+  X(HOUSEHOLDER, "householder", 1, COMPOSITE, FLOAT, 0, .linalg = true)                            \
+  X(QR,        "qr",        1, COMPOSITE, FLOAT, 0, .linalg = true) /* q above r; m >= n */        \
+  /* For a finite matrix of moderate scale: n rows, in any order and with any signs. Each has */   \
+  /* a vector, or a left and a right one, and then their value. For an svd, m >= n. */             \
+  X(EIGH,      "eigh",      1, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+  X(SVD,       "svd",       1, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+  /* These take a and its lu, eigh or svd. The solves take b too, and `transposed`. */             \
+  X(SOLVE,     "solve",     3, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+  X(DET,       "det",       2, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+  X(LOG_DET,   "log_det",   2, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+  X(EIGENVALUES, "eigenvalues", 2, COMPOSITE, FLOAT, 0, .linalg = true)                            \
+  X(EIGENVECTORS, "eigenvectors", 2, COMPOSITE, FLOAT, 0, .linalg = true)                          \
+  X(SINGULAR_VALUES, "singular_values", 2, COMPOSITE, FLOAT, 0, .linalg = true)                    \
+  X(SINGULAR_VECTORS, "singular_vectors", 2, COMPOSITE, FLOAT, 0, .linalg = true)                  \
+  X(LEAST_SQUARES, "least_squares", 3, COMPOSITE, FLOAT, 0, .linalg = true) /* value: cutoff */    \
+  /* `value` times the transform of length `count` along `axis`, the inverse if `reverse`. A */    \
+  /* last axis has the two parts. The operand is padded to that shape, and the result cut. */      \
+  X(FFT,       "fft",       1, COMPOSITE, FLOAT, 0, .linalg = true)                                \
+                                                                                                   \
   /* Operands: `carried` values, `scanned` ones with a first axis of `count`, then constants. */   \
   /* body[0] maps the same, one slice at a time, to the carried values and slices to stack. */     \
   X(SCAN,      "scan",      ARITY_ANY, CONTROL, ANY, 0) /* reverse */                              \
@@ -221,6 +247,7 @@ typedef struct ir_op_info {
   bool converts;    // it is given its result's dtype, and does no arithmetic
   bool moves;       // it only copies elements, though it is no view
   bool flat;        // no derivative passes through it
+  bool linalg;      // ir/linalg/ infers and decomposes it
   bool internal;    // only passes make it, for the code generators alone
   ir_op combiner;   // the elementwise op that it repeats, or OP_POISON, which nothing runs
 } ir_op_info;

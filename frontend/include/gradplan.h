@@ -18,10 +18,12 @@
 #include <gradplan/device.h>
 #include <gradplan/distributed.h>
 #include <gradplan/export.h>
+#include <gradplan/fft.h>
 #include <gradplan/files.h>
 #include <gradplan/grad.h>
 #include <gradplan/graph.h>
 #include <gradplan/host.h>
+#include <gradplan/linalg.h>
 #include <gradplan/loss.h>
 #include <gradplan/movement.h>
 #include <gradplan/nn.h>

@@ -18,6 +18,7 @@ void vjp_check_detours(arena *a, ir_graph *g, ir_nodes ys, ir_nodes wrt);
 
 // The cotangent of y's float operand `i`, given y's. NULL if the op has no rule of its own.
 ir_node *vjp_rule(ir_node *y, ir_node *dy, int i);
+ir_node *vjp_linalg(ir_node *y, ir_node *dy, int i); // its part for the ops of ir/linalg/
 // Whether that is so because y is of f16 or bf16, in which its rule would overflow or cancel.
 bool vjp_needs_f32(const ir_node *y);
 // For those ops: y again, in ops that have rules.

@@ -228,6 +228,7 @@ bool vjp_needs_f32(const ir_node *y) {
 
 ir_node *vjp_rule(ir_node *y, ir_node *dy, int i) {
   if (vjp_needs_f32(y)) return NULL;
+  if (ir_ops[y->op].linalg) return vjp_linalg(y, dy, i);
   switch (ir_class_of(y)) {
   case CLASS_ELEMENTWISE: return elementwise_rule(y, dy, i);
   case CLASS_VIEW:

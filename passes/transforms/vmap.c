@@ -3,6 +3,7 @@
 // the new axis as one more that they leave alone.
 #include "passes/transforms/vmap.h"
 
+#include "ir/linalg/linalg.h"
 #include "passes/transforms/flow.h"
 
 typedef struct batch {
@@ -44,7 +45,7 @@ static ir_nodes lift_all(const batch *b, ir_nodes copies, ir_nodes olds, const b
 // ---- Plain nodes ----
 
 static bool takes_axis(ir_op op) {
-  return op == OP_CONCAT || op == OP_GATHER || op == OP_SLICE_AT ||
+  return op == OP_CONCAT || op == OP_GATHER || op == OP_SLICE_AT || op == OP_FFT ||
          ir_ops[op].class == CLASS_SERIAL;
 }
 
@@ -138,6 +139,10 @@ static ir_node *batch_node(const batch *b, const ir_node *old, ir_nodes inputs) 
   if (old->attrs->implicit) return inputs.items[0];
   switch (old->op) {
   case OP_MATMUL: return batch_matmul(inputs.items[0], inputs.items[1]);
+  case OP_TRIANGULAR_SOLVE: return linalg_solving(old, inputs.items[0], NULL, inputs.items[1]);
+  case OP_SOLVE:
+  case OP_LEAST_SQUARES:
+    return linalg_solving(old, inputs.items[0], inputs.items[1], inputs.items[2]);
   case OP_CONV:
   case OP_CONV_INPUT:
   case OP_CONV_WEIGHT: return batch_conv(b, old, inputs);

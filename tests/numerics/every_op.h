@@ -19,6 +19,40 @@
 #define POOL(...) (&(plan_pool_options){__VA_ARGS__})
 #define WINDOW(...) (&(plan_window_options){__VA_ARGS__})
 
+#define SMALL(...) operand(PLAN_SHAPE(__VA_ARGS__), -0.2, 0.2)
+// Far from singular, with eigenvalues far apart; and the same with pivots to find.
+#define DOMINANT(...) plus_ramp(SMALL(__VA_ARGS__))
+#define SHUFFLED(...) plan_roll(DOMINANT(__VA_ARGS__), -2, 1)
+
+// Adds 1, 2, ... to the diagonal.
+static plan_value plus_ramp(plan_value a) {
+  plan_shape shape = plan_value_shape(a);
+  int64_t rows = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
+  double *ramp = test_alloc((size_t)(rows * columns) * sizeof *ramp);
+  for (int64_t i = 0; i < rows && i < columns; i++) ramp[i * (columns + 1)] = (double)i + 1;
+  plan_value diagonal = plan_constant(test_graph(), PLAN_F64, PLAN_SHAPE(rows, columns), ramp);
+  return plan_add(a, plan_cast(diagonal, plan_value_dtype(a)));
+}
+
+static plan_value side_by_side(plan_value a, plan_value b) {
+  return plan_concat(LIST(plan_flatten(a, 0, -1), plan_flatten(b, 0, -1)), 0);
+}
+
+static plan_value qr_side_by_side(plan_value a) {
+  plan_value q, r = plan_qr(a, false, &q);
+  return side_by_side(q, r);
+}
+
+static plan_value eigh_side_by_side(plan_value a) {
+  plan_value vectors, values = plan_eigh(a, PLAN_LOWER, &vectors);
+  return side_by_side(vectors, values);
+}
+
+static plan_value svd_side_by_side(plan_value a) {
+  plan_value u, vt, s = plan_svd(a, false, &u, &vt);
+  return side_by_side(side_by_side(u, vt), s);
+}
+
 // clang-format off
 
 // ---- Elementwise ----
@@ -103,6 +137,34 @@ OP(bottom_k, ANY(5, 2), 2, 0, NULL)
 OP(matmul, ANY(2, 1, 2, 3), ANY(3, 3, 2))
 CASE(matmul_of_vectors, plan_matmul(plan_matmul(ANY(3), ANY(3, 2)), ANY(2)))
 OP(einsum, "bii,ij,bk->kj", LIST(UNIT(2, 3, 3), UNIT(3, 2), UNIT(2, 2)))
+
+// ---- Linear algebra. Up to 8 rows unroll; the cases with 9 take kernels and loops. ----
+
+OP(cholesky, DOMINANT(2, 3, 3), PLAN_BOTH_TRIANGLES)
+CASE(cholesky_of_9, plan_cholesky(DOMINANT(9, 9), PLAN_UPPER))
+OP(cholesky_solve, DOMINANT(3, 3), ANY(2, 3, 2))
+OP(triangular_solve, DOMINANT(2, 3, 3), ANY(3), PLAN_UPPER, false)
+CASE(triangular_solve_of_9, plan_triangular_solve(SMALL(9, 9), ANY(9, 1), PLAN_LOWER, true))
+OP(lu, SHUFFLED(2, 3, 3), NULL, NULL)
+CASE(lu_tall, plan_lu(SHUFFLED(4, 2), NULL, NULL))
+CASE(lu_wide, plan_lu(SHUFFLED(2, 4), NULL, NULL))
+OP(lu_solve, DOMINANT(3, 3), INPUT(PLAN_I64, PLAN_SHAPE(3), 2, 0, 1), ANY(3, 2), true)
+OP(solve, SHUFFLED(2, 3, 3), ANY(3, 2))
+OP(inverse, SHUFFLED(3, 3))
+OP(det, UNIT(2, 3, 3))
+OP(log_det, SHUFFLED(3, 3), NULL)
+CASE(qr_tall, qr_side_by_side(DOMINANT(4, 3)))
+CASE(qr_wide, qr_side_by_side(DOMINANT(2, 3)))
+OP(householder_product, UNIT(4, 3), POSITIVE(2))
+CASE(eigh, eigh_side_by_side(DOMINANT(2, 3, 3)))
+CASE(svd_tall, svd_side_by_side(DOMINANT(3, 2)))
+CASE(svd_wide, svd_side_by_side(DOMINANT(2, 3)))
+OP(least_squares, DOMINANT(3, 2), ANY(3), -1)
+OP(pseudo_inverse, DOMINANT(2, 3), -1)
+OP(fft, UNIT(3, 4, 2), PLAN_ALL_AXES, PLAN_FFT_ORTHO)
+OP(ifft, ANY(5, 2, 2), PLAN_AXES(0), PLAN_FFT_BACKWARD)
+OP(rfft, UNIT(2, 35), PLAN_AXES(1), PLAN_FFT_ORTHO)
+OP(irfft, ANY(3, 3, 2), PLAN_ALL_AXES, 4, PLAN_FFT_BACKWARD)
 
 // ---- Movement ----
 
