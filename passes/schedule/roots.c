@@ -25,7 +25,8 @@ typedef struct placing {
   bool shared;   // needed along several paths
   bool repeated; // each element is read many times, as by an expand or a contraction
   bool feeds_varying;
-  int tree_nodes; // of a root
+  bool meets_weight; // as the first operand of a matmul on a CPU
+  int tree_nodes;    // of a root
 } placing;
 
 static bool is_free_view(const ir_node *node) {
@@ -131,10 +132,16 @@ static bool is_conversion_on_the_way(const ir_node *node) {
          (sched_is_given(node->inputs[0]) || ir_bytes(node) > ir_bytes(node->inputs[0]));
 }
 
+// Each task of a product with a weight would widen all the rows again, for its few columns.
+static bool is_better_wide(const ir_node *node, const placing *p) {
+  return p->meets_weight && node->op == OP_CAST && dtype_is_half(ir_dtype(node->inputs[0])) &&
+         !sched_is_given(node->inputs[0]);
+}
+
 static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
   if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
-  if (p->repeated) return !is_conversion_on_the_way(node);
+  if (p->repeated) return !is_conversion_on_the_way(node) || is_better_wide(node, p);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
   if (is_better_early(s, node, all)) return true;
   return p->shared ? !p->cheap : all[p->owner].tree_nodes >= MAX_TREE_NODES;
@@ -157,6 +164,9 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
     operand->shared |= p->shared || (operand->path && operand->path != path);
     operand->repeated |= p->repeated || repeats_operand(node, i);
     operand->feeds_varying |= !value->invariant || (!value->root && p->feeds_varying);
+    operand->meets_weight |= node->op == OP_MATMUL && i == 0 && !value->invariant &&
+                             sched_value_of(s->block, node->inputs[1])->invariant &&
+                             !s->options->target->has_thread_blocks;
     operand->path = path;
     operand->owner = p->owner;
   }
