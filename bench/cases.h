@@ -15,20 +15,30 @@ typedef enum case_mode {
   STEP      // the loss y, and an Adam update of the params
 } case_mode;
 
+// Requests to a published ONNX model.
+typedef struct workload {
+  const char *model; // as peers/published.py knows it
+  int requests;
+  int least, most; // a request's length is drawn from these, both included
+  bool decodes;    // instead, its past starts at `least`, and grows by a token a request
+} workload;
+
 typedef struct bench_case {
   const char *name; // SUITE/CASE
   plan_value (*record)(recording *r);
   const char *peer; // the function of peers/cases.py; NULL runs on Gradplan alone
   case_mode mode;
-  int64_t n;           // a size, for functions that serve several rows
-  double target;       // the speed-up wanted over the fastest peer; 0 for "no slower"
-  double gpu_target;   // the same on a GPU
-  double least_scale;  // errors are relative to at least this, for a result that cancels
-  bool minor;          // left out of the headline mean
-  bool one_group;      // a fused plan must be one group
-  bool one_kernel;     // a fused plan must be one kernel
-  bool time_recording; // also report the time to record and to differentiate
-  const char *same_as; // a case that this one should take no longer than
+  int64_t n;              // a size, for functions that serve several rows
+  double target;          // the speed-up wanted over the fastest peer; 0 for "no slower"
+  double gpu_target;      // the same on a GPU
+  double least_scale;     // errors are relative to at least this, for a result that cancels
+  bool minor;             // left out of the headline mean
+  bool one_group;         // a fused plan must be one group
+  bool one_kernel;        // a fused plan must be one kernel
+  bool time_recording;    // also report the time to record and to differentiate
+  const char *same_as;    // a case that this one should take no longer than
+  const workload *served; // in place of `record`; a run is then all its requests
+  bool again;             // for the second time, and not from the start of the process
 } bench_case;
 
 // The `record` and `peer` of a row, when the function has the same name in C and in Python.
@@ -36,7 +46,7 @@ typedef struct bench_case {
 
 // Each table ends with an empty row.
 extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
-    model_cases[], scale_cases[];
+    model_cases[], scale_cases[], serve_cases[];
 
 // The cases of all suites in order, then NULL.
 const bench_case *case_at(size_t index);

@@ -32,7 +32,7 @@ void *tensors_add(tensor_list *list, const char *role, plan_tensor_info info) {
   list->items = items;
   size_t capacity = strlen(role) + strlen(info.name) + sizeof "/";
   char *name = allocate(capacity, 1);
-  snprintf(name, capacity, "%s/%s", role, info.name);
+  snprintf(name, capacity, "%s%s%s", role, *role ? "/" : "", info.name);
   void *data = allocate(tensor_bytes(info.dtype, info.shape), 1);
   items[list->count++] = plan_feed_of(name, info.dtype, info.shape, data);
   return data;
@@ -49,6 +49,15 @@ bool tensors_add_data(tensor_list *list, const plan_feed *feeds, size_t feed_cou
     bool is_param = plan_params_of(plan_find_variable(g, info.name), NULL, 0) > 0;
     void *data = tensors_add(list, is_param ? "param" : "buffer", info);
     if (plan_state_read(state, info.name, info.dtype, info.shape, data, err) != PLAN_OK)
+      return false;
+  }
+  return true;
+}
+
+bool tensors_load(tensor_list *list, const plan_file *file, plan_error *err) {
+  for (size_t i = 0; i < plan_file_count(file); i++) {
+    plan_tensor_info t = plan_file_info(file, i);
+    if (plan_file_read(file, t.name, t.dtype, t.shape, tensors_add(list, "", t), err) != PLAN_OK)
       return false;
   }
   return true;

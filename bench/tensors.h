@@ -19,6 +19,8 @@ void *tensors_add(tensor_list *list, const char *role, plan_tensor_info info);
 // Adds a case's inputs, and its state's params and buffers: all that a peer needs to run it.
 bool tensors_add_data(tensor_list *list, const plan_feed *feeds, size_t feed_count, plan_graph *g,
                       const plan_state *state, plan_error *err);
+// Adds all of a file's, which have their roles already.
+bool tensors_load(tensor_list *list, const plan_file *file, plan_error *err);
 bool tensors_save(const tensor_list *list, const char *path, plan_error *err);
 void tensors_clear(tensor_list *list);
 

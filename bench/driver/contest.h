@@ -23,6 +23,8 @@ typedef struct field {
   process processes[BACKEND_COUNT];
   size_t count;
   bool interpreter_competes, peers_on_gpu;
+  const workload *served; // the last one, and the replies of its processes by backend
+  json_t *trials;
 } field;
 
 // Returns a list with one result for each contestant.

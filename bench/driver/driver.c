@@ -4,6 +4,7 @@
 #include "machine.h"
 #include "report/report.h"
 #include "results.h"
+#include "serving.h"
 #include "system.h"
 #include "util.h"
 
@@ -79,6 +80,7 @@ static void gather_field(field *f, const run_options *options, json_t *system) {
 
 static bool dismiss_field(field *f) {
   bool clean = true;
+  json_decref(f->trials);
   for (process *p = f->processes; p < f->processes + f->count; p++) {
     if (process_end(p)) continue;
     complain("the process of %s ended with an error", p->backend->name);
@@ -97,7 +99,8 @@ static bool hold_contests(field *f, const run_options *options, json_t *run) {
     fprintf(stderr, "[%zu/%zu] %s%s", ++done, json_object_size(options->cases), name,
             options->verbose ? "\n" : " ");
     double start = now();
-    json_t *results = contest_hold(f, case_find(name));
+    const bench_case *row = case_find(name);
+    json_t *results = row->served ? serving_hold(f, row) : contest_hold(f, row);
     if (!interrupt_signal()) {
       json_array_extend(json_object_get(run, "results"), results);
       report_progress(stderr, results, now() - start);

@@ -1,7 +1,7 @@
 """Gets the published models of the suite `serve` as ONNX files: `published.py FOLDER [NAME...]`.
 
 MiniLM is published as one. The others' weights come from the hub, and PyTorch exports them with the
-inputs and outputs that Optimum gives them. A file that the folder has already is kept.
+inputs and outputs that Optimum gives them.
 """
 
 import shutil
@@ -22,7 +22,7 @@ WHISPER_LAYERS, WHISPER_HEADS, WHISPER_FRAMES = 4, 6, 1500
 
 
 class Pretrained(torch.nn.Module):
-    """The tensors of a model on the hub whose names start with `prefix`, and layers made of them."""
+    """A hub model's tensors whose names start with `prefix`, and layers made of them."""
 
     def __init__(self, repository: str, prefix: str = "") -> None:
         super().__init__()
@@ -146,15 +146,16 @@ MODELS: dict[str, Callable[[Path], None]] = {
 }
 
 
+def fetch(name: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    MODELS[name](partial)
+    partial.replace(path)
+
+
 def main() -> None:
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[2:] or MODELS:
-        path = folder / f"{name}.onnx"
-        if not path.exists():
-            partial = path.with_suffix(".partial")
-            MODELS[name](partial)
-            partial.replace(path)
+        fetch(name, Path(sys.argv[1], f"{name}.onnx"))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 # The module of each backend. Each has start(backend, cached), which returns the versions, and
@@ -46,6 +47,7 @@ class Worker:
         self.is_step = self.started = False
 
     def hello(self, request: Json) -> Json:
+        keep_freed_memory()
         try:
             module = importlib.import_module(MODULES[self.backend])
         except ModuleNotFoundError as error:
@@ -107,6 +109,17 @@ class Worker:
             LIBC.malloc_trim(0)
         return fields
 
+    def serve(self, request: Json) -> Json:
+        from serve import serve
+
+        return serve(request)
+
+    def fetch(self, request: Json) -> Json:
+        from published import fetch
+
+        fetch(request["name"], Path(request["path"]))
+        return {}
+
     def answer(self, request: Json) -> Json:
         try:
             reply: Json = getattr(self, request["do"])(request)
@@ -120,7 +133,6 @@ class Worker:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints is no reply
-    keep_freed_memory()
     worker = Worker(sys.argv[1])
     for line in sys.stdin:
         print(json.dumps(worker.answer(json.loads(line))), file=replies, flush=True)

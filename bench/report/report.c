@@ -38,6 +38,7 @@ void report_to_terminal(FILE *out, const json_t *run, bool explain_failures) {
   page_list(&p, standing_setting(run));
   page_table(&p, table_of_results(run), 2);
   page_table(&p, table_of_recording(run), 1);
+  page_table(&p, table_of_serving(run), 2);
   page_list(&p, standing_notes(run, explain_failures));
 }
 
@@ -108,6 +109,10 @@ static void write_run(const page *p, const json_t *run) {
                 table_of_memory(run));
   write_section(p, "Recording", text_of("Both times are for each node of the forward graph."),
                 table_of_recording(run));
+  write_section(p, "Serving",
+                text_of("The targets: a process no larger than the peer's, and a new size in 10 "
+                        "ms and 0.3 MB."),
+                table_of_serving(run));
 }
 
 void report_document(FILE *out, const json_t *runs, bool as_html) {

@@ -123,6 +123,37 @@ json_t *table_of_recording(const json_t *run) {
   return rows;
 }
 
+// What the project aims for, beside a process that is no larger than the peer's.
+#define NEW_SIZE_MS 10
+#define NEW_SIZE_BYTES 3e5
+
+static void verdict_cell(json_t *row, double value, double most) {
+  cell_text(row, isnan(value) || isnan(most) ? "" : value <= most ? "met" : "missed");
+}
+
+json_t *table_of_serving(const json_t *run) {
+  json_t *rows = table_new("case|backend|peak of the process|of that, Python|target|"
+                           "ms for a new size|target|memory for it|target"),
+         *result;
+  size_t i;
+  json_array_foreach(json_object_get(run, "results"), i, result) {
+    double bytes = number_at(result, "process_bytes");
+    if (isnan(bytes)) continue;
+    speedup s = standing_speedup(run, text_at(result, "name"), NULL);
+    bool is_judged = result == s.own, has_aims = is_judged && number_at(result, "target") > 0;
+    json_t *row = table_row(rows, text_at(result, "name"));
+    cell_text(row, text_at(result, "backend"));
+    cell_bytes(row, bytes);
+    cell_bytes(row, number_at(result, "python_bytes"));
+    verdict_cell(row, bytes, is_judged ? number_at(s.rival, "process_bytes") : NAN);
+    cell_figure(row, number_at(result, "new_size_ms"), "");
+    verdict_cell(row, number_at(result, "new_size_ms"), has_aims ? NEW_SIZE_MS : NAN);
+    cell_bytes(row, number_at(result, "new_size_bytes"));
+    verdict_cell(row, number_at(result, "new_size_bytes"), has_aims ? NEW_SIZE_BYTES : NAN);
+  }
+  return rows;
+}
+
 json_t *table_of_kernels(const json_t *result) {
   const json_t *kernels = json_object_get(result, "profile");
   json_t *rows = table_new("kernel|µs a run|share|calls|GFLOP/s|GB/s"), *kernel;

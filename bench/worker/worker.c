@@ -3,6 +3,7 @@
 
 #include "gpu.h"
 #include "job.h"
+#include "serve.h"
 #include "util.h"
 
 #include <math.h>
@@ -112,7 +113,7 @@ static json_t *describe_job(const worker *w, const plan_options *options) {
 
 static json_t *prepare(worker *w, const json_t *request) {
   const bench_case *row = case_find(text_at(request, "case"));
-  if (!row) return failure(text_of("unknown case '%s'", text_at(request, "case")));
+  if (!row || !row->record) return failure(text_of("unknown case '%s'", text_at(request, "case")));
   plan_options options = options_of(w);
   options.threads = (int32_t)json_integer_value(json_object_get(request, "threads"));
 
@@ -196,7 +197,11 @@ static json_t *finish(worker *w, const json_t *request) {
   return fields;
 }
 
-// ---- Serving ----
+static json_t *serve_model(worker *w, const json_t *request) {
+  return serve(request, options_of(w));
+}
+
+// ---- Answering ----
 
 static json_t *answer(worker *w, const json_t *request) {
   static const struct {
@@ -204,7 +209,8 @@ static json_t *answer(worker *w, const json_t *request) {
     json_t *(*handle)(worker *, const json_t *);
     bool needs_job;
   } handlers[] = {{"hello", hello},       {"prepare", prepare},      {"data", data, true},
-                  {"check", check, true}, {"time", time_runs, true}, {"finish", finish, true}};
+                  {"check", check, true}, {"time", time_runs, true}, {"finish", finish, true},
+                  {"serve", serve_model}};
 
   for (size_t i = 0; i < COUNT_OF(handlers); i++) {
     if (strcmp(handlers[i].name, text_at(request, "do")) != 0) continue;

@@ -265,22 +265,6 @@ TEST(entries_that_are_not_sizes_of_one_model_are_refused) {
 
 // ---- The command ----
 
-// A field of a protocol buffer that holds under 128 bytes, none of them 0.
-static const char *field(int number, const char *bytes) {
-  return test_printf("%c%c%s", number << 3 | 2, (int)strlen(bytes), bytes);
-}
-
-// y = -x, for f32[rows, columns].
-static void write_onnx(void) {
-  const char *shape =
-      test_printf("%s%s", field(1, field(2, "rows")), field(1, field(2, "columns")));
-  const char *type = field(2, field(1, test_printf("\x08\x01%s", field(2, shape))));
-  const char *graph = test_printf(
-      "%s%s%s", field(1, test_printf("%s%s%s", field(1, "x"), field(2, "y"), field(4, "Neg"))),
-      field(11, test_printf("%s%s", field(1, "x"), type)), field(12, field(1, "y")));
-  test_write_text("m.onnx", test_printf("\x08\x08%s%s", field(8, "\x10\x11"), field(7, graph)));
-}
-
 static void write_text(int rows, int columns) {
   const char *type = test_printf("f32[%d,%d]", rows, columns);
   test_write_text(test_printf("%d.plan", rows),
@@ -300,7 +284,9 @@ static const struct {
 TEST_ROWS(the_command_exports_sizes, sizeof exports / sizeof *exports) {
   need_cpu();
   if (row > 0 && !GRADPLAN_HAS_ONNX) test_skip("no ONNX import");
-  write_onnx();
+  test_write_onnx("m.onnx",
+                  test_printf("%s%s", test_onnx_input("x", /*FLOAT*/ 1, "rows", "columns"),
+                              test_onnx_output("Neg", "x", NULL, "y")));
   write_text(1, 1);
   write_text(2, 3);
   run_tool(0, test_printf("'" TEST_BINARY_DIR "/bin/gradplan' export %s --pad-with x=7.5 --to "

@@ -1,0 +1,57 @@
+"""Serves a published model on ONNX Runtime, as ../worker/serve.h says. PyTorch stays out of the
+process, whose memory is measured."""
+
+import time
+from pathlib import Path
+
+from protocol import DEVICE, Array, Json, Tensors, write_tensors
+from safetensors.numpy import load_file
+
+PRESENT, PAST = "present.", "past_key_values."
+
+
+def status_bytes(key: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * int(next(line for line in lines if line.startswith(key)).split()[1])
+
+
+def read_requests(request: Json) -> list[Tensors]:
+    inputs: list[Tensors] = [{} for _ in range(request["requests"])]
+    for key, array in load_file(request["data"]).items():
+        number, _, name = key.partition("/")
+        inputs[int(number)][name] = array
+    return inputs
+
+
+def serve(request: Json) -> Json:
+    if DEVICE != "cpu":
+        return {"skip": "it is only set up for the CPU"}
+    reply: Json = {"python": status_bytes("VmRSS:"), "resident": []}
+    import onnxruntime
+
+    inputs = read_requests(request)
+    start = time.perf_counter()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = request["threads"]
+    session = onnxruntime.InferenceSession(request["model"], options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    reply["opening"] = time.perf_counter() - start
+
+    carried = {i: PAST + y.removeprefix(PRESENT) for i, y in enumerate(names) if PRESENT in y}
+    checked: dict[int, Array] = {}
+    feeds: Tensors = {}
+    for which in ("first", "again"):
+        reply[which] = []
+        for number, given in enumerate(inputs):
+            feeds |= given
+            start = time.perf_counter()
+            outputs = session.run(names, feeds)
+            feeds |= {name: outputs[i] for i, name in carried.items()}
+            reply[which].append(time.perf_counter() - start)
+            if which == "first":
+                reply["resident"].append(status_bytes("VmRSS:"))
+            elif number in request["checked"]:
+                checked[number] = outputs[0].copy()
+    reply["peak"] = status_bytes("VmHWM:")
+    write_tensors(request["path"], (("output", str(number), y) for number, y in checked.items()))
+    return reply
