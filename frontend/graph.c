@@ -118,7 +118,14 @@ plan_value plan_full(plan_graph *g, plan_dtype dtype, plan_shape shape, double v
 }
 
 plan_value plan_constant(plan_graph *g, plan_dtype dtype, plan_shape shape, const void *data) {
-  return value_of(ir_constant(graph_of(g), &(ir_type){dtype, shape}, data));
+  ir_type type = {dtype, shape};
+  ir_attrs attrs = {0};
+  if (data && ir_check_type("constant", &type, NULL) == PLAN_OK && !ir_failed(graph_of(g)))
+    attrs.data = initial_values_of(data, (size_t)ir_type_bytes(&type));
+  if (!attrs.data) return value_of(ir_constant(graph_of(g), &type, data)); // which says why
+  ir_node *node = ir_record(graph_of(g), &(ir_node){OP_CONSTANT, .type = &type, .attrs = &attrs});
+  mem_blob_release(attrs.data);
+  return value_of(node);
 }
 
 plan_value plan_iota(plan_graph *g, plan_dtype dtype, int64_t count) {

@@ -1,5 +1,5 @@
-// Variables' initial values. A model that is recorded again, for another size, gives the same bytes
-// again, and its graphs and plans should hold them once.
+// The data of variables and constants. A model that is recorded again, for another size, gives the
+// same bytes again, and its graphs and plans should hold them once.
 #ifndef FRONTEND_INITIAL_VALUES_H
 #define FRONTEND_INITIAL_VALUES_H
 

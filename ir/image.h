@@ -100,7 +100,10 @@ typedef struct image_layout {
 } image_layout;
 
 // Those of the entry's prepare steps that belong together, such as the one that packs a weight.
-// Preparations with equal keys make the same bytes from the same state, in whichever plan.
+// Preparations with equal keys make the same bytes from the same state and large constants, in
+// whichever plan. Hashing those would slow lowering, so a plan tells them apart by their blobs.
+#define IMAGE_LARGE_CONSTANT_BYTES (16 << 10)
+
 typedef struct image_preparation {
   digest key;
   image_range steps;

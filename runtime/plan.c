@@ -1,67 +1,13 @@
 #include "runtime/plan.h"
 
-#include "runtime/state/prepared.h"
 #include "runtime/system/pool.h"
+#include "runtime/weights.h"
 #include "runtime/workspace.h"
 
 #include <gradplan/host.h>
 #include <stdatomic.h>
-#include <string.h>
 
 const char *plan_version(void) { return GRADPLAN_VERSION; }
-
-// An older image has no preparations. Its prepare steps become one, which no other plan shares.
-static void make_one_preparation(plan_t *plan) {
-  const image *whole = plan->image;
-  int32_t *lists = ARENA_NEW(&plan->arena, int32_t, whole->variables.count + whole->buffers.count);
-  image_preparation all = {.steps = plan->blocks[0].prepare, .bytes = whole->prepared_bytes};
-  memcpy(&all.key, (const void *)&plan->token, sizeof(mem_blob *));
-  for (int i = 0; i < whole->variables.count; i++)
-    if (plan->variables[i].prepared) lists[all.variables.count++] = i;
-  all.buffers.first = all.variables.count;
-  for (int i = 0; i < whole->buffers.count; i++)
-    if (plan->buffers[i].space == SPACE_PREPARED)
-      lists[all.buffers.first + all.buffers.count++] = i;
-  plan->preparations = arena_copy(&plan->arena, &all, sizeof all);
-  plan->preparation_count = 1;
-  plan->preparation_lists = lists;
-}
-
-static void clear_own_prepared(void *context) {
-  const plan_t *plan = context;
-  for (int i = 0; i < plan->preparation_count; i++) prepared_clear(&plan->own_prepared[i]);
-}
-
-static void attach_preparations(plan_t *plan) {
-  image_section section = IMAGE_ADDED(plan->image, preparations);
-  plan->preparations = image_items(plan->image, section);
-  plan->preparation_count = (int)section.count;
-  plan->preparation_lists = plan->lists;
-  if (!section.count && plan->blocks[0].prepare.count) make_one_preparation(plan);
-  plan->own_prepared = ARENA_NEW(&plan->arena, state_prepared, plan->preparation_count);
-  arena_defer(&plan->arena, clear_own_prepared, plan);
-}
-
-// A variable that is prepared together with others is needed whenever one of those changes.
-static void find_uses(plan_t *plan) {
-  const image *whole = plan->image;
-  bool *is_read = ARENA_NEW(&plan->arena, bool, whole->buffers.count);
-  const image_step *first = plan->steps + plan->blocks[0].steps.first;
-  for (const image_step *step = first; step < first + plan->blocks[0].steps.count; step++)
-    for (int i = 0; i < step->buffers.count; i++)
-      is_read[plan->lists[step->buffers.first + i]] = true;
-  for (int p = 0; p < plan->preparation_count; p++) {
-    image_range read = plan->preparations[p].variables;
-    for (int i = 0; read.count > 1 && i < read.count; i++)
-      is_read[plan->variables[plan->preparation_lists[read.first + i]].buffer] = true;
-  }
-  plan->uses = ARENA_NEW(&plan->arena, unsigned char, whole->variables.count);
-  for (int i = 0; i < whole->variables.count; i++) {
-    const image_tensor *v = &plan->variables[i];
-    plan->uses[i] = v->assigned ? USE_WRITE : is_read[v->buffer] ? USE_READ : USE_NONE;
-    plan->assigns |= v->assigned;
-  }
-}
 
 static void leave_pool(void *plan) {
   (void)plan;
@@ -83,11 +29,7 @@ void plan_attach(plan_t *plan, const image *whole) {
   plan->reports = image_items(whole, whole->reports);
   plan->strings = image_items(whole, whole->strings);
 
-  plan->token = prepared_token_new();
-  if (!plan->token) arena_fail(&plan->arena, PLAN_OUT_OF_MEMORY, "out of memory for a plan");
-  arena_defer(&plan->arena, prepared_token_retire, plan->token);
-  attach_preparations(plan);
-  find_uses(plan);
+  weights_attach(plan);
   pool_retain();
   arena_defer(&plan->arena, leave_pool, plan);
 }
@@ -133,6 +75,7 @@ size_t plan_own_bytes(const plan_t *plan) {
       bytes += (size_t)buffer->bytes;
   }
   for (int i = 0; i < plan->preparation_count; i++)
-    if (plan->preparations[i].variables.count == 0) bytes += (size_t)plan->preparations[i].bytes;
+    if (plan->preparations[i].variables.count == 0 && !plan->prepared[i].constant)
+      bytes += (size_t)plan->preparations[i].bytes;
   return bytes;
 }

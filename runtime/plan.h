@@ -34,9 +34,9 @@ struct plan_plan {
   const char *description;
   plan_stats stats;
   bool assigns;
-  unsigned char *uses;                 // by variable: a tensor_use, for its plain values
-  mem_blob *token;                     // see runtime/state/prepared.h
-  struct state_prepared *own_prepared; // by preparation, for those that read no variable
+  unsigned char *uses;            // by variable: a tensor_use, for its plain values
+  mem_blob *token;                // see runtime/state/prepared.h
+  struct plan_prepared *prepared; // by preparation: see runtime/weights.h
   _Atomic(plan_runner *) spare[PLAN_SPARE_RUNNERS];
 
   // The image's sections.

@@ -1,8 +1,8 @@
 // Before a run: finds what the plan's preparations make, and makes those that are missing, or whose
 // weights have changed.
 #include "runtime/runner.h"
-#include "runtime/state/prepared.h"
 #include "runtime/state/tensor.h"
+#include "runtime/weights.h"
 
 // How much of a mapped weight is resident at once while it is packed.
 #define PIECE_BYTES (4 << 20)
@@ -37,11 +37,13 @@ static plan_status claim_all(plan_runner *r, plan_error *err) {
   const plan_t *plan = r->plan;
   plan_status status = PLAN_OK;
   for (int i = 0; status == PLAN_OK && i < plan->preparation_count; i++) {
-    prepared_request request = {plan->token, i, plan->preparation_count, &plan->preparations[i],
-                                plan->device};
-    state_tensor *keeper = keeper_of(r, request.preparation);
-    r->prepared[i] = &plan->own_prepared[i];
-    if (keeper) status = prepared_claim(keeper, &request, &r->prepared[i], err);
+    plan_prepared *own = &plan->prepared[i];
+    prepared_request request = {
+        plan->token, i, plan->preparation_count, &own->key, plan->preparations[i].bytes,
+        plan->device};
+    state_tensor *keeper = keeper_of(r, &plan->preparations[i]);
+    r->prepared[i] = &own->own;
+    if (keeper || own->constant) status = prepared_claim(keeper, &request, &r->prepared[i], err);
   }
   sweep_states(r);
   return status;
@@ -93,11 +95,13 @@ static void pack_in_pieces(plan_runner *r, const image_step *step, const mem_blo
 }
 
 // The state need not have a plain form of a variable that only a preparation of its own reads.
-static plan_status execute_on_one(plan_runner *r, const image_preparation *p, plan_error *err) {
+static plan_status execute_on_one(plan_runner *r, int index, plan_error *err) {
+  const image_preparation *p = &r->plan->preparations[index];
   int variable = variable_of(r->plan, p, 0);
   void **address = &r->addresses[r->plan->variables[variable].buffer], *bound = *address;
   mem_blob *source;
-  plan_status status = tensor_hold(r->tensors[variable], USE_READ, &source, err);
+  plan_status status =
+      tensor_hold(r->tensors[variable], r->plan->prepared[index].use, &source, err);
   if (status != PLAN_OK) return status;
   *address = source->bytes;
   if (source->kind == MEM_MAPPED && source->size > PIECE_BYTES && p->layout.rank)
@@ -120,7 +124,11 @@ static plan_status make(preparing *job, int index, plan_error *err) {
   if (keeper) atomic_fetch_add(&keeper->owner->bytes_packed, p->bytes);
   r->preparing = p->steps;
   if (r->plan->device) return r->plan->device->run(r, NULL, err);
-  return p->variables.count == 1 ? execute_on_one(r, p, err) : runner_execute(r, p->steps, err);
+  if (p->variables.count == 1) return execute_on_one(r, index, err);
+  status = runner_execute(r, p->steps, err);
+  if (!keeper && r->plan->prepared[index].constant)
+    mem_blob_evict(r->plan->prepared[index].constant);
+  return status;
 }
 
 // Of several readers that find it stale, one does the work.

@@ -21,7 +21,7 @@ static void put_buffer(keying *k, int buffer) {
   wire_put(&k->out, b->place.bytes);
   if (b->place.space == SPACE_PREPARED) wire_put(&k->out, b->place.offset - k->preparation->offset);
   if (b->place.space == SPACE_VARIABLE) wire_put_string(&k->out, b->node->attrs->name);
-  if (b->place.space == SPACE_CONSTANT)
+  if (b->place.space == SPACE_CONSTANT && b->place.bytes < IMAGE_LARGE_CONSTANT_BYTES)
     wire_put_bytes(&k->out, b->node->attrs->data->bytes, b->node->attrs->data->size);
 }
 

@@ -27,11 +27,13 @@ void prepared_token_retire(void *token);
 typedef struct prepared_request {
   mem_blob *token;
   int index, count;
-  const image_preparation *preparation;
+  const digest *key;
+  int64_t bytes;
   const accelerator *device;
 } prepared_request;
 
-// Finds or adds it among those that `tensor` lists, which is one that it is made from.
+// Finds or adds it among those that `tensor` lists, which is one that it is made from. With NULL,
+// for one that is made from constants alone, the process keeps it.
 plan_status prepared_claim(state_tensor *tensor, const prepared_request *request,
                            state_prepared **out_prepared, plan_error *err);
 // Offers the tensor a current rearrangement of itself, to keep its values in.
@@ -39,6 +41,7 @@ void prepared_offer(state_tensor *tensor, const state_prepared *prepared,
                     const image_layout *layout);
 // Frees what only plans that have gone were using.
 void prepared_sweep(plan_state *state);
+void prepared_sweep_constants(void);
 
 // Frees the memory of one that no state keeps.
 void prepared_clear(state_prepared *prepared);

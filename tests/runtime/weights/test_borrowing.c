@@ -1,10 +1,12 @@
 // A state refers to initial values, the caller's memory and mapped files, and copies only to write.
 #include "tests/runtime/weights/layers.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static plan_error err;
 
@@ -202,8 +204,22 @@ static int64_t status_bytes(const char *field) {
   return kilobytes << 10;
 }
 
+// Takes the last of the spaces that pad the header, and moves the tensors up to it.
+static void misalign(const char *path) {
+  static char piece[1 << 16];
+  uint64_t length;
+  int file = open(path, O_RDWR | O_CLOEXEC);
+  ck_assert(pread(file, &length, sizeof length, 0) > 0);
+  length--;
+  ck_assert(pwrite(file, &length, sizeof length, 0) > 0);
+  off_t at = (off_t)(sizeof length + length);
+  for (ssize_t got; (got = pread(file, piece, sizeof piece, at + 1)) > 0; at += got)
+    if (pwrite(file, piece, (size_t)got, at) != got) ck_abort_msg("cannot write");
+  ck_assert(!ftruncate(file, at) && !close(file));
+}
+
 // One large weight, which is both looked up and multiplied, as a language model's is.
-TEST_CPU(only_the_packed_form_of_a_mapped_weight_is_ever_resident) {
+TEST_CPU_ROWS(only_the_packed_form_of_a_mapped_weight_is_ever_resident, 2) {
   if (TEST_SANITIZED) test_skip("a sanitizer has memory of its own");
   const plan_shape shape = PLAN_SHAPE(32768, 512);
   const int64_t bytes = plan_shape_count(shape) * (int64_t)sizeof(float);
@@ -212,6 +228,7 @@ TEST_CPU(only_the_packed_form_of_a_mapped_weight_is_ever_resident) {
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", plan_linear_with(x, w, PLAN_NONE));
   plan_t *plan = plan_lower(entry, NULL, &err);
+  ck_assert_int_lt(status_bytes("RssFile:"), 25 << 20); // LLVM's code would be twice that
 
   const char *path = test_temp_path("w.safetensors");
   float *values = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -220,6 +237,9 @@ TEST_CPU(only_the_packed_form_of_a_mapped_weight_is_ever_resident) {
   ASSERT_OK(plan_file_write(path, &(plan_feed){"w", PLAN_F32, shape, values}, 1, NULL, &err), err);
   munmap(values, bytes);
 
+  if (row) misalign(path);
+  FILE *peak = fopen("/proc/self/clear_refs", "w");
+  if (!peak || fputs("5", peak) < 0 || fclose(peak)) test_skip("the peak cannot be reset");
   int64_t before = status_bytes("VmHWM:");
   plan_state *state = plan_state_new_for_plan(plan, 1, &err);
   ASSERT_OK(plan_state_load(state, path, &(plan_load_options){.map = true}, &err), err);

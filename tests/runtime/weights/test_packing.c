@@ -107,6 +107,31 @@ TEST_COMPILED(what_differs_is_not_shared_and_goes_with_its_plan) {
   plan_state_free(state);
 }
 
+// The second constant has the first one's size, and once that has gone, perhaps its address.
+TEST_CPU(plans_share_what_they_pack_from_one_large_constant) {
+  float *values[] = {layers_random_weight(), layers_random_weight()};
+  count_bytes();
+  for (int turn = 0; turn < 2; turn++) {
+    plan_t *sized[3];
+    for (int i = 0; i < 3; i++) {
+      plan_graph *g = plan_graph_new();
+      plan_value x = plan_input(g, "x", PLAN_F32, PLAN_SHAPE(i < 2 ? 3 : 1, WIDTH));
+      plan_value w = plan_constant(g, PLAN_F32, WEIGHT_SHAPE, values[turn]);
+      plan_entry *entry = plan_entry_new(g);
+      plan_output(entry, "y", plan_slice(plan_matmul(x, w), 1, 0, WIDTH, 1));
+      sized[i] =
+          plan_lower(entry, &(plan_options){i ? PLAN_CPU : PLAN_INTERP, .no_cache = true}, &err);
+      plan_graph_free(g);
+    }
+    ASSERT_CLOSE(layers_run(sized[1], NULL), layers_run(sized[0], NULL), 1e-5);
+    int64_t before = held_bytes();
+    ASSERT_OK(layers_try(sized[2], NULL, NULL, NULL, &err), err);
+    ck_assert_int_lt(held_bytes() - before, WEIGHT_BYTES / 4);
+    for (int i = 0; i < 3; i++) plan_free(sized[i]);
+    ck_assert_int_lt(held_bytes(), WEIGHT_BYTES / 4);
+  }
+}
+
 // ---- Reading a packed weight back ----
 
 static plan_value random_use(int kind, plan_dtype dtype, plan_shape *out_shape) {
