@@ -17,7 +17,7 @@
 static bool can_compute(const ir_node *x) {
   if (ir_class_of(x) == CLASS_SOURCE || ir_class_of(x) == CLASS_CONTRACT || x->attrs->window.rank)
     return false;
-  return interp_supports(x->op) || ir_class_of(x) == CLASS_COMPOSITE;
+  return interp_supports(x->op) || (ir_class_of(x) == CLASS_COMPOSITE && !ir_ops[x->op].linalg);
 }
 
 static onnx_fact own_fact(const onnx_importer *im, const ir_node *x) {
