@@ -81,6 +81,7 @@ void ir_put_target(wire *w, const ir_target *t) {
                             t->l1_bytes,       t->l2_bytes,          t->l3_bytes,
                             t->cores,          t->sizes_vary,        t->converts_f16,
                             t->has_own_memory, t->runs_past_failure, t->has_thread_blocks,
-                            t->threads_a_core, t->shared_bytes,      t->architecture};
+                            t->threads_a_core, t->shared_bytes,      t->architecture,
+                            t->assumes_finite};
   wire_put_bytes(w, fields, sizeof fields);
 }

@@ -18,6 +18,7 @@ typedef struct ir_target {
   // The same graph will come at other sizes. Kernels then take one form for many sizes, at a little
   // cost in speed, so that those can share machine code (codegen/sharing.h).
   bool sizes_vary;
+  bool assumes_finite; // see plan_options.assume_finite
 
   // Shared code asks for a capability, and never which back end it serves.
   bool converts_f16;      // an instruction goes between f16 and f32

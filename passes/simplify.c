@@ -1,6 +1,7 @@
 // Simplification: empty tensors, constants, chains of views, and algebra that keeps NaN, infinities
 // and the sign of zero. Common subexpressions and dead code go in every pass (ir/rewrite.h).
 #include "ir/build.h"
+#include "passes/finite.h"
 #include "passes/powers.h"
 #include "passes/rules.h"
 
@@ -206,6 +207,7 @@ static ir_node *simplify(const pass_options *options, ir_node *node) {
   if (!op_class_info(node->op).computed) return NULL;
   ir_node *simpler = simplify_empty(node);
   if (!simpler) simpler = fold(&options->evaluator, node);
+  if (!simpler && options->target->assumes_finite) simpler = finite_simplify(node);
   if (simpler) return simpler;
   if (class == CLASS_VIEW) return simplify_view(node, node->inputs[0]);
   if (class == CLASS_REDUCE) return simplify_reduction(node, node->inputs[0]);

@@ -8,6 +8,7 @@
 void cpu_generate_step(generator *g);    // steps.c: chooses among the rest
 void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
 void generate_placement(generator *g);   // placement.c: concat and the serial ops
+void generate_concat(generator *g);      // concat.c
 void generate_running(generator *g);     // running.c
 void generate_sort(generator *g);        // sort.c
 void generate_contraction(generator *g); // contraction_step.c

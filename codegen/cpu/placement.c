@@ -1,5 +1,5 @@
-// Kernels that walk an operand and place its elements in the result: concat, scatter, and an update
-// at a run-time index.
+// Kernels that walk an operand and place its elements in the result: a scatter, and an update at a
+// run-time index.
 #include "codegen/cpu/generator.h"
 
 // Along a `serial` axis, later elements see or replace what earlier ones wrote.
@@ -29,9 +29,7 @@ void generate_placement(generator *g) {
   const ir_node *node = g->step->anchor, *x = node->inputs[0];
   int axis = (int)node->attrs->axis;
   if (node->op == OP_CONCAT) {
-    int64_t offset = 0;
-    for (int i = 0; i < node->input_count; offset += ir_dim(node->inputs[i++], axis))
-      place((placing){g, node->inputs[i], offset, false}, 0);
+    generate_concat(g);
   } else if (node->op == OP_ARGSORT) {
     generate_sort(g);
   } else if (op_is_running(node->op)) {

@@ -1,5 +1,6 @@
 // Argsort. A task copies a *tile* of a line into its scratch, and sorts it with a network. If few
-// of the items are wanted, the network is small, and sees only those that beat the best so far.
+// of the items are wanted, the network is small: the tile comes a chunk at a time, and the network
+// gets only those items that beat the best so far.
 // The tiles of a longer line are then merged in pairs, a launch for each round.
 #include "codegen/cpu/generator.h"
 #include "codegen/cpu/sort_network.h"
@@ -13,6 +14,10 @@
 // vectors. It runs when it is full: a larger one less often, but for longer.
 #define ROOM_FACTOR 3
 #define MIN_ROWS 4
+// A chunk stays in L1. A tile is at least this many times the room, or its first items, which all
+// beat the best so far, would be most of the work.
+#define CHUNK 2048
+#define MIN_ROOMS_A_TILE 64
 // A task merges this many items, after a search for where they start.
 #define SEGMENT 8192
 // In the units of launch_tasks_for: an item's share of one step of a network, and of a merge.
@@ -25,10 +30,12 @@ typedef struct sorter {
   int axis;
   plan_shape lines; // the operand's shape, with 1 along the axis
   int64_t length, keep, tile;
+  int64_t chunk; // how many items wait behind the network; 0 if it has the whole tile
   sort_network network;
-  span box[2];    // the lines in the scratch, and their positions
-  kir_index part; // the tile's number in its line
-  sort_list list; // what the launch writes, unless that is one run: the result
+  span box[2];     // the lines in the scratch, and the tile's positions
+  kir_index first; // the position that belongs at the start of the scratch
+  kir_index part;  // the tile's number in its line
+  sort_list list;  // what the launch writes, unless that is one run: the result
 } sorter;
 
 static bool is_result(const sort_list *list) { return list->run >= list->length; }
@@ -50,6 +57,11 @@ static kir_index place_in_list(kir_function *k, const sort_list *list, kir_index
   return kir_add_scaled(k, kir_add_scaled(k, rank, run, list->run), line, list->length);
 }
 
+static void advance(kir_function *k, kir_value *variable, kir_value *condition) {
+  kir_set(k, variable,
+          kir_binary(k, OP_ADD, kir_get(k, variable), kir_convert(k, condition, PLAN_U32)));
+}
+
 // ---- A tile ----
 
 // At [line, position].
@@ -60,7 +72,7 @@ static void describe_filling(recipe *b, const kir_index *at, void *context) {
   kir_index from[PLAN_MAX_RANK];
   locate(s, k, at[0], at[1], from);
   kir_index lane = kir_add_scaled(k, at[0], s->box[0].origin, -1);
-  kir_index position = kir_add_scaled(k, at[1], s->box[1].origin, -1);
+  kir_index position = kir_add_scaled(k, at[1], s->first, -1);
   kir_index to = kir_add_scaled(k, lane, position, s->network.lanes_apart ? s->network.lanes : 1);
   sort_describe_store(b, s->network.items, to, sort_item_at(&e, from));
 }
@@ -81,70 +93,103 @@ static void describe_emptying(recipe *b, const kir_index *at, void *context) {
                         place_in_list(k, &s->list, at[0], s->part, at[1]), item);
 }
 
-static int64_t rows_of_tile(const sorter *s) {
-  const sort_network *n = &s->network;
-  return n->lanes_apart ? n->rows : max_i64(n->rows, ceil_div(s->tile, n->lanes));
-}
-
-// The rows that the tile doesn't fill get items that come last.
-static void pad(const sorter *s) {
-  const sort_network *n = &s->network;
-  kir_function *k = n->k;
-  kir_index full = kir_div(k, s->box[1].count, n->lanes_apart ? 1 : n->lanes);
-  kir_index turn = kir_loop(k, kir_add_scaled(k, kir_fixed(rows_of_tile(s)), full, -1));
-  kir_index row = kir_add_scaled(k, full, turn, 1);
-  sort_store(k, n->items, kir_add_scaled(k, kir_lanes(k, n->lanes), row, n->lanes),
-             sort_last_item(k, s->list.has_pairs));
-  kir_end(k);
-}
-
-// The network has the tile's first rows. Items of the others that come before its last wanted one
-// take the places of the unwanted ones, and when those run out it sorts again.
-static void pick(const sorter *s) {
-  const sort_network *n = &s->network;
-  kir_function *k = n->k;
-  int64_t room = n->rows * n->lanes, others = rows_of_tile(s) - n->rows;
-  kir_value *used = kir_var(k, kir_int(k, PLAN_U32, room));
-  kir_index turn = kir_loop(k, kir_fixed(others + 1));
-
-  kir_value *is_full =
-      kir_binary(k, OP_LT, kir_int(k, PLAN_U32, room - n->lanes), kir_get(k, used));
-  kir_if(k, kir_binary(k, OP_OR, is_full, kir_within(k, turn, others, others + 1)));
-  network_sort(n);
-  kir_set(k, used, kir_int(k, PLAN_U32, s->keep));
-  kir_end(k);
-
-  kir_if(k, kir_within(k, turn, 0, others));
-  kir_index first = kir_add_scaled(k, kir_fixed(room), turn, n->lanes);
-  sort_item bar = sort_load(k, n->items, network_place(n, kir_fixed(s->keep - 1)), NULL);
-  sort_item row = sort_load(k, n->items, kir_add_scaled(k, first, kir_lanes(k, n->lanes), 1), NULL);
-  kir_if(k, kir_any(k, sort_is_before(k, row, bar)));
-  kir_index lane = kir_loop(k, kir_fixed(n->lanes));
-  sort_item item = sort_load(k, n->items, kir_add_scaled(k, first, lane, 1), NULL);
-  kir_value *next = kir_get(k, used);
-  sort_store(k, n->items, network_place(n, kir_mod(k, kir_index_of(k, next), room)), item);
-  kir_set(k, used,
-          kir_binary(k, OP_ADD, next, kir_convert(k, sort_is_before(k, item, bar), PLAN_U32)));
-  kir_end(k);
-  kir_end(k);
-  kir_end(k);
-  kir_end(k);
-}
-
 static void run_nest(sorter *s, span along, void (*describe)(recipe *, const kir_index *, void *)) {
   nest_emit(
       s->network.k,
       &(nest_spec){2, {s->box[0], along}, .describe = describe, .context = s, .narrow = true});
 }
 
+static int64_t room_of(const sort_network *n) { return n->rows * n->lanes; }
+
+// The rows from `end` on, which the `positions` don't fill, get items that come last.
+static void fill(sorter *s, span positions, kir_index end) {
+  const sort_network *n = &s->network;
+  kir_function *k = n->k;
+  kir_index full = kir_div(k, end, n->lanes_apart ? 1 : n->lanes);
+  kir_index left = kir_add_scaled(k, kir_fixed(n->rows + s->chunk / n->lanes), full, -1);
+  kir_index row = kir_add_scaled(k, full, kir_loop(k, left), 1);
+  sort_store(k, n->items, kir_add_scaled(k, kir_lanes(k, n->lanes), row, n->lanes),
+             sort_last_item(k, s->list.has_pairs));
+  kir_end(k);
+  run_nest(s, positions, describe_filling);
+}
+
+// The tile's first chunk comes with the items that the network starts from.
+static void fill_chunk(sorter *s, kir_index number) {
+  kir_function *k = s->network.k;
+  const span *tile = &s->box[1];
+  int64_t room = room_of(&s->network);
+  kir_index skipped = kir_add_scaled(k, kir_fixed(0), kir_min(k, number, kir_fixed(1)), room);
+  kir_index left = kir_max(k, kir_add_scaled(k, tile->count, number, -s->chunk), kir_fixed(0));
+  kir_index end = kir_min(k, left, kir_fixed(room + s->chunk));
+  s->first = kir_add_scaled(k, tile->origin, number, s->chunk);
+  span positions = {kir_add_scaled(k, s->first, skipped, 1), kir_add_scaled(k, end, skipped, -1),
+                    .least = INT64_MAX};
+  for (int i = 0; i < 2; i++) {
+    int64_t count = i ? tile->most : tile->least;
+    span_allow(&positions, min_i64(count, room + s->chunk));
+    if (count > room + s->chunk) span_allow(&positions, (count - room - 1) % s->chunk + 1);
+    if (count > room + 2 * s->chunk) span_allow(&positions, s->chunk);
+  }
+  fill(s, positions, end);
+}
+
+// Those of a row's items that come before the last wanted one take the places of unwanted ones.
+static void offer_row(const sorter *s, kir_index first, kir_value *used) {
+  const sort_network *n = &s->network;
+  kir_function *k = n->k;
+  sort_item bar = sort_load(k, n->items, network_place(n, kir_fixed(s->keep - 1)), NULL);
+  sort_item row = sort_load(k, n->items, kir_add_scaled(k, first, kir_lanes(k, n->lanes), 1), NULL);
+  kir_if(k, kir_any(k, sort_is_before(k, row, bar)));
+  kir_index lane = kir_loop(k, kir_fixed(n->lanes));
+  sort_item item = sort_load(k, n->items, kir_add_scaled(k, first, lane, 1), NULL);
+  kir_value *next = kir_get(k, used);
+  sort_store(k, n->items, network_place(n, kir_mod(k, kir_index_of(k, next), room_of(n))), item);
+  advance(k, used, sort_is_before(k, item, bar));
+  kir_end(k);
+  kir_end(k);
+}
+
+// The network runs when it has no room for another row, and after the last.
+static void pick(sorter *s) {
+  const sort_network *n = &s->network;
+  kir_function *k = n->k;
+  int64_t room = room_of(n), rows = s->chunk / n->lanes;
+  kir_index rest = kir_max(k, kir_plus(s->box[1].count, -room), kir_fixed(1));
+  kir_index chunks = kir_div(k, kir_plus(rest, s->chunk - 1), s->chunk);
+  kir_value *used = kir_var(k, kir_int(k, PLAN_U32, room));
+  kir_index chunk = kir_loop(k, chunks);
+  fill_chunk(s, chunk);
+
+  kir_index later_chunks =
+      kir_min(k, kir_add_scaled(k, kir_plus(chunks, -1), chunk, -1), kir_fixed(1));
+  kir_index row = kir_loop(k, kir_add_scaled(k, kir_fixed(rows + 1), later_chunks, -1));
+  kir_value *is_full =
+      kir_binary(k, OP_LT, kir_int(k, PLAN_U32, room - n->lanes), kir_get(k, used));
+  kir_value *is_past =
+      kir_binary(k, OP_LE, kir_int(k, PLAN_I64, rows), kir_index_value(k, row, PLAN_I64));
+  kir_if(k, kir_binary(k, OP_OR, is_full, is_past));
+  network_sort(n);
+  kir_set(k, used, kir_int(k, PLAN_U32, s->keep));
+  kir_end(k);
+  kir_if(k, kir_binary(k, OP_XOR, is_past, kir_int(k, PLAN_BOOL, 1)));
+  offer_row(s, kir_add_scaled(k, kir_fixed(room), row, n->lanes), used);
+  kir_end(k);
+  kir_end(k);
+  kir_end(k);
+}
+
+static int64_t tasks_for(const sorter *s, int64_t sorted) {
+  int phases = __builtin_ctzll((uint64_t)sort_power_of_two(sorted)) + 2;
+  double cost = rows_cost(s->generator) + STEP_COST * phases * phases / 2.0;
+  return launch_tasks_for(s->generator, cost * (double)ir_count(s->node->inputs[0]));
+}
+
 static void sort_tiles(sorter *s) {
   generator *g = s->generator;
   sort_network *n = &s->network;
   int64_t lines = s->list.lines, group = min_i64(n->lanes_apart ? n->lanes : 1, lines);
-  bool picks = rows_of_tile(s) > n->rows;
-  int phases = __builtin_ctzll((uint64_t)sort_power_of_two(picks ? s->keep : s->tile)) + 2;
-  double cost = rows_cost(g) + STEP_COST * phases * phases / 2.0;
-  int64_t tasks = launch_tasks_for(g, cost * (double)ir_count(s->node->inputs[0]));
+  int64_t tasks = tasks_for(s, s->chunk ? s->keep : s->tile);
   tiling t = {.count = 0};
   tiling_add(&t, 0, lines,
              tiling_even_block(lines, ceil_div(tasks, ceil_div(s->length, s->tile)), group));
@@ -152,8 +197,8 @@ static void sort_tiles(sorter *s) {
 
   kir_index task, numbers[2];
   kir_function *k = n->k = launch_begin(g, tiling_blocks(&t), tasks > 1, &task);
-  n->items.keys = kir_scratch(k, PLAN_I64, rows_of_tile(s) * n->lanes);
-  if (s->list.has_pairs) n->items.positions = kir_scratch(k, PLAN_I64, rows_of_tile(s) * n->lanes);
+  n->items.keys = kir_scratch(k, PLAN_I64, room_of(n) + s->chunk);
+  if (s->list.has_pairs) n->items.positions = kir_scratch(k, PLAN_I64, room_of(n) + s->chunk);
   tiling_locate(k, &t, task, s->box, numbers);
   s->part = numbers[1];
 
@@ -165,12 +210,13 @@ static void sort_tiles(sorter *s) {
     some->count = kir_min(k, some->count, kir_add_scaled(k, own.count, turn, -group));
     span_allow(some, lines % group);
   }
-  pad(s);
-  run_nest(s, s->box[1], describe_filling);
-  if (picks)
+  if (s->chunk) {
     pick(s);
-  else
+  } else {
+    s->first = s->box[1].origin;
+    fill(s, s->box[1], s->box[1].count);
     network_sort(n);
+  }
   run_nest(s, span_of(s->list.run), describe_emptying);
   kir_end(k);
   launch_end(g, k, false);
@@ -216,11 +262,6 @@ static kir_index share_of(kir_function *k, const run *a, const run *b, kir_index
       kir_select(k, sort_is_before(k, last, next), kir_index_value(k, tried, PLAN_I64), before));
   kir_end(k);
   return kir_min(k, evaluate_clamped(k, kir_get(k, share), kir_most(&count)), count);
-}
-
-static void advance(kir_function *k, kir_value *variable, kir_value *condition) {
-  kir_set(k, variable,
-          kir_binary(k, OP_ADD, kir_get(k, variable), kir_convert(k, condition, PLAN_U32)));
 }
 
 // The `ranks` of one pair of runs.
@@ -275,8 +316,12 @@ static void plan_tiles(sorter *s) {
   int64_t least = (int64_t)MIN_ROWS * n->lanes;
   int64_t room = sort_power_of_two(max_i64(ROOM_FACTOR * s->keep, least));
   s->tile = min_i64(s->length, MAX_TILE);
-  if (2 * room < s->tile) {
-    s->tile = ceil_div(s->length, ceil_div(s->length, MAX_TILE));
+  if (2 * room < s->length && room <= MAX_TILE) {
+    int64_t wanted = ceil_div(tasks_for(s, s->keep), shape_count(&s->lines));
+    int64_t tiles = min_i64(wanted, ceil_div(s->length, MIN_ROOMS_A_TILE * room));
+    s->tile = min_i64(round_up(ceil_div(s->length, tiles), CHUNK), s->length);
+    int64_t rest = s->tile - room;
+    s->chunk = round_up(ceil_div(rest, ceil_div(rest, CHUNK)), (int64_t)2 * n->lanes);
     n->rows = room / n->lanes;
     return;
   }

@@ -158,6 +158,8 @@ static kir_value *permute_last(kir_function *k, const kir_value *v) {
 static bool is_instruction(ir_op op, plan_dtype dtype) {
   switch (op) {
   case OP_SELECT: return true;
+  case OP_SIN:
+  case OP_COS: return dtype == PLAN_F64;
   case OP_FLOOR:
   case OP_ROUND:
   case OP_SQRT:

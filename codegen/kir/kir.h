@@ -131,6 +131,7 @@ kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 // - For integers: DIV and FMOD, by neither 0 nor -1; MAX and MIN; SHL and SHR (which shifts zeros
 //   in), by less than the width. AND, OR and XOR take bools too.
 // - EQ, NE, LT and LE, of which only NE holds for a NaN. SELECT.
+// - On a CPU, SIN and COS of an f64 of 1 or more. They are a slow call (see maths_far_angles).
 // A select of a < b between b and a becomes one max or min instruction.
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c);
 // Between f32, f64, the integers and bool. A float that an integer cannot hold gives some integer.

@@ -5,6 +5,7 @@
 #include "codegen/llvm/symbols.h"
 #include "codegen/llvm/targets.h"
 #include "codegen/llvm/translate.h"
+#include "codegen/maths/maths.h"
 #include "runtime/plan.h"
 #include "runtime/system/fork.h"
 #include "runtime/system/pool.h"
@@ -34,6 +35,7 @@ typedef enum product { PRODUCT_OBJECT, PRODUCT_ASSEMBLY, PRODUCT_IR } product;
 typedef struct compilation {
   const codegen_kernels *kernels;
   const char **names;
+  const kir_function *far_angles; // each unit that calls it has a copy
   llvm_target target;
   product product;
   unit *units;
@@ -142,6 +144,8 @@ static void compile_unit(const compilation *c, int number) {
         llvm_translate(module, target, c->kernels->functions.items[i], c->names[i], u->values);
     if (c->symbol) adapt_for_export(c->fields[1 + i] = kernel, target->tuning);
   }
+  LLVMValueRef routine = llvm_translate_far_angles(module, target, c->far_angles, u->values);
+  if (routine && c->symbol) adapt_for_export(routine, target->tuning);
   if (c->symbol)
     define_export(c, module);
   else if (c->product == PRODUCT_OBJECT)
@@ -170,7 +174,8 @@ static void drop_outputs(void *context) {
 static compilation *plan_units(arena *a, const codegen_kernels *kernels, const plan_t *plan,
                                const machine *m) {
   int threads = plan && !m ? plan->stats.threads : 1;
-  int64_t total = 0, largest = 0, wanted = 0;
+  const kir_function *far_angles = maths_far_angles(a, kernels->target);
+  int64_t total = 0, largest = far_angles->value_count, wanted = 0;
   VEC_EACH (k, kernels->functions) {
     if (!*k) continue;
     wanted++;
@@ -179,7 +184,8 @@ static compilation *plan_units(arena *a, const codegen_kernels *kernels, const p
   }
   int count = (int)max_i64(min_i64(min_i64(threads, wanted), total / MIN_VALUES_A_THREAD), 1);
   compilation *c = ARENA_NEW(a, compilation, 1);
-  *c = (compilation){kernels, .product = PRODUCT_OBJECT, .unit_count = count};
+  *c = (compilation){kernels, .far_angles = far_angles, .product = PRODUCT_OBJECT,
+                     .unit_count = count};
   c->names = symbols_name_kernels(a, plan, kernels->functions.count);
   c->target = llvm_target_for(a, m);
   c->units = ARENA_NEW(a, unit, count);

@@ -1,5 +1,6 @@
 // A kernel's function and its control flow, in LLVM IR.
 #include "codegen/llvm/translator.h"
+#include "codegen/maths/maths.h"
 
 // ---- Control flow ----
 
@@ -58,6 +59,35 @@ static void translate_break(const translator *t, const kir_value *v) {
   LLVMPositionBuilderAtEnd(t->b, rest);
 }
 
+#define FAR_ANGLES "far_angles"
+
+static LLVMTypeRef kernel_type(const translator *t) {
+  LLVMTypeRef params[PARAM_COUNT] = {pointer_type(t), pointer_type(t), int_type(t, 64),
+                                     int_type(t, 64)};
+  return LLVMFunctionType(LLVMVoidTypeInContext(t->context), params, PARAM_COUNT, false);
+}
+
+static LLVMValueRef function_named(const translator *t, const char *name) {
+  LLVMValueRef declared = LLVMGetNamedFunction(t->module, name);
+  return declared ? declared : LLVMAddFunction(t->module, name, kernel_type(t));
+}
+
+// All of a kernel's calls share one array on the stack.
+static LLVMValueRef translate_far_angle(const translator *t, const kir_value *v) {
+  LLVMTypeRef element = stored_type(t, PLAN_F64, 1);
+  if (!*t->angles)
+    *t->angles = LLVMBuildAlloca(t->entry, LLVMArrayType2(element, MATHS_FAR_SCRATCH), "");
+  LLVMSetAlignment(LLVMBuildStore(t->b, value_of(t, v->args[0]), *t->angles), sizeof(double));
+  LLVMValueRef args[PARAM_COUNT] = {LLVMConstNull(pointer_type(t)), *t->angles,
+                                    integer(t, PLAN_I64, 0), integer(t, PLAN_I64, v->lanes)};
+  LLVMBuildCall2(t->b, kernel_type(t), function_named(t, FAR_ANGLES), args, PARAM_COUNT, "");
+  LLVMValueRef first = integer(t, PLAN_I64, v->alu == OP_COS ? KIR_MAX_LANES : 0);
+  LLVMValueRef result = LLVMBuildLoad2(t->b, type_of(t, v),
+                                       LLVMBuildGEP2(t->b, element, *t->angles, &first, 1, ""), "");
+  LLVMSetAlignment(result, sizeof(double));
+  return result;
+}
+
 static void translate_value(const translator *t, const kir_value *v) {
   LLVMValueRef *out = &t->values[v->id], x = value_of(t, v->args[0]);
   switch (v->op) {
@@ -71,7 +101,8 @@ static void translate_value(const translator *t, const kir_value *v) {
   case KIR_TASKS: translate_loop(t, v); break;
   case KIR_IF: translate_if(t, v); break;
   case KIR_BREAK: translate_break(t, v); break;
-  default: *out = translate_pure(t, v); break;
+  default:
+    *out = v->alu == OP_SIN || v->alu == OP_COS ? translate_far_angle(t, v) : translate_pure(t, v);
   }
 }
 
@@ -100,10 +131,8 @@ LLVMValueRef llvm_translate(LLVMModuleRef module, const llvm_target *target, con
                   values,
                   k->target->has_fma,
                   target->avx_bytes};
-  LLVMTypeRef params[PARAM_COUNT] = {pointer_type(&t), pointer_type(&t), int_type(&t, 64),
-                                     int_type(&t, 64)};
-  t.function = LLVMAddFunction(
-      module, name, LLVMFunctionType(LLVMVoidTypeInContext(context), params, PARAM_COUNT, false));
+  t.angles = &(LLVMValueRef){NULL};
+  t.function = function_named(&t, name);
   add_attribute(&t, "nounwind", NULL);
   add_attribute(&t, "prefer-vector-width", "512"); // or LLVM halves AVX-512 vectors
   add_attribute(&t, "min-legal-vector-width", "512");
@@ -119,5 +148,18 @@ LLVMValueRef llvm_translate(LLVMModuleRef module, const llvm_target *target, con
   LLVMBuildBr(t.entry, start);
   LLVMDisposeBuilder(t.b);
   LLVMDisposeBuilder(t.entry);
+  return t.function;
+}
+
+// It has no symbol, and is cold, so that kernels save their registers only on the way to it.
+LLVMValueRef llvm_translate_far_angles(LLVMModuleRef module, const llvm_target *target,
+                                       const kir_function *routine, LLVMValueRef *values) {
+  if (!LLVMGetNamedFunction(module, FAR_ANGLES)) return NULL;
+  translator t = {LLVMGetModuleContext(module),
+                  .function = llvm_translate(module, target, routine, FAR_ANGLES, values)};
+  LLVMSetLinkage(t.function, LLVMPrivateLinkage);
+  add_attribute(&t, "cold", NULL);
+  add_attribute(&t, "noinline", NULL);
+  add_attribute(&t, "optnone", NULL); // it is compiled far more often than it runs
   return t.function;
 }

@@ -12,4 +12,8 @@
 LLVMValueRef llvm_translate(LLVMModuleRef module, const llvm_target *target, const kir_function *k,
                             const char *name, LLVMValueRef *values);
 
+// If the module's kernels call `routine`, which is maths_far_angles, adds that and returns it.
+LLVMValueRef llvm_translate_far_angles(LLVMModuleRef module, const llvm_target *target,
+                                       const kir_function *routine, LLVMValueRef *values);
+
 #endif

@@ -21,6 +21,7 @@ typedef struct translator {
   bool has_fma;
   int avx_bytes;         // as in llvm_target
   const open_loop *loop; // the innermost
+  LLVMValueRef *angles;  // the array for calls of maths_far_angles, once there is one
 } translator;
 
 enum { PARAM_ARGS, PARAM_SCRATCH, PARAM_BEGIN, PARAM_END, PARAM_COUNT };

@@ -1,4 +1,5 @@
 // sin, cos and atan2.
+#include "codegen/maths/maths.h"
 #include "codegen/maths/notation.h"
 
 // |x| = quadrant * pi / 2 + rest, with |rest| <= pi / 4. Only the quadrant's last two bits count.
@@ -30,11 +31,15 @@ static const uint64_t turns_per_radian[] = {0,
                                             0x9afed7ec47e35742,
                                             0x1580cc11bf1edaea};
 
-// The 192 digits from `place` on, which lies within the first `words` words.
-static void digits_from(term place, int words, term out_digits[3]) {
+// The 192 digits from `place` on, which lies within the first `words` words. They are looked up in
+// a `table`, or without one, chosen among constants.
+static void digits_from(term place, int words, const kir_memory *table, term out_digits[3]) {
+  kir_function *k = place.k;
   term word = shift_right(place, 6), offset = bit_and(place, whole(place, 63)), found[4];
-  for (int i = 0; i < 4; i++) found[i] = whole(place, (int64_t)turns_per_radian[i]);
-  for (int first = 1; first < words; first++) {
+  for (int i = 0; i < 4; i++)
+    found[i] = table ? (term){k, kir_load(k, table, kir_plus(kir_index_of(k, word.value), i), NULL)}
+                     : whole(place, (int64_t)turns_per_radian[i]);
+  for (int first = 1; !table && first < words; first++) {
     term is_first = equal(word, whole(word, first));
     for (int i = 0; i < 4; i++)
       found[i] = choose(is_first, whole(word, (int64_t)turns_per_radian[first + i]), found[i]);
@@ -55,10 +60,10 @@ static term product_top(term a, term b) {
 
 // For a = m 2^e with a whole m, the digits before place e add only whole turns. The next 192 give
 // the fraction of a turn to 128 bits, of which at most 64 cancel. Takes an f64 of 1 or more.
-static angle reduce_exactly(term a, int largest_exponent) {
+static angle reduce_exactly(term a, int largest_exponent, const kir_memory *table) {
   term m = bit_or(low_bits(bits_of(a), 52), whole(bits_of(a), (int64_t)1 << 52));
   term place = add(shift_right(bits_of(a), 52), whole(m, 64 - 1023 - 52)), digits[3];
-  digits_from(place, (largest_exponent + 64 - 52) / 64 + 1, digits);
+  digits_from(place, (largest_exponent + 64 - 52) / 64 + 1, table, digits);
   term u = mul(m, digits[1]), v = product_top(m, digits[2]), low = add(u, v);
   term carry =
       shift_right(add(add(shift_right(u, 1), shift_right(v, 1)), low_bits(bit_and(u, v), 1)), 63);
@@ -79,6 +84,9 @@ static angle reduce_exactly(term a, int largest_exponent) {
 
 // ---- sin and cos ----
 
+#define HUGE_ANGLE_F32 0x1p17
+#define HUGE_ANGLE_F64 0x1p32
+
 // Subtracts pi / 2 in three parts. That needs exact products, and an angle that isn't huge.
 static angle reduce(term a) {
   term shifter = whole_shifter(a, 0), rounded = mul_add(a, like(a, M_2_PI), shifter);
@@ -86,15 +94,7 @@ static angle reduce(term a) {
   term r = mul_add(n, pick(a, -0x1.921fb6p0, -0x1.921fb54442d18p0), a);
   r = mul_add(n, pick(a, 0x1.777a5cp-25, -0x1.1a62633145c07p-54), r);
   r = mul_add(n, pick(a, 0x1.ee59dap-50, 0x1.f1976b7ed8fbcp-110), r);
-
-  term quadrant = variable_of(bits_of(rounded)), rest = variable_of(r);
-  term huge = less(has_fma(a) ? pick(a, 0x1p17, 0x1p32) : like(a, 2), a);
-  if_any(huge);
-  angle exact = reduce_exactly(convert(a, PLAN_F64), exponent_bias(a));
-  assign(quadrant, choose(huge, convert(exact.quadrant, dtype_of(bits_of(a))), bits_of(rounded)));
-  assign(rest, choose(huge, convert(exact.rest, dtype_of(a)), r));
-  kir_end(a.k);
-  return (angle){current(quadrant), current(rest)};
+  return (angle){bits_of(rounded), r};
 }
 
 // (sin r - r) / r^3 and (cos r - 1) / r^2, in r^2
@@ -111,8 +111,9 @@ static const double cos_f64[] = {-0.5,
                                  2.0875636600108344e-09,
                                  -1.1355091135325968e-11};
 
-// By quadrant: sin r, cos r, -sin r, -cos r.
-static term sine_of(angle x) {
+// By quadrant, the sine is sin r, cos r, -sin r or -cos r. The cosine is one quadrant ahead.
+static term wave_of(ir_op op, angle x) {
+  if (op == OP_COS) x.quadrant = add(x.quadrant, whole(x.quadrant, 1));
   term r = x.rest, z = mul(r, r);
   term sine = mul_add(mul(r, z), POLYNOMIAL(z, sin), r);
   term cosine = mul_add(z, POLYNOMIAL(z, cos), like(r, 1));
@@ -121,12 +122,48 @@ static term sine_of(angle x) {
   return times_sign_of(choose(even, sine, cosine), float_of(half_turns));
 }
 
-term maths_sin(term x) { return times_sign_of(sine_of(reduce(absolute(x))), x); }
-
-term maths_cos(term x) {
-  angle a = reduce(absolute(x));
-  return sine_of((angle){add(a.quadrant, whole(a.quadrant, 1)), a.rest});
+kir_function *maths_far_angles(arena *a, const ir_target *target) {
+  kir_function *k = kir_function_new(a, target);
+  const kir_memory *values = kir_scratch(k, PLAN_F64, 2 * KIR_MAX_LANES);
+  const kir_memory *table = kir_scratch(k, PLAN_I64, COUNT_OF(turns_per_radian));
+  for (int i = 0; i < COUNT_OF(turns_per_radian); i++)
+    kir_store(k, table, kir_fixed(i), kir_int(k, PLAN_I64, (int64_t)turns_per_radian[i]));
+  kir_index lane = kir_tasks(k, KIR_MAX_LANES);
+  term x = {k, kir_load(k, values, lane, NULL)};
+  if_any(less(like(x, HUGE_ANGLE_F32), x));
+  angle exact = reduce_exactly(x, exponent_bias(x), table);
+  kir_store(k, values, lane, wave_of(OP_SIN, exact).value);
+  kir_store(k, values, kir_plus(lane, KIR_MAX_LANES), wave_of(OP_COS, exact).value);
+  kir_end(k);
+  kir_end(k);
+  return k;
 }
+
+// Without FMA, most angles need the exact reduction. A GPU's kernels make no calls.
+static angle reduce_in_line(term a, term huge) {
+  angle near = reduce(a);
+  term quadrant = variable_of(near.quadrant), rest = variable_of(near.rest);
+  if_any(huge);
+  angle exact = reduce_exactly(convert(a, PLAN_F64), exponent_bias(a), NULL);
+  assign(quadrant, choose(huge, convert(exact.quadrant, dtype_of(bits_of(a))), near.quadrant));
+  assign(rest, choose(huge, convert(exact.rest, dtype_of(a)), near.rest));
+  kir_end(a.k);
+  return (angle){current(quadrant), current(rest)};
+}
+
+// The exact reduction takes ten times as long to compile as the rest, so it is a call if it can be.
+static term wave(ir_op op, term a) {
+  term huge = less(has_fma(a) ? pick(a, HUGE_ANGLE_F32, HUGE_ANGLE_F64) : like(a, 2), a);
+  if (!has_fma(a) || a.k->target->has_thread_blocks) return wave_of(op, reduce_in_line(a, huge));
+  term near = wave_of(op, reduce(a)), result = variable_of(near);
+  if_any(huge);
+  assign(result, choose(huge, convert(unary(op, convert(a, PLAN_F64)), dtype_of(a)), near));
+  kir_end(a.k);
+  return current(result);
+}
+
+term maths_sin(term x) { return times_sign_of(wave(OP_SIN, absolute(x)), x); }
+term maths_cos(term x) { return wave(OP_COS, absolute(x)); }
 
 // ---- atan2 ----
 

@@ -8,6 +8,12 @@
 // lanes, of any number from 1 to KIR_MAX_LANES. A lane's result depends on that lane alone.
 kir_value *maths_function(kir_function *k, ir_op op, kir_value *x, kir_value *y);
 
+// The routine behind the kernel IR's own SIN and COS, which a back end calls as it would a kernel.
+// Its scratch has an f64 angle for each task. It writes the sine there, and the cosine
+// KIR_MAX_LANES further on, but may skip an angle that is small enough for inline code.
+#define MATHS_FAR_SCRATCH (3 * KIR_MAX_LANES) // its size, in f64
+kir_function *maths_far_angles(arena *a, const ir_target *target);
+
 // The bits of OP_EXP in fewer steps, for a value that is never above zero.
 kir_value *maths_exp_up_to_zero(kir_function *k, kir_value *value);
 

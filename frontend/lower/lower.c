@@ -94,6 +94,7 @@ static void settle_backend(lowering *l) {
   if (!o->cores) o->cores = group_cores(l->entry->group);
   l->target = row->target(l->arena, o, !l->plan);
   l->target.sizes_vary |= l->store && row->shares_code;
+  l->target.assumes_finite = o->assume_finite && lower_goal(o) == GOAL_FAST;
   l->kernels = (codegen_kernels){&l->target, o->backend};
 }
 

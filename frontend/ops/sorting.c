@@ -31,6 +31,10 @@ plan_value plan_argsort(plan_value x, int64_t axis, bool descending) {
   return indices;
 }
 
+plan_value plan_top_k(plan_value x, int64_t k, int64_t axis, plan_value *out_indices) {
+  return first_in_order("top_k", x, &k, axis, true, out_indices);
+}
+
 plan_value plan_bottom_k(plan_value x, int64_t k, int64_t axis, plan_value *out_indices) {
   return first_in_order("bottom_k", x, &k, axis, false, out_indices);
 }

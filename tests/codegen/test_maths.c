@@ -2,10 +2,11 @@
 // worst error. GRADPLAN_MATHS_ROUNDS sets how many batches of arguments it tries.
 #include "tests/codegen/ulps.h"
 
-#include "ir/base/memory.h"
+#include "ir/target.h"
 
 #include <float.h>
 #include <stdio.h>
+#include <string.h>
 
 #define PROMISED_ULPS 4
 #define BATCH 32771 // odd, so that a partial vector is tried too
@@ -156,6 +157,21 @@ TEST_ROWS(lanes_are_independent, 2 * COUNT_OF(functions)) {
 }
 
 // ---- What a bound in ULPs doesn't say ----
+
+// The first word of 1 / (2 pi) stands for the reduction of huge angles.
+TEST(many_sines_share_one_exact_reduction) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) return;
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(100), -1, 1);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", plan_sin(plan_cos(plan_sin(x))));
+  char *kernels = plan_stage_text(entry, PLAN_STAGE_KERNEL, NULL, NULL);
+  char *module = plan_stage_text(entry, PLAN_STAGE_LLVM, NULL, NULL);
+  const char *word = test_printf("%lld", 0x28be60db9391054aLL);
+  ASSERT_CONTAINS(module, word);
+  ck_assert(!strstr(kernels, word) || !ir_target_host(1, 0).has_fma);
+  plan_text_free(kernels);
+  plan_text_free(module);
+}
 
 // The exponential takes a shorter way where its operand cannot be positive. With the largest
 // element at 0, subtracting that changes nothing else.

@@ -67,6 +67,20 @@ TEST_ROWS_COMPILED(transposes_and_concats, test_setting("GRADPLAN_SEEDS", 12)) {
   assert_fused_is_exact(values, 3);
 }
 
+TEST_COMPILED(the_parts_of_a_concat_share_kernels) {
+  enum { PARTS = 100 };
+  plan_value parts[PARTS];
+  for (int i = 0; i < PARTS; i++) parts[i] = any_data(PLAN_F32, PLAN_SHAPE(40, i % 30 ? 3 : 4000));
+  plan_value whole = plan_concat(parts, PARTS, 1);
+  assert_fused_is_exact(&whole, 1);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "whole", whole);
+  plan_options options = test_options();
+  plan_t *plan = plan_lower(entry, &options, NULL);
+  ck_assert_int_le(plan_get_stats(plan).kernels, PARTS / 10);
+  plan_free(plan);
+}
+
 // Small values share a kernel, which on a GPU has room for only so many pointers and shared totals.
 TEST_COMPILED(hundreds_of_operands_and_sums) {
   enum { OUTPUTS = 200, SUMS = 40 };

@@ -54,7 +54,10 @@ typedef struct plan_options {
   // may round sums otherwise. 0 is plan_default_cores, or for an entry in a group, what its ranks
   // have agreed on.
   int64_t cores;
-  uint64_t reserved[13];
+  // With PLAN_FAST, lets the compiler take 0 * x and 0 / x to be 0, and x + 0 to be x, where it
+  // knows the 0. A NaN or an infinity in that x may then be lost, and so may the sign of a zero.
+  bool assume_finite;
+  uint64_t reserved[12];
 } plan_options;
 
 PLAN_API plan_options plan_options_default(void);

@@ -129,6 +129,7 @@ TEST(any_option_that_shapes_the_plan_misses) {
                                          {.threads = 1, .numerics = PLAN_EXACT},
                                          {.threads = 1, .vector_width = 4},
                                          {.threads = 1, .no_winograd = true},
+                                         {.threads = 1, .assume_finite = true},
                                          {.threads = 1, .no_memory_reuse = true},
                                          {.threads = 1, .cores = 251}};
   plan_entry *entry = entry_of(plan_square(INPUT(PLAN_F32, PLAN_SHAPE(1), 3)));
@@ -138,7 +139,7 @@ TEST(any_option_that_shapes_the_plan_misses) {
 
 // If this fails, there is a new option or field: see put_settings and ir_put_target.
 TEST(the_key_knows_every_setting) {
-  ck_assert_uint_eq(offsetof(plan_options, reserved), 48);
+  ck_assert_uint_eq(offsetof(plan_options, reserved), 56);
   ck_assert_uint_eq(sizeof(ir_target), 72);
 }
 
