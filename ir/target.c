@@ -36,7 +36,9 @@ void ir_target_read_caches(ir_target *target, const char *folder) {
   target->l1_bytes = USUAL_L1_BYTES;
   target->l2_bytes = USUAL_L2_BYTES;
   target->l3_bytes = MOST_L3_BYTES;
-  for (int i = 0, level; (level = *read_word(folder, i, "level").text); i++) {
+  for (int i = 0;; i++) {
+    char level = read_word(folder, i, "level").text[0];
+    if (!level) return;
     int64_t bytes = 1024 * strtoll(read_word(folder, i, "size").text, NULL, 10); // as in "48K"
     if (bytes <= 0 || strcmp(read_word(folder, i, "type").text, "Instruction") == 0) continue;
     if (level == '1') target->l1_bytes = bytes;

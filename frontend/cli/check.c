@@ -1,4 +1,5 @@
 // `gradplan check`: each case on a backend, against the interpreter in its exact mode.
+#include "codegen/codegen.h"
 #include "frontend/cli/cases.h"
 #include "frontend/cli/model.h"
 #include "ir/type.h"
@@ -83,7 +84,7 @@ void command_check(request *r) {
     }
   }
   if (!tried) arena_fail(a, PLAN_BAD_NAME, "no case's name contains \"%s\"", r->only);
-  const char *backend = r->backend ? r->backend : options.backend == PLAN_CPU ? "cpu" : "interp";
+  const char *backend = codegen_backend_of(options.backend)->name;
   printf("%d of %d cases match the interpreter on backend %s\n", tried - failed, tried, backend);
   if (failed) arena_fail(a, PLAN_INTERNAL_ERROR, "%d cases failed", failed);
 }

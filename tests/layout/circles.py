@@ -17,7 +17,6 @@ TOGETHER = [
     # A body is a graph like any other, so these recurse as the graphs do.
     r"passes/transforms/vjp(_control|_scan)?\.c",
     r"frontend/onnx/(ops/.*|fold|node|sizes|survey|walk|widen)\.c",
-    # Circles that are still to be untied.
 ]
 
 

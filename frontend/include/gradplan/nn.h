@@ -121,8 +121,8 @@ PLAN_API plan_value plan_attention(plan_value q, plan_value k, plan_value v,
 // Causal attention for decoding. q, k and v hold the tokens from `position`, an integer scalar, on.
 // k and v are written in place into the buffers NAME.key_cache and NAME.value_cache, of `capacity`
 // tokens, and query i sees the cached keys up to position + i. The cost follows `position`, not
-// `capacity`; a derivative's does not. A mask broadcasts to [..., queries, capacity]. Tokens that
-// don't fit fail the run with PLAN_OUT_OF_RANGE.
+// `capacity`, except for a derivative, or where f16 or bf16 is interpreted. A mask broadcasts to
+// [..., queries, capacity]. Tokens that don't fit fail the run with PLAN_OUT_OF_RANGE.
 PLAN_API plan_value plan_cached_attention(plan_value q, plan_value k, plan_value v,
                                           const char *name, plan_value position, int64_t capacity,
                                           const plan_attention_options *options);
