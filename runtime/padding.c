@@ -1,5 +1,6 @@
 #include "runtime/padding.h"
 
+#include "ir/base/float_mode.h"
 #include "ir/base/reserved.h"
 #include "runtime/interp/interp.h"
 #include "runtime/runner.h"
@@ -44,11 +45,13 @@ size_t padding_bytes(const plan_t *size) {
 // ---- Feeds ----
 
 static void pad(const plan_sizes *sizes, plan_feed *feed, const plan_shape *shape, char *to) {
+  float_mode host_mode = float_mode_enter();
   ir_scalar value = ir_scalar_of(feed->dtype, 0);
   VEC_EACH (padding, sizes->paddings)
     if (strcmp(padding->input, feed->name) == 0) value = ir_scalar_of(feed->dtype, padding->value);
   int64_t size = (int64_t)plan_dtype_size(feed->dtype), bytes = shape_count(shape) * size;
   if (bytes) interp_store(feed->dtype, to, 0, value);
+  float_mode_leave(host_mode);
   for (int64_t done = size; done < bytes; done *= 2)
     memcpy(to + done, to, (size_t)min_i64(done, bytes - done));
   copy_corner(to, shape, feed->data, &feed->shape, 0, size);

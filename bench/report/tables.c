@@ -131,6 +131,14 @@ static void verdict_cell(json_t *row, double value, double most) {
   cell_text(row, isnan(value) || isnan(most) ? "" : value <= most ? "met" : "missed");
 }
 
+static void peak_verdict_cell(json_t *row, double bytes, const json_t *peer) {
+  double whole = number_at(peer, "process_bytes");
+  if (bytes <= whole && bytes > whole - number_at(peer, "python_bytes"))
+    cell_text(row, "met if Python counts");
+  else
+    verdict_cell(row, bytes, whole);
+}
+
 json_t *table_of_serving(const json_t *run) {
   json_t *rows = table_new("case|backend|peak of the process|of that, Python|target|"
                            "ms for a new size|target|memory for it|target"),
@@ -145,7 +153,7 @@ json_t *table_of_serving(const json_t *run) {
     cell_text(row, text_at(result, "backend"));
     cell_bytes(row, bytes);
     cell_bytes(row, number_at(result, "python_bytes"));
-    verdict_cell(row, bytes, is_judged ? number_at(s.rival, "process_bytes") : NAN);
+    peak_verdict_cell(row, bytes, is_judged ? s.rival : NULL);
     cell_figure(row, number_at(result, "new_size_ms"), "");
     verdict_cell(row, number_at(result, "new_size_ms"), has_aims ? NEW_SIZE_MS : NAN);
     cell_bytes(row, number_at(result, "new_size_bytes"));

@@ -14,9 +14,11 @@ enum { COPY_BYTES = 512 << 20 };
 static double copy_gb_per_s(void) {
   void *from = plan_device_alloc(0, COPY_BYTES, NULL), *to = plan_device_alloc(0, COPY_BYTES, NULL);
   double best = NAN, end = now() + COPY_SECONDS;
-  for (double start = now(); start < end; start = now())
-    if (plan_device_copy(0, to, from, COPY_BYTES, NULL) == PLAN_OK)
-      best = fmin(best, now() - start);
+  do {
+    double start = now();
+    if (plan_device_copy(0, to, from, COPY_BYTES, NULL) != PLAN_OK) break;
+    best = fmin(best, now() - start);
+  } while (now() < end);
   plan_device_free(0, from);
   plan_device_free(0, to);
   return 2.0 * COPY_BYTES / best * 1e-9;

@@ -1,6 +1,7 @@
 // Whether two tensors agree. Every check of results comes here: the library's, the command's and
 // the benchmarks'.
 #include "frontend/transforms/checker.h"
+#include "ir/base/float_mode.h"
 
 #include <math.h>
 #include <string.h>
@@ -55,11 +56,13 @@ plan_status plan_compare_tensors(plan_dtype dtype, plan_shape shape, const void 
   if (!out_difference || (shape_count(&shape) && (!actual || !expected)))
     return error_set(err, PLAN_INVALID_ARGUMENT,
                      "compare_tensors: a tensor or `out_difference` is NULL");
-  if (!(tolerance >= 0 && least_scale >= 0 && isfinite(least_scale)))
+  if (!isgreaterequal(tolerance, 0.0) || !isfinite(least_scale) || least_scale < 0)
     return error_set(err, PLAN_INVALID_ARGUMENT,
                      "compare_tensors: tolerance and least_scale must be 0 or more");
+  float_mode host_mode = float_mode_enter();
   *out_difference = checker_difference(&(plan_fetch){NULL, dtype, shape, (void *)actual},
                                        &(plan_fetch){NULL, dtype, shape, (void *)expected},
                                        tolerance, least_scale);
+  float_mode_leave(host_mode);
   return PLAN_OK;
 }

@@ -1,6 +1,8 @@
 // plan_compare_tensors, by which every check of results is made.
 #include "tests/support/support.h"
 
+#include <fenv.h>
+
 static plan_error err;
 
 static plan_difference pair(plan_dtype dtype, const void *actual, const void *expected,
@@ -31,6 +33,12 @@ TEST(what_is_not_finite_matches_only_its_like) {
   ck_assert(DOUBLES(1, 1, 1, NAN, 0).error == INFINITY);
   ck_assert(DOUBLES(-INFINITY, 1, INFINITY, 1, 0).error == INFINITY);
   ck_assert_int_eq(DOUBLES(INFINITY, 2, INFINITY, 1, 0).first, 1);
+}
+
+TEST(the_hosts_flags_are_left_alone) {
+  feclearexcept(FE_ALL_EXCEPT);
+  plan_difference d = DOUBLES(INFINITY, 1, 3, 7, 0);
+  ck_assert(fetestexcept(FE_ALL_EXCEPT) == 0 && d.first == 0);
 }
 
 TEST(integers_must_be_equal) {
