@@ -118,7 +118,8 @@ static ir_node *transpose_product(const ir_rewriter *r, const ir_node *old, ir_n
 static ir_node *simplify_view(ir_node *node, ir_node *x) {
   bool only_selects = node->op != OP_PAD && node->op != OP_CONCAT && node->op != OP_FOLD_TERMS &&
                       !(node->op == OP_UNFOLD && window_is_padded(&node->attrs->window));
-  if (x->op == OP_FILL && only_selects)
+  bool has_index = node->op == OP_GATHER || node->op == OP_SLICE_AT; // whose check must stay
+  if (x->op == OP_FILL && only_selects && !has_index)
     return ir_fill(node->graph, ir_dtype(node), ir_shape(node), x->value);
   switch (node->op) {
   case OP_RESHAPE: return ir_reshape(x->op == OP_RESHAPE ? x->inputs[0] : x, ir_shape(node));

@@ -282,3 +282,11 @@ TEST_ROWS_BACKENDS(a_bad_index_fails_the_run_and_spares_the_state, COUNT_OF(inde
   plan_state_free(state);
   plan_free(plan);
 }
+
+TEST_BACKENDS(an_index_into_one_number_is_still_checked) {
+  plan_value ones = plan_full(test_graph(), PLAN_F32, PLAN_SHAPE(3), 1);
+  ASSERT_FAILS(plan_gather(ones, 0, INPUT(PLAN_I64, PLAN_SHAPE(1), 3)), PLAN_OUT_OF_RANGE,
+               "index 3");
+  ASSERT_FAILS(plan_slice_at(ones, 0, INPUT(PLAN_I64, PLAN_SCALAR, 2), 2), PLAN_OUT_OF_RANGE,
+               "start 2");
+}
