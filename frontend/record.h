@@ -14,6 +14,7 @@ struct plan_graph {
   map variables;             // name to node
   map frozen;                // node to what reads it as a setting: see record_freeze
   struct tracer_call *call;  // that it is being recorded for, or NULL
+  bool inputs_are_examples;  // so an import may hold a setting among them, but no data
   const char *whole_message; // of an error that may not fit a plan_error, or NULL
 };
 
@@ -22,8 +23,6 @@ typedef struct entry_input {
   const char *name;
   ir_node *value;
   bool is_held; // it decides a shape, and so has become a constant
-  bool
-      is_data; // and yet the model computes with it, so that no plan for other values could do that
 } entry_input;
 
 typedef struct entry_output {

@@ -92,6 +92,7 @@ static void import_onnx(request *r, model *m) {
   options.dim_count = (size_t)r->dims.count;
   options.inputs = m->given.items;
   options.input_count = (size_t)m->given.count;
+  if (m->graph) m->graph->inputs_are_examples = r->to;
   plan_error err;
   m->entry = plan_onnx_record(m->graph, m->onnx, &options, &err);
   if (!m->entry && strcmp(plan_graph_message(m->graph), err.message) != 0)
@@ -99,16 +100,8 @@ static void import_onnx(request *r, model *m) {
   require(r, m->entry, &err);
 }
 
-// An export outlives the inputs that were given. It may keep a setting among them, but data is only
-// an example, so importing again without that says which nodes are in the way.
-static void check_held_inputs(request *r, model *m) {
-  VEC_EACH (input, m->entry->inputs) {
-    if (!input->is_data) continue;
-    VEC_EACH (feed, m->given) feed->data = NULL;
-    m->graph = model_new(r).graph;
-    import_onnx(r, m);
-    return;
-  }
+// An export outlives the inputs that were given.
+static void name_held_inputs(const model *m) {
   VEC_EACH (input, m->entry->inputs)
     if (input->is_held)
       fprintf(stderr,
@@ -189,7 +182,7 @@ model model_open(request *r) {
 
 void model_record(request *r, model *m) {
   if (m->onnx) import_onnx(r, m);
-  if (r->to) check_held_inputs(r, m);
+  if (r->to) name_held_inputs(m);
   m->first_gradient = (size_t)m->entry->outputs.count;
   if (r->grad) add_gradients(r, m);
   plan_error err;

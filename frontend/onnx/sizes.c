@@ -53,11 +53,12 @@ static bool is_data(const onnx_node *n, const ir_node *input) {
 // folded into what follows, so that a gradient by it is whole.
 void onnx_hold_input(const onnx_node *n, ir_node *input) {
   onnx_importer *im = n->importer;
+  if (im->graph->inputs_are_examples && is_data(n, input)) onnx_block(n, input);
   const onnx_given *given = map_get_name(&im->given, input->attrs->name);
   const ir_node *constant = ir_constant(n->graph, input->type, given->feed.data);
   onnx_check_graph(im);
   VEC_EACH (each, im->entry->inputs)
-    if (each->value == input) each->is_held = true, each->is_data = is_data(n, input);
+    if (each->value == input) each->is_held = true;
   input->op = OP_CONSTANT;
   input->attrs = constant->attrs;
   if (!dtype_is_float(ir_dtype(input))) onnx_fact_of(im, input)->time = KNOWN_NOW;

@@ -137,19 +137,36 @@ static mem_blob *elements(plan_onnx_model *model, const Onnx__TensorProto *proto
 
 // ---- Variables and constants ----
 
-// No exponent has all of its bits set. They lie in an element's last two bytes.
-static bool is_finite(const onnx_tensor *tensor) {
-  plan_dtype dtype = tensor->type.dtype;
-  unsigned exponent = dtype == PLAN_F64 ? 0x7FF0 : dtype == PLAN_F16 ? 0x7C00 : 0x7F80;
-  size_t size = plan_dtype_size(dtype), end = tensor->values->size;
-  const unsigned char *bytes = tensor->values->bytes;
-  bool finite = true;
-  for (size_t at = size - sizeof(uint16_t); finite && at < end; at += size) {
-    uint16_t top;
-    memcpy(&top, bytes + at, sizeof top);
-    finite = (top & exponent) != exponent;
+// Adding one to an exponent that has all of its bits set, and to no other, reaches the sign.
+static bool has_no_top_exponent(const unsigned char *bytes, size_t size, plan_dtype dtype) {
+  uint64_t exponents = dtype == PLAN_F64   ? 0x7FF0000000000000
+                       : dtype == PLAN_F32 ? 0x7F8000007F800000
+                       : dtype == PLAN_F16 ? 0x7C007C007C007C00
+                                           : 0x7F807F807F807F80;
+  uint64_t ones = exponents & ~(exponents << 1), signs = exponents + ones, sums = 0, word;
+  size_t at = 0;
+  for (; at + sizeof word <= size; at += sizeof word) {
+    memcpy(&word, bytes + at, sizeof word);
+    sums |= (word & exponents) + ones;
   }
-  mem_blob_evict(tensor->values);
+  word = 0;
+  memcpy(&word, bytes + at, size - at);
+  return !((sums | ((word & exponents) + ones)) & signs);
+}
+
+// A piece at a time, so that a mapped table of embeddings is never resident as a whole.
+static bool is_finite(const onnx_tensor *tensor) {
+  enum { PIECE_BYTES = 8 << 20 };
+  const mem_blob *all = tensor->values;
+  bool finite = true;
+  for (size_t at = 0; finite && at < all->size; at += PIECE_BYTES) {
+    mem_blob piece = {.size = (size_t)min_i64(PIECE_BYTES, (int64_t)(all->size - at)),
+                      .bytes = all->bytes + at,
+                      .kind = all->kind,
+                      .whole = all->whole};
+    finite = has_no_top_exponent(piece.bytes, piece.size, tensor->type.dtype);
+    mem_blob_evict(&piece);
+  }
   return finite;
 }
 

@@ -48,8 +48,10 @@ TEST(a_loaded_state_decides_the_shapes) {
 }
 
 TEST(an_export_never_keeps_data_and_says_when_it_keeps_a_setting) {
-  ASSERT_CONTAINS(command(positive_squares(), "export --to text --input x=x.npy", 3),
-                  "at NonZero node \"found\"");
+  Onnx__ModelProto *model = positive_squares();
+  add_node(model->graph, "NonZero", "x", "also");
+  ASSERT_CONTAINS(command(model, "export --to text --input x=x.npy", 3),
+                  "at NonZero node \"found\", NonZero node \"also\"");
   graph_proto *g = new_graph("y");
   add_input(g, "x", ONNX_F32, "4");
   add_input(g, "other", ONNX_F32, "4");
