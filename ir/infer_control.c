@@ -1,5 +1,6 @@
 // Checks a control node's operands and results against the args and outputs of its bodies.
 #include "ir/infer.h"
+#include "ir/small.h"
 
 // Walks a body's args, or its outputs, comparing each with the type that it should have.
 typedef struct signature {
@@ -17,11 +18,18 @@ static const ir_node *next(signature *s) {
   return NULL;
 }
 
+static ir_type type_outside(const ir_node *node, const ir_node *port) {
+  if (node->op != OP_FUSED) return *port->type;
+  plan_shape batch = small_batch_of(node);
+  return small_port_type(&batch, port);
+}
+
 // Expects one more of type `type`, or with NULL, no more.
 static void expect(signature *s, const ir_type *type) {
   const ir_node *found = next(s);
+  ir_type outside = found ? type_outside(s->node, found) : (ir_type){0};
   s->seen++;
-  if (*s->status != PLAN_OK || (type && found ? ir_type_equal(type, found->type) : !type && !found))
+  if (*s->status != PLAN_OK || (type && found ? ir_type_equal(type, &outside) : !type && !found))
     return;
   bool other_dtype = type && found && type->dtype != ir_dtype(found);
   *s->status = error_set(s->err, other_dtype ? PLAN_BAD_DTYPE : PLAN_BAD_SHAPE,

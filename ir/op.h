@@ -186,6 +186,9 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   /* remat, its derivative recomputes it. body[1] speaks for the first `count` operands only. */   \
   X(CALL,      "call",      ARITY_ANY, CONTROL, ANY, 0)                                            \
   X(HOST,      "host",      ARITY_ANY, CONTROL, ANY, 0) /* name, host */                           \
+  /* body[0], as one kernel, at each position of a batch whose sizes are in `window`. Its args */  \
+  /* and outputs have size 1 along axis i if order[i] is 1 + an axis of the batch (ir/small.h). */ \
+  X(FUSED,     "fused",     ARITY_ANY, CONTROL, ANY, 0, .internal = true)                          \
   X(RESULT,    "result",    1, MARK, ANY, 0) /* result number `count` of a control node */         \
                                                                                                    \
   /* Element by element over the ranks. One that is `implicit` or `synchronized` is its operand */ \

@@ -91,6 +91,7 @@ typedef struct sched_step {
   bool whole_rows; // a task finishes its rows, so later passes over them can use the reductions
   int passes;
 
+  const struct small_kernel *small; // if the anchor is a fused node
   struct sched_block *bodies[2];
   sched_collective *collective;
   VEC(sched_launch) launches;
@@ -144,6 +145,9 @@ static inline bool sched_is_given(const ir_node *node) {
 
 // Adds a buffer and returns its number.
 int sched_add_buffer(schedule *s, image_space space, int64_t bytes, const ir_node *node);
+void sched_grow_buffer(schedule *s, int buffer, int64_t more_bytes);
+// The number by which kernels report that a check has failed.
+int sched_number_of_check(schedule *s, const ir_node *check);
 // Where prepare steps of this block keep what later steps read.
 image_space sched_prepared_space(const sched_block *block);
 // The distance between neighbours along each axis of a stored value, in elements.

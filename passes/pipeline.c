@@ -2,6 +2,7 @@
 
 #include "ir/verify.h"
 #include "passes/rules.h"
+#include "passes/small/small.h"
 #include "passes/transforms/loops.h"
 
 typedef bool node_test(const ir_node *node, const pass_options *options);
@@ -26,6 +27,16 @@ static bool is_half(const ir_node *node, const pass_options *options) {
   return dtype_is_half(ir_dtype(node));
 }
 
+static bool is_control(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return node->attrs->body[0];
+}
+
+static ir_graph *simplify_loops(ir_graph *g, const pass_options *options) {
+  (void)options;
+  return loops_simplify(g);
+}
+
 #define FOR(goal) (1U << GOAL_##goal)
 #define ALWAYS (~0U)
 
@@ -33,13 +44,13 @@ static const struct pass {
   const char *name;
   ir_rule *rule;
   unsigned goals;
-  node_test *wanted;               // if set, the pass runs only on a graph with such a node
-  bool repeats;                    // until there is none
-  ir_graph *(*whole)(ir_graph *g); // for a pass that is not a rule
+  node_test *wanted; // if set, the pass runs only on a graph with such a node
+  bool repeats;      // until there is none
+  ir_graph *(*whole)(ir_graph *g, const pass_options *options); // for a pass that is not a rule
 } pipeline[] = {
     {"inline", rule_inline, ALWAYS, is_call_or_mark},
     {"collectives", rule_collectives, ALWAYS, is_collective},
-    {"simplify loops", NULL, ALWAYS, .whole = loops_simplify},
+    {"simplify loops", NULL, ALWAYS, .whole = simplify_loops},
     {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
     {"drop checks", rule_drop_checks, FOR(FAST) | FOR(EXACT), is_check},
     {"widen", rule_widen, ALWAYS, is_half},
@@ -52,8 +63,10 @@ static const struct pass {
     {"simplify", rule_simplify, FOR(FAST)},
     {"legalize", rule_legalize, FOR(FAST)},
     {"simplify", rule_simplify, FOR(FAST)},
+    {"fuse loops", NULL, FOR(FAST), is_control, .whole = small_fuse_loops},
     {"contract fma", rule_contract_fma, FOR(FAST)},
     {"drop dead code", NULL, ALWAYS},
+    {"fuse stretches", NULL, FOR(FAST), .whole = small_fuse_stretches},
 };
 
 static bool any_node(const ir_graph *g, node_test *test, const pass_options *options) {
@@ -73,7 +86,8 @@ ir_graph *passes_optimize(const ir_graph *g, const pass_options *options) {
   for (const struct pass *pass = pipeline; pass < pipeline + COUNT_OF(pipeline); pass++) {
     bool due = pass->goals & (1U << options->goal);
     for (; due && (!pass->wanted || any_node(g, pass->wanted, options)); due = pass->repeats) {
-      g = pass->whole ? pass->whole((ir_graph *)g) : ir_rewrite(g, pass->rule, (void *)options);
+      g = pass->whole ? pass->whole((ir_graph *)g, options)
+                      : ir_rewrite(g, pass->rule, (void *)options);
       if (GRADPLAN_VERIFY) ir_verify(g, pass->name);
     }
   }

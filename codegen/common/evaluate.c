@@ -217,19 +217,12 @@ kir_value *evaluate(evaluation *e, const ir_node *node, const kir_index *at, kir
 
 // ---- Members ----
 
-static int number_of_check(schedule *s, ir_node *check) {
-  for (int i = 0; i < s->checks.count; i++)
-    if (s->checks.items[i] == check) return i;
-  VEC_PUSH(s->arena, s->checks, check);
-  return s->checks.count - 1;
-}
-
 static void deliver(evaluation *e, int number, kir_value *x, const kir_index *at, int pass) {
   ir_node *node = e->step->members.items[number];
   e->members[number] = x;
   if (node->op == OP_CHECK)
     recipe_check(e->recipe, pass, kir_buffer(e->recipe->k, e->schedule->status, PLAN_I64, true), x,
-                 number_of_check(e->schedule, node), node->attrs->count);
+                 sched_number_of_check(e->schedule, node), node->attrs->count);
   if (sched_value_of(e->block, node)->buffer >= 0)
     recipe_store(e->recipe, pass, evaluate_memory(e, node), evaluate_offset(e, node, at), x);
 }

@@ -1,10 +1,13 @@
 // Hands each step to its generator.
 #include "codegen/cpu/generator.h"
+#include "codegen/cpu/small.h"
 
 void cpu_generate_step(generator *g) {
   if (g->step->kind != STEP_KERNEL) return;
   if (!g->step->anchor)
     generate_rows(g);
+  else if (g->step->anchor->op == OP_FUSED)
+    generate_small(g);
   else if (ir_class_of(g->step->anchor) == CLASS_COMPOSITE)
     generate_attention(g);
   else if (ir_class_of(g->step->anchor) == CLASS_CONTRACT)

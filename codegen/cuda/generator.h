@@ -13,6 +13,7 @@ void cuda_generate_rows(generator *g);        // rows.c: no anchor; elementwise 
 void cuda_generate_placement(generator *g);   // placement.c: concat and the serial ops
 void cuda_generate_running(generator *g);     // running.c
 void cuda_generate_sort(generator *g);        // sort.c
+void cuda_generate_small(generator *g);       // small.c: a fused node
 void cuda_generate_contraction(generator *g); // contraction.c
 void cuda_generate_attention(generator *g);   // attention.c
 
@@ -28,6 +29,7 @@ kir_function *cuda_function_new(generator *g);
 kir_function *cuda_launch_begin(generator *g, int64_t blocks, int threads, kir_index *out_block);
 // The same, as thread `out_thread` of at least `count`, where blocks don't matter.
 kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_thread);
+bool cuda_run_can_fail(const generator *g);
 // Adds the launch to the step. `prepare` moves it to the prepare phase.
 void cuda_launch_end(generator *g, kir_function *k, bool prepare);
 

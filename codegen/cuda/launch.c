@@ -25,12 +25,16 @@ kir_function *cuda_launch_threads(generator *g, int64_t count, kir_index *out_th
   return k;
 }
 
-// A run goes on after a check has failed, and must then leave the variables as they were.
-static bool needs_guard(const generator *g, int buffer) {
-  if (g->undoing || g->schedule->buffers.items[buffer].place.space != SPACE_VARIABLE) return false;
+bool cuda_run_can_fail(const generator *g) {
   VEC_EACH (step, g->schedule->blocks.items[0]->steps)
     if ((*step)->can_fail) return true;
   return false;
+}
+
+// A run goes on after a check has failed, and must then leave the variables as they were.
+static bool needs_guard(const generator *g, int buffer) {
+  return !g->undoing && g->schedule->buffers.items[buffer].place.space == SPACE_VARIABLE &&
+         cuda_run_can_fail(g);
 }
 
 void cuda_launch_end(generator *g, kir_function *k, bool prepare) {

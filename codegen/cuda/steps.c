@@ -44,6 +44,8 @@ void cuda_generate_step(generator *g) {
   if (g->step->kind != STEP_KERNEL) return;
   if (!anchor)
     cuda_generate_rows(g);
+  else if (anchor->op == OP_FUSED)
+    cuda_generate_small(g);
   else if (ir_class_of(anchor) == CLASS_COMPOSITE)
     cuda_generate_attention(g);
   else if (ir_class_of(anchor) == CLASS_CONTRACT)

@@ -2,6 +2,7 @@
 #include "passes/describe/summary.h"
 
 #include "ir/base/text.h"
+#include "ir/small.h"
 
 #include <string.h>
 
@@ -69,6 +70,20 @@ static const char *collective_name(arena *a, const sched_step *step) {
                       step->members.count);
 }
 
+// Such as "scan of 100 turns, a batch of 256".
+static const char *fused_name(arena *a, const small_kernel *kernel) {
+  const ir_node *control = NULL;
+  VEC_EACH (node, kernel->body->graph->nodes)
+    if (!control && (*node)->result_count) control = *node;
+  text name = {a};
+  text_printf(&name, "%s", control ? ir_ops[control->op].name : "small ops");
+  if (control && control->op == OP_SCAN)
+    text_printf(&name, " of %lld turns", (long long)control->attrs->count);
+  if (kernel->batch.rank)
+    text_printf(&name, ", a batch of %lld", (long long)shape_count(&kernel->batch));
+  return name.data;
+}
+
 const char *summary_pattern(arena *a, const sched_block *block, const sched_step *step) {
   const ir_node *first = step->members.items[0];
   if (step->kind == STEP_COPY) return "copy";
@@ -76,6 +91,7 @@ const char *summary_pattern(arena *a, const sched_block *block, const sched_step
   if (step->kind == STEP_COLLECTIVE) return collective_name(a, step);
   if (step->kind == STEP_HOST) return first->attrs->name;
   if (step->kind != STEP_KERNEL) return ir_ops[first->op].name;
+  if (step->small) return fused_name(a, step->small);
   if (summary_only_counts(step)) return "counters";
 
   const char *parts[MAX_PATTERN_PARTS];

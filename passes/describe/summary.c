@@ -1,6 +1,8 @@
 // Counts a step's arithmetic and its traffic to memory.
 #include "passes/describe/summary.h"
 
+#include "ir/small.h"
+
 #include "ir/attention.h"
 
 // A multiply-add counts as 2, and any other arithmetic op as 1.
@@ -30,6 +32,7 @@ step_summary summary_of_step(arena *a, const sched_block *block, const sched_ste
     summary.bytes = step->collective->action == ACTION_START ? ir_type_bytes(summary.type) : 0;
     return summary;
   }
+  summary.flops = step->small ? step->small->flops : 0;
   VEC_EACH (node, step->covered) summary.flops = saturating_sum(summary.flops, flops_of(*node));
   // A gather or a slice reads no more than it delivers; an update in place touches only its part.
   const ir_node *first = step->members.items[0];

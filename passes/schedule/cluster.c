@@ -3,6 +3,7 @@
 // Steps run in the order that they are made. A root joins the last step that it reads from, or a
 // recent one after that, so no cycle can form and the work is linear in the graph.
 #include "passes/schedule/access.h"
+#include "passes/small/survey.h"
 
 // A kernel takes no more nodes once it has this many.
 #define MAX_KERNEL_NODES 256
@@ -167,7 +168,7 @@ static void join(const scheduling *s, sched_step *step, ir_node *root, const exp
 
 static bool is_anchor(const ir_node *node) {
   return ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_SERIAL ||
-         node->op == OP_CONCAT || ir_class_of(node) == CLASS_COMPOSITE;
+         node->op == OP_CONCAT || node->op == OP_FUSED || ir_class_of(node) == CLASS_COMPOSITE;
 }
 
 static sched_step *start_step(const scheduling *s, ir_node *root, const expression *e) {
@@ -176,6 +177,11 @@ static sched_step *start_step(const scheduling *s, ir_node *root, const expressi
                        sched_value_of(s->block, root)->invariant};
   step->anchor = is_anchor(root) ? root : NULL;
   step->domain = *ir_shape(root);
+  if (root->op == OP_FUSED) {
+    plan_shape batch = small_batch_of(root);
+    step->small = survey_program(root->attrs->body[0], &batch, s->options);
+    step->can_fail = step->small->checks;
+  }
   VEC_PUSH(s->schedule->arena, s->block->steps, step);
   bool reduces = step->kind == STEP_KERNEL && is_reduction(root);
   join(s, step, root, e, (fit){.level = reduces ? LEVEL_REDUCE : LEVEL_ELEMENT});

@@ -1,6 +1,7 @@
 // Chooses each value's layout. A convolution's tiles are vectors of channels, so its result is kept
 // channels last, and so is whatever is computed from that while the channel axis lasts. The graph
 // never changes: a layout is only the strides of a buffer.
+#include "ir/small.h"
 #include "passes/schedule/steps.h"
 
 // With fewer channels than this, vectors along the pixels serve the other kernels better.
@@ -14,7 +15,18 @@ static int axis_after_reshape(const plan_shape *from, int axis, const plan_shape
   return -1;
 }
 
+// A fused node's lanes run along the last axis of its batch.
+static int minor_of_result(const ir_node *result) {
+  const ir_node *fused = result->inputs[0];
+  if (fused->op != OP_FUSED) return -1;
+  const ir_graph *body = fused->attrs->body[0];
+  int first_output = body->nodes.count - fused->result_count;
+  return small_port_axis(body->nodes.items[first_output + result->attrs->count],
+                         (int)fused->attrs->window.rank - 1);
+}
+
 static int inherited_minor(const sched_block *block, const ir_node *node) {
+  if (node->op == OP_RESULT) return minor_of_result(node);
   if (node->op == OP_CONV || node->op == OP_CONV_INPUT)
     return ir_dim(node, 1) >= MIN_CHANNELS_LAST ? 1 : -1;
   if (ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_COMPOSITE ||

@@ -41,6 +41,8 @@ static void mark_forced_roots(const scheduling *s) {
     sched_kind kind = s->kinds[node->id];
     values[node->id].root |= sched_is_given(node) || !op_class_info(node->op).inlinable ||
                              node->op == OP_CHECK || node->op == OP_CONCAT || kind != STEP_KERNEL;
+    for (int i = 0; node->op == OP_FUSED && i < node->input_count; i++)
+      values[node->inputs[i]->id].root = true;
     for (int i = 0; kind != STEP_KERNEL && i < node->input_count; i++) {
       sched_value *operand = &values[steps_operand(s, node, i)->id];
       operand->root = true;

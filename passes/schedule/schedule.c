@@ -16,6 +16,7 @@ static bool touches_empty(const ir_node *node) {
 static sched_kind kind_of(const ir_node *node, const pass_options *options) {
   if (node->op == OP_RESULT) node = node->inputs[0];
   if (node->op == OP_HOST) return STEP_HOST;
+  if (node->op == OP_FUSED) return STEP_KERNEL;
   if (ir_class_of(node) == CLASS_CONTROL) return STEP_CONTROL;
   if (ir_class_of(node) == CLASS_COLLECTIVE) return STEP_COLLECTIVE;
   if (ir_class_of(node) == CLASS_SINK) return STEP_COPY;
