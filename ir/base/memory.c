@@ -15,6 +15,10 @@
 // The pages of a smaller block are not worth a system call.
 #define MIN_UNTOUCHED_BYTES ((size_t)128 << 10)
 
+// glibc cannot align a block within a freed one of the same size, so its heap would grow with each
+// compile. From this size on we align by hand; a smaller block ends where a sanitizer can see it.
+#define MIN_LOOSE_BYTES ((size_t)8 << 10)
+
 // Beyond any address space, and small enough that sums of a few sizes cannot overflow.
 #define MAX_ALLOCATION ((size_t)1 << 56)
 
@@ -22,6 +26,7 @@
 typedef struct block_header {
   _Alignas(MEM_ALIGNMENT) const plan_allocator *allocator; // NULL for the C library
   size_t bytes;
+  size_t skipped; // at the start of the C library's block
   bool is_mapped; // it is fresh pages from the system
 } block_header;
 
@@ -58,11 +63,14 @@ static void *allocate(size_t bytes, bool zeroed) {
     block = mmap(NULL, header.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) return NULL;
     header.is_mapped = true;
-  } else if (posix_memalign(&block, MEM_ALIGNMENT, header.bytes) != 0) {
-    return NULL;
+  } else {
+    size_t slack = bytes >= MIN_LOOSE_BYTES ? MEM_ALIGNMENT : 0;
+    if (posix_memalign(&block, slack ? sizeof(void *) : MEM_ALIGNMENT, header.bytes + slack) != 0)
+      return NULL;
+    header.skipped = -(uintptr_t)block % MEM_ALIGNMENT;
   }
   if (!block) return NULL;
-  block_header *start = memcpy(block, &header, sizeof header);
+  block_header *start = memcpy((char *)block + header.skipped, &header, sizeof header);
   if (!header.allocator) ask_for_huge_pages((char *)start, header.bytes);
   return zeroed && !header.is_mapped ? memset(start + 1, 0, bytes) : start + 1;
 }
@@ -78,7 +86,7 @@ void mem_free(void *memory) {
   else if (header->is_mapped)
     munmap(header, header->bytes);
   else
-    free(header);
+    free((char *)header - header->skipped);
 }
 
 char *mem_strdup(const char *text) {
