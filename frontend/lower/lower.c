@@ -23,6 +23,8 @@
 // A plan with this much memory is worth making room for, at some cost to the next compile.
 #define LARGE_PLAN_BYTES (32 << 20)
 
+static bool is_large(const plan_t *plan) { return plan->stats.memory_bytes >= LARGE_PLAN_BYTES; }
+
 static bool may_run(const codegen_backend *row, plan_error *err) {
   return !row->may_run || row->may_run(err);
 }
@@ -198,6 +200,18 @@ static const cached_plan *find_in_cache(lowering *l, const codegen_kernels *kern
                  : cached_find(l->arena, &question);
 }
 
+// A compiler takes tens of megabytes, so the pages of mapped weights make way for it.
+static codegen_binaries compile(const lowering *l, const codegen_kernels *kernels) {
+  const plan_t *plan = l->plan;
+  const mem_blob *last = NULL;
+  for (int i = 0; is_large(plan) && i < plan->image->variables.count; i++) {
+    int blob = plan->variables[i].blob;
+    const mem_blob *file = blob < 0 ? NULL : plan->blobs[blob]->whole;
+    if (file && file != last) mem_blob_evict(last = file);
+  }
+  return l->backend->compile(l->arena, kernels, plan);
+}
+
 static void get_shared_code(lowering *l) {
   sharing *s = sharing_begin(l->arena, l->store, &l->kernels, l->plan);
   const codegen_kernels *missing = sharing_missing(s);
@@ -205,7 +219,7 @@ static void get_shared_code(lowering *l) {
   const cached_plan *cached = find_in_cache(l, missing);
   codegen_binaries binaries = {0};
   bool from_cache = l->plan->stats.from_cache = cached && cached_restore(cached, NULL, &binaries);
-  if (!from_cache) binaries = l->backend->compile(l->arena, missing, l->plan);
+  if (!from_cache) binaries = compile(l, missing);
   sharing_finish(s, &binaries);
   if (cached && !from_cache) cached_keep(cached, NULL, &binaries);
 }
@@ -230,7 +244,7 @@ static void make_plan(void *context) {
   }
   if (!from_cache) {
     load_blas_if_wanted(l);
-    if (l->kernels.functions.count) binaries = backend->compile(l->arena, &l->kernels, plan);
+    if (l->kernels.functions.count) binaries = compile(l, &l->kernels);
   }
   if (backend->load) backend->load(l->arena, plan, &l->options, &binaries);
   if (cached && !from_cache) cached_keep(cached, plan, &binaries);
@@ -249,8 +263,7 @@ static void lower(void *context) {
   if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
   if (l->plan) {
     fill_plan(l, make_plan);
-    if (l->backend->make_room && l->plan->stats.memory_bytes >= LARGE_PLAN_BYTES)
-      l->backend->make_room();
+    if (l->backend->make_room && is_large(l->plan)) l->backend->make_room();
     return;
   }
   if (l->last_stage != PLAN_STAGE_GRAPH) compile_to_kernel_ir(l);

@@ -82,14 +82,17 @@ void arena_fail(arena *a, plan_status code, const char *format, ...) {
   arena_fail_with(a, &err);
 }
 
+// A large item has a chunk to itself, behind the one that small items go on filling.
 static arena_chunk *add_chunk(arena *a, size_t bytes) {
-  size_t size =
-      a->chunk ? (size_t)min_i64(2 * (int64_t)a->chunk->size, LAST_CHUNK_BYTES) : FIRST_CHUNK_BYTES;
-  if (size < bytes || arena_separates_items) size = bytes;
+  size_t size = (size_t)min_i64(
+      max_i64(a->chunk ? 2 * (int64_t)a->chunk->size : 0, FIRST_CHUNK_BYTES), LAST_CHUNK_BYTES);
+  bool is_alone = bytes > size / 2 || arena_separates_items;
+  if (is_alone) size = bytes;
   arena_chunk *chunk = mem_alloc(sizeof *chunk + size);
+  arena_chunk **link = is_alone && a->chunk ? &a->chunk->previous : &a->chunk;
   if (chunk) {
-    *chunk = (arena_chunk){.previous = a->chunk, .size = size};
-    a->chunk = chunk;
+    *chunk = (arena_chunk){.previous = *link, .size = size};
+    *link = chunk;
   }
   return chunk;
 }
