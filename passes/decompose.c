@@ -1,6 +1,7 @@
 // Replaces composites by what they mean, unless the back end has a kernel or a loop for them.
 #include "ir/decompose.h"
 #include "ir/attention.h"
+#include "ir/linalg/linalg.h"
 #include "passes/patterns/patterns.h"
 #include "passes/rules.h"
 
@@ -15,7 +16,28 @@ static bool head_fits(const ir_node *node, const pass_options *options) {
              min_i64(MAX_GPU_ROW_BYTES, options->target->shared_bytes / GPU_SHARED_ROWS);
 }
 
+// What is small enough to unroll does better among the ops around it.
+static bool has_linalg_kernel(const ir_node *node) {
+  const ir_node *a = node->inputs[0];
+  if (ir_count(node) == 0 || ir_count(a) == 0) return false;
+  switch (node->op) {
+  case OP_FFT:
+    return node->attrs->count > MATRIX_MOST_UNROLLED &&
+           fourier_greatest_factor(node->attrs->count) <= FOURIER_MOST_RADIX;
+  case OP_SVD:
+    return ir_dim(a, ROWS) == ir_dim(a, COLUMNS) && matrix_order(a) > MATRIX_MOST_UNROLLED;
+  case OP_CHOLESKY:
+  case OP_TRIANGULAR_SOLVE:
+  case OP_LU:
+  case OP_HOUSEHOLDER:
+  case OP_EIGH: return matrix_order(a) > MATRIX_MOST_UNROLLED;
+  default: return false;
+  }
+}
+
 static bool has_own_kernel(const ir_node *node, const pass_options *options) {
+  if (ir_ops[node->op].linalg)
+    return !options->target->has_thread_blocks && has_linalg_kernel(node);
   if (node->op != OP_ATTENTION && node->op != OP_ATTENTION_GRAD) return false;
   for (int i = 0; i < node->input_count; i++)
     if (ir_count(node->inputs[i]) == 0 || ir_dim(node->inputs[i], -2) > INT32_MAX / 2) return false;

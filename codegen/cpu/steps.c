@@ -1,5 +1,6 @@
 // Hands each step to its generator.
 #include "codegen/cpu/generator.h"
+#include "codegen/cpu/linalg/kernels.h"
 #include "codegen/cpu/small.h"
 
 void cpu_generate_step(generator *g) {
@@ -8,6 +9,8 @@ void cpu_generate_step(generator *g) {
     generate_rows(g);
   else if (g->step->anchor->op == OP_FUSED)
     generate_small(g);
+  else if (ir_ops[g->step->anchor->op].linalg)
+    generate_linalg(g);
   else if (ir_class_of(g->step->anchor) == CLASS_COMPOSITE)
     generate_attention(g);
   else if (ir_class_of(g->step->anchor) == CLASS_CONTRACT)

@@ -27,19 +27,20 @@ static void reflection_step(const ir_attrs *attrs, ir_node *j, ir_node **state) 
           *tail = matrix_around(ROWS, j, zeros, zeros, column);
   ir_node *peak = matrix_peak(tail), *is_done = ir_with(OP_EQ, peak, 0);
   peak = number_where(is_done, 1, ir_binary(OP_MAX, peak, ir_unary(OP_ABS, alpha)));
-  ir_node *squares = ir_square(ir_div(matrix_around(ROWS, j, zeros, column, column), peak));
-  ir_node *length = ir_mul(ir_unary(OP_SQRT, matrix_over(OP_SUM, squares, ROWS)), peak);
+  ir_node *scaled =
+      ir_div(matrix_around(ROWS, j, zeros, column, column), peak); // it may be subnormal
+  ir_node *length = ir_unary(OP_SQRT, matrix_over(OP_SUM, ir_square(scaled), ROWS));
   ir_node *beta = negated_where(ir_with(OP_LT, alpha, 0), ir_neg(length));
-  ir_node *gap = number_where(is_done, 1, ir_sub(alpha, beta));
+  ir_node *gap = number_where(is_done, 1, ir_sub(matrix_line(scaled, ROWS, j), beta));
   ir_node *scale = number_where(is_done, 0, ir_neg(ir_div(gap, beta)));
   state[1] = matrix_around(COLUMNS, j, state[1], scale, state[1]);
 
-  tail = ir_div(tail, gap);
+  tail = ir_div(scaled, gap);
   ir_node *v = matrix_around(ROWS, j, zeros, ir_like(alpha, 1), tail);
   ir_node *lower = matrix_around(ROWS, j, ir_like(a, 0), a, a);
   ir_node *weights = ir_mul(matrix_over(OP_SUM, ir_mul(v, lower), ROWS), scale);
   ir_node *reflected = ir_sub(a, ir_mul(v, weights));
-  column = matrix_around(ROWS, j, column, ir_select(is_done, alpha, beta), tail);
+  column = matrix_around(ROWS, j, column, ir_select(is_done, alpha, ir_mul(beta, peak)), tail);
   state[0] = matrix_around(COLUMNS, j, a, column, matrix_around(ROWS, j, a, reflected, reflected));
 }
 

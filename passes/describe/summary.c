@@ -1,12 +1,33 @@
 // Counts a step's arithmetic and its traffic to memory.
 #include "passes/describe/summary.h"
 
+#include "ir/attention.h"
 #include "ir/small.h"
 
-#include "ir/attention.h"
+#include <math.h>
+
+// The leading term of LAPACK's count, or of the usual one for a Fourier transform.
+static int64_t linalg_flops(const ir_node *node) {
+  const ir_node *a = node->inputs[0];
+  double k = (double)min_i64(ir_dim(a, -1), ir_dim(a, -2)), elements = (double)ir_count(a);
+  double n = (double)node->attrs->count, corner = k / (double)max_i64(ir_dim(a, -1), ir_dim(a, -2));
+  double flops = 0;
+  switch (node->op) {
+  case OP_CHOLESKY: flops = elements * k / 3; break;
+  case OP_TRIANGULAR_SOLVE: flops = (double)ir_count(node) * k; break;
+  case OP_LU: flops = elements * k * (1 - corner / 3); break;
+  case OP_HOUSEHOLDER: flops = 2 * elements * k * (1 - corner / 3); break;
+  case OP_EIGH: flops = 9 * elements * k; break;
+  case OP_SVD: flops = 21 * elements * k; break;
+  default:
+    flops = 5 * n * log2(n) * elements / (double)(ir_dim(a, node->attrs->axis) * ir_dim(a, -1));
+  }
+  return (int64_t)fmin(flops, 0x1p62);
+}
 
 // A multiply-add counts as 2, and any other arithmetic op as 1.
 static int64_t flops_of(const ir_node *node) {
+  if (ir_ops[node->op].linalg) return linalg_flops(node);
   if (node->op == OP_MATMUL)
     return saturating_product(2 * ir_count(node), ir_dim(node->inputs[0], -1));
   if (ir_class_of(node) == CLASS_CONTRACT && node->input_count == 2) {

@@ -22,7 +22,7 @@ endfunction()
 foreach(name
     bench.cases
     codegen.attention codegen.contraction codegen.maths codegen.nest codegen.placement
-    codegen.sorting codegen.special numerics.indexing numerics.order
+    codegen.sorting codegen.special numerics.fourier numerics.indexing numerics.linalg numerics.order
     embedding.settings embedding.timeline memory.limit memory.running
     runtime.weights.borrowing runtime.weights.packing
     frontend.cli.command frontend.formats.checkpoints frontend.formats.text

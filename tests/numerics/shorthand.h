@@ -12,5 +12,9 @@ static inline plan_value vector(plan_dtype dtype, const double *values, size_t c
 }
 
 #define F32(...) vector(PLAN_F32, TEST_LIST(__VA_ARGS__))
+#define ONES(...) plan_full(test_graph(), PLAN_F32, PLAN_SHAPE(__VA_ARGS__), 1)
+
+// For a list of mistakes in one test.
+#define REFUSED(x, code, part) (ASSERT_FAILS(x, code, part), test_reset())
 
 #endif

@@ -156,7 +156,8 @@ static void keep(generator *gen, plan_value x, bool exact) {
 }
 
 static const recipe *any_recipe(void) {
-  const recipe *const books[] = {op_recipes, layer_recipes, control_recipes}, *chosen = NULL;
+  const recipe *const books[] = {op_recipes, layer_recipes, control_recipes, linalg_recipes};
+  const recipe *chosen = NULL;
   int total = 0;
   for (int i = 0; i < COUNT_OF(books); i++)
     for (const recipe *r = books[i]; r->name; r++)
