@@ -92,20 +92,12 @@ static ir_node *product_or_zero(ir_node *a, ir_node *b) {
 }
 
 // After each step, an element has taken in twice as many of those before it (Hillis and Steele).
-ir_node *ir_running_by_doubling(const ir_node *node) {
-  ir_op combiner = ir_ops[node->op].combiner;
-  ir_node *factors = node->inputs[0], *y = node->inputs[node->input_count - 1];
+ir_node *ir_recurrence_by_doubling(const ir_node *node) {
+  ir_node *factors = node->inputs[0], *y = node->inputs[1];
   int axis = (int)node->attrs->axis;
-  double neutral = combiner == OP_MAX   ? (ir_dtype(y) == PLAN_BOOL ? 0 : -INFINITY)
-                   : combiner == OP_MIN ? INFINITY
-                                        : combiner == OP_MUL;
   for (int64_t reach = 1; reach < ir_dim(y, axis); reach *= 2) {
-    ir_node *earlier = ir_delay(y, axis, reach, neutral);
-    if (node->op == OP_RECURRENCE) {
-      earlier = product_or_zero(factors, earlier);
-      factors = product_or_zero(factors, ir_delay(factors, axis, reach, 1));
-    }
-    y = ir_binary(combiner, earlier, y);
+    y = ir_add(product_or_zero(factors, ir_delay(y, axis, reach, 0)), y);
+    factors = product_or_zero(factors, ir_delay(factors, axis, reach, 1));
   }
   return y;
 }

@@ -23,7 +23,7 @@ ir_node *ir_running(ir_op op, ir_node *x, int axis);
 ir_node *ir_running_winner(ir_node *node);
 // y[i] = factors[i] * y[i - 1] + terms[i].
 ir_node *ir_recurrence(ir_node *factors, ir_node *terms, int axis);
-// The value of a running total or a recurrence in log n elementwise steps.
-ir_node *ir_running_by_doubling(const ir_node *node);
+// A recurrence node's value in log n elementwise steps.
+ir_node *ir_recurrence_by_doubling(const ir_node *node);
 
 #endif

@@ -58,8 +58,8 @@ static kir_value *call_maths(kir_function *k, ir_op op, kir_value *x, kir_value 
 }
 
 static bool is_zero(const kir_value *x) {
-  if (x->op == KIR_SPLAT) x = x->args[0];
-  return x->op == KIR_CONST && x->constant.real == 0;
+  if (x && x->op == KIR_SPLAT) x = x->args[0];
+  return x && x->op == KIR_CONST && x->constant.real == 0;
 }
 
 // What passes/finite.c does to tensors, for the zeros that show only in single elements.

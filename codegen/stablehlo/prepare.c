@@ -68,7 +68,7 @@ static ir_node *fold(const ir_node *node) {
 static ir_node *take_apart(ir_node *node) {
   if (node->op == OP_UNFOLD) return unfold(node);
   if (node->op == OP_FOLD) return fold(node);
-  if (node->op == OP_RECURRENCE) return ir_running_by_doubling(node);
+  if (node->op == OP_RECURRENCE) return ir_recurrence_by_doubling(node);
   bool is_pool = node->op == OP_MAX_POOL || node->op == OP_SUM_POOL;
   return ir_class_of(node) == CLASS_COMPOSITE && !is_pool ? ir_decompose(node) : NULL;
 }

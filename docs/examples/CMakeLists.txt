@@ -36,6 +36,9 @@ find_package(ZLIB QUIET)
 if(GRADPLAN_LLVM AND ZLIB_FOUND AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(exported)
 endif()
+if(GRADPLAN_LLVM AND CMAKE_CXX_COMPILER_LOADED AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(mpc)
+endif()
 
 # The C blocks of the tutorial, in order, are one program.
 set(page ${PROJECT_SOURCE_DIR}/docs/tutorial.md)

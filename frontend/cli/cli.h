@@ -27,7 +27,7 @@ typedef struct request {
   VEC(plan_padding) paddings;
   const char *backend, *stage, *to, *out, *state, *save_state, *only, *trace, *cpu, *name;
   int64_t threads, seed, cuda_arch, cores;
-  bool grad, dot, json, exact, pad;
+  bool grad, dot, json, exact, assume_finite, pad;
 } request;
 
 void command_run(request *r);

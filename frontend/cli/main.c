@@ -77,6 +77,8 @@ static const option options[] = {
     {"--threads", COUNT, AT(threads), LOWERS, 0, "N",
      "how many threads (default: GRADPLAN_THREADS, or every core)"},
     {"--exact", FLAG, AT(exact), LOWERS | EXPORT, 0, "", "asks for the interpreter's bits"},
+    {"--assume-finite", FLAG, AT(assume_finite), LOWERS | EXPORT, 0, "",
+     "lets the compiler fold 0 * x"},
     {"--state", TEXT, AT(state), RUN | COMPARE | EXPORT, 0, "FILE",
      "loads the model's variables from a checkpoint"},
     {"--save-state", TEXT, AT(save_state), RUN | EXPORT, 0, "FILE",
@@ -192,6 +194,8 @@ static void check_complete(invocation *call) {
     MISUSE(r, "--state: the text form holds a model's initial values, not a state");
   if (r->to && strcmp(r->to, "object") != 0 && (r->cpu || r->cores || r->name || r->exact))
     MISUSE(r, "--cpu, --cores, --name and --exact are for --to object");
+  if (r->to && strcmp(r->to, "object") != 0 && r->assume_finite)
+    MISUSE(r, "--assume-finite is for --to object");
   bool pads = r->pad || r->paddings.count;
   if (r->to && strcmp(r->to, "object") != 0 && (r->models.count > 1 || r->sizes.count || pads))
     MISUSE(r, "several models, --size and padding are for --to object");

@@ -204,6 +204,7 @@ plan_options model_options(request *r) {
   plan_options options = plan_options_default();
   options.threads = (int32_t)r->threads;
   options.numerics = r->exact ? PLAN_EXACT : PLAN_FAST;
+  options.assume_finite = r->assume_finite;
   options.cores = r->cores;
   options.backend = r->backend                               ? codegen_backend_named(r->backend)
                     : plan_backend_available(PLAN_CPU, NULL) ? PLAN_CPU

@@ -8,8 +8,10 @@ double interp_lgamma(double x);
 double interp_digamma(double x);
 double interp_erfinv(double x);
 
+// NOLINTBEGIN(readability-identifier-naming): the table has the functions' names
 #define lgamma interp_lgamma
 #define digamma interp_digamma
 #define erfinv interp_erfinv
+// NOLINTEND(readability-identifier-naming)
 
 #endif

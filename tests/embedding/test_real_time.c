@@ -134,6 +134,33 @@ TEST(a_control_loop_trains_and_evaluates) {
   plan_free(step);
 }
 
+#ifdef HAS_MPC_EXAMPLE
+#include "mpc_step.h"
+
+// The pole leans to the right, so the cart must go after it. A bad reading is refused.
+static bool steer(void) {
+  double x[] = {0, 0.1, 0, 0}, force = 0;
+  plan_feed feed = plan_feed_of("state", PLAN_F64, PLAN_SHAPE(4), x);
+  plan_fetch fetch = plan_fetch_of("force", PLAN_F64, PLAN_SCALAR, &force);
+  bool right = true;
+  for (int i = 0; i < 20; i++) right &= !plan_runner_run(runner, &feed, 1, &fetch, 1, &err);
+  right &= force > 0;
+  x[0] = NAN;
+  return right && plan_runner_run(runner, &feed, 1, &fetch, 1, &err) == PLAN_ASSERTION_FAILED;
+}
+
+TEST(so_does_the_exported_controller_of_the_examples) {
+  skip_if_sanitized();
+  plan_t *plan = plan_from_export(&mpc_step, NULL, 0, &(plan_options){.threads = 1}, &err);
+  state = plan_state_new_for_plan(plan, 1, &err);
+  runner = plan_runner_new(plan, state, &err);
+  ck_assert_int_eq(run_sealed(steer), CLEAN);
+  plan_runner_free(runner);
+  plan_state_free(state);
+  plan_free(plan);
+}
+#endif
+
 static bool run_once(void) { return !plan_runner_run(runner, feeds, feed_count, NULL, 0, &err); }
 
 // PLAN_EXACT interprets what it can't fuse with the same bits, so this covers those loops too.

@@ -3,6 +3,10 @@ set(here ${CMAKE_CURRENT_LIST_DIR})
 foreach(name settings real_time)
   target_sources(test_embedding_${name} PRIVATE ${PROJECT_SOURCE_DIR}/frontend/cli/cases.c)
 endforeach()
+if(TARGET mpc_step)
+  target_link_libraries(test_embedding_real_time PRIVATE mpc_step)
+  target_compile_definitions(test_embedding_real_time PRIVATE HAS_MPC_EXAMPLE)
+endif()
 set_property(TEST embedding.threads embedding.cores frontend.run frontend.state
                   frontend.transforms.tracer codegen.nest
              APPEND PROPERTY LABELS threads)

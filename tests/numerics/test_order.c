@@ -65,6 +65,41 @@ TEST_BACKENDS(empty_tensors_stay_empty) {
   ASSERT_VALUES(test_eval(plan_searchsorted(plan_select(none, 0, 0), F32(1, 2), true)), 0, 0);
 }
 
+// Of x, y and places, with their gradients by x. `context` may have a y for all the slices.
+static void use_each_op(void *context, const plan_value *args, plan_value *out_results) {
+  plan_value x = args[0], y = context ? *(plan_value *)context : args[1], at = args[2], found;
+  plan_value parts[] = {plan_sort(x, 0, true, NULL),
+                        plan_top_k(x, 3, -1, &found),
+                        plan_cumprod(x, 0),
+                        plan_cummin(x, 0, NULL),
+                        plan_logcumsumexp(x, 0),
+                        plan_polygamma(2, plan_exp(x)),
+                        plan_nextafter(x, y),
+                        plan_index(y, PLAN_AXES(0), &at, &(plan_index_options){PLAN_BOUNDS_DROP}),
+                        plan_index_put(y, PLAN_AXES(0), &at, x,
+                                       &(plan_index_options){PLAN_BOUNDS_DROP, PLAN_COMBINE_MUL}),
+                        plan_index_put(x, PLAN_AXES(0), &at, y,
+                                       &(plan_index_options){PLAN_BOUNDS_CLAMP, PLAN_COMBINE_MAX})};
+  out_results[0] = plan_concat(parts, COUNT_OF(parts), 0);
+  out_results[1] = gradient(plan_sin(out_results[0]), x);
+  plan_value places[] = {found, plan_searchsorted(plan_sort(y, 0, false, NULL), x, false)};
+  out_results[2] = plan_concat(places, COUNT_OF(places), 0);
+}
+
+TEST_ROWS_BACKENDS(mapping_is_a_loop_over_slices, 2) {
+  plan_shape shape = PLAN_SHAPE(3, 11);
+  plan_value args[] = {test_random(PLAN_F64, shape, -1, 1), test_random(PLAN_F64, shape, -1, 1),
+                       test_random(PLAN_I32, shape, -2, 13)};
+  plan_value shared = plan_select(args[1], 0, 0), results[6];
+  plan_function f = plan_function_of(use_each_op, row ? &shared : NULL, 3, 3);
+  plan_vmap(f, args, results);
+  plan_scan(test_graph(), f, args, 0, 3, NULL, results + 3);
+  test_tensor actual[6], expected[3];
+  test_eval_all(results, 6, actual);
+  test_interpret_all(results + 3, 3, expected);
+  for (int i = 0; i < 6; i++) ASSERT_CLOSE(actual[i], expected[i % 3], 1e-12);
+}
+
 TEST_BACKENDS(running_extremes_take_the_last_of_equals) {
   plan_value x = F32(1, 3, 3, 2, 4, NAN, 5), at;
   ASSERT_VALUES(test_eval(plan_cummax(x, 0, &at)), 1, 3, 3, 3, 4, NAN, NAN);

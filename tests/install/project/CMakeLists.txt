@@ -26,6 +26,11 @@ endfunction()
 
 add_programs(train gradplan)
 
+add_executable(pendulum pendulum.cpp)
+target_compile_features(pendulum PRIVATE cxx_std_17)
+target_compile_options(pendulum PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(pendulum PRIVATE gradplan::gradplan)
+
 add_executable(export_step export.c)
 target_link_libraries(export_step PRIVATE gradplan::gradplan)
 add_custom_command(OUTPUT step.o COMMAND export_step DEPENDS export_step)
