@@ -48,7 +48,7 @@ find_package(PkgConfig)
 include(frontend/package/library.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.c passes/*.c runtime/*.c codegen/*.c frontend/*.c)
-list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli|frontend/mpi)/")
+list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli|frontend/mpi|frontend/python)/")
 
 # Tests link these objects to reach internal functions; users get the libraries made from them.
 add_library(gradplan_objects OBJECT ${sources})
@@ -77,6 +77,7 @@ include(frontend/mpi/mpi.cmake)
 enable_testing()
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${PROJECT_SOURCE_DIR}/tests/environment.cmake)
 include(frontend/cli/cli.cmake)
+include(frontend/python/python.cmake)
 if(GRADPLAN_EXAMPLES)
   add_subdirectory(docs/examples)
 endif()

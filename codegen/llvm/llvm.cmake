@@ -20,10 +20,21 @@ if(NOT GRADPLAN_LLVM_CONFIG)
                       "alone with -DGRADPLAN_LLVM=OFF.")
 endif()
 
-foreach(query includedir libfiles)
-  execute_process(COMMAND ${GRADPLAN_LLVM_CONFIG} --link-shared --${query} OUTPUT_VARIABLE llvm_${query}
+function(ask_llvm out)
+  execute_process(COMMAND ${GRADPLAN_LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer
                   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-endforeach()
+  separate_arguments(answer UNIX_COMMAND "${answer}")
+  set(${out} ${answer} PARENT_SCOPE)
+endfunction()
+
+option(GRADPLAN_STATIC_LLVM "Link LLVM's archives, as the wheel does" OFF)
+ask_llvm(llvm_includedir --includedir)
+if(GRADPLAN_STATIC_LLVM)
+  ask_llvm(llvm_libfiles --link-static --libfiles orcjit passes x86codegen aarch64codegen)
+  list(APPEND llvm_libfiles stdc++ z zstd) # what those parts call
+else()
+  ask_llvm(llvm_libfiles --link-shared --libfiles)
+endif()
 
 file(GLOB llvm_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 target_sources(gradplan_objects PRIVATE ${llvm_sources})

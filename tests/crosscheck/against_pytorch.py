@@ -1,9 +1,9 @@
 """Checks every op, layer, loss, optimizer and schedule against PyTorch, in f32 and f64.
 
 Ops, layers and losses are checked in f16 and bf16 too, with PyTorch in f64 as the judge.
-It needs torch, so CI doesn't run it:
+It is the slow test crosscheck.pytorch:
 
-    python tests/crosscheck/against_pytorch.py build/libgradplan.so [--backend cpu] [-k TEXT]
+    ./dev python tests/crosscheck/against_pytorch.py [--backend cpu] [-k TEXT]
 """
 
 import argparse
@@ -14,8 +14,10 @@ import layer_cases
 import op_cases
 import stateful_cases
 import torch
-from binding import Library, Program
 from compare import NARROW, TOLERANCES, compare
+from program import Library, Program
+
+import gradplan
 
 # These have no counterpart with the same values. The Check suites cover them.
 NOT_COMPARABLE = ("plan_random_", "plan_swap_averages")
@@ -30,7 +32,6 @@ def single_runs(lib):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("library", help="the path of libgradplan.so")
     parser.add_argument("--backend", action="append", choices=["interp", "cpu"])
     parser.add_argument("-k", default="", help="only the cases with this in their name")
     parser.add_argument("-v", action="store_true", help="name each case before it runs")
@@ -38,7 +39,7 @@ def main():
     torch.manual_seed(0)
     torch.set_num_threads(1)
 
-    lib = Library(args.library)
+    lib = Library()
     backends = args.backend or ["interp", "cpu"]
     runs = [
         *itertools.product(backends, [*TOLERANCES, *NARROW], single_runs(lib)),
@@ -52,9 +53,8 @@ def main():
             print(label, flush=True)
         torch.manual_seed(1)
         try:
-            with Program(lib, f"PLAN_{backend.upper()}") as program:
-                case(program, dtype)
-        except AssertionError as error:
+            case(Program(lib, f"PLAN_{backend.upper()}"), dtype)
+        except (AssertionError, gradplan.Error) as error:
             failures += 1
             print(f"FAILED {label}: {' '.join(str(error).split())}", flush=True)
 

@@ -74,10 +74,10 @@ def in_gradplan(program, ours, module, tensors, cotangents, names):
     values |= {name: lib.find_variable(program.graph, name) for name in variables}
     leaves = {f"gradient of {k}": v for k, v in values.items() if f"gradient of {k}" in names}
     if cotangents:
-        roots, grads = [results[name] for name in cotangents], lib.values(len(leaves))
+        roots = [results[name] for name in cotangents]
         pairs = zip(cotangents.values(), roots, strict=True)
         seeds = [program.input(t.to(program.empty_like(y).dtype)) for t, y in pairs]
-        lib.vjp(roots, seeds, len(roots), list(leaves.values()), len(leaves), grads)
+        grads = lib.vjp(roots, seeds, list(leaves.values()))
         results |= dict(zip(leaves, grads, strict=True))
     for name, value in results.items():
         program.output(name, value)

@@ -1,11 +1,12 @@
 """Cases for nn.h and loss.h: `functions` as in op_cases.py, and `layers` with a module to match."""
 
-import ctypes
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import nn, rand, randint, randn
+
+import gradplan
 
 REDUCTIONS = ["mean", "sum", "none"]  # in the order of plan_reduction
 
@@ -201,7 +202,7 @@ def transformers(P):
     for first in False, True:
         options = {"norm_first": first, "attention": {"causal": True}}
         if first:
-            options["activation"] = ctypes.cast(P.dll.plan_gelu, ctypes.c_void_p)
+            options["activation"] = gradplan.calling.holding_gil.plan_gelu
         shape = 12, 3, 20, 0.0, "gelu" if first else "relu"
         yield (
             f"transformer_encoder {first}",
@@ -224,10 +225,10 @@ def recurrent(P, name, layers, both, bias, given):
     states = ["hidden", "cell"] if name == "lstm" else ["hidden"]
 
     def ours(x, *initial):
-        final = P.types["plan_rnn_state"]()
         options = {"layers": layers, "bidirectional": both, "no_bias": not bias}
         options["initial"] = dict(zip(states, initial, strict=False))
-        return getattr(P, name)(x, "m", 5, options, final), *(getattr(final, s) for s in states)
+        y, final = getattr(P, name)(x, "m", 5, options)
+        return y, *(getattr(final, s) for s in states)
 
     def theirs(module, x, *initial):
         y, final = module(x, (initial if name == "lstm" else initial[0]) if initial else None)

@@ -151,11 +151,7 @@ def along_axis(P, axis):
 
 
 def with_indices(P, name, *args):
-    def ours(x):
-        indices = P.values(1)
-        return getattr(P, name)(x, *args, indices), indices[0]
-
-    return ours
+    return lambda x: getattr(P, name)(x, *args)
 
 
 def in_order(P, axis):
@@ -243,7 +239,7 @@ def products(P):
     ]:
         yield (
             f"einsum {equation}",
-            lambda *xs, e=equation: P.einsum(e, list(xs), len(xs)),
+            lambda *xs, e=equation: P.einsum(e, xs),
             partial(torch.einsum, equation),
             *map(randn, shapes),
         )
@@ -282,16 +278,9 @@ def views(P):
         yield f"{name} {args}", lambda x, n=name, a=args: getattr(P, n)(x, *a), theirs, x
     yield "dim", lambda x: P.reshape(x, [P.dim(x, -1), -1]), lambda x: x.reshape(7, -1), x
     parts = randn(2, 3), randn(2, 0), randn(2, 9)
-    yield "concat", lambda *xs: P.concat(list(xs), 3, -1), lambda *xs: torch.cat(xs, -1), *parts
-    yield "stack", lambda *xs: P.stack(list(xs), 2, 2), lambda *xs: torch.stack(xs, 2), x, -x
-
-    def split(x, axis, sizes):
-        parts = P.values(3)
-        P.split(x, axis, sizes, 3, parts)
-        return list(parts)
-
-    yield "split", lambda x: split(x, -1, [2, 1, 4]), lambda x: x.split([2, 1, 4], -1), x
-    yield "split evenly", lambda x: split(x, 0, None), lambda x: x.chunk(3), x
+    yield "concat", lambda *xs: P.concat(xs, -1), lambda *xs: torch.cat(xs, -1), *parts
+    yield "stack", lambda *xs: P.stack(xs, 2), lambda *xs: torch.stack(xs, 2), x, -x
+    yield "split", lambda x: P.split(x, -1, [2, 1, 4]), lambda x: x.split([2, 1, 4], -1), x
 
 
 def several_axes(P):

@@ -125,11 +125,10 @@ def schedules():
 
 def clip_by_norm(program, dtype):
     params = [torch.zeros(shape, dtype=dtype, requires_grad=True) for shape in ([3, 9], [4])]
-    grads = program.lib.values(2)
-    for i, param in enumerate(params):
+    for param in params:
         param.grad = torch.randn_like(param)
-        grads[i] = program.input(param.grad.clone())
-    program.output("norm", program.lib.clip_by_norm(grads, 2, 1.5))
+    norm, grads = program.lib.clip_by_norm([program.input(p.grad.clone()) for p in params], 1.5)
+    program.output("norm", norm)
     program.output("first", grads[0])
     program.compile()
     results = program.run()

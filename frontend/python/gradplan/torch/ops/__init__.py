@@ -1,0 +1,15 @@
+"""The table of ATen ops. Each file adds the translations of one family."""
+
+from gradplan.torch.ops import (  # noqa: F401
+    activations,
+    creation,
+    elementwise,
+    indexing,
+    losses,
+    movement,
+    norms,
+    products,
+    random,
+    reductions,
+    windows,
+)
