@@ -4,10 +4,12 @@
 
 size_t plan_dtype_size(plan_dtype t) { return (size_t)dtype_bits(t) / 8; }
 
+// It has no default, so a plan_dtype without a row does not compile.
 const char *plan_dtype_name(plan_dtype t) {
-#define NAME(id, name, ...) [PLAN_##id] = (name),
-  static const char *const names[DTYPE_COUNT] = {IR_DTYPES(NAME, )};
-  return (unsigned)t < DTYPE_COUNT ? names[t] : "?";
+#define NAME(id, name, ...)                                                                        \
+  case PLAN_##id: return name;
+  switch (t) { IR_DTYPES(NAME, ) }
+  return "?";
 }
 
 uint64_t dtype_max(plan_dtype t) {

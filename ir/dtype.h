@@ -36,22 +36,19 @@ typedef enum dtype_kind {
 #define DTYPE_ONE(...) 0,
 #define DTYPE_COUNT ((int)sizeof((const char[]){IR_DTYPES(DTYPE_ONE, )}))
 
-// With a constant dtype, nothing is left of the switches in these.
+// With a constant dtype, these are constants too.
 #define DTYPE_INLINE static inline __attribute__((always_inline))
 
-// It has no default, so a plan_dtype without a row does not compile.
-DTYPE_INLINE dtype_kind dtype_kind_of(plan_dtype t) {
-#define DTYPE_KIND(id, name, type, kind, ...)                                                      \
-  case PLAN_##id: return KIND_##kind;
-  switch (t) { IR_DTYPES(DTYPE_KIND, ) } // NOLINT(bugprone-branch-clone)
-  return KIND_NONE;
-}
+#define DTYPE_ROW(id, name, type, kind, ...) [PLAN_##id] = {KIND_##kind, 8 * sizeof(type)},
+static const struct {
+  uint8_t kind, bits;
+} dtype_rows[DTYPE_COUNT] = {IR_DTYPES(DTYPE_ROW, )};
 
+DTYPE_INLINE dtype_kind dtype_kind_of(plan_dtype t) {
+  return (unsigned)t < DTYPE_COUNT ? (dtype_kind)dtype_rows[t].kind : KIND_NONE;
+}
 DTYPE_INLINE int dtype_bits(plan_dtype t) {
-#define DTYPE_BITS(id, name, type, ...)                                                            \
-  case PLAN_##id: return 8 * sizeof(type);
-  switch (t) { IR_DTYPES(DTYPE_BITS, ) } // NOLINT(bugprone-branch-clone)
-  return 0;
+  return (unsigned)t < DTYPE_COUNT ? dtype_rows[t].bits : 0;
 }
 
 DTYPE_INLINE bool dtype_is_half(plan_dtype t) { return dtype_kind_of(t) == KIND_HALF; }

@@ -7,17 +7,17 @@
 // ---- One loop for every dtype ----
 //
 // A loop is written once, with the dtype as its first parameter. WITH_DTYPE calls it with a
-// constant, so the C compiler makes a copy for each dtype with no switch left inside.
+// constant for the common dtypes, so the C compiler makes copies with no switch left inside. The
+// others share one copy, which keeps libgradplan_rt small.
 
 #define GENERIC static inline __attribute__((always_inline))
 
-#define DTYPE_CASE(id, name, type, kind, loop, ...)                                                \
-  case PLAN_##id: loop(PLAN_##id, __VA_ARGS__); break;
 #define WITH_DTYPE(dtype, loop, ...)                                                               \
-  do switch (dtype) {                                                                              \
-      IR_DTYPES(DTYPE_CASE, loop, __VA_ARGS__)                                                     \
-    }                                                                                              \
-  while (0)
+  ((dtype) == PLAN_F32    ? loop(PLAN_F32, __VA_ARGS__)                                            \
+   : (dtype) == PLAN_F64  ? loop(PLAN_F64, __VA_ARGS__)                                            \
+   : (dtype) == PLAN_I64  ? loop(PLAN_I64, __VA_ARGS__)                                            \
+   : (dtype) == PLAN_BOOL ? loop(PLAN_BOOL, __VA_ARGS__)                                           \
+                          : loop(dtype, __VA_ARGS__))
 
 #define WITH_FLOAT(dtype, loop, ...)                                                               \
   ((dtype) == PLAN_F32   ? loop(PLAN_F32, __VA_ARGS__)                                             \

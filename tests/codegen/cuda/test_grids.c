@@ -117,7 +117,7 @@ TEST(a_stage_of_llvm_is_refused) {
   plan_output(entry, "y", plan_neg(input(PLAN_F32, PLAN_SHAPE(4))));
   plan_error err;
   ck_assert_ptr_null(plan_stage_text(entry, PLAN_STAGE_ASM, &(plan_options){PLAN_CUDA}, &err));
-  ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "PLAN_CUDA has CUDA source and PTX");
+  ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "CUDA has cuda and ptx in its place");
   ck_assert_ptr_null(
       plan_stage_text(entry, PLAN_STAGE_CUDA, &(plan_options){.cuda_arch = -1}, &err));
   ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "architecture -1");

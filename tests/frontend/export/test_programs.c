@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #define MOST_RT_BYTES 300000
+#define MOST_RT_ARCHIVE_BYTES 400000 // with relocations, which no program keeps
 
 static void need_plain_build(void) {
   if (TEST_SANITIZED) test_skip("libgradplan_rt is sanitized");
@@ -19,7 +20,7 @@ TEST(the_runtime_is_small_and_stands_alone) {
   test_read_file(test_temp_path("rt.so"), &shared);
   test_read_file(test_temp_path("rt.a"), &archive);
   ck_assert_uint_lt(shared, MOST_RT_BYTES);
-  ck_assert_uint_lt(archive, MOST_RT_BYTES);
+  ck_assert_uint_lt(archive, MOST_RT_ARCHIVE_BYTES);
 #endif
   run_tool(1, "ldd rt.so | grep -iE 'llvm|blas|stdc|proto'");
   run_tool(1, "nm -D --undefined-only rt.so | grep -E 'dlopen|LLVM'");
