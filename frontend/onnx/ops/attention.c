@@ -63,6 +63,13 @@ static ir_node *score_bias(const onnx_node *n, const ir_node *q, const ir_node *
   return counts ? hide(bias, ir_binary(OP_LT, key, onnx_along(counts, 0, 4)), dtype) : bias;
 }
 
+// A query that may see no key gives zeros, even if it holds a NaN.
+static ir_node *zero_blind_rows(ir_node *rows, ir_node *bias) {
+  if (!bias || ir_rank(bias) == 0) return rows;
+  ir_node *peak = ir_over(OP_AMAX, bias, axes_one(ir_rank(bias) - 1));
+  return ir_mask(ir_with(OP_NE, peak, -INFINITY), rows);
+}
+
 // Gives each head of the queries its group's keys or values.
 static ir_node *for_each_head(const onnx_node *n, ir_node *x, int64_t heads) {
   int64_t batch = ir_dim(x, 0), groups = ir_dim(x, 1), time = ir_dim(x, 2), width = ir_dim(x, 3);
@@ -83,7 +90,7 @@ static ir_node *spelled_out(onnx_node *n, ir_node *q, ir_node *k, ir_node *v, do
     stage[CAPPED] = ir_scale(ir_unary(OP_TANH, ir_with(OP_DIV, stage[PRODUCT], cap)), cap);
   stage[BIASED] = bias ? ir_add(stage[CAPPED], bias) : stage[CAPPED];
   ir_attrs rows = {.axes = axes_one(3), .masked_zero = true};
-  stage[WEIGHTS] = ir_apply(OP_SOFTMAX, stage[BIASED], NULL, &rows, NULL);
+  stage[WEIGHTS] = zero_blind_rows(ir_apply(OP_SOFTMAX, stage[BIASED], NULL, &rows, NULL), bias);
   onnx_set_output(n, 3, stage[onnx_int(n, "qk_matmul_output_mode", 0)]);
   return ir_matmul(stage[WEIGHTS], for_each_head(n, v, ir_dim(q, 1)));
 }
@@ -101,10 +108,11 @@ static ir_node *attention(onnx_node *n) {
   // Past keys and counts of keys shift the diagonal, which only a mask can say.
   bool causal = onnx_int(n, "is_causal", 0);
   bool shifted = onnx_optional(n, PAST_KEY) || onnx_optional(n, KEY_COUNTS);
-  plan_attention_options options = {.mask = value_of(score_bias(n, q, k, causal && shifted)),
-                                    .causal = causal && !shifted,
-                                    .scale = scale};
-  return join_heads(n, node_of(plan_attention(value_of(q), value_of(k), value_of(v), &options)));
+  ir_node *bias = score_bias(n, q, k, causal && shifted);
+  plan_attention_options options = {
+      .mask = value_of(bias), .causal = causal && !shifted, .scale = scale};
+  ir_node *y = node_of(plan_attention(value_of(q), value_of(k), value_of(v), &options));
+  return join_heads(n, zero_blind_rows(y, bias));
 }
 
 // ---- Rotary embeddings ----

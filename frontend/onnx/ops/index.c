@@ -94,7 +94,8 @@ static ir_node *one_hot(onnx_node *n) {
   int axis = onnx_axis(n, onnx_int(n, "axis", -1), ir_rank(index) + 1);
   plan_shape shape = *ir_shape(index);
   shape_insert(&shape, axis, onnx_int_input(n, 1, 0));
-  if (n->scope->opset >= 11) index = onnx_wrap_index(index, shape.dims[axis]);
+  if (n->scope->opset >= 11 && !dtype_is_unsigned(ir_dtype(onnx_input(n, 0))))
+    index = onnx_wrap_index(index, shape.dims[axis]);
   ir_node *classes = ir_iota(n->graph, PLAN_I64, &shape, axis);
   ir_node *hit = ir_binary(OP_EQ, ir_unsqueeze(index, axis), classes);
   ir_node *off = ir_slice(values, 0, 0, 1, 1);

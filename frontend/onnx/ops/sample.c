@@ -8,7 +8,7 @@
 // The elements along one axis that a position draws on.
 typedef struct taps {
   int count;
-  ir_node *index[MAX_TAPS], *weight[MAX_TAPS];
+  ir_node *index[MAX_TAPS], *weight[MAX_TAPS], *is_inside[MAX_TAPS];
 } taps;
 
 static ir_node *clamped(ir_node *x, double low, double high) {
@@ -55,7 +55,8 @@ static taps taps_of(const onnx_node *n, ir_node *unit, double length) {
     if (cubic) tap = padded(n, tap, length);
     ir_node *inside = clamped(tap, 0, length - 1);
     t.index[k] = ir_cast(inside, PLAN_I64);
-    t.weight[k] = ir_mask(ir_binary(OP_EQ, tap, inside), weight);
+    t.is_inside[k] = ir_binary(OP_EQ, tap, inside);
+    t.weight[k] = ir_mask(t.is_inside[k], weight);
   }
   return t;
 }
@@ -85,16 +86,17 @@ static ir_node *grid_sample(onnx_node *n) {
   }
   ir_node *sum = NULL, *elements = ir_reshape(x, &table);
   for (int term = 0; term < terms; term++) {
-    ir_node *index = NULL, *weight = NULL;
+    ir_node *index = NULL, *weight = NULL, *is_inside = NULL;
     for (int i = 0, rest = term; i < rank; rest /= along[i++].count) {
       int k = rest % along[i].count;
       index = i ? ir_add(ir_scale(index, (double)ir_dim(x, 2 + i)), along[i].index[k])
                 : along[i].index[k];
       weight = i ? ir_mul(weight, along[i].weight[k]) : along[i].weight[k];
+      is_inside = i ? ir_binary(OP_AND, is_inside, along[i].is_inside[k]) : along[i].is_inside[k];
     }
     ir_node *read =
         ir_apply(OP_GATHER, elements, ir_expand(index, &flat), &(ir_attrs){.axis = 2}, NULL);
-    read = ir_mul(read, ir_cast(weight, ir_dtype(x)));
+    read = ir_mul(ir_mask(is_inside, read), ir_cast(weight, ir_dtype(x)));
     sum = sum ? ir_add(sum, read) : read;
   }
   return ir_reshape(sum, &result);

@@ -201,6 +201,32 @@ TEST(what_ceil_mode_adds_is_not_padding) {
   ASSERT_VALUES(evaluate(g, 19), 2, 8);
 }
 
+TEST_BACKENDS(what_is_out_of_sight_may_be_nan) {
+  graph_proto *g = one_node("GridSample", "x grid", "y");
+  ADD_TENSOR(g, "x", ONNX_F32, PLAN_SHAPE(1, 1, 1, 1), NAN);
+  ADD_TENSOR(g, "grid", ONNX_F32, PLAN_SHAPE(1, 1, 1, 2), 9, 9);
+  ASSERT_VALUES(evaluate(g, 23), 0);
+  g->n_node = 0;
+  ADD_TENSOR(g, "one", ONNX_F32, PLAN_SHAPE(1, 1, 1, 1), 1);
+  ADD_TENSOR(g, "hidden", ONNX_BOOL, PLAN_SHAPE(1, 1), 0);
+  add_node(g, "Attention", "x one one hidden", "y");
+  ASSERT_VALUES(evaluate(g, 23), 0);
+}
+
+// The scores are 3 and 3, capped at 2, and the mask takes 1 from the first and hides the second.
+TEST_ROWS_BACKENDS(attention_caps_and_then_masks, 4) {
+  graph_proto *g = new_graph("y");
+  ADD_TENSOR(g, "q", ONNX_F32, PLAN_SHAPE(1, 1, 1, 1), 3);
+  ADD_TENSOR(g, "k", ONNX_F32, PLAN_SHAPE(1, 1, 2, 1), 1, 1);
+  ADD_TENSOR(g, "mask", ONNX_F32, PLAN_SHAPE(1, 2), -1, -INFINITY);
+  node_proto *node = add_node(g, "Attention", "q k k mask", "out keys values y");
+  set_float(node, "softcap", 2);
+  set_int(node, "qk_matmul_output_mode", row);
+  double capped = 2 * tanh(1.5);
+  const double stages[][2] = {{3, 3}, {capped, capped}, {capped - 1, -INFINITY}, {1, 0}};
+  ASSERT_ARRAY(evaluate(g, 23), 1e-6, stages[row], 2);
+}
+
 // ---- Narrow floats ----
 
 // x[1, 2, 1, 2] is [a, b, a, b], and `one` and `square` are ones of shapes [2] and [2, 2], all
