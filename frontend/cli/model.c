@@ -97,13 +97,10 @@ static void import_onnx(request *r, model *m) {
   m->entry = plan_onnx_record(m->graph, m->onnx, &options, &err);
   if (!m->entry && strcmp(plan_graph_message(m->graph), err.message) != 0)
     fprintf(stderr, "gradplan: in full: %s\n", plan_graph_message(m->graph));
-  require(r, m->entry, &err);
-}
-
-// An export outlives the inputs that were given.
-static void name_held_inputs(const model *m) {
+  if (!m->entry) arena_fail_with(&r->arena, &err);
+  // An export outlives the inputs that were given.
   VEC_EACH (input, m->entry->inputs)
-    if (input->is_held)
+    if (r->to && input->is_held)
       fprintf(stderr,
               "gradplan: input \"%s\" decides a shape, so the export keeps its given value\n",
               input->name);
@@ -182,7 +179,6 @@ model model_open(request *r) {
 
 void model_record(request *r, model *m) {
   if (m->onnx) import_onnx(r, m);
-  if (r->to) name_held_inputs(m);
   m->first_gradient = (size_t)m->entry->outputs.count;
   if (r->grad) add_gradients(r, m);
   plan_error err;

@@ -3,9 +3,13 @@
 #include "ir/base/digest.h"
 #include "ir/node_wire.h"
 
+// A constant this large is a model's own, which each recording shares.
+#define MIN_IDENTIFIED_BYTES ((size_t)64 << 10)
+
 typedef struct keying {
   wire *out;
   bundle_common *common;
+  bool by_identity;
   VEC(bool) hashed; // by number in `common`
   map bodies;       // those that have been put
 } keying;
@@ -14,10 +18,14 @@ typedef struct keying {
 // shape nothing, and a restored plan takes them from the graph.
 static void put_blob(keying *k, const ir_node *node) {
   arena *a = k->out->arena;
-  const mem_blob *data = node->attrs->data;
+  mem_blob *data = node->attrs->data;
   int number = bundle_share(a, k->common, node->attrs);
   wire_put(k->out, 1 + number);
   if (!data || node->op == OP_VARIABLE) return;
+  if (k->by_identity && data->size >= MIN_IDENTIFIED_BYTES) {
+    wire_put(k->out, (int64_t)mem_blob_identity(data));
+    return;
+  }
   while (!k->hashed.items || k->hashed.count <= number) VEC_PUSH(a, k->hashed, false);
   if (k->hashed.items[number]) return;
   digest content = digest_of(data->bytes, data->size);
@@ -62,4 +70,8 @@ static void put_graph(keying *k, const ir_graph *g) {
 
 void graph_key_put(wire *out, const ir_graph *g, bundle_common *common) {
   put_graph(&(keying){out, common}, g);
+}
+
+void graph_key_put_locally(wire *out, const ir_graph *g, bundle_common *common) {
+  put_graph(&(keying){out, common, .by_identity = true}, g);
 }

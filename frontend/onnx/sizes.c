@@ -23,6 +23,7 @@ void onnx_pin(arena *a, ir_nodes *pinned, const onnx_value *value) {
 
 // Later stages go on with what this node, those after it, and the nodes around it will read.
 const void *onnx_cut(const onnx_node *n, ir_node *x) {
+  onnx_importer *im = n->importer;
   ir_nodes kept = {0};
   for (const onnx_node *at = n; at; at = at->scope->owner) {
     const onnx_body *body = at->scope->body;
@@ -32,8 +33,8 @@ const void *onnx_cut(const onnx_node *n, ir_node *x) {
     keep_names(at, body->results, &kept);
   }
   const void *data = call_cut(x, kept);
-  n->importer->error_is_final |= !data;
-  onnx_check_graph(n->importer);
+  im->error_is_final |= !data;
+  onnx_check_graph(im);
   return data;
 }
 

@@ -41,7 +41,7 @@ static digest key_of_feeds(const plan_feed *feeds, size_t count) {
 static bool key_of_graph(arena *scratch, const plan_entry *entry, digest *out_key) {
   wire bytes = {.arena = scratch};
   bundle_common common = {0};
-  graph_key_put(&bytes, &entry->graph->ir, &common);
+  graph_key_put_locally(&bytes, &entry->graph->ir, &common);
   VEC_EACH (output, entry->outputs) {
     wire_put_string(&bytes, output->name);
     wire_put(&bytes, output->value->id);

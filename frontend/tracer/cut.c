@@ -8,6 +8,7 @@ typedef struct cut_mark {
   int slot;
   bool varies;         // with the inputs; what doesn't is prepared ahead by the stage that needs it
   int member, reached; // the last walk that found it in the stage, and on the way from a kept value
+  ir_node *means; // for a node of an effect that has been settled: the earlier node that it gives
   ir_node *copy;
 } cut_mark;
 
@@ -18,8 +19,9 @@ static cut_mark *mark_of(const cutter *c, const ir_node *x) { return &c->marks.i
 static void begin_walk(cutter *c) {
   while (c->marks.count < c->graph->ir.nodes.count) {
     const ir_node *x = c->graph->ir.nodes.items[c->marks.count];
-    cut_mark mark = {NO_SLOT, x->op == OP_INPUT};
+    cut_mark mark = {NO_SLOT, x->op == OP_INPUT || x->op == OP_LATEST};
     for (int i = 0; i < x->input_count; i++) mark.varies |= mark_of(c, x->inputs[i])->varies;
+    c->has_effects |= x->op == OP_LATEST;
     VEC_PUSH(c->arena, c->marks, mark);
   }
   c->walks++;
@@ -27,7 +29,9 @@ static void begin_walk(cutter *c) {
 }
 
 static void push_operands(cutter *c, const ir_node *x) {
-  for (int i = 0; i < x->input_count; i++) VEC_PUSH(c->arena, c->pending, x->inputs[i]);
+  ir_node *means = mark_of(c, x)->means;
+  if (means) VEC_PUSH(c->arena, c->pending, means);
+  for (int i = 0; !means && i < x->input_count; i++) VEC_PUSH(c->arena, c->pending, x->inputs[i]);
 }
 
 // Adds to the stage all that the pending nodes are computed from, as far back as the slots.
@@ -45,17 +49,63 @@ static int by_id(const void *a, const void *b) {
   return (*(ir_node *const *)a)->id - (*(ir_node *const *)b)->id;
 }
 
-static void finish(cutter *c, cut *stage) {
+static ir_nodes members_in_order(cutter *c) {
   add_pending(c);
-  stage->nodes = c->members;
-  if (stage->nodes.count)
-    qsort((void *)stage->nodes.items, (size_t)stage->nodes.count, sizeof(ir_node *), by_id);
+  if (c->members.count)
+    qsort((void *)c->members.items, (size_t)c->members.count, sizeof(ir_node *), by_id);
+  return c->members;
+}
+
+static void finish(cutter *c, cut *stage) {
+  stage->nodes = members_in_order(c);
   VEC_EACH (x, stage->nodes)
     if (mark_of(c, *x)->slot != NO_SLOT) VEC_PUSH(c->arena, stage->reads, mark_of(c, *x)->slot);
 }
 
+// ---- Effects ----
+//
+// Only the last stage may change the state, or a failed call would not leave it as it was. So the
+// effects that the recorder still holds are settled at each cut, as extract.c would do at the end:
+// their nodes become plain values, and the last stage assigns what they leave.
+
+static entry_assignment *write_to(const cutter *c, const ir_node *variable) {
+  VEC_EACH (write, c->writes)
+    if (write->variable == variable) return write;
+  return NULL;
+}
+
+static void settle(cutter *c, const ir_node *x) {
+  ir_node *variable = x->op == OP_EFFECT ? x->inputs[1]->inputs[0] : x->inputs[0];
+  entry_assignment *write = x->op == OP_KEEP ? NULL : write_to(c, variable);
+  if (x->op == OP_EFFECT && write) write->value = x->inputs[2];
+  if (x->op == OP_EFFECT && !write)
+    VEC_PUSH(c->arena, c->writes, (entry_assignment){variable, x->inputs[2]});
+  ir_node *means = x->op == OP_LATEST && write ? write->value : x->inputs[0];
+  if (means->id > x->id)
+    arena_fail(c->arena, PLAN_INVALID_ARGUMENT,
+               "tracer: a value that changes \"%s\" is used after a cut, but was not kept there",
+               variable->attrs->name);
+  mark_of(c, x)->means = means;
+}
+
+static void settle_effects(cutter *c, ir_node *asked, ir_nodes roots) {
+  begin_walk(c);
+  if (!c->has_effects) return;
+  if (asked) VEC_PUSH(c->arena, c->pending, asked);
+  VEC_EACH (x, roots) VEC_PUSH(c->arena, c->pending, *x);
+  ir_nodes nodes = members_in_order(c);
+  VEC_EACH (x, nodes) {
+    ir_op op = (*x)->op;
+    if ((op == OP_LATEST || op == OP_EFFECT || op == OP_KEEP) && !mark_of(c, *x)->means)
+      settle(c, *x);
+  }
+}
+
+// ---- Stages ----
+
 // A view costs nothing to make again, so its operand is stored in its place.
 static bool is_worth_storing(const cutter *c, const ir_node *x) {
+  if (mark_of(c, x)->means) return false;
   if (x->op == OP_INPUT || (ir_class_of(x) == CLASS_VIEW && ir_ops[x->op].cost == 0)) return false;
   return mark_of(c, x->op == OP_RESULT ? x->inputs[0] : x)->member == c->walks && !x->result_count;
 }
@@ -63,6 +113,7 @@ static bool is_worth_storing(const cutter *c, const ir_node *x) {
 // Walks back from the kept values to where they meet this stage, or an earlier one's slots.
 static void find_results(cutter *c, cut *stage, ir_nodes kept) {
   VEC_EACH (x, kept) VEC_PUSH(c->arena, c->pending, *x);
+  VEC_EACH (write, c->writes) VEC_PUSH(c->arena, c->pending, write->value);
   while (c->pending.count) {
     ir_node *x = c->pending.items[--c->pending.count];
     cut_mark *mark = mark_of(c, x);
@@ -78,26 +129,17 @@ static void find_results(cutter *c, cut *stage, ir_nodes kept) {
     if (mark_of(c, *x)->reached != c->walks) VEC_PUSH(c->arena, stage->drops, mark_of(c, *x)->slot);
 }
 
-// Only the last stage may change the state, or a failed run would not leave it as it was.
-static void check_members(const cutter *c) {
-  VEC_EACH (x, c->members) {
-    if ((*x)->op == OP_ARG)
-      arena_fail(c->arena, PLAN_UNSUPPORTED,
-                 "tracer: a cut cannot lie inside a scan, cond, while or transform");
-    if ((*x)->op == OP_LATEST)
-      arena_fail(c->arena, PLAN_UNSUPPORTED,
-                 "tracer: a cut cannot depend on \"%s\", which a layer changes as it runs",
-                 (*x)->inputs[0]->attrs->name);
-  }
-}
-
 cut cut_before(cutter *c, ir_node *asked, ir_nodes kept) {
   cut stage = {0};
+  settle_effects(c, asked, kept);
   begin_walk(c);
   VEC_PUSH(c->arena, stage.results, asked);
   VEC_PUSH(c->arena, c->pending, asked);
   add_pending(c);
-  check_members(c);
+  VEC_EACH (x, c->members)
+    if ((*x)->op == OP_ARG)
+      arena_fail(c->arena, PLAN_UNSUPPORTED,
+                 "tracer: a cut cannot lie inside a scan, cond, while or transform");
   find_results(c, &stage, kept);
   VEC_EACH (x, stage.results) VEC_PUSH(c->arena, c->pending, *x);
   finish(c, &stage);
@@ -106,11 +148,20 @@ cut cut_before(cutter *c, ir_node *asked, ir_nodes kept) {
 
 cut cut_last(cutter *c, const plan_entry *entry) {
   cut stage = {.entry = entry};
+  ir_nodes roots = {0};
+  VEC_EACH (output, entry->outputs) VEC_PUSH(c->arena, roots, output->value);
+  VEC_EACH (assignment, entry->assignments) VEC_PUSH(c->arena, roots, assignment->value);
+  settle_effects(c, NULL, roots);
+  VEC_EACH (assignment, entry->assignments) { // the entry's own assignment overrides a layer's
+    entry_assignment *write = write_to(c, assignment->variable);
+    if (write) *write = *assignment;
+    if (!write) VEC_PUSH(c->arena, c->writes, *assignment);
+  }
   begin_walk(c);
-  VEC_EACH (output, entry->outputs) VEC_PUSH(c->arena, c->pending, output->value);
-  VEC_EACH (assignment, entry->assignments) {
-    VEC_PUSH(c->arena, c->pending, assignment->variable);
-    VEC_PUSH(c->arena, c->pending, assignment->value);
+  VEC_EACH (x, roots) VEC_PUSH(c->arena, c->pending, *x);
+  VEC_EACH (write, c->writes) {
+    VEC_PUSH(c->arena, c->pending, write->variable);
+    VEC_PUSH(c->arena, c->pending, write->value);
   }
   finish(c, &stage);
   return stage;
@@ -129,6 +180,10 @@ static void copy_nodes(cutter *c, const cut *stage, plan_graph *to) {
       mark->copy = node_of(plan_input(to, cut_name(c->arena, reads++), ir_dtype(x), *ir_shape(x)));
       continue;
     }
+    if (mark->means) {
+      mark->copy = mark_of(c, mark->means)->copy;
+      continue;
+    }
     for (int i = 0; i < x->input_count; i++)
       VEC_PUSH(c->arena, c->pending, mark_of(c, x->inputs[i])->copy);
     mark->copy = ir_clone(&to->ir, x, c->pending.items);
@@ -144,8 +199,8 @@ plan_entry *cut_record(cutter *c, const cut *stage, plan_graph *to) {
   if (!stage->entry || !entry) return entry;
   VEC_EACH (output, stage->entry->outputs)
     plan_output(entry, output->name, copy_of(c, output->value));
-  VEC_EACH (assignment, stage->entry->assignments)
-    plan_assign(entry, copy_of(c, assignment->variable), copy_of(c, assignment->value));
+  VEC_EACH (write, c->writes)
+    plan_assign(entry, copy_of(c, write->variable), copy_of(c, write->value));
   entry->group = stage->entry->group;
   entry->parallel = stage->entry->parallel;
   return entry;

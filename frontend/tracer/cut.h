@@ -12,8 +12,10 @@ typedef VEC(int) slot_list;
 typedef struct cutter {
   arena *arena;
   plan_graph *graph;
-  VEC(struct cut_mark) marks; // by node id
-  ir_nodes stored;            // the nodes that have a slot now
+  VEC(struct cut_mark) marks;   // by node id
+  ir_nodes stored;              // the nodes that have a slot now
+  VEC(entry_assignment) writes; // the effects so far, which the last stage makes
+  bool has_effects;
   int slot_count, walks;
   ir_nodes pending, members; // room for the walks
 } cutter;

@@ -118,8 +118,10 @@ plan_status plan_tracer_cut(plan_value x, const plan_value *kept, size_t kept_co
                             void *out_data) {
   ir_node *asked = node_of(x);
   ir_graph *g = asked->graph;
-  if (!out_data || (kept_count && !kept) || kept_count > INT32_MAX)
+  if (!out_data || (kept_count && !kept) || kept_count > INT32_MAX) {
     ir_fail(g, PLAN_INVALID_ARGUMENT, "tracer_cut: `kept` or `out_data` is NULL");
+    return g->arena->error.code;
+  }
   if (!ir_failed(g) && !((plan_graph *)g)->call)
     ir_fail(g, PLAN_UNSUPPORTED, "tracer_cut: one plan cannot be cut; record it with a tracer");
   ir_nodes nodes = {record_alloc(g, kept_count, sizeof(ir_node *))};

@@ -63,9 +63,10 @@ PLAN_API plan_status plan_tracer_output_info(plan_tracer *tracer, const plan_fee
 // on serves the calls in which x has this same value, so ask for a size, not for what it counts.
 //
 // `kept` lists the values that the recorder will go on with. What the stage computes of them is
-// handed on; a value that is not listed is computed again. Gradients pass through a cut. It cannot
-// lie inside a scan, cond or while, nor depend on a layer with effects, such as dropout. Given the
-// same shapes and values, a recorder must record the same. Returns the graph's status.
+// handed on; a value that is not listed is computed again. Gradients pass through a cut, and the
+// effects of x and of `kept`, such as a dropout's, are made when the call ends. A cut cannot lie
+// inside a scan, cond or while. Given the same shapes and values, a recorder must record the same.
+// Returns the graph's status.
 PLAN_API plan_status plan_tracer_cut(plan_value x, const plan_value *kept, size_t kept_count,
                                      void *out_data);
 

@@ -75,6 +75,23 @@ TEST(stages_follow_the_state) {
   plan_tracer_free(tracer);
 }
 
+static void record_total(void *model, plan_graph *g, plan_entry *entry, const plan_value *inputs) {
+  plan_onnx_value x = plan_onnx_value_of("x", plan_neg(inputs[0]));
+  plan_onnx_options options = {.values = &x, .value_count = 1};
+  plan_output(entry, "y",
+              plan_sum(plan_find_output(plan_onnx_record(g, model, &options, NULL), "y")));
+}
+
+TEST_BACKENDS(a_recorder_builds_on_a_model_that_has_cuts) {
+  plan_onnx_model *model = open_model(positive_squares());
+  plan_tracer *tracer = plan_tracer_new(record_total, model, (const char *[]){"raw"}, 1,
+                                        &(plan_tracer_options){test_options()}, &err);
+  ASSERT_VALUES(call_with(tracer, FLOATS("raw", 1, -2, 3, -4)), 20);
+  ASSERT_VALUES(call_with(tracer, FLOATS("raw", -1, -2, -3)), 14);
+  plan_tracer_free(tracer);
+  plan_onnx_close(model);
+}
+
 TEST(one_plan_is_refused_with_every_node_in_the_way) {
   Onnx__ModelProto *model = predicted_length();
   add_node(model->graph, "NonZero", "y", "found");

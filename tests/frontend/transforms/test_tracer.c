@@ -194,19 +194,41 @@ TEST_ROWS(what_is_kept_is_computed_once, 2) {
   plan_tracer_free(tracer);
 }
 
-static void record_dropping(void *context, plan_graph *g, plan_entry *entry,
+// Drops half of 64 ones, twice over. With `cuts`, it asks in between how many are left.
+static void record_dropping(void *cuts, plan_graph *g, plan_entry *entry,
                             const plan_value *inputs) {
-  (void)context, (void)g, (void)entry;
-  plan_tracer_cut(plan_sum(plan_dropout(inputs[0], "drop", 0.5)), NULL, 0, &(float){0});
+  (void)inputs;
+  plan_value half = plan_dropout(plan_full(g, PLAN_F32, PLAN_SHAPE(64), 0.5), "drop", 0.5);
+  plan_value total = plan_sum(half);
+  float count = 0;
+  if (*(bool *)cuts) {
+    plan_tracer_cut(total, &half, 1, &count);
+    total = plan_full(g, PLAN_F32, PLAN_SCALAR, count);
+  }
+  plan_value mixed = plan_mul(plan_dropout(half, "drop", 0.5), plan_iota(g, PLAN_F32, 64));
+  plan_output(entry, "z", plan_reshape(plan_add(plan_sum(mixed), total), PLAN_SHAPE(1)));
 }
 
-TEST(a_cut_needs_a_tracer_and_no_effects) {
+TEST_BACKENDS(a_cut_changes_no_effect) {
+  plan_tracer_options options = {test_options()};
+  bool cuts[] = {false, true};
+  plan_tracer *whole = plan_tracer_new(record_dropping, &cuts[0], names, 2, &options, NULL);
+  plan_tracer *staged = plan_tracer_new(record_dropping, &cuts[1], names, 2, &options, NULL);
+  float before = 0;
+  for (int call = 0; call < 4; call++) {
+    ck_assert_float_nan(step(staged, NULL, 2, NULL)); // the last stage fails, on the fetch's shape
+    float z = step(whole, NULL, 1, NULL);
+    ck_assert_float_eq(step(staged, NULL, 1, NULL), z);
+    ck_assert_float_ne(z, before);
+    before = z;
+  }
+  plan_tracer_free(staged);
+  plan_tracer_free(whole);
+}
+
+TEST(a_cut_needs_a_tracer) {
   plan_error err;
   plan_tracer_cut(INPUT(PLAN_F32, PLAN_SCALAR, 1), NULL, 0, &(float){0});
   plan_graph_status(test_graph(), &err);
   ASSERT_ERROR(err, PLAN_UNSUPPORTED, "record it with a tracer");
-  plan_tracer *tracer = plan_tracer_new(record_dropping, NULL, names, 2, NULL, NULL);
-  step(tracer, NULL, 4, &err);
-  ASSERT_ERROR(err, PLAN_UNSUPPORTED, "which a layer changes as it runs");
-  plan_tracer_free(tracer);
 }
