@@ -137,14 +137,14 @@ TEST(a_control_loop_trains_and_evaluates) {
 #ifdef HAS_MPC_EXAMPLE
 #include "mpc_step.h"
 
-// The pole leans to the right, so the cart must go after it. A bad reading is refused.
+// A hanging pole gets a push, within the limit. A bad reading is refused.
 static bool steer(void) {
-  double x[] = {0, 0.1, 0, 0}, force = 0;
+  double x[] = {0, M_PI, 0, 0}, force = 0;
   plan_feed feed = plan_feed_of("state", PLAN_F64, PLAN_SHAPE(4), x);
   plan_fetch fetch = plan_fetch_of("force", PLAN_F64, PLAN_SCALAR, &force);
   bool right = true;
   for (int i = 0; i < 20; i++) right &= !plan_runner_run(runner, &feed, 1, &fetch, 1, &err);
-  right &= force > 0;
+  right &= fabs(force) > 0.1 && fabs(force) <= 20;
   x[0] = NAN;
   return right && plan_runner_run(runner, &feed, 1, &fetch, 1, &err) == PLAN_ASSERTION_FAILED;
 }
