@@ -31,7 +31,7 @@ static const struct {
     {" asserts ", " check "},
     {" axes ", " sum product amax amin mean variance norm logsumexp argmax argmin softmax"
                " log_softmax normalize normalize_grad "},
-    {" count ", " argsort polygamma check result scan call "},
+    {" count ", " argsort polygamma check result scan while call "},
     {" order ", " permute "},
     {" start step ", " slice pad "},
     {" window size stride dilation before after groups split_ties ", WINDOW_OPS},
