@@ -1,5 +1,6 @@
 // ONNX's element types, the several ways that a file can hold a tensor's elements, and which
 // tensors are variables.
+#include "frontend/initial_values.h"
 #include "frontend/onnx/model.h"
 #include "runtime/interp/interp.h"
 
@@ -195,12 +196,16 @@ static onnx_tensor read_tensor(plan_onnx_model *model, const Onnx__TensorProto *
                onnx_text(proto->name), shape_text(&tensor.type.shape).text);
   mem_blob *found = tensor.values = elements(model, proto, &tensor.type);
   tensor.kind = kind_of(onnx_text(proto->name), &tensor, uses);
-  if (found->kind == MEM_MAPPED && (model->copies || tensor.kind == ONNX_CONSTANT)) {
-    tensor.values = arena_new_blob(a, found->bytes, found->size);
+  if (tensor.type.dtype == PLAN_BOOL) {
+    tensor.values = arena_new_blob(a, NULL, found->size);
+    for (size_t i = 0; i < found->size; i++) tensor.values->bytes[i] = found->bytes[i] != 0;
+  } else if (found->kind == MEM_MAPPED && (model->copies || tensor.kind == ONNX_CONSTANT)) {
+    tensor.values = initial_values_of(found->bytes, found->size);
+    if (!tensor.values)
+      arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a tensor of %zu bytes", found->size);
+    arena_defer(a, mem_blob_release, tensor.values);
     mem_blob_evict(found);
   }
-  for (size_t i = 0; tensor.type.dtype == PLAN_BOOL && i < found->size; i++)
-    tensor.values->bytes[i] = tensor.values->bytes[i] != 0;
   return tensor;
 }
 

@@ -43,13 +43,21 @@ static plan_status new_copy(const state_tensor *tensor, mem_blob **out_copy, pla
 
 // ---- For readers, which take turns under the owner's mutex ----
 
+// A child of fork must not find it half done.
+static mem_blob *move_values(state_tensor *tensor, mem_blob *values, const image_layout *layout) {
+  fork_hold_off();
+  mem_blob *old = set_values(tensor, values, layout, !layout);
+  fork_allow();
+  return old;
+}
+
 // Another reader may be running on the plain values. One that comes later finds the new address.
 static plan_status take_own_copy(state_tensor *tensor, plan_error *err) {
   mem_blob *copy;
   plan_status status = new_copy(tensor, &copy, err);
   if (status != PLAN_OK) return status;
   bool was_plain = is_plain(tensor);
-  mem_blob *old = set_values(tensor, copy, NULL, true);
+  mem_blob *old = move_values(tensor, copy, NULL);
   if (was_plain && atomic_load(&tensor->owner->users) > 1)
     tensor->former = old;
   else
@@ -122,7 +130,7 @@ void tensor_move_into(state_tensor *tensor, mem_blob *packed, const image_layout
       bytes_of(tensor) < TENSOR_MIN_SHARED_BYTES ||
       (is_plain(tensor) && atomic_load(&values->references) > 1))
     return;
-  mem_blob_discard(set_values(tensor, mem_blob_retain(packed), layout, false));
+  mem_blob_discard(move_values(tensor, mem_blob_retain(packed), layout));
 }
 
 // ---- For the writer ----
