@@ -6,8 +6,9 @@
 //   step.o            the same, exported for x86-64-v2 as `frozen_step`
 //   decode.plan       plan_cached_attention of x[1,2] with itself, at a capacity of 65, as text
 //   decode.o          the same, exported for x86-64-v2 as `frozen_decode`
-//   compare.json      gradplan compare step.plan --json
-//   bench.json        gradplan-bench run -b hot/add --rounds 1 --json
+//   infer.o           x[2,2] through linear layers with the weights a[3,2] and b[2,3], which it
+//   packs compare.json      gradplan compare step.plan --json bench.json        gradplan-bench run
+//   -b hot/add --rounds 1 --json
 #include "tests/support/files.h"
 
 #include <stdlib.h>
@@ -88,11 +89,29 @@ TEST_BACKENDS(the_text_decodes) {
 }
 
 #ifdef __x86_64__
-extern const plan_exported frozen_step, frozen_decode;
+extern const plan_exported frozen_step, frozen_decode, frozen_infer;
 
 TEST(the_export_decodes) { assert_decodes(plan_from_export(&frozen_decode, NULL, 0, NULL, &err)); }
 
 TEST(the_export_trains) { assert_resumes(plan_from_export(&frozen_step, NULL, 0, NULL, &err)); }
+
+// a is 1 to 6, and b's rows are (1, 0, 1) and (0, 1, 0).
+TEST(the_export_packs_its_weights_and_packs_them_again) {
+  plan_t *plan = plan_from_export(&frozen_infer, NULL, 0, NULL, &err);
+  ck_assert_msg(plan, "%s", err.message);
+  plan_state *state = plan_state_new_for_plan(plan, 0, &err);
+  test_tensor y = {PLAN_F32, PLAN_SHAPE(2, 2), 4, (float[4]){0}};
+  plan_feed x = plan_feed_of("x", PLAN_F32, y.shape, (float[]){1, 0, 1, 1});
+  plan_fetch fetch = plan_fetch_of("y", PLAN_F32, y.shape, y.data);
+  ASSERT_OK(plan_run(plan, state, &x, 1, &fetch, 1, &err), err);
+  ASSERT_VALUES(y, 6, 3, 14, 7);
+  const float b[] = {0, 0, 1, 2, 0, 0};
+  ASSERT_OK(plan_state_write(state, "b", PLAN_F32, PLAN_SHAPE(2, 3), b, &err), err);
+  ASSERT_OK(plan_run(plan, state, &x, 1, &fetch, 1, &err), err);
+  ASSERT_VALUES(y, 5, 2, 11, 6);
+  plan_state_free(state);
+  plan_free(plan);
+}
 #endif
 
 // ---- The commands' JSON ----

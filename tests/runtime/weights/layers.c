@@ -21,7 +21,8 @@ plan_t *layers_lower(layers model, plan_backend backend) {
   if (model.trains) plan_grad(plan_mean(plan_square(y)), params, 2, grads);
   for (int i = 0; model.trains && i < 2; i++)
     plan_assign(entry, params[i], plan_sub(params[i], grads[i]));
-  plan_options options = {backend, .threads = 1};
+  // A sanitizer cannot see how OpenBLAS's threads wait, and PLAN_EXACT has none.
+  plan_options options = {backend, backend == PLAN_INTERP ? PLAN_EXACT : PLAN_FAST, .threads = 1};
   plan_error err;
   plan_t *plan = plan_lower(entry, &options, &err);
   ck_assert_msg(plan, "%s", err.message);

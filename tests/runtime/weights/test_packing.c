@@ -88,6 +88,7 @@ TEST_COMPILED(what_differs_is_not_shared_and_goes_with_its_plan) {
   const double expected[] = {6, 7, 9, 12, 6, 6};
   plan_state *state = plan_state_new(test_graph(), 1, &err);
   plan_options options = test_options();
+  options.threads = 1;
   plan_t *plans[6];
   for (int i = 0; i < 6; i++) {
     plan_entry *entry = plan_entry_new(test_graph());
@@ -119,8 +120,10 @@ TEST_CPU(plans_share_what_they_pack_from_one_large_constant) {
       plan_value w = plan_constant(g, PLAN_F32, WEIGHT_SHAPE, values[turn]);
       plan_entry *entry = plan_entry_new(g);
       plan_output(entry, "y", plan_slice(plan_matmul(x, w), 1, 0, WIDTH, 1));
-      sized[i] =
-          plan_lower(entry, &(plan_options){i ? PLAN_CPU : PLAN_INTERP, .no_cache = true}, &err);
+      sized[i] = plan_lower(entry,
+                            &(plan_options){i ? PLAN_CPU : PLAN_INTERP, i ? PLAN_FAST : PLAN_EXACT,
+                                            1, .no_cache = true},
+                            &err);
       plan_graph_free(g);
     }
     ASSERT_CLOSE(layers_run(sized[1], NULL), layers_run(sized[0], NULL), 1e-5);
@@ -164,7 +167,7 @@ TEST_CPU_ROWS(reading_saving_and_copying_give_the_same_bits, 20) {
   unsigned char *bits = test_alloc(bytes), *found = test_alloc(bytes);
   for (size_t i = 0; i < bytes; i++) bits[i] = (unsigned char)test_random_bits();
 
-  plan_t *plan = plan_lower(entry, NULL, &err);
+  plan_t *plan = plan_lower(entry, &(plan_options){.threads = 1}, &err);
   ck_assert_msg(plan, "%s", err.message);
   plan_state *states[3] = {plan_state_new(test_graph(), 1, &err),
                            plan_state_new(test_graph(), 1, &err)};
