@@ -57,34 +57,8 @@ static kir_value *call_maths(kir_function *k, ir_op op, kir_value *x, kir_value 
   return maths_function(k, op, x, kir_splat(k, y, lanes));
 }
 
-static bool is_zero(const kir_value *x) {
-  if (x && x->op == KIR_SPLAT) x = x->args[0];
-  return x && x->op == KIR_CONST && x->constant.real == 0;
-}
-
-// What passes/finite.c does to tensors, for the zeros that show only in single elements.
-static kir_value *without_zeros(kir_function *k, ir_op op, kir_value *a, kir_value *b,
-                                kir_value *c) {
-  switch (op) {
-  case OP_NEG: return is_zero(a) ? a : NULL;
-  case OP_ADD: return is_zero(a) ? b : is_zero(b) ? a : NULL;
-  case OP_SUB: return is_zero(b) ? a : is_zero(a) ? kir_unary(k, OP_NEG, b) : NULL;
-  case OP_MUL: return is_zero(a) ? a : is_zero(b) ? b : NULL;
-  case OP_DIV: return is_zero(a) ? a : NULL;
-  case OP_FMA:
-    return is_zero(a) || is_zero(b) ? c : is_zero(c) ? kir_binary(k, OP_MUL, a, b) : NULL;
-  default: return NULL;
-  }
-}
-
 kir_value *elementwise_emit(kir_function *k, ir_op op, plan_dtype dtype, kir_value *const *args) {
   kir_value *a = args[0], *b = args[1];
-  kir_value *simpler = k->target->assumes_finite && dtype_is_float(dtype)
-                           ? without_zeros(k, op, a, b, args[2])
-                           : NULL;
-  for (int i = 0; simpler && i < 3 && args[i]; i++)
-    if (args[i]->lanes > 1) simpler = kir_splat(k, simpler, args[i]->lanes);
-  if (simpler) return simpler;
   if (op == OP_CAST) return cast(k, a, dtype);
   if (op == OP_BITCAST) return kir_bitcast(k, a, dtype);
   if (op == OP_MAX || op == OP_MIN) return extreme(k, op, a, b);
