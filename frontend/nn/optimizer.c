@@ -52,6 +52,8 @@ optimizer optimizer_begin(const char *op, plan_entry *entry, plan_value loss, pl
   if (o.loss && op_require_float("loss", o.loss) && ir_count(o.loss) != 1)
     ir_fail(g, PLAN_BAD_SHAPE, "got loss %s, expected one element", TYPE_TEXT(o.loss));
   o.rate = optimizer_scalar("learning rate", op_operand(&o.call, "the learning rate", rate), false);
+  o.due = op_optional(&o.call, "when", options->when);
+  if (o.due) op_require_broadcast("when", o.due, PLAN_BOOL, &(plan_shape){0});
   if (!options->params && (options->grads || options->param_count))
     ir_fail(g, PLAN_INVALID_ARGUMENT, "got grads or a count, but params is NULL");
   if (options->params && options->prefix)
@@ -64,10 +66,39 @@ optimizer optimizer_begin(const char *op, plan_entry *entry, plan_value loss, pl
   return o;
 }
 
-ir_node *optimizer_buffer(const optimizer *o, const char *part, double value) {
+ir_node *optimizer_number(const optimizer *o, double number) {
+  return ir_fill(o->call.graph, PLAN_F64, &(plan_shape){0}, (ir_scalar){.real = number});
+}
+
+static ir_node *setting(const optimizer *o, const char *role, plan_value scheduled, double own) {
+  ir_node *given = op_optional(&o->call, role, scheduled);
+  op_require_range(o->call.graph, role, own, 0, INFINITY);
+  if (given) return shared_by_ranks(OP_BROADCAST, optimizer_scalar(role, given, false));
+  return own == 0 ? NULL : optimizer_number(o, own);
+}
+
+void optimizer_take_momentum(optimizer *o, double momentum) {
+  o->momentum = setting(o, "momentum", o->options.scheduled_momentum, momentum);
+}
+
+void optimizer_take_decay(optimizer *o, double decay) {
+  o->decay = setting(o, "weight_decay", o->options.scheduled_decay, decay);
+}
+
+static ir_node *buffer(const optimizer *o, const char *part, double value) {
   const char *name = layer_path(&o->call, "%s.%s", o->param->attrs->name, part);
-  return node_of(plan_buffer(o->entry->graph, name, ir_dtype(o->weight), *ir_shape(o->weight),
-                             layer_constant(value)));
+  plan_value made = plan_find_variable(o->entry->graph, name);
+  bool is_narrow = value_is_given(made) && plan_value_dtype(made) == ir_dtype(o->param);
+  return node_of(plan_buffer(o->entry->graph, name, ir_dtype(is_narrow ? o->param : o->weight),
+                             *ir_shape(o->weight), layer_constant(value)));
+}
+
+ir_node *optimizer_read(const optimizer *o, const char *part, double value) {
+  return op_widen(buffer(o, part, value));
+}
+
+ir_node *optimizer_write(const optimizer *o, const char *part, ir_node *value) {
+  return optimizer_set(o, buffer(o, part, 0), value);
 }
 
 ir_node *optimizer_set(const optimizer *o, ir_node *variable, ir_node *value) {
@@ -137,14 +168,31 @@ static void accumulate(optimizer *o, trainees *t) {
   double runs = (double)o->options.accumulate;
   ir_node *pending = counter(&o->call, o->entry->graph, "pending");
   ir_node *seen = ir_with(OP_ADD, pending, 1), *waiting = ir_with(OP_LT, seen, runs);
-  plan_assign(o->entry, value_of(pending), value_of(ir_mask(waiting, seen)));
+  optimizer_set(o, pending, ir_mask(waiting, seen));
   for (size_t i = 0; i < t->count; i++) {
     focus(o, t, i);
-    ir_node *earlier = optimizer_buffer(o, "grad_sum", 0), *sum = ir_add(earlier, o->grad);
-    plan_assign(o->entry, value_of(earlier), value_of(ir_mask(waiting, sum)));
+    ir_node *sum = ir_add(optimizer_read(o, "grad_sum", 0), o->grad);
+    optimizer_write(o, "grad_sum", ir_mask(waiting, sum));
     t->grads[i] = value_of(ir_scale(sum, 1 / runs));
   }
-  o->due = ir_with(OP_XOR, waiting, 1);
+  ir_node *is_last = ir_with(OP_XOR, waiting, 1);
+  o->due = o->due ? ir_binary(OP_AND, o->due, is_last) : is_last;
+}
+
+plan_value plan_accumulate(plan_entry *entry, const char *name, const plan_value *params,
+                           plan_value *grads, size_t count, int64_t runs) {
+  optimizer o = {begin_named("accumulate", entry ? entry->graph : NULL, name),
+                 entry,
+                 {.params = params, .param_count = count, .grads = grads, .accumulate = runs}};
+  if (!OP_REQUIRE(o.call.graph, params && grads, PLAN_INVALID_ARGUMENT,
+                  "params or grads is NULL") ||
+      !op_require_range(o.call.graph, "runs", (double)runs, 1, INT32_MAX))
+    return op_end(&o.call, NULL);
+  trainees t = given_params(&o);
+  if (!ir_failed(o.call.graph)) accumulate(&o, &t);
+  for (size_t i = 0; i < t.count; i++)
+    grads[i] = value_of(ir_cast(node_of(t.grads[i]), plan_value_dtype(params[i])));
+  return op_end(&o.call, o.due);
 }
 
 // ---- Clipping ----
@@ -196,8 +244,8 @@ static void average(const optimizer *o, ir_node *weight) {
   if (o->options.averaging == PLAN_AVERAGE_EXPONENTIAL)
     share =
         ir_select(ir_with(OP_EQ, o->steps, 0), share, ir_like(share, 1 - o->options.average_decay));
-  ir_node *mean = optimizer_buffer(o, "average", 0);
-  optimizer_set(o, mean, ir_add(mean, optimizer_scale(ir_sub(weight, mean), share)));
+  ir_node *mean = optimizer_read(o, "average", 0);
+  optimizer_write(o, "average", ir_add(mean, optimizer_scale(ir_sub(weight, mean), share)));
 }
 
 plan_status plan_swap_averages(plan_entry *entry, const char *name) {
@@ -210,7 +258,7 @@ plan_status plan_swap_averages(plan_entry *entry, const char *name) {
     plan_value mean = plan_find_variable(g, layer_path(&call, "%s.average", param->attrs->name));
     if (!value_is_given(mean)) continue;
     plan_assign(entry, value_of(param), value_of(ir_cast(node_of(mean), ir_dtype(param))));
-    plan_assign(entry, mean, value_of(op_widen(param)));
+    plan_assign(entry, mean, value_of(ir_cast(param, plan_value_dtype(mean))));
     any = true;
   }
   if (!any) ir_fail(call.graph, PLAN_BAD_NAME, "no optimizer of that name keeps averages");
@@ -221,7 +269,9 @@ plan_status plan_swap_averages(plan_entry *entry, const char *name) {
 
 plan_status optimizer_run(optimizer *o, optimizer_rule *rule, const void *options) {
   ir_graph *g = o->call.graph;
-  if (ir_failed(g)) return op_end_status(&o->call);
+  if (!OP_REQUIRE(g, o->momentum || !value_is_given(o->options.scheduled_momentum),
+                  PLAN_INVALID_ARGUMENT, "got scheduled_momentum, but it has no momentum"))
+    return op_end_status(&o->call);
   trainees t = o->options.params ? given_params(o) : found_params(o);
   if (!OP_REQUIRE(g, t.count > 0, PLAN_INVALID_ARGUMENT, "there is no param to train%s%s",
                   o->options.prefix ? " whose name starts with " : "",

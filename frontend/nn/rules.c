@@ -1,5 +1,6 @@
-// The update rule of each optimizer. Whatever depends only on the step is worked out as an f64
-// scalar, which the passes then share between the params.
+// The pieces that update rules are made of, and the rules that have no more to them. Whatever
+// depends only on the step is worked out as an f64 scalar, which the passes then share between the
+// params.
 #include "frontend/nn/optimizer.h"
 
 #include <gradplan/ops.h>
@@ -7,45 +8,47 @@
 
 // ---- Pieces ----
 
-// a * x + b * y.
-static ir_node *blend(double a, ir_node *x, double b, ir_node *y) {
-  ir_node *first = a == 1 ? x : ir_scale(x, a);
-  return ir_add(first, b == 1 ? y : ir_scale(y, b));
+// a * x + y.
+static ir_node *scale_and_add(ir_node *a, ir_node *x, ir_node *y) {
+  return ir_add(optimizer_scale(x, a), y);
 }
 
-// Moves the buffer `part` toward x, and returns its new value.
-static ir_node *moving_average(const optimizer *o, const char *part, double decay, ir_node *x) {
-  ir_node *old = optimizer_buffer(o, part, 0);
-  return optimizer_set(o, old, blend(decay, old, 1 - decay, x));
+// decay * old + (1 - decay) * x.
+static ir_node *blend(ir_node *decay, ir_node *old, ir_node *x) {
+  if (!decay) return x;
+  ir_node *kept = optimizer_scale(old, decay);
+  return ir_add(kept, optimizer_scale(x, update_one_minus(decay)));
 }
 
-// Weight decay as an L2 penalty, which joins the gradient.
-static ir_node *penalized_grad(const optimizer *o, double decay) {
-  return decay == 0 ? o->grad : blend(1, o->grad, decay, o->weight);
+ir_node *update_average(const optimizer *o, const char *part, ir_node *decay, ir_node *x) {
+  return optimizer_write(o, part, blend(decay, optimizer_read(o, part, 0), x));
 }
 
-// Weight decay apart from the gradient: weight * (1 - rate * decay).
-static ir_node *decayed_weight(const optimizer *o, double decay) {
-  if (decay == 0) return o->weight;
-  return optimizer_scale(o->weight, ir_with(OP_ADD, ir_scale(o->rate, -decay), 1));
+void update_decay_weight(optimizer *o, bool decoupled) {
+  if (!o->decay) return;
+  if (decoupled)
+    o->weight = optimizer_scale(o->weight, update_one_minus(ir_mul(o->rate, o->decay)));
+  else
+    o->grad = scale_and_add(o->decay, o->weight, o->grad);
 }
 
-static ir_node *descend(ir_node *weight, ir_node *rate, ir_node *direction) {
-  return ir_sub(weight, optimizer_scale(direction, rate));
+ir_node *update_descend(const optimizer *o, ir_node *rate, ir_node *direction) {
+  return ir_sub(o->weight, optimizer_scale(direction, rate));
 }
 
-static ir_node *over_root(ir_node *x, ir_node *squares, double epsilon) {
-  return ir_div(x, ir_with(OP_ADD, ir_unary(OP_SQRT, squares), epsilon));
+ir_node *update_over_root(ir_node *x, ir_node *squares, ir_node *epsilon) {
+  ir_node *root = ir_unary(OP_SQRT, squares);
+  return ir_div(x, ir_add(root, ir_cast(epsilon, ir_dtype(x))));
 }
 
-static void require_not_negative(const optimizer *o, const char *role, double number) {
-  op_require_range(o->call.graph, role, number, 0, INFINITY);
-}
-
-// A decay of 1 would never move, and Adam would divide by 0.
-static void require_decay(const optimizer *o, const char *role, double decay) {
+void update_require_decay(const optimizer *o, const char *role, double decay) {
   if (op_require_range(o->call.graph, role, decay, 0, 1) && decay == 1)
     ir_fail(o->call.graph, PLAN_INVALID_ARGUMENT, "got %s = 1, expected less", role);
+}
+
+static ir_node *with_momentum(const optimizer *o, ir_node *push) {
+  ir_node *old = optimizer_read(o, "momentum_buffer", 0);
+  return optimizer_write(o, "momentum_buffer", scale_and_add(o->momentum, old, push));
 }
 
 // ---- SGD ----
@@ -56,14 +59,16 @@ plan_sgd_options plan_sgd_options_default(void) {
 
 static ir_node *sgd(optimizer *o, const void *options) {
   const plan_sgd_options *s = options;
-  ir_node *grad = penalized_grad(o, s->weight_decay), *push = grad;
-  if (s->momentum == 0) return descend(o->weight, o->rate, grad);
-  if (s->dampening != 0) // but not of the first gradient
-    push = ir_select(ir_with(OP_EQ, o->steps, 0), grad, ir_scale(grad, 1 - s->dampening));
-  ir_node *old = optimizer_buffer(o, "momentum_buffer", 0);
-  ir_node *velocity = optimizer_set(o, old, blend(s->momentum, old, 1, push));
-  return descend(o->weight, o->rate,
-                 s->nesterov ? blend(1, grad, s->momentum, velocity) : velocity);
+  update_decay_weight(o, false);
+  if (!o->momentum) return update_descend(o, o->rate, o->grad);
+  ir_node *push = o->grad;
+  if (s->dampening != 0) { // but not of the first gradient
+    ir_node *damped = ir_scale(push, 1 - s->dampening);
+    push = ir_select(ir_with(OP_EQ, o->steps, 0), push, damped);
+  }
+  ir_node *velocity = with_momentum(o, push);
+  return update_descend(o, o->rate,
+                        s->nesterov ? scale_and_add(o->momentum, velocity, o->grad) : velocity);
 }
 
 plan_status plan_sgd(plan_entry *entry, plan_value loss, plan_value rate,
@@ -71,77 +76,12 @@ plan_status plan_sgd(plan_entry *entry, plan_value loss, plan_value rate,
   plan_sgd_options s = options ? *options : plan_sgd_options_default();
   optimizer o = optimizer_begin("sgd", entry, loss, rate, &s.common);
   RECORD_CHECK_OPTIONS(o.call.graph, &s);
-  require_not_negative(&o, "momentum", s.momentum);
-  require_not_negative(&o, "weight_decay", s.weight_decay);
+  optimizer_take_momentum(&o, s.momentum);
+  optimizer_take_decay(&o, s.weight_decay);
   op_require_range(o.call.graph, "dampening", s.dampening, 0, 1);
-  if (s.nesterov && (s.momentum == 0 || s.dampening != 0))
+  if (s.nesterov && (!o.momentum || s.dampening != 0))
     ir_fail(o.call.graph, PLAN_INVALID_ARGUMENT, "nesterov needs momentum, and no dampening");
   return optimizer_run(&o, sgd, &s);
-}
-
-// ---- Adam and AdamW ----
-
-plan_adam_options plan_adam_options_default(void) {
-  return (plan_adam_options){plan_optimizer_options_default(), .beta1 = 0.9, .beta2 = 0.999,
-                             .epsilon = 1e-8};
-}
-
-plan_adam_options plan_adamw_options_default(void) {
-  plan_adam_options options = plan_adam_options_default();
-  options.weight_decay = 0.01;
-  return options;
-}
-
-// 1 - beta^t: how much of an average that started at 0 is data after t steps.
-static ir_node *bias_correction(const optimizer *o, double beta) {
-  return ir_neg(ir_unary(OP_EXPM1, ir_scale(ir_with(OP_ADD, o->steps, 1), log(beta))));
-}
-
-// rate * (m / c1) / (sqrt(v / c2) + epsilon), with both corrections moved into scalars:
-// (rate * sqrt(c2) / c1) * m / (sqrt(v) + epsilon * sqrt(c2)).
-static ir_node *adam_step(optimizer *o, const plan_adam_options *s, ir_node *weight,
-                          ir_node *grad) {
-  ir_node *mean = moving_average(o, "exp_avg", s->beta1, grad);
-  ir_node *squares = moving_average(o, "exp_avg_sq", s->beta2, ir_square(grad));
-  if (s->amsgrad) {
-    ir_node *peak = optimizer_buffer(o, "max_exp_avg_sq", 0);
-    squares = optimizer_set(o, peak, ir_binary(OP_MAX, peak, squares));
-  }
-  ir_node *root = ir_unary(OP_SQRT, bias_correction(o, s->beta2));
-  ir_node *rate = ir_div(ir_mul(o->rate, root), bias_correction(o, s->beta1));
-  ir_node *epsilon = ir_cast(ir_scale(root, s->epsilon), ir_dtype(grad));
-  return descend(weight, rate, ir_div(mean, ir_add(ir_unary(OP_SQRT, squares), epsilon)));
-}
-
-static ir_node *adam(optimizer *o, const void *options) {
-  const plan_adam_options *s = options;
-  return adam_step(o, s, o->weight, penalized_grad(o, s->weight_decay));
-}
-
-static ir_node *adamw(optimizer *o, const void *options) {
-  const plan_adam_options *s = options;
-  return adam_step(o, s, decayed_weight(o, s->weight_decay), o->grad);
-}
-
-static plan_status run_adam(optimizer o, optimizer_rule *rule, const plan_adam_options *s) {
-  RECORD_CHECK_OPTIONS(o.call.graph, s);
-  layer_require_epsilon(&o.call, s->epsilon);
-  require_decay(&o, "beta1", s->beta1);
-  require_decay(&o, "beta2", s->beta2);
-  require_not_negative(&o, "weight_decay", s->weight_decay);
-  return optimizer_run(&o, rule, s);
-}
-
-plan_status plan_adam(plan_entry *entry, plan_value loss, plan_value rate,
-                      const plan_adam_options *options) {
-  plan_adam_options s = options ? *options : plan_adam_options_default();
-  return run_adam(optimizer_begin("adam", entry, loss, rate, &s.common), adam, &s);
-}
-
-plan_status plan_adamw(plan_entry *entry, plan_value loss, plan_value rate,
-                       const plan_adam_options *options) {
-  plan_adam_options s = options ? *options : plan_adamw_options_default();
-  return run_adam(optimizer_begin("adamw", entry, loss, rate, &s.common), adamw, &s);
 }
 
 // ---- RMSprop ----
@@ -152,18 +92,15 @@ plan_rmsprop_options plan_rmsprop_options_default(void) {
 
 static ir_node *rmsprop(optimizer *o, const void *options) {
   const plan_rmsprop_options *s = options;
-  ir_node *grad = penalized_grad(o, s->weight_decay);
-  ir_node *squares = moving_average(o, "square_avg", s->alpha, ir_square(grad));
+  update_decay_weight(o, false);
+  ir_node *alpha = optimizer_number(o, s->alpha);
+  ir_node *squares = update_average(o, "square_avg", alpha, ir_square(o->grad));
   if (s->centered) { // rounding can take the variance of a steady gradient below 0
-    ir_node *mean = moving_average(o, "grad_avg", s->alpha, grad);
+    ir_node *mean = update_average(o, "grad_avg", alpha, o->grad);
     squares = ir_with(OP_MAX, ir_sub(squares, ir_square(mean)), 0);
   }
-  ir_node *direction = over_root(grad, squares, s->epsilon);
-  if (s->momentum != 0) {
-    ir_node *old = optimizer_buffer(o, "momentum_buffer", 0);
-    direction = optimizer_set(o, old, blend(s->momentum, old, 1, direction));
-  }
-  return descend(o->weight, o->rate, direction);
+  ir_node *direction = update_over_root(o->grad, squares, optimizer_number(o, s->epsilon));
+  return update_descend(o, o->rate, o->momentum ? with_momentum(o, direction) : direction);
 }
 
 plan_status plan_rmsprop(plan_entry *entry, plan_value loss, plan_value rate,
@@ -172,9 +109,9 @@ plan_status plan_rmsprop(plan_entry *entry, plan_value loss, plan_value rate,
   optimizer o = optimizer_begin("rmsprop", entry, loss, rate, &s.common);
   RECORD_CHECK_OPTIONS(o.call.graph, &s);
   layer_require_epsilon(&o.call, s.epsilon);
-  require_decay(&o, "alpha", s.alpha);
-  require_not_negative(&o, "momentum", s.momentum);
-  require_not_negative(&o, "weight_decay", s.weight_decay);
+  update_require_decay(&o, "alpha", s.alpha);
+  optimizer_take_momentum(&o, s.momentum);
+  optimizer_take_decay(&o, s.weight_decay);
   return optimizer_run(&o, rmsprop, &s);
 }
 
@@ -186,11 +123,12 @@ plan_adagrad_options plan_adagrad_options_default(void) {
 
 static ir_node *adagrad(optimizer *o, const void *options) {
   const plan_adagrad_options *s = options;
-  ir_node *grad = penalized_grad(o, s->weight_decay);
-  ir_node *old = optimizer_buffer(o, "sum", s->initial_sum);
-  ir_node *squares = optimizer_set(o, old, ir_add(old, ir_square(grad)));
+  update_decay_weight(o, false);
+  ir_node *old = optimizer_read(o, "sum", s->initial_sum);
+  ir_node *squares = optimizer_write(o, "sum", ir_add(old, ir_square(o->grad)));
   ir_node *rate = ir_div(o->rate, ir_with(OP_ADD, ir_scale(o->steps, s->rate_decay), 1));
-  return descend(o->weight, rate, over_root(grad, squares, s->epsilon));
+  return update_descend(o, rate,
+                        update_over_root(o->grad, squares, optimizer_number(o, s->epsilon)));
 }
 
 plan_status plan_adagrad(plan_entry *entry, plan_value loss, plan_value rate,
@@ -199,10 +137,40 @@ plan_status plan_adagrad(plan_entry *entry, plan_value loss, plan_value rate,
   optimizer o = optimizer_begin("adagrad", entry, loss, rate, &s.common);
   RECORD_CHECK_OPTIONS(o.call.graph, &s);
   layer_require_epsilon(&o.call, s.epsilon);
-  require_not_negative(&o, "rate_decay", s.rate_decay);
-  require_not_negative(&o, "initial_sum", s.initial_sum);
-  require_not_negative(&o, "weight_decay", s.weight_decay);
+  op_require_range(o.call.graph, "rate_decay", s.rate_decay, 0, INFINITY);
+  op_require_range(o.call.graph, "initial_sum", s.initial_sum, 0, INFINITY);
+  optimizer_take_decay(&o, s.weight_decay);
   return optimizer_run(&o, adagrad, &s);
+}
+
+// ---- Adadelta ----
+
+plan_adadelta_options plan_adadelta_options_default(void) {
+  return (plan_adadelta_options){plan_optimizer_options_default(), .rho = 0.9, .epsilon = 1e-6};
+}
+
+// The gradient, times the root mean square of the earlier steps over that of the gradients.
+static ir_node *adadelta(optimizer *o, const void *options) {
+  const plan_adadelta_options *s = options;
+  update_decay_weight(o, false);
+  ir_node *rho = optimizer_number(o, s->rho);
+  ir_node *squares =
+      ir_with(OP_ADD, update_average(o, "square_avg", rho, ir_square(o->grad)), s->epsilon);
+  ir_node *steps = ir_with(OP_ADD, optimizer_read(o, "acc_delta", 0), s->epsilon);
+  ir_node *delta = ir_mul(ir_unary(OP_SQRT, ir_div(steps, squares)), o->grad);
+  update_average(o, "acc_delta", rho, ir_square(delta));
+  return update_descend(o, o->rate, delta);
+}
+
+plan_status plan_adadelta(plan_entry *entry, plan_value loss, plan_value rate,
+                          const plan_adadelta_options *options) {
+  plan_adadelta_options s = options ? *options : plan_adadelta_options_default();
+  optimizer o = optimizer_begin("adadelta", entry, loss, rate, &s.common);
+  RECORD_CHECK_OPTIONS(o.call.graph, &s);
+  layer_require_epsilon(&o.call, s.epsilon);
+  op_require_range(o.call.graph, "rho", s.rho, 0, 1);
+  optimizer_take_decay(&o, s.weight_decay);
+  return optimizer_run(&o, adadelta, &s);
 }
 
 // ---- Lion (Chen et al., "Symbolic discovery of optimization algorithms", 2023) ----
@@ -213,10 +181,10 @@ plan_lion_options plan_lion_options_default(void) {
 
 static ir_node *lion(optimizer *o, const void *options) {
   const plan_lion_options *s = options;
-  ir_node *mix = blend(s->beta1, optimizer_buffer(o, "exp_avg", 0), 1 - s->beta1, o->grad);
-  moving_average(o, "exp_avg", s->beta2, o->grad);
-  ir_node *direction = node_of(plan_sign(value_of(mix)));
-  return descend(decayed_weight(o, s->weight_decay), o->rate, direction);
+  update_decay_weight(o, true);
+  ir_node *mix = blend(o->momentum, optimizer_read(o, "exp_avg", 0), o->grad);
+  update_average(o, "exp_avg", optimizer_number(o, s->beta2), o->grad);
+  return update_descend(o, o->rate, node_of(plan_sign(value_of(mix))));
 }
 
 plan_status plan_lion(plan_entry *entry, plan_value loss, plan_value rate,
@@ -224,8 +192,9 @@ plan_status plan_lion(plan_entry *entry, plan_value loss, plan_value rate,
   plan_lion_options s = options ? *options : plan_lion_options_default();
   optimizer o = optimizer_begin("lion", entry, loss, rate, &s.common);
   RECORD_CHECK_OPTIONS(o.call.graph, &s);
-  require_decay(&o, "beta1", s.beta1);
-  require_decay(&o, "beta2", s.beta2);
-  require_not_negative(&o, "weight_decay", s.weight_decay);
+  update_require_decay(&o, "beta1", s.beta1);
+  update_require_decay(&o, "beta2", s.beta2);
+  optimizer_take_momentum(&o, s.beta1);
+  optimizer_take_decay(&o, s.weight_decay);
   return optimizer_run(&o, lion, &s);
 }

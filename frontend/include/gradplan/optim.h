@@ -3,9 +3,9 @@
 //
 // `loss` is a one-element float. `rate`, the learning rate, is a float scalar: a plan_scalar, an
 // input or a schedule. An optimizer keeps the i64 buffer NAME.step, and for each param buffers such
-// as NAME.PARAM.exp_avg, which are f32 for an f16 or bf16 param. Each returns the graph's status,
-// which plan_lower reports too. NULL stands for the default options; start other options from the
-// default ones. Nothing that is passed in is kept.
+// as NAME.PARAM.exp_avg, which are f32 for an f16 or bf16 param unless the graph has them
+// already. Each returns the graph's status, which plan_lower reports too. NULL stands for the
+// default options; start other options from the default ones. Nothing that is passed in is kept.
 #ifndef GRADPLAN_OPTIM_H
 #define GRADPLAN_OPTIM_H
 
@@ -38,7 +38,13 @@ typedef struct plan_optimizer_options {
   // Keeps an average of each param in NAME.PARAM.average. See plan_swap_averages.
   plan_averaging averaging;
   double average_decay; // 0.999
-  uint64_t reserved[8];
+  // Float scalars, which may follow a schedule as the rate does. One that is given stands for the
+  // optimizer's own `momentum` or `beta1`, or for its `weight_decay`.
+  plan_value scheduled_momentum, scheduled_decay;
+  // A bool scalar. If it is given, a run in which it is false leaves all of the optimizer's
+  // variables as they are.
+  plan_value when;
+  uint64_t reserved[5];
 } plan_optimizer_options;
 
 PLAN_API plan_optimizer_options plan_optimizer_options_default(void);
@@ -48,6 +54,10 @@ PLAN_API plan_value plan_optimizer_step(plan_graph *g, const char *name);
 // Makes each run of `entry` exchange the params with the averages that the optimizer `name` keeps:
 // run it once to evaluate or save the averages, and again to go on training.
 PLAN_API plan_status plan_swap_averages(plan_entry *entry, const char *name);
+// The option `accumulate` by itself, for gradients that several optimizers share. Replaces `grads`
+// with their means over `runs` runs, and returns the bool for `when`: true in the last of those.
+PLAN_API plan_value plan_accumulate(plan_entry *entry, const char *name, const plan_value *params,
+                                    plan_value *grads, size_t count, int64_t runs);
 // Replaces the `count` floats in `grads` with ones scaled to a joint L2 norm of at most `max_norm`.
 // Returns the norm that they had, as an f32 scalar, or f64 if any of them is.
 PLAN_API plan_value plan_clip_by_norm(plan_value *grads, size_t count, double max_norm);
@@ -104,6 +114,83 @@ typedef struct plan_adagrad_options {
 PLAN_API plan_adagrad_options plan_adagrad_options_default(void);
 PLAN_API plan_status plan_adagrad(plan_entry *entry, plan_value loss, plan_value rate,
                                   const plan_adagrad_options *options);
+
+typedef struct plan_adadelta_options {
+  plan_optimizer_options common;
+  double rho;          // 0.9
+  double epsilon;      // 1e-6
+  double weight_decay; // 0
+  uint64_t reserved[4];
+} plan_adadelta_options;
+
+PLAN_API plan_adadelta_options plan_adadelta_options_default(void);
+PLAN_API plan_status plan_adadelta(plan_entry *entry, plan_value loss, plan_value rate,
+                                   const plan_adadelta_options *options);
+
+typedef struct plan_adamax_options {
+  plan_optimizer_options common;
+  double beta1, beta2; // 0.9, 0.999
+  double epsilon;      // 1e-8
+  double weight_decay; // 0
+  uint64_t reserved[4];
+} plan_adamax_options;
+
+PLAN_API plan_adamax_options plan_adamax_options_default(void);
+PLAN_API plan_status plan_adamax(plan_entry *entry, plan_value loss, plan_value rate,
+                                 const plan_adamax_options *options);
+
+// NAdam also keeps the f64 scalar NAME.mu_product.
+typedef struct plan_nadam_options {
+  plan_optimizer_options common;
+  double beta1, beta2;   // 0.9, 0.999
+  double epsilon;        // 1e-8
+  double weight_decay;   // 0
+  double momentum_decay; // 0.004
+  bool decoupled;        // the weight decay is AdamW's
+  uint64_t reserved[4];
+} plan_nadam_options;
+
+PLAN_API plan_nadam_options plan_nadam_options_default(void);
+PLAN_API plan_status plan_nadam(plan_entry *entry, plan_value loss, plan_value rate,
+                                const plan_nadam_options *options);
+
+typedef struct plan_radam_options {
+  plan_optimizer_options common;
+  double beta1, beta2; // 0.9, 0.999
+  double epsilon;      // 1e-8
+  double weight_decay; // 0
+  bool decoupled;      // the weight decay is AdamW's
+  uint64_t reserved[4];
+} plan_radam_options;
+
+PLAN_API plan_radam_options plan_radam_options_default(void);
+PLAN_API plan_status plan_radam(plan_entry *entry, plan_value loss, plan_value rate,
+                                const plan_radam_options *options);
+
+// What Muon multiplies the rate by, for a param [rows, columns].
+typedef enum plan_muon_scaling PLAN_OPEN_ENUM {
+  PLAN_MUON_ORIGINAL = 0,   // sqrt(max(1, rows / columns))
+  PLAN_MUON_LIKE_ADAMW = 1, // 0.2 * sqrt(max(rows, columns))
+  PLAN_MUON_SPECTRAL = 2    // sqrt(rows / columns)
+} plan_muon_scaling;
+
+// Muon trains matrices only. It steps by the momentum made nearly orthogonal, by `iterations` of
+// x = a x + (b g + c g g) x with g = x x', rounded to bf16. Its weight decay is AdamW's.
+typedef struct plan_muon_options {
+  plan_optimizer_options common;
+  double momentum;     // 0.95
+  double weight_decay; // 0.1
+  double epsilon;      // 1e-7
+  double a, b, c;      // 3.4445, -4.775, 2.0315
+  int64_t iterations;  // 5
+  plan_muon_scaling scaling;
+  bool nesterov; // true
+  uint64_t reserved[4];
+} plan_muon_options;
+
+PLAN_API plan_muon_options plan_muon_options_default(void);
+PLAN_API plan_status plan_muon(plan_entry *entry, plan_value loss, plan_value rate,
+                               const plan_muon_options *options);
 
 // Lion steps by the sign of a blend of momentum and gradient. Its weight decay is AdamW's.
 typedef struct plan_lion_options {

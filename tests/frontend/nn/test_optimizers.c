@@ -73,6 +73,27 @@ TEST_BACKENDS(accumulation_updates_with_the_mean_of_its_runs) {
   stepper_free(s);
 }
 
+TEST_BACKENDS(two_optimizers_can_share_an_accumulation) {
+  plan_value params[] = {weight("w"), weight("v")}, grads[] = {params[1], params[0]};
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_value due = plan_accumulate(entry, NULL, params, grads, 2, 2);
+  for (int i = 0; i < 2; i++) {
+    plan_sgd_options options = {{i ? "a" : "b", params + i, 1, .grads = grads + i, .when = due}};
+    plan_sgd(entry, PLAN_NONE, number(i ? 0.25 : 0.5), &options);
+  }
+  assert_weight_after(3, entry, 0.5);
+  assert_weight_after(4, entry, 0.125);
+}
+
+// Both are the step's number: w = 1 - 0.5, then with a velocity of 1 + (1 + 0.5), that - 1.25.
+TEST_BACKENDS(momentum_and_weight_decay_can_follow_a_schedule) {
+  plan_value step = plan_cast(plan_optimizer_step(test_graph(), NULL), PLAN_F32);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_sgd_options options = {{.scheduled_momentum = step, .scheduled_decay = step}};
+  plan_sgd(entry, weight("w"), number(0.5), &options);
+  assert_weight_after(2, entry, -0.75);
+}
+
 TEST_BACKENDS(gradients_are_clipped_by_value_and_then_by_their_joint_norm) {
   plan_value loss = plan_sub(plan_mul(weight("w"), number(3)), plan_mul(weight("v"), number(99)));
   plan_entry *entry = plan_entry_new(test_graph());
