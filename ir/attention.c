@@ -5,7 +5,7 @@
 #include <math.h>
 
 ir_node *ir_record_attention(const ir_attention *a, const ir_attrs *attrs, double scale) {
-  ir_node *all[] = {a->dy, a->q, a->k, a->v, a->bias, a->position}, *inputs[COUNT_OF(all)];
+  ir_node *all[] = {a->dy, a->q, a->k, a->v, a->bias, a->kept, a->position}, *inputs[COUNT_OF(all)];
   ir_node sketch = {a->dy ? OP_ATTENTION_GRAD : OP_ATTENTION, .inputs = inputs, .attrs = attrs,
                     .value.real = scale};
   for (int i = 0; i < COUNT_OF(all); i++)
@@ -61,6 +61,8 @@ static ir_node *weights_of(const ir_node *node, const ir_attention *a) {
   int last = ir_rank(node) - 1;
   ir_node *scores = ir_scale(times_shared(a, a->q, ir_transpose(a->k)), node->value.real);
   if (a->bias) scores = ir_add(scores, a->bias);
+  if (a->bias && node->attrs->drops)
+    scores = ir_select(ir_with(OP_EQ, a->bias, -INFINITY), a->bias, scores);
   if (node->attrs->causal) {
     plan_dtype dtype = a->position ? PLAN_I64 : PLAN_I32;
     ir_node *query = ir_iota(node->graph, dtype, ir_shape(scores), last - 1);
@@ -73,25 +75,29 @@ static ir_node *weights_of(const ir_node *node, const ir_attention *a) {
   return ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL);
 }
 
-// With weights p and dp = dy v', the scores' gradient is p * (dp - sum(p * dp)).
-static ir_node *score_grads(ir_node *p, ir_node *dy, ir_node *v) {
-  ir_node *dp = ir_matmul(dy, ir_transpose(v));
+static ir_node *dropped(const ir_attention *a, ir_node *x) {
+  return a->kept ? ir_mul(x, ir_cast(a->kept, ir_dtype(x))) : x;
+}
+
+// With weights p and dp = kept * dy v', the scores' gradient is p * (dp - sum(p * dp)).
+static ir_node *score_grads(const ir_attention *a, ir_node *p, ir_node *dy) {
+  ir_node *dp = dropped(a, ir_matmul(dy, ir_transpose(a->v)));
   return ir_mul(p, ir_sub(dp, ir_over(OP_SUM, ir_mul(p, dp), axes_one(ir_rank(p) - 1))));
 }
 
 ir_node *ir_attention_bias_grad(const ir_node *node, ir_node *dy) {
   ir_attention a = ir_attention_of(node);
-  return score_grads(weights_of(node, &a), dy, a.v);
+  return score_grads(&a, weights_of(node, &a), dy);
 }
 
 ir_node *ir_decompose_attention(const ir_node *node) {
   ir_attention a = ir_attention_of(node);
   if (a.position) hide_unwritten(&a);
   ir_node *p = weights_of(node, &a);
-  if (!a.dy) return times_shared(&a, p, a.v);
-  ir_node *ds = ir_scale(score_grads(p, a.dy, a.v), node->value.real), *parts[3];
+  if (!a.dy) return times_shared(&a, dropped(&a, p), a.v);
+  ir_node *ds = ir_scale(score_grads(&a, p, a.dy), node->value.real), *parts[3];
   parts[0] = ir_matmul(ds, a.k);
   parts[1] = ir_matmul(ir_transpose(ds), a.q);
-  parts[2] = ir_matmul(ir_transpose(p), a.dy);
+  parts[2] = ir_matmul(ir_transpose(dropped(&a, p)), a.dy);
   return ir_concat(parts, 3, ir_rank(node) - 2);
 }

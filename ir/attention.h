@@ -1,11 +1,12 @@
 // The operands of an attention node, and what it means.
 //
-//   attention(q, k, v, [bias], [position]) = softmax(value * q k' + bias) v
+//   attention(q, k, v, [bias], [kept], [position]) = (kept * softmax(value * q k' + bias)) v
 //
-// The softmax takes `masked_zero`. With `causal`, query i sees the keys up to position + i.
+// The softmax takes `masked_zero`. With `causal`, query i sees the keys up to position + i. With
+// `drops`, a bias of -inf hides even a score that is NaN or infinite.
 //
-// attention_grad(dy, q, k, v, [bias]) gives dq, dk and dv, as [batch..., l + s + s, d]. It needs
-// e = d and groups of one.
+// attention_grad(dy, q, k, v, [bias], [kept]) gives dq, dk and dv, as [batch..., l + s + s, d]. It
+// needs e = d and groups of one.
 #ifndef IR_ATTENTION_H
 #define IR_ATTENTION_H
 
@@ -21,6 +22,8 @@ typedef struct ir_attention {
   // i64 [shared..., 1, 1], clamped to [0, s - l]; or NULL, for 0. It needs `causal`. Keys and
   // values from position + l on count for nothing, whatever they hold.
   ir_node *position;
+  // Dropout's mask: bool [batch..., l, s], or NULL. It needs groups of one, and no position.
+  ir_node *kept;
   int64_t queries, keys, group; // l, s, and the heads in a group
 } ir_attention;
 
@@ -30,6 +33,7 @@ static inline ir_attention ir_attention_of(const ir_node *node) {
   ir_node *const *next = node->inputs + is_grad + 3, *const *end = node->inputs + node->input_count;
   ir_attention a = {is_grad ? node->inputs[0] : NULL, next[-3], next[-2], next[-1]};
   if (next < end && dtype_is_float(ir_dtype(*next))) a.bias = *next++;
+  if (next < end && ir_dtype(*next) == PLAN_BOOL) a.kept = *next++;
   if (next < end) a.position = *next;
   a.queries = ir_dim(a.q, -2);
   a.keys = ir_dim(a.k, -2);

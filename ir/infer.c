@@ -317,8 +317,8 @@ static bool check_matrix(inference *in, const ir_node *b, int64_t rows, int64_t 
 }
 
 static void check_position(inference *in, const ir_attention *a) {
-  REQUIRE(in, !a->dy && in->attrs->causal && a->keys >= a->queries, PLAN_INVALID_ARGUMENT,
-          "a position is for causal attention with a key for each query");
+  REQUIRE(in, !a->dy && in->attrs->causal && !in->attrs->drops && a->keys >= a->queries,
+          PLAN_INVALID_ARGUMENT, "a position is for causal attention with a key for each query");
   REQUIRE(in, ir_dtype(a->position) == PLAN_I64, PLAN_BAD_DTYPE,
           "got the position %s, expected i64", TYPE(a->position));
   check_matrices(in, a->position, a->group, 1, 1);
@@ -327,16 +327,18 @@ static void check_position(inference *in, const ir_attention *a) {
 static void infer_attention(inference *in) {
   int count = in->node->input_count - (in->node->op == OP_ATTENTION_GRAD);
   ir_attention a = count >= 3 ? ir_attention_of(in->node) : (ir_attention){0};
-  if (!REQUIRE(in, a.q && count == 3 + (a.bias != NULL) + (a.position != NULL),
-               PLAN_INVALID_ARGUMENT, "expected q, k, v and perhaps a bias and a position") ||
+  if (!REQUIRE(in, a.q && count == 3 + (a.bias != NULL) + (a.kept || a.position),
+               PLAN_INVALID_ARGUMENT,
+               "expected q, k, v and perhaps a bias, and a mask or a position") ||
       !a.q)
     return;
-  int64_t depth = ir_dim(in->x, -1), group = a.dy ? 1 : a.group;
+  int64_t depth = ir_dim(in->x, -1), group = a.dy || a.kept ? 1 : a.group;
   if (!check_matrix(in, a.q, ir_dim(in->x, -2), depth) || !same_dtype(in, a.q, a.k) ||
       !same_dtype(in, a.q, a.v) || !check_matrices(in, a.k, group, -1, depth) ||
       !check_matrices(in, a.v, group, a.keys, a.dy ? depth : -1))
     return;
   if (a.bias) check_matrix(in, a.bias, a.queries, a.keys);
+  if (a.kept) check_matrices(in, a.kept, 1, a.queries, a.keys);
   if (a.position) check_position(in, &a);
   in->type.shape.dims[ir_rank(in->x) - 2] = a.dy ? a.queries + 2 * a.keys : a.queries;
   in->type.shape.dims[ir_rank(in->x) - 1] = ir_dim(a.v, -1);

@@ -75,6 +75,11 @@ kir_value *attention_math(kir_function *k, ir_op op, kir_value *a, kir_value *b)
                      (kir_value *[]){a, b, NULL});
 }
 
+kir_value *attention_biased(kir_function *k, const ir_node *node, kir_value *sum, kir_value *bias) {
+  if (!node->attrs->drops) return sum;
+  return kir_select(k, kir_binary(k, OP_EQ, bias, kir_real(k, sum->dtype, -INFINITY)), bias, sum);
+}
+
 kir_value *attention_weight(kir_function *k, kir_value *x, kir_value *peak) {
   kir_value *is_empty = attention_math(k, OP_EQ, peak, kir_real(k, x->dtype, -INFINITY));
   kir_value *shift = kir_select(k, is_empty, kir_real(k, x->dtype, 0), peak);

@@ -71,6 +71,8 @@ void describe_attention_join(recipe *b, const kir_index *at, void *context);
 // ---- In a recipe ----
 
 kir_value *attention_math(kir_function *k, ir_op op, kir_value *a, kir_value *b);
+// The score that is `sum` once it has `bias` added, by the node's rule. It serves outside one too.
+kir_value *attention_biased(kir_function *k, const ir_node *node, kir_value *sum, kir_value *bias);
 // exp(x - peak). Where nothing has been seen, the peak is -inf, and this is 0.
 kir_value *attention_weight(kir_function *k, kir_value *x, kir_value *peak);
 // 1 / total; or for a row that saw nothing, what the node's rule asks.

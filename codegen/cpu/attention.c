@@ -5,6 +5,8 @@
 //   forward:  O = P V
 //   backward: dP = dO V'    dS = scale * P * (dP - sum(P * dP))
 //             dQ = dS K     dK += dS' Q     dV += P' dO
+//
+// Dropout zeroes elements of dP, and of P where it meets V or dO.
 #include "codegen/cpu/contraction/product.h"
 #include "codegen/cpu/scores.h"
 
@@ -120,6 +122,13 @@ static kir_value *score_at(const head *h, recipe *b, const kir_index *at) {
   return scores_finish(&h->unit, b, x, kir_add_scaled(k, h->queries.origin, at[0], 1), at[1]);
 }
 
+static kir_value *dropped(const head *h, recipe *b, const kir_index *at, kir_value *x) {
+  if (!h->of.kept) return x;
+  kir_index row = kir_add_scaled(b->k, h->queries.origin, at[0], 1);
+  kir_value *kept = scores_row_value(&h->unit, b, h->of.kept, row, at[1]);
+  return kir_select(b->k, kept, x, kir_real(b->k, x->dtype, 0));
+}
+
 static void describe_softmax(recipe *b, const kir_index *at, void *context) {
   const head *h = context;
   kir_function *k = b->k;
@@ -139,18 +148,18 @@ static void describe_softmax(recipe *b, const kir_index *at, void *context) {
       attention_math(k, OP_DIV, kir_real(k, dtype, 1), recipe_reduce(b, 1, OP_ADD, e));
   if (open) factor = kir_select(k, open, factor, zero);
   if (!h->of.dy) {
-    recipe_store(b, 1, h->weights.memory, place, e);
+    recipe_store(b, 1, h->weights.memory, place, dropped(h, b, at, e));
     recipe_store(b, RECIPE_AFTER_ROW, h->factors, at[0], factor);
     return;
   }
-  kir_value *dp = kir_load(k, h->weight_grads.memory, place, NULL),
+  kir_value *dp = dropped(h, b, at, kir_load(k, h->weight_grads.memory, place, NULL)),
             *p = attention_math(k, OP_MUL, e, factor);
   kir_value *mean = attention_math(
       k, OP_MUL, recipe_reduce(b, 1, OP_ADD, attention_math(k, OP_MUL, e, dp)), factor);
   kir_value *ds =
       attention_math(k, OP_MUL, attention_math(k, OP_MUL, p, attention_math(k, OP_SUB, dp, mean)),
                      kir_real(k, dtype, h->node->value.real));
-  recipe_store(b, 2, h->weights.memory, place, p);
+  recipe_store(b, 2, h->weights.memory, place, dropped(h, b, at, p));
   recipe_store(b, 2, h->weight_grads.memory, place, ds);
 }
 

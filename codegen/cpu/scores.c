@@ -26,7 +26,10 @@ kir_value *scores_finish(const attention_unit *u, recipe *b, kir_value *x, kir_i
                          kir_index key) {
   kir_function *k = b->k;
   x = attention_math(k, OP_MUL, x, kir_real(k, x->dtype, u->node->value.real));
-  if (u->of.bias) x = attention_math(k, OP_ADD, x, scores_row_value(u, b, u->of.bias, row, key));
+  if (u->of.bias) {
+    kir_value *bias = scores_row_value(u, b, u->of.bias, row, key);
+    x = attention_biased(k, u->node, attention_math(k, OP_ADD, x, bias), bias);
+  }
   if (!u->node->attrs->causal) return x;
   kir_value *visible = kir_binary(k, OP_LE, kir_index_value(k, key, PLAN_I32),
                                   kir_index_value(k, attention_last_key(u, row), PLAN_I32));

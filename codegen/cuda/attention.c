@@ -7,6 +7,8 @@
 //   backward, owning queries:  each row's largest score and sums; then dQ = dS K
 //   backward, owning keys:     dK = dS' Q and dV = P' dO, from those
 //
+// Dropout zeroes elements of dP, and of P where it meets V or dO.
+//
 // So each result has one owner, which sums it in a fixed order. Tiles that a causal mask hides are
 // skipped. With few queries, a block owns those of all the heads that share keys, and the tiles of
 // keys go to several blocks in turn, whose parts a second launch joins.
@@ -238,17 +240,31 @@ static kir_index column_at(const attention *a, const tile *t, int c) {
   return kir_add_scaled(a->k, a->first_column, tile_column(a->k, t, c), 1);
 }
 
+// The bias or dropout's mask at (r, c). Past the ends, it is 0.
+static kir_value *beside_score(const attention *a, const ir_node *x, const tile *t, int r, int c) {
+  kir_function *k = a->k;
+  kir_index row = row_at(a, t, r), column = column_at(a, t, c), at[PLAN_MAX_RANK];
+  kir_value *inside = kir_within(k, column, 0, length_of(a, false));
+  inside = kir_both(k, kir_within(k, row, 0, length_of(a, true)), inside);
+  bool owns_keys = a->role == KEY_GRADS;
+  attention_at_row(&a->unit, owns_keys ? column : row, owns_keys ? row : column, at);
+  return operand_at(a->unit.generator, k, x, at, inside);
+}
+
+static kir_value *dropped(const attention *a, const tile *t, int r, int c, kir_value *x) {
+  return a->of.kept ? kir_select(a->k, beside_score(a, a->of.kept, t, r, c), x, number(a, 0)) : x;
+}
+
 // Columns past the end are hidden, as masked ones are.
 static kir_value *score_at(const attention *a, const tile *t, int r, int c) {
   kir_function *k = a->k;
-  kir_index row = row_at(a, t, r), column = column_at(a, t, c), at[PLAN_MAX_RANK];
+  kir_index row = row_at(a, t, r), column = column_at(a, t, c);
   kir_index query = a->role == KEY_GRADS ? column : row, key = a->role == KEY_GRADS ? row : column;
   kir_value *visible = kir_within(k, column, 0, length_of(a, false));
   kir_value *x = math(k, OP_MUL, kir_get(k, tile_sum(t, r, c)), number(a, a->node->value.real));
   if (a->of.bias) {
-    kir_value *inside = kir_both(k, kir_within(k, row, 0, length_of(a, true)), visible);
-    attention_at_row(&a->unit, query, key, at);
-    x = math(k, OP_ADD, x, operand_at(a->unit.generator, k, a->of.bias, at, inside));
+    kir_value *bias = beside_score(a, a->of.bias, t, r, c);
+    x = attention_biased(k, a->node, math(k, OP_ADD, x, bias), bias);
   }
   if (a->node->attrs->causal)
     visible =
@@ -286,8 +302,8 @@ static kir_value *usable_peak(const attention *a, kir_value *peak) {
   return kir_select(a->k, is_empty, number(a, 0), peak);
 }
 
-// Turns row `r` of the products into exp(score - peak). Returns what earlier sums must be scaled
-// by.
+// Turns row `r` of the products into exp(score - peak), after dropout. Returns what earlier sums
+// must be scaled by.
 static kir_value *advance(const attention *a, const running *row, const tile *t, int r) {
   kir_function *k = a->k;
   kir_value *scores[MAX_COLUMNS], *earlier = kir_get(k, row->peak), *peak = earlier;
@@ -303,7 +319,7 @@ static kir_value *advance(const attention *a, const running *row, const tile *t,
   kir_value *total = math(k, OP_MUL, kir_get(k, row->total), shrink);
   for (int c = 0; c < t->columns.count; c++) {
     kir_value *weight = exp_below(k, scores[c], peak);
-    kir_set(k, tile_sum(t, r, c), weight);
+    kir_set(k, tile_sum(t, r, c), dropped(a, t, r, c, weight));
     total = math(k, OP_ADD, total, weight);
   }
   kir_set(k, row->total, total);
@@ -411,8 +427,9 @@ static void differentiate(const attention *a, const tile *p, const tile *dp, int
   kir_function *k = a->k;
   kir_value *weight = exp_below(k, score_at(a, p, r, c), statistics[PEAK]);
   weight = math(k, OP_MUL, weight, statistics[FACTOR]);
-  kir_value *slope = math(k, OP_SUB, kir_get(k, tile_sum(dp, r, c)), statistics[MEAN]);
-  kir_set(k, tile_sum(p, r, c), weight);
+  kir_value *slope = dropped(a, p, r, c, kir_get(k, tile_sum(dp, r, c)));
+  slope = math(k, OP_SUB, slope, statistics[MEAN]);
+  kir_set(k, tile_sum(p, r, c), dropped(a, p, r, c, weight));
   kir_set(k, tile_sum(dp, r, c),
           math(k, OP_MUL, math(k, OP_MUL, weight, slope), number(a, a->node->value.real)));
 }

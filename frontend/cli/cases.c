@@ -271,6 +271,9 @@ static void attention(sample *s) {
   options.causal = true;
   options.mask = plan_lt(noise(s, PLAN_SHAPE(9, 9)), number(s, 0)); // some rows see nothing
   out(s, plan_attention(q, k, REAL(2, 2, 9, 8), &options));
+  options.dropout = 0.25;
+  options.dropout_key = indices(s, PLAN_SCALAR, 100);
+  out(s, plan_attention(q, k, v, &options));
 }
 
 // Grouped heads, without a cache and with one.

@@ -1,6 +1,7 @@
 // Scaled dot-product attention.
 #include "frontend/nn/attention.h"
 
+#include "frontend/ops/random.h"
 #include "ir/attention.h"
 
 #include <math.h>
@@ -70,8 +71,10 @@ attention attention_of(const op_call *call, ir_node *q, ir_node *k, ir_node *v,
   RECORD_CHECK_OPTIONS(call->graph, &chosen);
   ir_node *mask = op_optional(call, "the mask", chosen.mask), *poison = &call->graph->poison;
   plan_shape batch;
+  attention a = {.scale = chosen.scale, .dropout = chosen.dropout, .causal = chosen.causal};
+  if (op_require_range(call->graph, "dropout", a.dropout, 0, 1) && a.dropout > 0)
+    a.key = op_operand(call, "dropout_key", chosen.dropout_key);
   if (!attention_check(q, k, v, &batch)) return (attention){poison, poison, poison};
-  attention a = {.scale = chosen.scale, .causal = chosen.causal};
   if (a.scale == 0) a.scale = 1 / sqrt((double)max_i64(ir_dim(q, -1), 1));
   a.q = to_batch(q, batch);
   a.k = to_batch(k, shared_batch(k, v, batch));
@@ -80,27 +83,23 @@ attention attention_of(const op_call *call, ir_node *q, ir_node *k, ir_node *v,
   return a;
 }
 
-ir_node *attention_record(const attention *a) {
-  ir_attention operands = {NULL, a->q, a->k, a->v, a->bias, a->position};
-  return ir_record_attention(
-      &operands, &(ir_attrs){.causal = a->causal, .masked_zero = a->bias != NULL}, a->scale);
+static ir_node *record(const attention *a, const ir_attention *operands) {
+  ir_attrs attrs = {.causal = a->causal, .masked_zero = a->bias != NULL};
+  return ir_record_attention(operands, &attrs, a->scale);
 }
 
-ir_node *attention_with_dropout(const attention *a, const char *name, double rate) {
-  int64_t group = ir_dim(a->q, -3) / max_i64(ir_dim(a->k, -3), 1);
-  ir_node *k = ir_repeat_heads(ir_widen(a->k), group), *v = ir_repeat_heads(ir_widen(a->v), group);
-  ir_node *scores = ir_scale(ir_matmul(ir_widen(a->q), ir_transpose(k)), a->scale);
-  if (ir_failed(scores->graph)) return scores;
-  int keys = ir_rank(scores) - 1;
-  if (a->bias) scores = ir_add(scores, ir_widen(a->bias));
-  if (a->causal) {
-    ir_node *query = ir_iota(scores->graph, PLAN_I32, ir_shape(scores), keys - 1);
-    ir_node *key = ir_iota(scores->graph, PLAN_I32, ir_shape(scores), keys);
-    scores = ir_select(ir_binary(OP_LE, key, query), scores, ir_like(scores, -INFINITY));
-  }
-  ir_attrs rows = {.axes = axes_one(keys), .masked_zero = a->bias != NULL};
-  plan_value weights = value_of(ir_apply(OP_SOFTMAX, scores, NULL, &rows, NULL));
-  return ir_cast(ir_matmul(node_of(plan_dropout(weights, name, rate)), v), ir_dtype(a->q));
+ir_node *attention_record(const attention *a) {
+  ir_attention x = {NULL, a->q, a->k, a->v, a->bias, a->position};
+  if (!a->key) return record(a, &x);
+  int64_t group = max_i64(ir_dim(a->q, -3) / max_i64(ir_dim(a->k, -3), 1), 1);
+  plan_shape scores = *ir_shape(a->q);
+  scores.dims[scores.rank - 1] = ir_dim(a->k, -2);
+  x.q = ir_widen(a->q);
+  x.k = ir_repeat_heads(ir_widen(a->k), group);
+  x.v = ir_repeat_heads(ir_widen(a->v), group);
+  if (a->bias) x.bias = ir_widen(a->bias);
+  x.kept = random_matrix_mask(a->key, &scores, 1 - a->dropout);
+  return ir_cast(ir_scale(record(a, &x), random_dropout_gain(a->dropout)), ir_dtype(a->q));
 }
 
 plan_value plan_attention(plan_value q, plan_value k, plan_value v,

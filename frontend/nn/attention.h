@@ -11,7 +11,8 @@ typedef struct attention {
   ir_node *q, *k, *v;
   ir_node *bias;     // the mask as numbers to add to the scores, with their shape; or NULL
   ir_node *position; // or NULL
-  double scale;
+  ir_node *key;      // of the dropout; NULL without any
+  double scale, dropout;
   bool causal;
 } attention;
 
@@ -22,8 +23,6 @@ attention attention_of(const op_call *call, ir_node *q, ir_node *k, ir_node *v,
                        const plan_attention_options *options);
 // As one node.
 ir_node *attention_record(const attention *a);
-// Written out, with the weights passing through plan_dropout(name, rate).
-ir_node *attention_with_dropout(const attention *a, const char *name, double rate);
 // plan_cached_attention, with the buffers under the call's name (frontend/nn/cache.c).
 ir_node *attention_cached(const op_call *call, ir_node *const qkv[3], ir_node *position,
                           int64_t capacity, const plan_attention_options *options);

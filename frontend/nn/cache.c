@@ -35,7 +35,8 @@ ir_node *attention_cached(const op_call *call, ir_node *const qkv[3], ir_node *p
   ir_node *keys = append(call, "key_cache", qkv[1], position, capacity);
   ir_node *values = append(call, "value_cache", qkv[2], position, capacity);
   attention a = attention_of(call, qkv[0], keys, values, options);
-  if (ir_failed(g)) return &g->poison;
+  if (!OP_REQUIRE(g, !a.key, PLAN_INVALID_ARGUMENT, "a cache is for attention without dropout"))
+    return &g->poison;
   plan_shape one_each = *ir_shape(a.k);
   one_each.dims[one_each.rank - 2] = one_each.dims[one_each.rank - 1] = 1;
   a.position = ir_expand(position, &one_each);

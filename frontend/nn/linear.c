@@ -1,4 +1,4 @@
-// The layers that are one weight and perhaps a bias: linear, convolution and embedding.
+// The layers that are one weight and perhaps a bias: linear and convolution.
 #include "frontend/nn/layer.h"
 #include "frontend/ops/window.h"
 
@@ -93,36 +93,4 @@ plan_value plan_conv(plan_value x, const char *name, int64_t channels, plan_shap
 plan_value plan_conv_transpose(plan_value x, const char *name, int64_t channels, plan_shape size,
                                const plan_conv_options *options) {
   return conv(layer_begin("conv_transpose", x, name), channels, size, options, true);
-}
-
-// ---- Embedding ----
-
-plan_embedding_options plan_embedding_options_default(void) {
-  return (plan_embedding_options){.dtype = PLAN_F32};
-}
-
-static ir_node *look_up(ir_node *index, ir_node *weight) {
-  if (ir_rank(weight) != 2)
-    return ir_fail(index->graph, PLAN_BAD_SHAPE, "got weight %s, expected [count, features]",
-                   SHAPE_TEXT(weight));
-  return op_take(weight, 0, ir_check(index, ir_dim(weight, 0), "embedding: index"));
-}
-
-plan_value plan_embedding(plan_value index, const char *name, int64_t count, int64_t features,
-                          const plan_embedding_options *options) {
-  op_call call = OP_BEGIN("embedding", index);
-  layer_name_call(&call, name);
-  plan_embedding_options chosen = options ? *options : plan_embedding_options_default();
-  RECORD_CHECK_OPTIONS(call.graph, &chosen);
-  op_require_positive(call.graph, "count", count);
-  op_require_positive(call.graph, "features", features);
-  plan_init init = chosen.weight_init ? *chosen.weight_init : plan_init_of(PLAN_INIT_NORMAL, 0, 1);
-  plan_value weight = plan_param(plan_value_graph(index), layer_path(&call, "weight"), chosen.dtype,
-                                 PLAN_SHAPE(count, features), init);
-  return op_end(&call, look_up(call.args[0], node_of(weight)));
-}
-
-plan_value plan_embedding_with(plan_value index, plan_value weight) {
-  op_call call = OP_BEGIN("embedding_with", index, weight);
-  return op_end(&call, look_up(call.args[0], call.args[1]));
 }

@@ -1,12 +1,10 @@
-// The losses. Each works in f32 at least, and gives the dtype of its input.
-#include "frontend/ops/call.h"
+// The losses over classes, and those of single elements.
+#include "frontend/nn/loss.h"
 
-#include <gradplan/loss.h>
 #include <math.h>
 
-// `count` is what a mean divides by, or NULL for the number of losses.
-static plan_value reduce_losses(const op_call *call, ir_node *losses, plan_reduction reduction,
-                                ir_node *count) {
+plan_value loss_reduce(const op_call *call, ir_node *losses, plan_reduction reduction,
+                       ir_node *count) {
   op_require_range(call->graph, "reduction", reduction, PLAN_REDUCE_MEAN, PLAN_REDUCE_BATCH_MEAN);
   ir_node *result = losses;
   if (reduction != PLAN_REDUCE_NONE) {
@@ -47,7 +45,7 @@ static plan_value against_probabilities(const op_call *call, const class_loss *j
     target = ir_with(OP_ADD, ir_scale(target, 1 - smoothing),
                      smoothing / (double)ir_dim(target, job->axis));
   ir_node *losses = minus_sum_over_classes(job, ir_mul(job->scores, target));
-  return reduce_losses(call, losses, job->options.reduction, NULL);
+  return loss_reduce(call, losses, job->options.reduction, NULL);
 }
 
 // The label's score is picked by a comparison and a sum. Unlike a gather, that fuses with the
@@ -79,7 +77,7 @@ static plan_value against_labels(const op_call *call, const class_loss *job) {
     ir_node *spread = ir_scale(minus_sum_over_classes(job, scores), smoothing / (double)classes);
     losses = ir_add(ir_scale(losses, 1 - smoothing), spread);
   }
-  if (!counts && !job->weights) return reduce_losses(call, losses, job->options.reduction, NULL);
+  if (!counts && !job->weights) return loss_reduce(call, losses, job->options.reduction, NULL);
 
   ir_node *weights = job->weights ? op_take(job->weights, 0, labels) : ir_like(losses, 1);
   if (counts) {
@@ -88,7 +86,7 @@ static plan_value against_labels(const op_call *call, const class_loss *job) {
   }
   ir_axes all = axes_all(ir_rank(weights));
   ir_node *total = ir_squeeze(ir_over(OP_SUM, weights, all), all);
-  return reduce_losses(call, losses, job->options.reduction, total);
+  return loss_reduce(call, losses, job->options.reduction, total);
 }
 
 static plan_value over_classes(op_call call, const plan_class_loss_options *options,
@@ -140,35 +138,44 @@ typedef struct element_loss {
 } element_loss;
 
 // A target that only broadcasts is refused: [n] against [n, 1] would silently compare all pairs.
+ir_node *loss_target(const op_call *call, const char *role, ir_node *x, plan_shape shape) {
+  ir_node *input = call->args[0], *wanted = ir_adapt(call->op, x, ir_dtype(input));
+  op_require_type(role, wanted, input, ir_rank(wanted) ? shape : PLAN_SCALAR);
+  return ir_cast(x, dtype_is_half(ir_dtype(input)) ? PLAN_F32 : ir_dtype(input));
+}
+
 static element_loss begin_loss(const char *op, plan_value x, plan_value target,
                                const plan_loss_options *options) {
   element_loss job = {OP_BEGIN(op, x, target), options ? *options : plan_loss_options_default()};
-  RECORD_CHECK_OPTIONS(job.call.graph, &job.options);
   ir_node *input = job.call.args[0];
   op_require_float("input", input);
-  ir_node *wanted = ir_adapt(op, job.call.args[1], ir_dtype(input));
-  op_require_type("target", wanted, input, ir_rank(wanted) ? *ir_shape(input) : PLAN_SCALAR);
   job.x = op_widen(input);
-  job.target = ir_cast(job.call.args[1], ir_dtype(job.x));
+  job.target = loss_target(&job.call, "target", job.call.args[1], *ir_shape(input));
   return job;
 }
 
-// Optional factors that broadcast to the input, or NULL.
-static ir_node *factors(const element_loss *job, const char *role, plan_value value) {
-  const ir_node *input = job->call.args[0];
-  ir_node *node = op_optional(&job->call, role, value);
+// Optional factors that broadcast to the losses, or NULL.
+static ir_node *factors(const op_call *call, const char *role, plan_value value,
+                        const ir_node *losses) {
+  plan_dtype dtype = ir_dtype(call->args[0]);
+  ir_node *node = op_optional(call, role, value);
   if (!node) return NULL;
-  op_require_broadcast(role, ir_adapt(role, node, ir_dtype(input)), ir_dtype(input),
-                       ir_shape(input));
-  return ir_cast(node, ir_dtype(job->x));
+  op_require_broadcast(role, ir_adapt(role, node, dtype), dtype, ir_shape(losses));
+  return ir_cast(node, ir_dtype(losses));
+}
+
+plan_value loss_end(const op_call *call, ir_node *losses, const plan_loss_options *options) {
+  plan_loss_options chosen = options ? *options : plan_loss_options_default();
+  RECORD_CHECK_OPTIONS(call->graph, &chosen);
+  if (value_is_given(chosen.positive_weights))
+    ir_fail(call->graph, PLAN_INVALID_ARGUMENT,
+            "positive_weights is for binary cross-entropy with logits");
+  ir_node *weights = factors(call, "weights", chosen.weights, losses);
+  return loss_reduce(call, weights ? ir_mul(losses, weights) : losses, chosen.reduction, NULL);
 }
 
 static plan_value end_loss(const element_loss *job, ir_node *losses) {
-  if (value_is_given(job->options.positive_weights))
-    ir_fail(job->call.graph, PLAN_INVALID_ARGUMENT, "positive_weights is for binary cross-entropy");
-  ir_node *weights = factors(job, "weights", job->options.weights);
-  if (weights) losses = ir_mul(losses, weights);
-  return reduce_losses(&job->call, losses, job->options.reduction, NULL);
+  return loss_end(&job->call, losses, &job->options);
 }
 
 plan_value plan_mse_loss(plan_value x, plan_value target, const plan_loss_options *options) {
@@ -181,21 +188,52 @@ plan_value plan_l1_loss(plan_value x, plan_value target, const plan_loss_options
   return end_loss(&job, ir_unary(OP_ABS, ir_sub(job.x, job.target)));
 }
 
+static ir_node *huber(const element_loss *job, double delta) {
+  ir_node *error = ir_sub(job->x, job->target), *size = ir_unary(OP_ABS, error);
+  ir_node *near = ir_scale(ir_square(error), 0.5);
+  ir_node *far = ir_scale(ir_with(OP_SUB, size, delta / 2), delta);
+  return ir_select(ir_with(OP_LT, size, delta), near, far);
+}
+
 plan_value plan_huber_loss(plan_value x, plan_value target, double delta,
                            const plan_loss_options *options) {
   element_loss job = begin_loss("huber_loss", x, target, options);
   if (!(delta > 0)) ir_fail(job.call.graph, PLAN_INVALID_ARGUMENT, "delta must be above 0");
-  ir_node *error = ir_sub(job.x, job.target), *size = ir_unary(OP_ABS, error);
-  ir_node *near = ir_scale(ir_square(error), 0.5);
-  ir_node *far = ir_scale(ir_with(OP_SUB, size, delta / 2), delta);
-  return end_loss(&job, ir_select(ir_with(OP_LT, size, delta), near, far));
+  return end_loss(&job, huber(&job, delta));
+}
+
+plan_value plan_smooth_l1_loss(plan_value x, plan_value target, double beta,
+                               const plan_loss_options *options) {
+  element_loss job = begin_loss("smooth_l1_loss", x, target, options);
+  op_require_range(job.call.graph, "beta", beta, 0, INFINITY);
+  if (beta == 0) return end_loss(&job, ir_unary(OP_ABS, ir_sub(job.x, job.target)));
+  return end_loss(&job, ir_with(OP_DIV, huber(&job, beta), beta));
+}
+
+// -t log(x) - (1 - t) log(1 - x), whose slope is (x - t) / (x (1 - x)). PyTorch bounds both the
+// logarithms and that divisor, so the slope is given apart, on a term that is 0.
+plan_value plan_binary_cross_entropy(plan_value x, plan_value target,
+                                     const plan_loss_options *options) {
+  const double least_log = -100, least_divisor = 1e-12;
+  element_loss job = begin_loss("binary_cross_entropy", x, target, options);
+  ir_node *p = ir_unary(OP_STOP_GRADIENT, job.x), *t = job.target;
+  ir_node *if_true = ir_with(OP_MAX, ir_unary(OP_LOG, p), least_log);
+  ir_node *if_false = ir_with(OP_MAX, ir_unary(OP_LOG1P, ir_neg(p)), least_log);
+  ir_node *losses = ir_mul(ir_with(OP_SUB, t, 1), if_false);
+  losses = ir_sub(losses, ir_mul(t, if_true));
+  ir_node *divisor = ir_with(OP_MAX, ir_mul(job.x, ir_sub(ir_like(p, 1), job.x)), least_divisor);
+  // With half of the slope's change by x, and all of that by t, second derivatives are right too.
+  ir_node *fixed_divisor = ir_unary(OP_STOP_GRADIENT, divisor);
+  ir_node *slope = ir_div(ir_sub(job.x, t), divisor);
+  slope = ir_scale(ir_add(slope, ir_div(ir_sub(p, t), fixed_divisor)), 0.5);
+  return end_loss(&job, ir_add(losses, ir_mul(ir_sub(job.x, p), slope)));
 }
 
 // -t p log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)) = t p softplus(-x) + (1 - t) softplus(x).
 plan_value plan_binary_cross_entropy_with_logits(plan_value logits, plan_value target,
                                                  const plan_loss_options *options) {
   element_loss job = begin_loss("binary_cross_entropy_with_logits", logits, target, options);
-  ir_node *positive = factors(&job, "positive_weights", job.options.positive_weights);
+  ir_node *positive = factors(&job.call, "positive_weights", job.options.positive_weights, job.x);
   job.options.positive_weights = PLAN_NONE;
   ir_node *if_true = ir_mul(job.target, ir_unary(OP_SOFTPLUS, ir_neg(job.x)));
   if (positive) if_true = ir_mul(if_true, positive);

@@ -1,8 +1,8 @@
 // Batch, layer, RMS and group norm, and dropout.
 #include "frontend/nn/layer.h"
+#include "frontend/ops/random.h"
 
 #include <gradplan/nn.h>
-#include <gradplan/random.h>
 #include <math.h>
 
 plan_norm_options plan_norm_options_default(void) {
@@ -112,15 +112,54 @@ static ir_node *bessel_factor(ir_graph *g, double count) {
   return ir_div(total, ir_with(OP_SUB, total, 1));
 }
 
+static ir_node *statistic(ir_op op, ir_node *x) {
+  ir_attrs over = over_batch(x);
+  plan_shape channels = channels_of(x);
+  return ir_reshape(ir_apply(op, op_widen(x), NULL, &over, NULL), &channels);
+}
+
 // Moves a running statistic toward the batch's, or `factor` times that if there is one.
-static ir_node *track(ir_node *y, ir_node *running, ir_node *batch, double momentum,
-                      ir_node *factor) {
-  ir_node *kept = ir_scale(op_widen(running), 1 - momentum);
-  batch = ir_reshape(batch, ir_shape(running));
+static ir_node *moved(ir_node *running, ir_node *batch, double momentum, ir_node *factor) {
+  ir_node *kept = ir_scale(ir_cast(running, ir_dtype(batch)), 1 - momentum);
   ir_node *share =
       factor ? ir_cast(ir_scale(factor, momentum), ir_dtype(batch)) : ir_like(batch, momentum);
-  ir_node *next = ir_add(kept, ir_mul(batch, share));
-  return layer_update(y, running, ir_cast(next, ir_dtype(running)));
+  return ir_cast(ir_add(kept, ir_mul(batch, share)), ir_dtype(running));
+}
+
+static plan_statistics after_batch(ir_node *x, ir_node *mean, ir_node *variance, double momentum) {
+  double count = (double)shape_count_over(ir_shape(x), over_batch(x).axes);
+  op_require_range(x->graph, "momentum", momentum, 0, 1);
+  if (count <= 1)
+    ir_fail(x->graph, PLAN_BAD_SHAPE,
+            "got input %s, expected more than one value a channel for training", SHAPE_TEXT(x));
+  mean = moved(mean, statistic(OP_MEAN, x), momentum, NULL);
+  ir_node *batch = statistic(OP_VARIANCE, x);
+  variance = moved(variance, batch, momentum, bessel_factor(x->graph, count));
+  return (plan_statistics){value_of(mean), value_of(variance)};
+}
+
+static plan_statistics end_statistics(const op_call *call, plan_statistics s) {
+  s.variance = op_end(call, node_of(s.variance));
+  if (ir_failed(call->graph)) s.mean = s.variance;
+  return s;
+}
+
+plan_statistics plan_batch_statistics(plan_value x) {
+  op_call call = OP_BEGIN("batch_statistics", x);
+  op_require_float("input", call.args[0]);
+  plan_statistics s = {value_of(statistic(OP_MEAN, call.args[0]))};
+  s.variance = value_of(statistic(OP_VARIANCE, call.args[0]));
+  return end_statistics(&call, s);
+}
+
+plan_statistics plan_running_statistics(plan_value x, plan_value mean, plan_value variance,
+                                        double momentum) {
+  op_call call = OP_BEGIN("running_statistics", x, mean, variance);
+  op_require_float("input", call.args[0]);
+  op_require_float("mean", call.args[1]);
+  op_require_type("mean", call.args[1], call.args[1], channels_of(call.args[0]));
+  op_require_type("variance", call.args[2], call.args[1], channels_of(call.args[0]));
+  return end_statistics(&call, after_batch(call.args[0], call.args[1], call.args[2], momentum));
 }
 
 plan_value plan_batch_norm(plan_value x, const char *name, bool training,
@@ -135,17 +174,9 @@ plan_value plan_batch_norm(plan_value x, const char *name, bool training,
   ir_node *batches = layer_buffer(&call, "num_batches_tracked", PLAN_I64, PLAN_SCALAR, 0);
   if (!training) return op_end(&call, norm_by_statistics(node, mean, variance, n));
 
-  ir_attrs over = over_batch(node);
-  double count = (double)shape_count_over(ir_shape(node), over.axes);
-  if (!op_require_range(call.graph, "momentum", chosen.momentum, 0, 1) ||
-      !OP_REQUIRE(call.graph, count > 1, PLAN_BAD_SHAPE,
-                  "got input %s, expected more than one value a channel for training",
-                  SHAPE_TEXT(node)))
-    return op_end(&call, NULL);
-  ir_node *y = norm_by_batch(node, n), *wide = op_widen(node);
-  y = track(y, mean, ir_apply(OP_MEAN, wide, NULL, &over, NULL), chosen.momentum, NULL);
-  y = track(y, variance, ir_apply(OP_VARIANCE, wide, NULL, &over, NULL), chosen.momentum,
-            bessel_factor(call.graph, count));
+  ir_node *y = norm_by_batch(node, n);
+  plan_statistics next = after_batch(node, mean, variance, chosen.momentum);
+  y = layer_update(layer_update(y, mean, node_of(next.mean)), variance, node_of(next.variance));
   return op_end(&call, layer_update(y, batches, ir_with(OP_ADD, batches, 1)));
 }
 
@@ -236,7 +267,5 @@ plan_value plan_dropout(plan_value x, const char *name, double rate) {
   op_call call = layer_begin("dropout", x, name);
   ir_node *node = call.args[0];
   if (!op_require_range(call.graph, "rate", rate, 0, 1) || rate == 0) return op_end(&call, node);
-  plan_value key = value_of(layer_random_key(&call));
-  ir_node *kept = node_of(plan_random_bernoulli(key, *ir_shape(node), 1 - rate));
-  return op_end(&call, ir_mask(kept, ir_scale(node, rate < 1 ? 1 / (1 - rate) : 0)));
+  return op_end(&call, random_dropout(layer_random_key(&call), node, rate));
 }

@@ -2,6 +2,7 @@
 #include "frontend/nn/attention.h"
 
 #include <gradplan/ops.h>
+#include <gradplan/random.h>
 
 plan_multi_head_options plan_multi_head_options_default(void) {
   return (plan_multi_head_options){0};
@@ -37,9 +38,12 @@ static ir_node *attend(const op_call *call, ir_node *const qkv[3],
   plan_attention_options plain = {.mask = options->mask, .causal = options->causal};
   ir_node *position = op_optional(call, "cache_position", options->cache_position);
   if (position) return attention_cached(call, qkv, position, options->cache_capacity, &plain);
+  plain.dropout = options->dropout;
+  if (plain.dropout > 0)
+    plain.dropout_key =
+        plan_random_key(plan_value_graph(value_of(qkv[0])), layer_path(call, "dropout"));
   attention a = attention_of(call, qkv[0], qkv[1], qkv[2], &plain);
-  if (options->dropout == 0) return attention_record(&a);
-  return attention_with_dropout(&a, layer_path(call, "dropout"), options->dropout);
+  return attention_record(&a);
 }
 
 static bool check_multi_head(const op_call *call, const ir_node *memory, int64_t heads,

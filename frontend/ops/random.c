@@ -1,6 +1,8 @@
 // Random tensors, from Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as
 // easy as 1, 2, 3", 2011). It encrypts each element's position under the key with 32-bit adds,
 // rotations and xors, which every target has in vector form.
+#include "frontend/ops/random.h"
+
 #include "frontend/nn/layer.h"
 
 #include <gradplan/random.h>
@@ -122,11 +124,31 @@ plan_value plan_random_integers(plan_value key, plan_shape shape, int64_t count)
   return op_end(&call, ir_with(OP_FMOD, number, (double)count));
 }
 
+static ir_node *is_below(ir_node *word, double probability) {
+  return ir_with(OP_LE, top_bits(word, 31, PLAN_I32), round(ldexp(probability, 31)) - 1);
+}
+
 plan_value plan_random_bernoulli(plan_value key, plan_shape shape, double probability) {
   op_call call = OP_BEGIN("random_bernoulli", key);
   op_require_range(call.graph, "probability", probability, 0, 1);
-  ir_node *number = top_bits(random_words(call.args[0], &shape).low, 31, PLAN_I32);
-  return op_end(&call, ir_with(OP_LE, number, round(ldexp(probability, 31)) - 1));
+  return op_end(&call, is_below(random_words(call.args[0], &shape).low, probability));
+}
+
+ir_node *random_dropout(ir_node *key, ir_node *x, double rate) {
+  ir_node *kept = is_below(random_words(key, ir_shape(x)).low, 1 - rate);
+  return ir_mask(kept, ir_scale(x, random_dropout_gain(rate)));
+}
+
+// The xor of a row's word and a column's makes any three elements independent. Multiplying and
+// shifting then hides that the four corners of a rectangle cancel.
+ir_node *random_matrix_mask(ir_node *key, const plan_shape *shape, double probability) {
+  enum { FIRST_FACTOR = 0x21F0AAAD, SECOND_FACTOR = 0x735A2D97 }; // Wellons's, of low bias
+  plan_shape rows = *shape, columns = *shape;
+  rows.dims[rows.rank - 1] = columns.dims[columns.rank - 2] = 1;
+  ir_node *of_row = random_words(key, &rows).low;
+  ir_node *x = ir_scale(ir_binary(OP_XOR, of_row, random_words(key, &columns).high), FIRST_FACTOR);
+  x = ir_scale(ir_binary(OP_XOR, x, ir_with(OP_SHR, x, 15)), SECOND_FACTOR);
+  return is_below(x, probability);
 }
 
 // The largest of logit - log(exponential), which is the logit plus Gumbel noise. The exponential is

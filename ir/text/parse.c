@@ -27,7 +27,7 @@ static const struct {
     {" value ", " fill pad unfold normalize normalize_grad attention attention_grad "},
     {" axis ", " concat gather slice_at update_at argsort cumsum cumprod cummax cummin "
                "recurrence" SCATTER_OPS},
-    {" drops ", SCATTER_OPS},
+    {" drops ", " attention attention_grad" SCATTER_OPS},
     {" asserts ", " check "},
     {" axes ", " sum product amax amin mean variance norm logsumexp argmax argmin softmax"
                " log_softmax normalize normalize_grad "},

@@ -18,15 +18,19 @@ TEST_ROWS_COMPILED(attention_and_its_gradients, test_setting("GRADPLAN_SEEDS", 1
   if (PICK(0, 1)) // some queries may look nowhere
     options.mask = plan_and(test_random(PLAN_BOOL, PLAN_SHAPE(queries, keys), 0, 2),
                             test_random(PLAN_BOOL, PLAN_SHAPE(queries, 1), 0, 2));
+  options.dropout = row % 2 ? 0.3 : 0;
+  options.dropout_key = INPUT(PLAN_I64, PLAN_SCALAR, row);
   plan_value values[4] = {plan_attention(plan_transpose(wrt[0], 0, 1), wrt[1], wrt[2], &options)};
   plan_grad(plan_sum(plan_mul(values[0], test_random(dtype, plan_value_shape(values[0]), -1, 1))),
             wrt, 3, values + 1);
   ASSERT_CONTAINS(compile_all(values, 4).graph, "= attention %");
 }
 
-TEST_COMPILED(the_scores_are_never_stored) {
+TEST_ROWS_COMPILED(neither_the_scores_nor_a_dropout_mask_is_stored, 2) {
+  plan_attention_options options = {.dropout = 0.1 * row,
+                                    .dropout_key = INPUT(PLAN_I64, PLAN_SCALAR, 1)};
   plan_shape shape = PLAN_SHAPE(2, 600, 8);
-  plan_value q = floats(shape), y = plan_attention(q, floats(shape), floats(shape), NULL);
+  plan_value q = floats(shape), y = plan_attention(q, floats(shape), floats(shape), &options);
   ck_assert_int_lt(COMPILE(y, gradient(y, q)).stats.arena_bytes, 600 * 600);
 }
 
@@ -37,6 +41,46 @@ TEST_COMPILED(attention_in_primitives_is_raised_and_its_bias_gets_a_gradient) {
   plan_value y = plan_matmul(plan_softmax(scores, -1), floats(shape));
   ASSERT_GROUPS(COMPILE(y), 1);
   COMPILE(gradient(y, bias), gradient(y, k));
+}
+
+// As PyTorch writes it out: merged batch axes, a masked fill that hides a NaN, and dropout.
+TEST_ROWS_COMPILED(it_is_raised_through_reshapes_a_masked_fill_and_dropout, 2) {
+  plan_shape merged = PLAN_SHAPE(6, 40, 8), apart = PLAN_SHAPE(2, 3, 40, 40);
+  plan_value q = floats(merged), k = floats(merged), v = floats(merged);
+  plan_value is_last =
+      plan_eq(plan_iota(test_graph(), PLAN_I64, 40), INPUT(PLAN_I64, PLAN_SCALAR, 39));
+  plan_value spoiled = plan_where(is_last, number(NAN), plan_transpose(k, 1, 2));
+  plan_value scores = plan_reshape(plan_matmul(q, spoiled), apart);
+  plan_value weights = plan_softmax(plan_where(is_last, number(-INFINITY), scores), -1);
+  plan_value kept = plan_cast(test_random(PLAN_BOOL, apart, 0, 2), PLAN_F32);
+  weights =
+      row ? plan_dropout(weights, "drop", 0.3) : plan_mul(weights, plan_div(kept, number(0.7)));
+  plan_value y = plan_matmul(plan_reshape(weights, PLAN_SHAPE(6, 40, 40)), v);
+  const char *graph = COMPILE(y, gradient(y, k), gradient(y, v)).graph;
+  ASSERT_CONTAINS(graph, "= attention %");
+  ASSERT_CONTAINS(graph, "= attention_grad %");
+  ASSERT_LACKS(graph, "= matmul");
+}
+
+// With equal scores and the identity for values, the result is the mask.
+TEST_BACKENDS(dropout_is_independent_across_heads_rows_and_rectangles) {
+  enum { HEADS = 4, N = 96 };
+  plan_value zeros = plan_mul(floats(PLAN_SHAPE(HEADS, N, N)), number(0));
+  plan_value identity = plan_one_hot(plan_iota(test_graph(), PLAN_I64, N), PLAN_F32, N);
+  plan_attention_options options = {.dropout = 0.5, .dropout_key = INPUT(PLAN_I64, PLAN_SCALAR, 5)};
+  test_tensor y = test_eval(plan_attention(zeros, zeros, identity, &options));
+  const int64_t others[][3] = {{0}, {1}, {N}, {(int64_t)N * N}, {1, N, N + 1}};
+  for (int test = 0; test < 5; test++) {
+    double odd = 0;
+    for (int64_t i = 0; i < y.count; i++) {
+      bool parity = test_at(y, i) != 0;
+      if (parity && !test_numbers_match(test_at(y, i), 2.0 / N, 1e-6)) ck_abort_msg("a wrong gain");
+      for (int j = 0; j < 3 && others[test][j]; j++)
+        parity ^= test_at(y, (i + others[test][j]) % y.count) != 0;
+      odd += parity;
+    }
+    ck_assert_double_eq_tol(odd / (double)y.count, 0.5, 0.011); // 4 deviations
+  }
 }
 
 // ---- Groups of heads, few queries and positions ----

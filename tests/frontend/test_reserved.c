@@ -49,6 +49,13 @@ static void record_spoiled(int row, plan_graph *g) {
   case 21: plan_custom(g, SPOILED(plan_custom_op, {"op"}), &x, &y); break;
   case 22: plan_data_parallel(entry, NULL, OPTIONS(data_parallel)); break;
   case 23: plan_onnx_import(g, "absent.onnx", OPTIONS(onnx), NULL); break;
+  case 24: plan_adadelta(entry, loss, rate, OPTIONS(adadelta)); break;
+  case 25: plan_adamax(entry, loss, rate, OPTIONS(adamax)); break;
+  case 26: plan_nadam(entry, loss, rate, OPTIONS(nadam)); break;
+  case 27: plan_radam(entry, loss, rate, OPTIONS(radam)); break;
+  case 28: plan_muon(entry, loss, rate, OPTIONS(muon)); break;
+  case 29: plan_embedding_bag(labels, "a", 4, 4, OPTIONS(bag)); break;
+  case 30: plan_ctc_loss(x, labels, OPTIONS(ctc)); break;
   default: plan_param(g, "a", PLAN_F32, PLAN_SCALAR, *SPOILED(plan_init, {0}));
   }
 }
@@ -60,7 +67,7 @@ static void record_spoiled(int row, plan_graph *g) {
     ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "reserved space is set");                             \
   } while (0)
 
-TEST_ROWS(recording_refuses_it, 25) {
+TEST_ROWS(recording_refuses_it, 32) {
   record_spoiled(row, test_graph());
   ASSERT_REFUSED(plan_graph_status(test_graph(), &err));
 }

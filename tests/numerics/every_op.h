@@ -234,6 +234,16 @@ CASE(attention_causal, plan_attention(ANY(4, 3, 2), ANY(2, 3, 2), ANY(2, 3, 2),
                                       &(plan_attention_options){.causal = true}))
 CASE(attention_masked, plan_attention(ANY(9, 2), ANY(2, 2), ANY(2, 2),
                                       &(plan_attention_options){.mask = MASK(9, 2)}))
+CASE(attention_with_dropout,
+     plan_attention(ANY(9, 2), ANY(3, 2), ANY(3, 2),
+                    &(plan_attention_options){ANY(9, 3), .dropout = 0.4, .dropout_key = AT(7)}))
+OP(embedding_bag_with, BELOW(3, 2, 3), ANY(3, 2), NULL)
+CASE(embedding_bag_by_offsets,
+     plan_embedding_bag_with(BELOW(4, 5), ANY(4, 2),
+                             &(plan_bag_options){.mode = PLAN_BAG_MAX,
+                                                 .offsets = INPUT(PLAN_I64, PLAN_SHAPE(3), 0, 2, 2)}))
+OP(elman_with, ANY(2, 3, 2), LIST(UNIT(2, 2), UNIT(2, 2), UNIT(2), UNIT(2)), NULL, NULL)
+CASE(running_variance, plan_running_statistics(ANY(3, 2), ANY(2), ANY(2), 0.3).variance)
 OP(cross_entropy, ANY(4, 3), BELOW(3, 4), NULL)
 CASE(cross_entropy_of_probabilities, plan_cross_entropy(ANY(2, 3), CHANCE(2, 3), NULL))
 CASE(cross_entropy_weighted_smoothed,
@@ -247,4 +257,10 @@ OP(l1_loss, ANY(5), ANY(5), NULL)
 OP(huber_loss, ANY(7), ANY(7), 1, NULL)
 OP(binary_cross_entropy_with_logits, ANY(5), CHANCE(5), NULL)
 OP(kl_div, ANY(5), CHANCE(5), NULL)
+OP(smooth_l1_loss, ANY(7), ANY(7), 0.7, NULL)
+OP(binary_cross_entropy, CHANCE(5), CHANCE(5), NULL)
+OP(cosine_embedding_loss, ANY(4, 3), ANY(4, 3), plan_sign(ANY(4)), -0.5, NULL)
+OP(triplet_margin_loss, ANY(4, 3), ANY(4, 3), ANY(4, 3), 1, NULL)
+OP(multi_margin_loss, ANY(4, 3), BELOW(3, 4), 1, NULL)
+OP(ctc_loss, ANY(2, 4, 3), BELOW(2, 2, 2), &(plan_ctc_options){.blank = 2})
 // clang-format on

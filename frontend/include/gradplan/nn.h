@@ -47,7 +47,9 @@ PLAN_API plan_value plan_conv_transpose(plan_value x, const char *name, int64_t 
 typedef struct plan_embedding_options {
   plan_dtype dtype;             // PLAN_F32
   const plan_init *weight_init; // NULL takes the standard normal
-  uint64_t reserved[8];
+  bool has_padding_index;
+  int64_t padding_index; // this row reads as zeros, and gets no gradient
+  uint64_t reserved[6];
 } plan_embedding_options;
 
 PLAN_API plan_embedding_options plan_embedding_options_default(void);
@@ -57,6 +59,33 @@ PLAN_API plan_embedding_options plan_embedding_options_default(void);
 PLAN_API plan_value plan_embedding(plan_value index, const char *name, int64_t count,
                                    int64_t features, const plan_embedding_options *options);
 PLAN_API plan_value plan_embedding_with(plan_value index, plan_value weight);
+// The row `padding_index` reads as it is, and gets no gradient.
+PLAN_API plan_value plan_padded_embedding_with(plan_value index, plan_value weight,
+                                               int64_t padding_index);
+
+typedef enum plan_bag_mode PLAN_OPEN_ENUM {
+  PLAN_BAG_MEAN = 0,
+  PLAN_BAG_SUM = 1,
+  PLAN_BAG_MAX = 2 // the first of equals gets the gradient
+} plan_bag_mode;
+
+typedef struct plan_bag_options {
+  plan_embedding_options embedding; // a bag leaves out the padding index
+  plan_bag_mode mode;
+  // Integer [bags], ascending from 0: where each bag starts in index[n]. With PLAN_NONE, the bags
+  // are the rows of index[bags, size].
+  plan_value offsets;
+  plan_value weights; // for PLAN_BAG_SUM: a factor for each index, or PLAN_NONE
+  uint64_t reserved[8];
+} plan_bag_options;
+
+PLAN_API plan_bag_options plan_bag_options_default(void);
+
+// [bags, features]: an embedding's rows, combined within each bag. An empty bag gives zeros.
+PLAN_API plan_value plan_embedding_bag(plan_value index, const char *name, int64_t count,
+                                       int64_t features, const plan_bag_options *options);
+PLAN_API plan_value plan_embedding_bag_with(plan_value index, plan_value weight,
+                                            const plan_bag_options *options);
 
 // ---- Norms and dropout. The result has the shape of x. ----
 
@@ -95,6 +124,20 @@ PLAN_API plan_value plan_rms_norm_with(plan_value x, int64_t axes, plan_value we
 PLAN_API plan_value plan_group_norm_with(plan_value x, int64_t groups, plan_value weight,
                                          plan_value bias, double epsilon);
 
+// Each is [c].
+typedef struct plan_statistics {
+  plan_value mean, variance;
+  uint64_t reserved[2];
+} plan_statistics;
+
+// What a batch norm of x[n, c, ...] normalizes by, in f32 at least. Beside that norm, they cost
+// nothing.
+PLAN_API plan_statistics plan_batch_statistics(plan_value x);
+// The running statistics after the batch x, whose share is `momentum`, and whose variance counts as
+// unbiased. They keep their dtype.
+PLAN_API plan_statistics plan_running_statistics(plan_value x, plan_value mean, plan_value variance,
+                                                 double momentum);
+
 // Zeroes each element with probability `rate`, and divides the rest by 1 - rate. The mask comes
 // from plan_random_key(NAME). A rate of 0, as for evaluation, records nothing.
 PLAN_API plan_value plan_dropout(plan_value x, const char *name, double rate);
@@ -103,11 +146,15 @@ PLAN_API plan_value plan_dropout(plan_value x, const char *name, double rate);
 
 typedef struct plan_attention_options {
   // Broadcasts to [..., queries, keys]: bool, true where a query may look, or floats to add to the
-  // scores. A query that may look nowhere gives zeros.
+  // scores. A query that may look nowhere gives zeros. A constant mask that is causal counts as
+  // `causal`, which also hides a NaN in a later key.
   plan_value mask;
   bool causal;  // query i sees the keys up to i
   double scale; // of the scores; 0 stands for 1 / sqrt(d)
-  uint64_t reserved[8];
+  // The rate at which the softmax's weights are dropped. Above 0, it needs a key (random.h).
+  double dropout;
+  plan_value dropout_key;
+  uint64_t reserved[6];
 } plan_attention_options;
 
 PLAN_API plan_attention_options plan_attention_options_default(void);
@@ -172,7 +219,7 @@ PLAN_API plan_value plan_transformer_decoder(plan_value x, plan_value memory, co
 
 // ---- Recurrent layers ----
 
-// Each is [layers * directions, batch, hidden]. A GRU has no cell.
+// Each is [layers * directions, batch, hidden]. Only an LSTM has a cell.
 typedef struct plan_rnn_state {
   plan_value hidden, cell;
   uint64_t reserved[2];
@@ -183,8 +230,11 @@ typedef struct plan_rnn_options {
   int64_t layers;         // 0 stands for 1
   bool bidirectional;
   bool no_bias;
-  double dropout; // between layers
-  uint64_t reserved[8];
+  double dropout;         // between layers
+  plan_value dropout_key; // which the forms that are given their weights need for that
+  int64_t projection;     // above 0: an LSTM's hidden state is cut to this size by weight_hr
+  bool relu;              // an Elman layer's activation, instead of tanh
+  uint64_t reserved[5];
 } plan_rnn_options;
 
 PLAN_API plan_rnn_options plan_rnn_options_default(void);
@@ -197,6 +247,18 @@ PLAN_API plan_value plan_lstm(plan_value x, const char *name, int64_t hidden,
                               const plan_rnn_options *options, plan_rnn_state *out_final);
 PLAN_API plan_value plan_gru(plan_value x, const char *name, int64_t hidden,
                              const plan_rnn_options *options, plan_rnn_state *out_final);
+// PyTorch's RNN.
+PLAN_API plan_value plan_elman(plan_value x, const char *name, int64_t hidden,
+                               const plan_rnn_options *options, plan_rnn_state *out_final);
+
+// `weights` has, for each layer and within it each direction: weight_ih, weight_hh, then bias_ih
+// and bias_hh unless there is no bias, then weight_hr if there is a projection.
+PLAN_API plan_value plan_lstm_with(plan_value x, const plan_value *weights, size_t count,
+                                   const plan_rnn_options *options, plan_rnn_state *out_final);
+PLAN_API plan_value plan_gru_with(plan_value x, const plan_value *weights, size_t count,
+                                  const plan_rnn_options *options, plan_rnn_state *out_final);
+PLAN_API plan_value plan_elman_with(plan_value x, const plan_value *weights, size_t count,
+                                    const plan_rnn_options *options, plan_rnn_state *out_final);
 
 PLAN_END_DECLS
 

@@ -40,6 +40,8 @@ TEST_ROWS(ragged_sizes_and_masks, test_setting("GRADPLAN_SEEDS", 10)) {
   if (row % 3 == 0) // some queries may look nowhere
     options.mask = plan_and(test_random(PLAN_BOOL, PLAN_SHAPE(h.queries, h.keys), 0, 2),
                             test_random(PLAN_BOOL, PLAN_SHAPE(h.queries, 1), 0, 2));
+  options.dropout = row % 5 < 2 ? 0.3 : 0;
+  options.dropout_key = INPUT(PLAN_I64, PLAN_SCALAR, row);
   ck_assert(check_attention(h, &options));
 }
 

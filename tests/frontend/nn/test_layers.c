@@ -89,7 +89,7 @@ TEST_BACKENDS(dropout_draws_a_new_mask_each_run_and_shares_it_with_its_gradient)
   stepper_free(s);
 }
 
-// Too small a rate to drop any of these weights, but it takes the path that writes attention out.
+// The first rate is too small to drop any of these weights.
 TEST_BACKENDS(attention_with_dropout_is_the_same_attention) {
   plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 5, 8), -1, 1);
   plan_multi_head_options options = {test_random(PLAN_BOOL, PLAN_SHAPE(5, 5), 0, 2),
@@ -103,8 +103,70 @@ TEST_BACKENDS(attention_with_dropout_is_the_same_attention) {
   ASSERT_VALUES(test_eval(plan_norm_over(nothing, PLAN_ALL_AXES, false)), 0);
 }
 
-TEST_ROWS_BACKENDS(a_recurrent_layer_resumes_from_its_final_state, 2) {
-  __typeof__(&plan_lstm) layer = row ? plan_gru : plan_lstm;
+TEST_BACKENDS(the_padding_index_gets_no_gradient) {
+  plan_value index = INPUT(PLAN_U8, PLAN_SHAPE(3), 2, 0, 2),
+             weight = INPUT(PLAN_F32, PLAN_SHAPE(3, 1), 4, 5, 6);
+  plan_value rows = plan_padded_embedding_with(index, weight, -1);
+  ASSERT_VALUES(test_eval(rows), 6, 4, 6);
+  ASSERT_VALUES(test_eval(gradient(rows, weight)), 1, 0, 0);
+  plan_embedding_options options = {PLAN_F32, &(plan_init){.a = 7}, true, 2};
+  ASSERT_VALUES(test_eval(plan_embedding(index, "e", 3, 1, &options)), 0, 7, 0);
+  ASSERT_FAILS(plan_padded_embedding_with(index, weight, 3), PLAN_INVALID_ARGUMENT,
+               "padding_index");
+}
+
+// The bags are {1, 2, padding}, {padding} and {0, 3, 1}, where rows 1 and 2 tie.
+TEST_ROWS_BACKENDS(bags_combine_their_rows, 6) {
+  static const double values[][3] = {{5, 0, 4}, {10, 0, 12}, {5, 0, 8}};
+  static const double grads[][5] = {
+      {1 / 3.0, 5 / 6.0, 0.5, 1 / 3.0, 0}, {1, 2, 1, 1, 0}, {0, 1, 0, 1, 0}};
+  plan_value weight = INPUT(PLAN_F32, PLAN_SHAPE(5, 1), -1, 5, 5, 8, NAN);
+  plan_value index = INPUT(PLAN_I64, PLAN_SHAPE(3, 3), 1, 2, 4, 4, 4, 4, 0, 3, 1);
+  plan_bag_options options = {{.has_padding_index = true, .padding_index = 4},
+                              (plan_bag_mode)(row % 3)};
+  if (row / 3) {
+    index = INPUT(PLAN_I32, PLAN_SHAPE(6), 1, 2, 4, 0, 3, 1);
+    options.offsets = INPUT(PLAN_I32, PLAN_SHAPE(3), 0, 3, 3);
+  }
+  plan_value y = plan_embedding_bag_with(index, weight, &options);
+  ASSERT_ARRAY(test_eval(y), 1e-6, values[row % 3], 3);
+  ASSERT_ARRAY(test_eval(gradient(y, weight)), 1e-6, grads[row % 3], 5);
+  options.offsets = INPUT(PLAN_I32, PLAN_SHAPE(3), 0, 3, 2);
+  ASSERT_FAILS(plan_embedding_bag_with(plan_flatten(index, 0, -1), weight, &options),
+               PLAN_ASSERTION_FAILED, "offsets must ascend");
+}
+
+TEST_BACKENDS(a_batch_norm_gives_its_statistics) {
+  plan_value x = INPUT(PLAN_F32, PLAN_SHAPE(2, 2), 1, 10, 3, 16),
+             ones = INPUT(PLAN_F32, PLAN_SHAPE(2), 1, 1);
+  plan_statistics batch = plan_batch_statistics(x),
+                  running = plan_running_statistics(x, ones, ones, 0.25);
+  ASSERT_VALUES(test_eval(batch.mean), 2, 13);
+  ASSERT_VALUES(test_eval(batch.variance), 1, 9);
+  ASSERT_VALUES(test_eval(running.mean), 1.25, 4);
+  ASSERT_VALUES(test_eval(running.variance), 1.25, 5.25);
+}
+
+TEST_BACKENDS(a_recurrent_layer_is_the_same_when_given_its_weights) {
+  static const char *const parts[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"};
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 5, 3), -1, 1), weights[20];
+  plan_rnn_options options = {.layers = 2,
+                              .bidirectional = true,
+                              .dropout = 0.5,
+                              .projection = 2,
+                              .dropout_key = INPUT(PLAN_I64, PLAN_SCALAR, 3)};
+  plan_value named = plan_lstm(x, "r", 4, &options, NULL);
+  for (int i = 0; i < 20; i++)
+    weights[i] = plan_find_variable(
+        test_graph(), test_printf("r.%s_l%d%s", parts[i % 5], i / 10, i / 5 % 2 ? "_reverse" : ""));
+  ASSERT_SHAPE(plan_value_shape(named), PLAN_SHAPE(2, 5, 4));
+  ASSERT_CLOSE(test_eval(plan_lstm_with(x, weights, 20, &options, NULL)), test_eval(named), 0);
+  ASSERT_FAILS(plan_lstm_with(x, weights, 16, &options, NULL), PLAN_INVALID_ARGUMENT,
+               "got 16 weights, expected 20");
+}
+
+TEST_ROWS_BACKENDS(a_recurrent_layer_resumes_from_its_final_state, 3) {
+  __typeof__(&plan_lstm) layer = row == 2 ? plan_elman : row ? plan_gru : plan_lstm;
   plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 7, 3), -1, 1);
   plan_rnn_options options = {.layers = 2};
   plan_value whole = layer(x, "r", 4, &options, NULL);
@@ -155,4 +217,73 @@ TEST_BACKENDS(losses_of_elements) {
                 log1p(exp(-0.5)), 300, 300);
   plan_value scores = INPUT(PLAN_F32, PLAN_SHAPE(3), -1, -2, -INFINITY);
   ASSERT_VALUES(test_eval(plan_kl_div(scores, target, &each)), 1, 2, 0);
+}
+
+TEST_BACKENDS(binary_cross_entropy_is_finite_at_both_ends) {
+  plan_value x = INPUT(PLAN_F32, PLAN_SHAPE(4), 0.25, 0, 1, 1),
+             target = INPUT(PLAN_F32, PLAN_SHAPE(4), 1, 1, 1, 0);
+  plan_value losses = plan_binary_cross_entropy(x, target, &(plan_loss_options){PLAN_REDUCE_NONE});
+  ASSERT_VALUES(test_eval(losses), log(4), 100, 0, 100);
+  ASSERT_VALUES(test_eval(gradient(losses, x)), -4, -1e12, 0, 1e12);
+}
+
+TEST_BACKENDS(losses_with_a_margin) {
+  plan_loss_options each = {.reduction = PLAN_REDUCE_NONE};
+  plan_value x = INPUT(PLAN_F32, PLAN_SHAPE(2), 0.5, 3),
+             sign = INPUT(PLAN_F32, PLAN_SHAPE(2), -1, 1);
+  ASSERT_VALUES(test_eval(plan_smooth_l1_loss(x, sign, 1.6, &each)), 2.25 / 3.2, 1.2);
+  ASSERT_VALUES(test_eval(plan_soft_margin_loss(x, sign, &each)), log1p(exp(0.5)), log1p(exp(-3)));
+  ASSERT_VALUES(test_eval(plan_hinge_embedding_loss(x, sign, 2, &each)), 1.5, 3);
+  ASSERT_VALUES(test_eval(plan_margin_ranking_loss(x, plan_neg(x), sign, 2, &each)), 3, 0);
+  plan_value a = INPUT(PLAN_F32, PLAN_SHAPE(2, 2), 3, 4, 3, 4),
+             b = INPUT(PLAN_F32, PLAN_SHAPE(2, 2), 3, 0, 0, 4);
+  ASSERT_VALUES(test_eval(plan_cosine_embedding_loss(a, b, sign, 0.1, &each)), 0.5, 0.2);
+  ASSERT_VALUES(test_eval(plan_triplet_margin_loss(a, b, plan_add(a, a), 1.5, &each)), 0.5, 0);
+  plan_value labels = INPUT(PLAN_I64, PLAN_SHAPE(2), 1, 1);
+  ASSERT_VALUES(test_eval(plan_multi_margin_loss(b, labels, 1, &each)), 2, 0);
+}
+
+enum { CTC_TIME = 5, CTC_CLASSES = 3, CTC_BLANK = 1 };
+
+// Sums over every path through the first `time` steps of x.
+static double spelling_loss(const double *x, int time, const double *labels, int length) {
+  double total = 0;
+  for (int path = 0; path < (int)pow(CTC_CLASSES, time); path++) {
+    double sum = 0;
+    int spelled = 0, previous = CTC_BLANK;
+    for (int t = 0, rest = path; t < time; t++, rest /= CTC_CLASSES) {
+      int class = rest % CTC_CLASSES;
+      sum += x[t * CTC_CLASSES + class];
+      if (class != previous && class != CTC_BLANK)
+        spelled = spelled < length && labels[spelled] == class ? spelled + 1 : length + 1;
+      previous = class;
+    }
+    if (spelled == length) total += exp(sum);
+  }
+  return -log(total);
+}
+
+// A repeat, padding that is no class, no labels at all, and too little time.
+TEST_BACKENDS(ctc_sums_every_path_that_spells_the_labels) {
+  const double labels[][3] = {{0, 0, 2}, {2, 0, -7}, {9, 9, 9}, {2, 2, 0}};
+  const double times[] = {5, 4, 3, 2}, lengths[] = {3, 2, 0, 2};
+  plan_value x =
+      plan_log_softmax(test_random(PLAN_F64, PLAN_SHAPE(4, CTC_TIME, CTC_CLASSES), -2, 2), -1);
+  plan_ctc_options options = {PLAN_REDUCE_NONE, test_input(PLAN_I32, PLAN_SHAPE(4), times, 4),
+                              test_input(PLAN_I64, PLAN_SHAPE(4), lengths, 4), CTC_BLANK};
+  plan_value wanted = test_input(PLAN_I64, PLAN_SHAPE(4, 3), (const double *)labels, 12);
+  const double *data = test_eval(x).data;
+  double expected[4];
+  for (int64_t i = 0; i < 4; i++)
+    expected[i] =
+        spelling_loss(data + i * CTC_TIME * CTC_CLASSES, (int)times[i], labels[i], (int)lengths[i]);
+  ASSERT_ARRAY(test_eval(plan_ctc_loss(x, wanted, &options)), 1e-12, expected, 4);
+  options.reduction = PLAN_REDUCE_MEAN;
+  options.zero_infinity = true;
+  plan_value mean = plan_ctc_loss(x, wanted, &options);
+  ASSERT_VALUES(test_eval(mean), (expected[0] / 3 + expected[1] / 2 + expected[2]) / 4);
+  // Each step that counts is in some state.
+  ASSERT_VALUES(test_eval(plan_sum(gradient(mean, x))), -(5.0 / 3 + 2 + 3) / 4);
+  options.label_lengths = PLAN_NONE;
+  ASSERT_FAILS(plan_ctc_loss(x, wanted, &options), PLAN_OUT_OF_RANGE, "ctc_loss: label");
 }
