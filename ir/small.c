@@ -10,7 +10,7 @@ plan_shape small_batch_of(const ir_node *fused) {
 ir_type small_port_type(const plan_shape *batch, const ir_node *port) {
   ir_type type = *port->type;
   for (int i = 0; i < type.shape.rank; i++)
-    if (port->attrs->order[i]) type.shape.dims[i] = batch->dims[port->attrs->order[i] - 1];
+    if (port->attrs->order[i]) type.shape.dims[i] *= batch->dims[port->attrs->order[i] - 1];
   return type;
 }
 

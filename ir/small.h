@@ -44,7 +44,6 @@ typedef struct small_kernel {
   int lanes;        // positions that are done at once
   int width;        // the most lanes of a packed value
   bool checks;      // it can fail
-  bool assume_finite;
   // Estimates, in instructions: of the code, and of one pass through it. A while loop has a guess.
   double code, time;
   int64_t flops;

@@ -4,6 +4,7 @@
 #include "passes/rules.h"
 #include "passes/small/small.h"
 #include "passes/transforms/loops.h"
+#include "passes/updates.h"
 
 typedef bool node_test(const ir_node *node, const pass_options *options);
 
@@ -27,6 +28,11 @@ static bool is_half(const ir_node *node, const pass_options *options) {
   return dtype_is_half(ir_dtype(node));
 }
 
+static bool is_sparse(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return node->op == OP_PAD || op_is_partial_update(node->op);
+}
+
 static bool is_control(const ir_node *node, const pass_options *options) {
   (void)options;
   return node->attrs->body[0];
@@ -48,7 +54,7 @@ static const struct pass {
   bool repeats;      // until there is none
   ir_graph *(*whole)(ir_graph *g, const pass_options *options); // for a pass that is not a rule
 } pipeline[] = {
-    {"inline", rule_inline, ALWAYS, is_call_or_mark},
+    {"inline", NULL, ALWAYS, is_call_or_mark, .whole = pass_inline},
     {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify loops", NULL, ALWAYS, .whole = simplify_loops},
     {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
@@ -61,12 +67,14 @@ static const struct pass {
     {"decompose", rule_decompose, ~FOR(EXPORT), rule_would_decompose, true},
     {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify", rule_simplify, FOR(FAST)},
+    {"sparse sums", NULL, FOR(FAST), is_sparse, .whole = updates_from_sums},
     {"legalize", rule_legalize, FOR(FAST)},
     {"simplify", rule_simplify, FOR(FAST)},
     {"fuse loops", NULL, FOR(FAST), is_control, .whole = small_fuse_loops},
     {"contract fma", rule_contract_fma, FOR(FAST)},
     {"drop dead code", NULL, ALWAYS},
     {"fuse stretches", NULL, FOR(FAST), .whole = small_fuse_stretches},
+    {"order updates", NULL, FOR(FAST) | FOR(EXACT), .whole = updates_after_reads},
 };
 
 static bool any_node(const ir_graph *g, node_test *test, const pass_options *options) {

@@ -15,7 +15,7 @@ static void describe_copy(recipe *b, const kir_index *at, void *context) {
 
 static bool is_copy_into_variable(const generator *g, const sched_step *step) {
   const sched_launch *launch = step->launches.items;
-  return step->launches.count && launch->kind == RUN_COPY &&
+  return step->kind == STEP_COPY && step->launches.count && launch->kind == RUN_COPY &&
          g->schedule->buffers.items[launch->buffers.items[1]].place.space == SPACE_VARIABLE;
 }
 

@@ -106,6 +106,23 @@ plan_status plan_vmap(plan_function f, const plan_value *args, plan_value *out_r
 
 // ---- While ----
 
+// The loop counts its turns in one more carried value, which its test keeps alive.
+static void count_turns(transform *t, loop *l, ir_graph *draft, ir_nodes *args) {
+  arena *a = &t->scratch;
+  ir_node *none = ir_fill(t->graph, PLAN_I64, &(plan_shape){0}, (ir_scalar){0});
+  ir_node *turns = body_arg(draft, none->type);
+  ir_attrs bound = {.count = l->turns, .asserts = true};
+  bound.name =
+      arena_printf(a, "bounded_while: the test still holds after %lld turns", (long long)l->turns);
+  ir_node *next = ir_with(OP_ADD, ir_apply(OP_CHECK, turns, NULL, &bound, NULL), 1);
+  ir_node **test = &l->test.outputs.items[0];
+  *test = ir_binary(OP_AND, *test, ir_binary(OP_LE, ir_like(turns, 0), turns));
+  l->operands = nodes_join(a, l->operands, nodes_one(a, none));
+  *args = nodes_join(a, *args, nodes_one(a, turns));
+  VEC_PUSH(a, l->step.outputs, next);
+  l->carried++;
+}
+
 static void record_while(transform *t, void *context) {
   loop *l = context;
   if (l->test.results.count != 1 || l->step.results.count != l->operands.count)
@@ -123,16 +140,32 @@ static void record_while(transform *t, void *context) {
   closure_add(&c, &l->step, args);
   closure_forbid_effects(&c, &l->test);
   closure_state state = closure_read(&c, &l->step, 1);
-  t->results = loop_record(&c, &state, OP_WHILE, ir_no_attrs, l, args);
+  if (l->turns) count_turns(t, l, c.draft, &args);
+  t->results = loop_record(&c, &state, OP_WHILE, (ir_attrs){.count = l->turns}, l, args);
+}
+
+static plan_status while_loop(transform *t, plan_function test, plan_function step,
+                              const plan_value *args, int64_t most_turns, plan_value *out_results) {
+  loop l = {.carried = step.arg_count,
+            .turns = most_turns,
+            .operands = transform_list(t, "args", args, step.arg_count)};
+  if (closure_call(t, "test", test, l.operands, &l.test) &&
+      closure_call(t, "step", step, l.operands, &l.step))
+    transform_guard(t, record_while, &l);
+  return transform_finish(t, out_results, step.result_count);
 }
 
 plan_status plan_while(plan_function test, plan_function step, const plan_value *args,
                        plan_value *out_results) {
   transform t = {"while", transform_graph_of(args, step.arg_count)};
-  loop l = {.carried = step.arg_count,
-            .operands = transform_list(&t, "args", args, step.arg_count)};
-  if (closure_call(&t, "test", test, l.operands, &l.test) &&
-      closure_call(&t, "step", step, l.operands, &l.step))
-    transform_guard(&t, record_while, &l);
-  return transform_finish(&t, out_results, step.result_count);
+  return while_loop(&t, test, step, args, 0, out_results);
+}
+
+plan_status plan_bounded_while(plan_function test, plan_function step, const plan_value *args,
+                               int64_t most_turns, plan_value *out_results) {
+  transform t = {"bounded_while", transform_graph_of(args, step.arg_count)};
+  if (most_turns < 1)
+    ir_fail(t.graph, PLAN_INVALID_ARGUMENT,
+            "bounded_while: got a bound of %lld turns, expected 1 or more", (long long)most_turns);
+  return while_loop(&t, test, step, args, most_turns, out_results);
 }

@@ -9,6 +9,7 @@ typedef struct binding {
   int *last_reader; // by node id: the index of the last step that reads its memory, or -1
   bool *aliased;    // by node id: another node is the same memory
   bool *spoken_for; // by node id: a later value has taken its buffer, or an undoing may read it
+  bool *replaces;   // by node id: a sink that writes over a variable or an arg
   int last_failing; // the last step that can fail
 } binding;
 
@@ -39,6 +40,15 @@ static void find_last_readers(binding *b) {
     if (ir_class_of(*node) == CLASS_SINK) note_read(b, sink_value(*node), INT_MAX);
 }
 
+// Whether a result of a control node is an update of `old`, which the node has no other use for.
+static bool is_carried_in_place(const binding *b, const ir_node *result, const ir_node *old) {
+  const ir_node *control = result->inputs[0];
+  int uses = 0,
+      operand = steps_in_place_operands(b->s->schedule->arena, control)[result->attrs->count];
+  for (int i = 0; i < control->input_count; i++) uses += control->inputs[i] == old;
+  return operand >= 0 && control->inputs[operand] == old && uses == 1;
+}
+
 // Whether the step that computes `node` may write it over `old`.
 static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *old) {
   const sched_value *value = value_of(b, node);
@@ -48,7 +58,8 @@ static bool can_overwrite(const binding *b, const ir_node *node, const ir_node *
   if (b->aliased[old->id] || !is_last_pass) return false;
   if (step->kind == STEP_INTERP && op_is_partial_update(node->op))
     return node->inputs[1] != old && node->inputs[2] != old;
-  if (step->kind != STEP_KERNEL) return false;
+  if (step->kind != STEP_KERNEL)
+    return step->kind == STEP_CONTROL && is_carried_in_place(b, node, old);
   if (ir_class_of(node) == CLASS_SERIAL && node->inputs[0] != old) return false;
   VEC_EACH (read, step->reads) // a long list may name it more than once
     if (read->node == old && !read->aligned) return false;
@@ -116,31 +127,60 @@ static void bind_assigned(const binding *b, const ir_node *node, const ir_node *
     assign_in_place(b, node, destination);
 }
 
+// An output that shares its arg's buffer is like an assignment to it. The chain of updates stays in
+// that buffer, unless something still needs an older link; then its end is copied there at last.
+static void bind_in_place(const binding *b, const ir_node *sink, const ir_node *arg) {
+  const ir_node *node = sink_value(sink), *start = node;
+  while (start != arg && is_movable(value_of(b, start)) &&
+         can_overwrite(b, start, steps_updated_operand(start)))
+    start = steps_updated_operand(start);
+  int buffer = value_of(b, sink)->buffer = value_of(b, arg)->buffer;
+  for (; start == arg && node != arg; node = steps_updated_operand(node))
+    value_of(b, node)->buffer = buffer;
+  b->replaces[sink->id] = true;
+}
+
+static void bind_outputs_in_place(const binding *b) {
+  arena *a = b->s->schedule->arena;
+  ir_nodes args = ir_find_all(a, b->s->block->graph, OP_ARG),
+           outputs = ir_find_all(a, b->s->block->graph, OP_OUTPUT);
+  for (int i = 0; i < outputs.count; i++)
+    if (b->s->in_place[i] >= 0)
+      bind_in_place(b, outputs.items[i], args.items[b->s->in_place[i] - b->s->first_operand]);
+}
+
 // The sink's own entry in `values` holds its destination.
 static void bind_sink(const binding *b, const ir_node *sink) {
   sched_block *block = b->s->block;
   const ir_node *node = steps_memory_holder(b->s, sink_value(sink));
   int destination;
-  if (sink->op == OP_OUTPUT) {
+  if (b->replaces[sink->id]) {
+    destination = value_of(b, sink)->buffer;
+    VEC_PUSH(b->s->schedule->arena, block->outputs, destination);
+  } else if (sink->op == OP_OUTPUT) {
     destination = add_buffer(b, block->index == 0 ? SPACE_FETCH : SPACE_PORT, sink);
     if (block->index > 0) VEC_PUSH(b->s->schedule->arena, block->outputs, destination);
     if (is_movable(value_of(b, node))) value_of(b, node)->buffer = destination;
   } else {
     destination = value_of(b, sink->inputs[0])->buffer;
-    b->s->schedule->buffers.items[destination].assigned = true;
+    b->s->schedule->buffers.items[destination].assigned = b->replaces[sink->id] = true;
     bind_assigned(b, node, sink->inputs[0]);
   }
   value_of(b, sink)->buffer = destination;
+}
+
+static sched_launch copy_launch(arena *a, int from, int to) {
+  sched_launch launch = {RUN_COPY};
+  VEC_PUSH(a, launch.buffers, from);
+  VEC_PUSH(a, launch.buffers, to);
+  return launch;
 }
 
 static void add_copy(const binding *b, const ir_node *sink, int from, int to) {
   arena *a = b->s->schedule->arena;
   sched_step *step = ARENA_NEW(a, sched_step, 1);
   *step = (sched_step){STEP_COPY, b->s->block->steps.count};
-  sched_launch launch = {RUN_COPY};
-  VEC_PUSH(a, launch.buffers, from);
-  VEC_PUSH(a, launch.buffers, to);
-  VEC_PUSH(a, step->launches, launch);
+  VEC_PUSH(a, step->launches, copy_launch(a, from, to));
   VEC_PUSH(a, step->members, (ir_node *)sink);
   VEC_PUSH(a, b->s->block->steps, step);
 }
@@ -158,8 +198,8 @@ static void copy_the_rest(const binding *b) {
       int from = value_of(b, node)->buffer, to = value_of(b, sink)->buffer;
       if (from == to) continue;
       if (round == 1) {
-        if (sink->op == OP_ASSIGN) add_copy(b, sink, sources[sink->id], to);
-      } else if (sink->op == OP_OUTPUT) {
+        if (b->replaces[sink->id]) add_copy(b, sink, sources[sink->id], to);
+      } else if (!b->replaces[sink->id]) {
         add_copy(b, sink, from, to);
       } else {
         sources[sink->id] = node->op == OP_VARIABLE ? add_buffer(b, SPACE_ARENA, sink) : from;
@@ -181,13 +221,15 @@ static bool has_same_layout(const binding *b, const ir_node *x, const ir_node *y
 // memory keeps its operands, since it works best when it may write an element twice.
 static int take_over_operand(const binding *b, const ir_node *node) {
   const sched_step *step = value_of(b, node)->step;
-  const ir_node *donor = NULL;
+  const ir_node *donor = NULL,
+                *updated = step->kind == STEP_CONTROL ? steps_updated_operand(node) : NULL;
   if (b->s->options->no_memory_reuse || step->prepare || value_of(b, node)->level != LEVEL_ELEMENT)
     return -1;
   VEC_EACH (read, step->reads) {
     const ir_node *old = read->node;
-    if (ir_count(old) < ir_count(node) || (step->anchor && !read->aligned)) continue;
-    if (!read->aligned || !has_same_layout(b, old, node)) return -1;
+    bool aligned = step->kind == STEP_CONTROL ? old == updated : read->aligned;
+    if (ir_count(old) < ir_count(node) || ((step->anchor || updated) && !aligned)) continue;
+    if (!aligned || !has_same_layout(b, old, node)) return -1;
     int buffer = value_of(b, old)->buffer;
     if (buffer >= 0 && b->s->schedule->buffers.items[buffer].place.space == SPACE_ARENA &&
         !value_of(b, old)->invariant && !steps_is_alias(b->s, old) && !b->spoken_for[old->id] &&
@@ -211,6 +253,22 @@ static void bind_member(const binding *b, const sched_step *step, const ir_node 
   if (value->buffer < 0)
     value->buffer =
         add_buffer(b, step->prepare ? sched_prepared_space(b->s->block) : SPACE_ARENA, node);
+}
+
+// A result that is updated in place is also its operand's buffer, and its spare. It starts as a
+// copy.
+static void share_buffers(const binding *b, sched_step *step, sched_launch *launch) {
+  arena *a = b->s->schedule->arena;
+  const ir_node *node = step->members.items[0];
+  const int *operands = steps_in_place_operands(a, node);
+  int *buffers = launch->buffers.items, *results = buffers + node->input_count;
+  for (int i = 0; i < node->result_count; i++) {
+    if (operands[i] < 0) continue;
+    if (buffers[operands[i]] != results[i])
+      VEC_PUSH(a, step->launches, copy_launch(a, buffers[operands[i]], results[i]));
+    buffers[operands[i]] = results[i];
+    if (i < node->attrs->carried) results[node->result_count + i] = results[i];
+  }
 }
 
 // Any step but a kernel is one launch, on its operands and then its results.
@@ -237,6 +295,7 @@ static void add_launch(const binding *b, sched_step *step) {
                                 ir_type_bytes(&node->type[i % node->result_count]), NULL);
     VEC_PUSH(whole->arena, launch.buffers, buffer);
   }
+  if (step->kind == STEP_CONTROL) share_buffers(b, step, &launch);
   VEC_PUSH(whole->arena, step->launches, launch);
 }
 
@@ -244,11 +303,16 @@ void steps_bind_buffers(const scheduling *s) {
   arena *a = s->schedule->arena;
   const ir_graph *g = s->block->graph;
   int count = g->nodes.count;
-  binding b = {s, ARENA_NEW(a, int, count), ARENA_NEW(a, bool, count), ARENA_NEW(a, bool, count),
+  binding b = {s,
+               ARENA_NEW(a, int, count),
+               ARENA_NEW(a, bool, count),
+               ARENA_NEW(a, bool, count),
+               ARENA_NEW(a, bool, count),
                -1};
   find_last_readers(&b);
   VEC_EACH (node, g->nodes)
     if (sched_is_given(*node)) bind_given(&b, *node);
+  if (s->in_place) bind_outputs_in_place(&b);
   VEC_EACH (node, g->nodes)
     if (ir_class_of(*node) == CLASS_SINK) bind_sink(&b, *node);
   VEC_EACH (each, s->block->steps) {

@@ -21,8 +21,9 @@ static int minor_of_result(const ir_node *result) {
   if (fused->op != OP_FUSED) return -1;
   const ir_graph *body = fused->attrs->body[0];
   int first_output = body->nodes.count - fused->result_count;
-  return small_port_axis(body->nodes.items[first_output + result->attrs->count],
-                         (int)fused->attrs->window.rank - 1);
+  const ir_node *port = body->nodes.items[first_output + result->attrs->count];
+  int axis = small_port_axis(port, (int)fused->attrs->window.rank - 1);
+  return axis >= 0 && ir_dim(port, axis) == 1 ? axis : -1;
 }
 
 static int inherited_minor(const sched_block *block, const ir_node *node) {

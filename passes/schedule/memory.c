@@ -31,7 +31,7 @@ static void walk(timeline *t, const sched_block *block, bool prepare);
 static void walk_launch(timeline *t, const sched_step *step, const sched_launch *launch) {
   t->now++;
   touch(t, launch);
-  if (step->kind != STEP_CONTROL) return;
+  if (step->kind != STEP_CONTROL || launch->kind == RUN_COPY) return;
   for (int phase = 0; phase < 2; phase++)
     for (int i = 0; i < 2 && step->bodies[i]; i++) walk(t, step->bodies[i], phase == 0);
   t->now++;

@@ -9,6 +9,8 @@
 // Bounds on one root's expression. They keep kernels small, and compile time linear.
 #define MAX_TREE_NODES 96
 #define MAX_VIEW_DEPTH 12
+// A part of a tensor is small if it is no more than this share.
+#define SMALL_SHARE 8
 
 typedef struct placing {
   // From the operands: what it takes to compute the node from stored values.
@@ -49,6 +51,24 @@ static void mark_forced_roots(const scheduling *s) {
       operand->row_major |= node->op != OP_BARRIER || (i == 0 && values[id].row_major);
     }
     values[node->id].row_major |= kind != STEP_KERNEL && node->op != OP_BARRIER;
+  }
+}
+
+// A small part of a tensor is copied out before that is updated, or the whole would be.
+static void mark_reads_of_updated(const scheduling *s) {
+  const ir_nodes *nodes = &s->block->graph->nodes;
+  bool *is_updated = ARENA_NEW(s->schedule->arena, bool, nodes->count);
+  VEC_EACH (node, *nodes) {
+    const ir_node *old = steps_updated_operand(*node);
+    if (old) is_updated[old->id] = true;
+  }
+  VEC_EACH (each, *nodes) {
+    const ir_node *node = *each;
+    if (ir_class_of(node) != CLASS_VIEW || !is_updated[node->inputs[0]->id]) continue;
+    if (ir_count(node) <= ir_count(node->inputs[0]) / SMALL_SHARE)
+      sched_value_of(s->block, node)->root = true;
+    else if (node->op == OP_RESHAPE || node->op == OP_PERMUTE)
+      is_updated[node->id] = true;
   }
 }
 
@@ -178,6 +198,7 @@ void steps_choose_roots(const scheduling *s) {
   const ir_nodes *nodes = &s->block->graph->nodes;
   mark_forced_roots(s);
   if (s->options->goal == GOAL_INTERP) return;
+  mark_reads_of_updated(s);
   placing *all = ARENA_NEW(s->schedule->arena, placing, nodes->count);
   VEC_EACH (node, *nodes) measure(s, *node, all);
   VEC_EACH (node, *nodes) find_stage(*node, all);

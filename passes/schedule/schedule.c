@@ -45,7 +45,8 @@ static void mark_invariants(const scheduling *s, int varying_args) {
   }
 }
 
-static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varying_args,
+// `control` is the node whose body this is, or NULL for the entry.
+static sched_block *schedule_block(schedule *whole, const ir_graph *g, const ir_node *control,
                                    const pass_options *options) {
   arena *a = whole->arena;
   sched_block *block = ARENA_NEW(a, sched_block, 1);
@@ -56,7 +57,12 @@ static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varyi
     s.kinds[(*node)->id] = kind_of(*node, options);
     block->values[(*node)->id] = (sched_value){.minor = -1, .buffer = -1};
   }
-  mark_invariants(&s, varying_args);
+  if (control && (control->op == OP_COND || g == control->attrs->body[0]))
+    s.in_place = steps_in_place_operands(a, control);
+  s.first_operand = control && control->op == OP_COND;
+  mark_invariants(&s, !control          ? 0
+                      : s.first_operand ? control->input_count
+                                        : (int)(control->attrs->carried + control->attrs->scanned));
   steps_choose_roots(&s);
   steps_choose_layouts(&s);
   steps_form(&s);
@@ -64,10 +70,8 @@ static sched_block *schedule_block(schedule *whole, const ir_graph *g, int varyi
   VEC_EACH (each, block->steps) {
     sched_step *step = *each;
     const ir_node *node = step->members.items[0];
-    int varying = node->op == OP_COND ? node->input_count
-                                      : (int)(node->attrs->carried + node->attrs->scanned);
     for (int i = 0; step->kind == STEP_CONTROL && i < 2 && node->attrs->body[i]; i++) {
-      step->bodies[i] = schedule_block(whole, node->attrs->body[i], varying, options);
+      step->bodies[i] = schedule_block(whole, node->attrs->body[i], node, options);
       VEC_EACH (inner, step->bodies[i]->steps) step->can_fail |= (*inner)->can_fail;
     }
   }
@@ -80,6 +84,6 @@ schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
   schedule *s = ARENA_NEW(g->arena, schedule, 1);
   s->arena = g->arena;
   s->status = sched_add_buffer(s, SPACE_STATUS, 0, NULL);
-  schedule_block(s, g, 0, options);
+  schedule_block(s, g, NULL, options);
   return s;
 }

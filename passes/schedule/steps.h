@@ -9,6 +9,9 @@ typedef struct scheduling {
   sched_block *block;
   const pass_options *options;
   sched_kind *kinds; // by node id: what sort of step would compute it
+  // Of a body, by output: the operand of its control node whose buffer it shares, or -1. Or NULL.
+  const int *in_place;
+  int first_operand; // the one that is its first arg
 } scheduling;
 
 // roots.c: what is computed once, and what is inlined.
@@ -25,6 +28,11 @@ void steps_bind_buffers(const scheduling *s);
 // preparations.c: once every step has its launches, groups those that prepare, and places what they
 // make.
 void steps_group_preparations(schedule *s);
+
+// in_place.c: by result of a control node, the operand that it is an update of, or -1.
+const int *steps_in_place_operands(arena *a, const ir_node *control);
+// The value that a node is a copy of, with a part changed; or NULL.
+const ir_node *steps_updated_operand(const ir_node *node);
 
 // The launches of a collective step whose operands have their buffers.
 void steps_launch_collective(const scheduling *s, sched_step *step);

@@ -2,20 +2,23 @@
 
 // ---- One op ----
 
-static int source_in_reshape(const plan_shape *shape, int axis, const plan_shape *from) {
-  int64_t outer = shape_count_over(shape, axes_all(axis));
-  for (int i = 0; i < from->rank; i++)
-    if (from->dims[i] == shape->dims[axis] && shape_count_over(from, axes_all(i)) == outer)
-      return i;
+static int source_in_reshape(const tree *t, const plan_shape *shape, int axis,
+                             const plan_shape *from) {
+  int64_t outer = shape_count_over(shape, axes_all(axis)), size = shape->dims[axis];
+  for (int i = 0; i < from->rank; i++) {
+    int64_t other = from->dims[i];
+    bool is_factor = t->joins_factors && other > 1 && (other % size == 0 || size % other == 0);
+    if ((other == size || is_factor) && shape_count_over(from, axes_all(i)) == outer) return i;
+  }
   return AXIS_MIXED;
 }
 
-int axes_source(const ir_node *node, int operand, int axis) {
+int axes_source(const tree *t, const ir_node *node, int operand, int axis) {
   const ir_node *x = node->inputs[operand];
   const ir_attrs *attrs = node->attrs;
   bool is_own_axis = axis == attrs->axis;
   switch (node->op) {
-  case OP_RESHAPE: return source_in_reshape(ir_shape(node), axis, ir_shape(x));
+  case OP_RESHAPE: return source_in_reshape(t, ir_shape(node), axis, ir_shape(x));
   case OP_PERMUTE: return (int)attrs->order[axis];
   case OP_EXPAND: return ir_dim(x, axis) == 1 ? AXIS_REPEATED : axis;
   case OP_SLICE:
@@ -38,13 +41,13 @@ int axes_source(const ir_node *node, int operand, int axis) {
                                                                                      : AXIS_MIXED;
 }
 
-ir_axes axes_consumed(const ir_node *node, int operand) {
+ir_axes axes_consumed(const tree *t, const ir_node *node, int operand) {
   const ir_node *x = node->inputs[operand];
   ir_axes consumed = 0;
   for (int i = 0; i < ir_rank(x); i++)
     if (ir_dim(x, i) > 1) consumed |= axes_one(i);
   for (int i = 0; i < ir_rank(node); i++)
-    if (ir_dim(node, i) > 1) consumed &= ~axes_one(axes_source(node, operand, i));
+    if (ir_dim(node, i) > 1) consumed &= ~axes_one(axes_source(t, node, operand, i));
   return consumed;
 }
 
@@ -89,7 +92,7 @@ static void join_operands(const tree *t, const small_value *v) {
   const ir_node *node = v->node;
   for (int i = 0; i < tree_operand_count(node); i++) {
     for (int axis = 0; axis < ir_rank(node); axis++) {
-      int source = ir_dim(node, axis) > 1 ? axes_source(node, i, axis) : AXIS_REPEATED;
+      int source = ir_dim(node, axis) > 1 ? axes_source(t, node, i, axis) : AXIS_REPEATED;
       if (source >= 0) join(t, v, axis, small_input(v, i), source);
     }
     if (node->op == OP_MATMUL) join(t, v, AXIS_INNER, small_input(v, i), ir_rank(node) - 1 - i);
@@ -122,7 +125,7 @@ ir_axes axes_mixed(const tree *t, const small_value *v) {
   for (int axis = 0; axis < tree_rank(v); axis++) {
     if (v->type->shape.dims[axis] == 1) continue;
     for (int i = 0; v->node && i < tree_operand_count(v->node); i++)
-      if (axes_source(v->node, i, axis) == AXIS_MIXED) mixed |= axes_one(axis);
+      if (axes_source(t, v->node, i, axis) == AXIS_MIXED) mixed |= axes_one(axis);
     for (int other = 0; other < tree_rank(v); other++)
       if (other != axis && axes_class(t, v, other) == axes_class(t, v, axis))
         mixed |= axes_one(axis);

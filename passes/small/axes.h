@@ -13,7 +13,7 @@ enum {
 };
 
 // The axis of an operand that an axis of a node follows, or one of the first two above.
-int axes_source(const ir_node *node, int operand, int axis);
+int axes_source(const tree *t, const ir_node *node, int operand, int axis);
 
 // Whether a scan's turns are independent: it carries nothing but running totals.
 bool axes_is_map(const ir_node *node);
@@ -27,7 +27,7 @@ int axes_class(const tree *t, const small_value *v, int axis);
 // The value's own axes that it does not compute position by position.
 ir_axes axes_mixed(const tree *t, const small_value *v);
 // The axes of an operand that none of the node's follows.
-ir_axes axes_consumed(const ir_node *node, int operand);
+ir_axes axes_consumed(const tree *t, const ir_node *node, int operand);
 bool axes_has_class(const tree *t, const small_value *v, int class);
 
 #endif

@@ -36,15 +36,17 @@ static const ir_node *joined_conditions(arena *a, const small_value *loop) {
 
 typedef struct class_facts {
   bool is_mixed, is_summed;
-  int64_t size;
+  int64_t size; // the outer factor that all its axes have
   double elements;
 } class_facts;
+
+static int64_t gcd_i64(int64_t a, int64_t b) { return b ? gcd_i64(b, a % b) : a; }
 
 static void note_node(const tree *t, const small_value *v, class_facts *facts) {
   const ir_node *node = v->node;
   for (int i = 0; i < tree_operand_count(node); i++) {
     const small_value *x = small_input(v, i);
-    ir_axes consumed = axes_consumed(node, i);
+    ir_axes consumed = axes_consumed(t, node, i);
     for (int axis = 0; axis < tree_rank(x); axis++) {
       class_facts *class = &facts[axes_class(t, x, axis)];
       if (axes_has(consumed, axis))
@@ -79,7 +81,7 @@ static class_facts *find_facts(const tree *t, bool *out_selects) {
     for (int axis = 0; axis < tree_rank(v); axis++) {
       class_facts *class = &facts[axes_class(t, v, axis)];
       class->is_mixed |= axes_has(mixed, axis);
-      class->size = v->type->shape.dims[axis];
+      class->size = gcd_i64(class->size, v->type->shape.dims[axis]);
       class->elements += (double)tree_count(v);
     }
   }

@@ -129,9 +129,15 @@ double cost_of_kernel(const small_kernel *kernel, const pass_options *options) {
 
 // ---- Ordinary steps ----
 
+// A slice of what has just been computed waits for all of that.
 bool cost_starts_step(const ir_node *node) {
   return node->op == OP_CONCAT || node->op == OP_PAD || node->op == OP_CHECK ||
+         (node->op == OP_SLICE && ir_class_of(node->inputs[0]) == CLASS_ELEMENTWISE) ||
          (op_class_info(node->op).computed && !op_class_info(node->op).inlinable);
+}
+
+static double lanes_of(const ir_target *target, plan_dtype dtype) {
+  return target->has_thread_blocks ? 1 : target->vector_bytes * 8.0 / dtype_bits(dtype);
 }
 
 double cost_of_steps(const ir_node *node, const pass_options *options) {
@@ -142,11 +148,24 @@ double cost_of_steps(const ir_node *node, const pass_options *options) {
     VEC_EACH (inner, node->attrs->body[i]->nodes)
       time += cost_of_steps(*inner, options) * turns_of(node);
   }
-  if (node->result_count || !op_class_info(node->op).computed || small_is_strided(node))
-    return time;
-  double lanes =
-      target->has_thread_blocks ? 1 : target->vector_bytes * 8.0 / dtype_bits(ir_dtype(node));
-  double vectors = ceil(fmax(operations_of(node), (double)ir_count(node)) / lanes);
-  return step_time(target) * (cost_starts_step(node) ? 1 : STEPS_A_NODE) +
-         spread(target, vectors, 1 + ir_ops[node->op].cost);
+  bool starts = cost_starts_step(node);
+  if (!op_class_info(node->op).computed || (small_is_strided(node) && !starts)) return time;
+  double elements = op_is_partial_update(node->op) ? 0 : (double)ir_count(node);
+  double lanes = lanes_of(target, ir_dtype(node));
+  if (starts) // short rows leave lanes empty
+    lanes = fmin(lanes, (double)max_i64(ir_dim(node, -1), ir_dim(node->inputs[0], -1)));
+  return step_time(target) * (starts ? 1 : STEPS_A_NODE) +
+         spread(target, ceil(fmax(operations_of(node), elements) / lanes),
+                1 + ir_ops[node->op].cost);
+}
+
+double cost_of_copies(const ir_node *control, const pass_options *options) {
+  int64_t changed = control->op == OP_SCAN ? control->attrs->carried : control->result_count;
+  double time = 0;
+  for (const ir_type *type = control->type; type < control->type + changed; type++) {
+    double count = (double)shape_count(&type->shape);
+    if (count > SMALL_MOST_HELD)
+      time += spread(options->target, count / lanes_of(options->target, type->dtype), 2);
+  }
+  return time;
 }

@@ -5,9 +5,9 @@
 #include "passes/small/small.h"
 #include "passes/small/survey.h"
 
-// Bounds on one kernel. LLVM takes about a second for this much code.
-#define MOST_CODE 8000
-#define MOST_NODES 8000
+// Bounds on one kernel. LLVM takes under a second for this much code.
+#define MOST_CODE 16000
+#define MOST_NODES 16000
 #define MOST_DEPTH 12
 
 static bool is_taken_whole(const ir_node *node, int depth, int *budget) {
@@ -39,14 +39,15 @@ static bool choose_axes(const tree *t, const batch_choices *choices, unsigned bi
 }
 
 // Its body is NULL if ordinary steps are best.
-static program best_program(const ir_node *control, const pass_options *options) {
+static program best_program(const ir_node *control, bool is_nested, const pass_options *options) {
   program best = {0};
   if (!is_taken_whole(control, 0, &(int){MOST_NODES})) return best;
-  tree t = {control->graph->arena};
+  tree t = {control->graph->arena, .joins_factors = true};
   const small_value *root = tree_add_control(&t, control);
   axes_find(&t);
   batch_choices choices = batch_find(&t);
   double least_time = cost_of_steps(control, options);
+  if (is_nested) least_time -= cost_of_copies(control, options);
   for (unsigned bits = 0; bits < 1U << choices.count; bits++) {
     program_batch batch;
     if (!choose_axes(&t, &choices, bits, options, &batch)) continue;
@@ -84,7 +85,7 @@ static ir_node *fuse(ir_rewriter *r, const ir_node *old, ir_node *node) {
         map_find(&f->fused, hash_mix(0, (uintptr_t)control), replaces, control);
     return found ? found->results.items[old->attrs->count] : node;
   }
-  program p = old->result_count ? best_program(old, f->options) : (program){0};
+  program p = old->result_count ? best_program(old, r->depth > 0, f->options) : (program){0};
   if (p.body) {
     replacement made = {old, program_record(r->to, &p, r->copies)};
     map_add(a, &f->fused, hash_mix(0, (uintptr_t)old), arena_copy(a, &made, sizeof made));

@@ -90,18 +90,19 @@ static bool is_batched(placement axes) {
   return memcmp(&axes, &(placement){{0}}, sizeof axes) != 0;
 }
 
-static ir_type type_at_position(const ir_type *whole, placement axes) {
+static ir_type type_at_position(const builder *b, const ir_type *whole, placement axes) {
   ir_type type = *whole;
   for (int i = 0; i < type.shape.rank; i++)
-    if (axes.of[i]) type.shape.dims[i] = 1;
+    if (axes.of[i]) type.shape.dims[i] /= b->batch->shape.dims[axes.of[i] - 1];
   return type;
 }
 
 // False if the node mixes positions of the batch.
-static bool follow(const ir_node *node, int operand, placement axes, placement *out_axes) {
+static bool follow(const tree *t, const ir_node *node, int operand, placement axes,
+                   placement *out_axes) {
   *out_axes = (placement){{0}};
   for (int i = 0; i < ir_rank(node); i++) {
-    int source = axes.of[i] ? axes_source(node, operand, i) : AXIS_REPEATED;
+    int source = axes.of[i] ? axes_source(t, node, operand, i) : AXIS_REPEATED;
     if (source == AXIS_MIXED) return false;
     if (source >= 0) out_axes->of[source] = axes.of[i];
   }
@@ -124,7 +125,7 @@ static ir_node *remember(scope *s, copy made) {
 static ir_node *capture(scope *s, copy wanted) {
   VEC_EACH (known, *s->captures)
     if (is_copy_of(known, &wanted)) return known->made;
-  ir_type type = type_at_position(wanted.node->type, wanted.axes);
+  ir_type type = type_at_position(s->builder, wanted.node->type, wanted.axes);
   wanted.made = body_arg(s->draft, &type);
   VEC_PUSH(s->builder->arena, *s->captures, wanted);
   return wanted.made;
@@ -154,7 +155,7 @@ static ir_node *fold(const builder *b, ir_node *node) {
 
 static ir_node *record_at_position(scope *s, const ir_node *node, placement axes,
                                    ir_node **inputs) {
-  ir_type type = type_at_position(node->type, axes);
+  ir_type type = type_at_position(s->builder, node->type, axes);
   bool changes_nothing =
       (node->op == OP_RESHAPE || node->op == OP_EXPAND) && ir_type_equal(&type, inputs[0]->type);
   if (changes_nothing || node->op == OP_BARRIER || node->op == OP_OUTPUT) return inputs[0];
@@ -164,14 +165,17 @@ static ir_node *record_at_position(scope *s, const ir_node *node, placement axes
   return fold(s->builder, ir_record(s->draft, &sketch));
 }
 
+// A value from outside is in no class, so nothing says that a factor of its axis divides.
+static const tree whole_axes;
+
 // Whether a value from outside is better made again here than passed in.
-static bool is_remade(const ir_node *node, placement axes, int depth) {
+static bool is_remade(const builder *b, const ir_node *node, placement axes, int depth) {
   placement unused;
   for (int i = 0; i < node->input_count; i++)
-    if (node->op == OP_RESULT || !follow(node, i, axes, &unused)) return false;
-  ir_type type = type_at_position(node->type, axes);
+    if (node->op == OP_RESULT || !follow(&whole_axes, node, i, axes, &unused)) return false;
+  ir_type type = type_at_position(b, node->type, axes);
   if (node->op == OP_FILL) return true;
-  if (small_is_strided(node) && depth < MOST_VIEWS)
+  if (program_sees_through(node) && depth < MOST_VIEWS)
     return node->op != OP_RESHAPE || !small_is_strided(node->inputs[0]) ||
            shape_count(&type.shape) <= SMALL_MOST_HELD; // or it might take a copy
   if (shape_count(&type.shape) > MOST_FOLDED || !tree_is_literal(node)) return false;
@@ -184,11 +188,12 @@ static ir_node *request(scope *s, const ir_node *node, placement axes, int depth
   copy wanted = {node, axes};
   const copy *known = map_find(&s->copies, hash_of(node), is_copy_of, &wanted);
   if (known) return known->made;
-  if (!is_remade(node, axes, depth)) return remember(s, (copy){node, axes, capture(s, wanted)});
+  if (!is_remade(s->builder, node, axes, depth))
+    return remember(s, (copy){node, axes, capture(s, wanted)});
   ir_node **inputs = ARENA_NEW(s->builder->arena, ir_node *, node->input_count);
   for (int i = 0; i < node->input_count; i++) {
     placement source;
-    follow(node, i, axes, &source);
+    follow(&whole_axes, node, i, axes, &source);
     inputs[i] = request(s, node->inputs[i], source, depth + 1);
   }
   return remember(s, (copy){node, axes, record_at_position(s, node, axes, inputs)});
@@ -225,9 +230,9 @@ static ir_node *operand_of(scope *s, const small_value *v, int index) {
   const ir_node *node = v->node, *x = node->inputs[index];
   const small_value *source = small_input(v, index);
   placement axes;
-  follow(node, index, placement_of(b, v), &axes);
+  follow(b->tree, node, index, placement_of(b, v), &axes);
   bool starts_sum = is_summed(b, v) && b->batch->starts_sum[v->number];
-  if (starts_sum && node->op == OP_SUM) axes = placement_of(b, source);
+  if (ir_class_of(node) == CLASS_REDUCE) axes = placement_of(b, source);
   if (starts_sum && node->op == OP_MATMUL)
     axes.of[ir_rank(x) - 1 - index] = batch_axis(b, v, AXIS_INNER);
   ir_node *made = request(s, x, axes, 0);
@@ -302,8 +307,8 @@ static ir_nodes copy_control(scope *s, const small_value *control) {
   scope inner = scope_new(b);
   ir_nodes args = {0}, operands = {0}, outputs[2] = {{0}};
   VEC_EACH (arg, control->bodies[0]->args) {
-    ir_type type =
-        type_at_position((*arg)->type, placement_of(b, small_value_of(control->bodies[0], *arg)));
+    ir_type type = type_at_position(b, (*arg)->type,
+                                    placement_of(b, small_value_of(control->bodies[0], *arg)));
     VEC_PUSH(a, args, body_arg(inner.draft, &type));
   }
   for (int i = 0; i < 2 && control->bodies[i]; i++)
@@ -319,6 +324,9 @@ static ir_nodes copy_control(scope *s, const small_value *control) {
     VEC_PUSH(a, operands, x);
   }
   VEC_EACH (wanted, *inner.captures) {
+    if (!tree_is_literal(wanted->node))
+      arena_fail(a, PLAN_INTERNAL_ERROR, "a loop's batch has lost its %s",
+                 ir_ops[wanted->node->op].name);
     ir_node *x = request(s, wanted->node, wanted->axes, 0);
     VEC_PUSH(a, args, wanted->made);
     VEC_PUSH(a, operands, x);
@@ -326,8 +334,9 @@ static ir_nodes copy_control(scope *s, const small_value *control) {
   ir_attrs attrs = *node->attrs;
   for (int i = 0; i < 2 && attrs.body[i]; i++)
     attrs.body[i] = body_cut(a, inner.draft, args, outputs[i]);
-  if (node->op == OP_SCAN && (attrs.count == 1 || batch_axis(b, control, AXIS_INNER)))
-    return take_one_turn(s, &attrs, operands);
+  int turns = node->op == OP_SCAN ? batch_axis(b, control, AXIS_INNER) : 0;
+  if (turns) attrs.count /= b->batch->shape.dims[turns - 1];
+  if (node->op == OP_SCAN && attrs.count == 1) return take_one_turn(s, &attrs, operands);
   return body_record(a, s->draft, node->op, &attrs, operands);
 }
 

@@ -1,5 +1,6 @@
 // Making a fused node. Its body is the program of one position of a batch: a copy of some nodes in
-// which the batch's axes have size 1. That undoes a vmap, whoever did it.
+// which the batch's axes, or those outer factors of axes, are left out. That undoes a vmap, whoever
+// did it.
 #ifndef PASSES_SMALL_PROGRAM_H
 #define PASSES_SMALL_PROGRAM_H
 
@@ -26,6 +27,13 @@ typedef struct program {
   ir_nodes operands;  // of the graph that it is cut from, or literals of any
   const bool *summed; // by result: it has a first axis that is still to be summed over
 } program;
+
+// Whether a view is left to its users, where it costs nothing. A slice of an update is not: each
+// link of a chain of updates would have to be kept.
+static inline bool program_sees_through(const ir_node *node) {
+  return small_is_strided(node) &&
+         !(node->op == OP_SLICE && op_is_partial_update(node->inputs[0]->op));
+}
 
 // Adds an axis. The one that suits vectors best is kept last.
 void program_add_axis(program_batch *batch, const tree *t, int class, int64_t size,

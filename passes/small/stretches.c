@@ -3,6 +3,7 @@
 // Nodes that are tiny along the same batch axes gather in an open stretch, until a node outside it
 // needs one of them. So no cycle can form, and no other node moves.
 #include "passes/small/program.h"
+#include "passes/small/rows.h"
 #include "passes/small/small.h"
 #include "passes/small/survey.h"
 #include "passes/transforms/body.h"
@@ -15,7 +16,7 @@
 // would.
 #define LEAST_STEPS 6
 #define CODE_A_STEP 80
-// In instructions: one stretch's code, and all of a plan's. LLVM takes a second for about 8,000.
+// In instructions: one stretch's code, and all of a plan's. LLVM takes a second for about 20,000.
 #define MOST_CODE 1500
 #define CODE_BUDGET 20000
 // A class of axes is a batch if it is this long, and runs through this many nodes before any mixes
@@ -103,7 +104,7 @@ static void find_batches(fusing *f) {
     for (int i = 0; i < v->node->input_count; i++) {
       facts->spoiled |= f->facts[v->node->inputs[i]->id].spoiled;
       if (i < tree_operand_count(v->node) && survey_takes(v->node))
-        facts->spoiled |= classes_of(f, small_input(v, i), axes_consumed(v->node, i));
+        facts->spoiled |= classes_of(f, small_input(v, i), axes_consumed(&f->tree, v->node, i));
     }
     facts->batch =
         classes_of(f, v, ~0U) & ~facts->spoiled & ~classes_of(f, v, axes_mixed(&f->tree, v));
@@ -146,7 +147,8 @@ static bool is_tiny(const fusing *f, const small_value *v) {
     return false;
   bool reads_a_part = node->op == OP_SLICE || node->op == OP_SLICE_AT || node->op == OP_GATHER;
   for (int i = reads_a_part; i < node->input_count; i++) {
-    class_set shared = classes_of(f, small_input(v, i), ~0U) & facts->batch;
+    const small_value *x = small_input(v, i);
+    class_set shared = x->literal ? facts->batch : classes_of(f, x, ~0U) & facts->batch;
     int64_t count = ir_count(node->inputs[i]);
     if (count == 0 || (double)count > MOST_TINY * positions_of(f, shared)) return false;
   }
@@ -213,7 +215,7 @@ static void gather(fusing *f) {
 static void need_operands(fusing *f, const ir_node *node) {
   for (int i = 0; i < node->input_count; i++) {
     node_facts *facts = &f->facts[node->inputs[i]->id];
-    bool is_view = small_is_strided(node->inputs[i]) && ir_class_of(node) != CLASS_SINK;
+    bool is_view = program_sees_through(node->inputs[i]) && ir_class_of(node) != CLASS_SINK;
     *(is_view && facts->stretch ? &facts->stays_outside : &facts->needed) = true;
   }
 }
@@ -299,8 +301,8 @@ static bool has_tiny_steps(const ir_graph *g) {
     const ir_node *node = *each;
     bool is_short = cost_starts_step(node) && survey_takes(node);
     for (int axis = 0; is_short && axis < ir_rank(node->inputs[0]); axis++)
-      is_short =
-          !axes_has(axes_consumed(node, 0), axis) || ir_dim(node->inputs[0], axis) <= MOST_TINY;
+      is_short = !axes_has(axes_consumed(&(tree){0}, node, 0), axis) ||
+                 ir_dim(node->inputs[0], axis) <= MOST_TINY;
     steps += is_short;
   }
   return steps >= LEAST_STEPS;
@@ -319,8 +321,9 @@ static ir_graph *fuse_in(job *j, ir_graph *g, int64_t varying_args) {
     node->attrs = attrs;
   }
   if (!has_tiny_steps(g)) return g;
-  fusing f = {j, {g->arena}, .facts = ARENA_NEW(g->arena, node_facts, g->nodes.count)};
-  f.graph = tree_add_graph(&f.tree, g, false);
+  const ir_graph *apart = rows_unmerge(g);
+  fusing f = {j, {g->arena}, .facts = ARENA_NEW(g->arena, node_facts, apart->nodes.count)};
+  f.graph = tree_add_graph(&f.tree, apart, false);
   axes_find(&f.tree);
   find_candidates(&f);
   find_batches(&f);

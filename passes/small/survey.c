@@ -213,7 +213,7 @@ static void weigh_packing(const tree *t, const small_value *v, int width, double
   }
   for (int i = 0; node->op != OP_MATMUL && i < tree_operand_count(node); i++)
     for (int axis = 0; axis < ir_rank(node->inputs[i]); axis++)
-      if (axes_has(axes_consumed(node, i), axis))
+      if (axes_has(axes_consumed(t, node, i), axis))
         gains[axes_class(t, small_input(v, i), axis)] -=
             PACKING_MARGIN *
             (spanned == v ? (double)min_i64(ir_count(node), ir_count(node->inputs[i])) : count);

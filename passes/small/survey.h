@@ -21,6 +21,9 @@ double cost_unrolled(const ir_node *node);
 // The time of a fused node, and of a node that is left to ordinary steps.
 double cost_of_kernel(const small_kernel *kernel, const pass_options *options);
 double cost_of_steps(const ir_node *node, const pass_options *options);
+// Of copying the large values that a control node changes. A fused node always does that, but steps
+// in a loop need not.
+double cost_of_copies(const ir_node *control, const pass_options *options);
 // Whether it would start one of those.
 bool cost_starts_step(const ir_node *node);
 

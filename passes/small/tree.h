@@ -14,7 +14,8 @@ typedef struct tree {
   arena *arena;
   VEC(small_value *) values; // in the order that they run
   VEC(tree_link) links;
-  int *classes; // see axes.h
+  int *classes;       // see axes.h
+  bool joins_factors; // an axis is in the class of one that it is the outer factor of
 } tree;
 
 // With `nested`, the bodies of its control nodes are added too.

@@ -108,6 +108,8 @@ const bool *flow_through_control(arena *a, flow_kind kind, const ir_node *contro
 
 // ---- Backwards ----
 
+static void need_through_control(arena *a, const ir_node *control, flow_need *need);
+
 flow_need *flow_back(arena *a, const ir_graph *g, const bool *outputs) {
   flow_need *needs = ARENA_NEW(a, flow_need, g->nodes.count);
   int sinks = 0;
@@ -120,31 +122,39 @@ flow_need *flow_back(arena *a, const ir_graph *g, const bool *outputs) {
     const ir_node *node = g->nodes.items[id];
     if (!needs[id].live) continue;
     if (node->op == OP_RESULT) needs[node->inputs[0]->id].results[node->attrs->count] = true;
-    const bool *operands =
-        flow_sees_into(node) ? flow_back_through_control(a, node, needs[id].results) : NULL;
+    if (flow_sees_into(node)) need_through_control(a, node, &needs[id]);
+    const bool *operands = needs[id].operands;
     for (int i = 0; i < node->input_count; i++)
       needs[node->inputs[i]->id].live |= !operands || operands[i];
   }
   return needs;
 }
 
-static void mark_needed_args(arena *a, const ir_graph *body, const bool *outputs, bool *args) {
-  const flow_need *needs = flow_back(a, body, outputs);
+static flow_need *mark_needed_args(arena *a, const ir_graph *body, const bool *outputs,
+                                   bool *args) {
+  flow_need *needs = flow_back(a, body, outputs);
   VEC_EACH (node, body->nodes)
     if ((*node)->op == OP_ARG) *args++ |= needs[(*node)->id].live;
+  return needs;
+}
+
+static void need_through_control(arena *a, const ir_node *control, flow_need *need) {
+  const ir_attrs *attrs = control->attrs;
+  bool *results = need->results,
+       *operands = need->operands = ARENA_NEW(a, bool, control->input_count);
+  bool *args = operands + body_first_operand(control);
+  if (control->op == OP_COND) operands[0] = true;
+  if (attrs->body[1])
+    need->bodies[1] =
+        mark_needed_args(a, attrs->body[1], control->op == OP_COND ? results : NULL, args);
+  do need->bodies[0] = mark_needed_args(a, attrs->body[0], results, args);
+  while (widen(results, operands, attrs->carried));
+  widen(operands, results, attrs->carried);
 }
 
 bool *flow_back_through_control(arena *a, const ir_node *control, bool *results) {
-  const ir_attrs *attrs = control->attrs;
-  bool *operands = ARENA_NEW(a, bool, control->input_count);
-  bool *args = operands + body_first_operand(control);
-  if (control->op == OP_WHILE) mark_needed_args(a, attrs->body[1], NULL, args);
-  if (control->op == OP_COND) {
-    operands[0] = true;
-    mark_needed_args(a, attrs->body[1], results, args);
-  }
-  do mark_needed_args(a, attrs->body[0], results, args);
-  while (widen(results, operands, attrs->carried));
-  widen(operands, results, attrs->carried);
-  return operands;
+  flow_need need = {true};
+  need.results = results;
+  need_through_control(a, control, &need);
+  return need.operands;
 }

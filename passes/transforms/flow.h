@@ -43,7 +43,9 @@ bool *flow_through_body(arena *a, flow_kind kind, const ir_graph *body, const bo
 
 typedef struct flow_need {
   bool live;
-  bool *results; // of a control node
+  // Of a control node. All but the results are only for one that flow_sees_into.
+  bool *results, *operands;
+  struct flow_need *bodies[2];
 } flow_need;
 
 // By id, what the flagged sinks of `g` are computed from. NULL flags them all.

@@ -50,20 +50,22 @@ static void merge_twins(const ir_graph *g) {
 
 // ---- Pruning ----
 
-// What to keep of a body's signature. NULL keeps all.
+// What to keep of a graph.
 typedef struct signature {
-  const bool *args, *outputs;
+  const flow_need *needs;
+  const bool *args;        // NULL keeps all
   ir_node *const *uniform; // by arg: the outer value that stands in for it, or NULL
 } signature;
 
 static ir_graph *prune(const ir_graph *g, signature keep);
 
-static ir_nodes prune_control(ir_graph *to, const ir_node *old, ir_nodes inputs, bool *results) {
+static ir_nodes prune_control(ir_graph *to, const ir_node *old, ir_nodes inputs,
+                              const flow_need *need) {
   arena *a = to->arena;
   if (!flow_sees_into(old)) return body_results(a, ir_clone(to, old, inputs.items));
   ir_attrs attrs = *old->attrs;
   int first = body_first_operand(old);
-  bool *operands = flow_back_through_control(a, old, results);
+  bool *operands = need->operands;
   ir_node **uniform = ARENA_NEW(a, ir_node *, old->input_count);
   attrs.carried = attrs.scanned = 0;
   for (int i = first; i < old->input_count; i++) {
@@ -79,13 +81,11 @@ static ir_nodes prune_control(ir_graph *to, const ir_node *old, ir_nodes inputs,
     else if (i < old->attrs->carried + old->attrs->scanned)
       attrs.scanned += operands[i];
   }
-  for (int i = 0; i < 2 && attrs.body[i]; i++) {
-    bool is_test = i == 1 && old->op == OP_WHILE;
-    attrs.body[i] = prune(attrs.body[i],
-                          (signature){operands + first, is_test ? NULL : results, uniform + first});
-  }
+  for (int i = 0; i < 2 && attrs.body[i]; i++)
+    attrs.body[i] =
+        prune(attrs.body[i], (signature){need->bodies[i], operands + first, uniform + first});
   ir_nodes kept = body_record(a, to, old->op, &attrs, nodes_pick(a, inputs, operands));
-  return nodes_spread(a, kept, results, old->result_count);
+  return nodes_spread(a, kept, need->results, old->result_count);
 }
 
 static ir_node *prune_arg(ir_graph *to, const ir_node *old, signature keep, int index) {
@@ -98,7 +98,7 @@ static ir_node *prune_arg(ir_graph *to, const ir_node *old, signature keep, int 
 static ir_graph *prune(const ir_graph *g, signature keep) {
   arena *a = g->arena;
   ir_graph *to = ir_graph_new(a, true);
-  flow_need *needs = flow_back(a, g, keep.outputs);
+  const flow_need *needs = keep.needs;
   ir_nodes *copies = ARENA_NEW(a, ir_nodes, g->nodes.count); // one value, or a node's results
   ir_nodes inputs = {0};
   for (int id = 0, args = 0; id < g->nodes.count; id++) {
@@ -113,7 +113,7 @@ static ir_graph *prune(const ir_graph *g, signature keep) {
     if (old->op == OP_RESULT)
       copies[id] = nodes_part(copies[old->inputs[0]->id], old->attrs->count, 1);
     else if (old->result_count)
-      copies[id] = prune_control(to, old, inputs, needs[id].results);
+      copies[id] = prune_control(to, old, inputs, &needs[id]);
     else
       copies[id] = nodes_one(a, ir_clone(to, old, inputs.items));
   }
@@ -124,5 +124,5 @@ ir_graph *loops_simplify(ir_graph *g) {
   if (ir_find_all(g->arena, g, OP_RESULT).count == 0) return g;
   g = ir_rewrite(g, NULL, NULL);
   merge_twins(g);
-  return prune(g, (signature){0});
+  return prune(g, (signature){flow_back(g->arena, g, NULL)});
 }

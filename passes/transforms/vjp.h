@@ -29,6 +29,11 @@ ir_node *vjp_expand_scatter_mul(ir_node *y);
 // The cotangents of a control node's flagged operands, given those of its results.
 ir_nodes vjp_control(arena *a, ir_node *control, ir_nodes cotangents, const bool *wanted);
 ir_nodes vjp_scan(arena *a, ir_node *scan, ir_nodes dys, const bool *wanted);
+ir_nodes vjp_while(arena *a, ir_node *loop, ir_nodes dys, const bool *wanted);
+// What a loop's gradient stores of each turn, in a draft of its body: the carried values, and the
+// small parts that it reads of them. If those are all that is needed of one, it is not stored
+// whole.
+ir_nodes vjp_stored_values(arena *a, const ir_graph *draft, ir_nodes carried);
 
 // Another node with x's value, so that a derivative can tell this use of x from the others.
 static inline ir_node *vjp_alias(ir_node *x) { return ir_apply(OP_KEEP, x, NULL, NULL, NULL); }

@@ -1,5 +1,6 @@
 // Reverse mode through control nodes. Each rule differentiates a copy of the body.
 #include "ir/rewrite.h"
+#include "passes/transforms/nesting.h"
 #include "passes/transforms/vjp.h"
 
 // ---- Cond ----
@@ -65,14 +66,17 @@ static ir_nodes call_rule(arena *a, ir_node *call, ir_nodes dys, const bool *wan
 }
 
 ir_nodes vjp_control(arena *a, ir_node *control, ir_nodes cotangents, const bool *wanted) {
+  const nesting *chain = nesting_find(a, control);
+  if (chain) {
+    ir_nodes args = operands_again(a, control, cotangents);
+    return vjp_flagged(a, control->graph, nesting_flatten(a, chain, args), cotangents, args,
+                       wanted);
+  }
   switch (control->op) {
   case OP_SCAN: return vjp_scan(a, control, cotangents, wanted);
   case OP_COND: return cond_rule(a, control, cotangents, wanted);
   case OP_CALL: return call_rule(a, control, cotangents, wanted);
-  case OP_WHILE:
-    arena_fail(control->graph->arena, PLAN_UNSUPPORTED,
-               "derivative: a while loop has no reverse derivative, as its number of turns is not "
-               "known (use plan_scan, plan_jvp, plan_custom_vjp or plan_stop_gradient)");
+  case OP_WHILE: return vjp_while(a, control, cotangents, wanted);
   default:
     arena_fail(control->graph->arena, PLAN_UNSUPPORTED,
                "derivative: custom op \"%s\" has no `backward` function", control->attrs->name);

@@ -4,13 +4,29 @@
 #include "passes/transforms/flow.h"
 #include "passes/transforms/vjp.h"
 
+// A part that is stored is no more than this share of its whole.
+#define SMALL_SHARE 8
+
+ir_nodes vjp_stored_values(arena *a, const ir_graph *draft, ir_nodes carried) {
+  ir_nodes stored = nodes_join(a, carried, (ir_nodes){0});
+  flow varying = flow_new(a, FLOW_VALUE, draft, carried);
+  VEC_EACH (each, draft->nodes) {
+    ir_node *node = *each;
+    if ((node->op == OP_SLICE_AT || node->op == OP_GATHER) &&
+        ir_count(node) <= ir_count(node->inputs[0]) / SMALL_SHARE &&
+        ir_rank(node) < PLAN_MAX_RANK && flow_reaches(&varying, node->inputs[0]))
+      VEC_PUSH(a, stored, node);
+  }
+  return stored;
+}
+
 // The forward scan again, also stacking what the backward one reads: each turn's carried values,
 // then its contractions. Lowering merges it with the original and drops the stacks that go unread.
 static ir_node *storing_scan(arena *a, const ir_node *scan) {
   ir_attrs attrs = *scan->attrs;
   ir_graph *draft = body_draft(scan->graph);
   ir_nodes args, outputs = body_open(a, draft, attrs.body[0], &args);
-  nodes_append(a, &outputs, nodes_part(args, 0, attrs.carried));
+  nodes_append(a, &outputs, vjp_stored_values(a, draft, nodes_part(args, 0, attrs.carried)));
   VEC_EACH (node, draft->nodes)
     if (ir_class_of(*node) == CLASS_CONTRACT && !attrs.remat && ir_rank(*node) < PLAN_MAX_RANK)
       VEC_PUSH(a, outputs, *node);

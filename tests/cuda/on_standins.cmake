@@ -32,7 +32,7 @@ foreach(name
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
     numerics.edges numerics.finite_differences numerics.gradients numerics.integers
     numerics.narrow_floats    numerics.plans numerics.values
-    passes.buffers passes.fusion passes.in_place passes.patterns passes.transforms.raising)
+    passes.buffers passes.fusion passes.in_place passes.small passes.growth random.loops frontend.transforms.bounded_while passes.patterns passes.transforms.raising)
   on_standins(${name})
 endforeach()
 on_standins(frontend.onnx.nodes SLOW)

@@ -104,8 +104,12 @@ static plan_value remat(generator *gen, plan_value x) {
   return y;
 }
 
-const recipe control_recipes[] = {
-    {"scan", scan, SMOOTH, 2},        {"cond", cond, SMOOTH, 1},
-    {"while", while_loop, SMOOTH, 1}, {"gradient", slope_of, SMOOTH, 1},
-    {"vmap", vmap, SMOOTH, 1},        {"tangent", tangent, SMOOTH, 1},
-    {"remat", remat, SMOOTH, 1},      {0}};
+const recipe control_recipes[] = {{"scan", scan, SMOOTH, 2},
+                                  {"cond", cond, SMOOTH, 1},
+                                  {"while", while_loop, SMOOTH, 1},
+                                  {"gradient", slope_of, SMOOTH, 1},
+                                  {"vmap", vmap, SMOOTH, 1},
+                                  {"tangent", tangent, SMOOTH, 1},
+                                  {"remat", remat, SMOOTH, 1},
+                                  {"small loops", small_loops, SMOOTH, 1},
+                                  {0}};

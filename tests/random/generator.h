@@ -57,6 +57,8 @@ typedef struct recipe {
 
 // Each ends in a zeroed recipe.
 extern const recipe op_recipes[], layer_recipes[], control_recipes[], linalg_recipes[];
+// loop_recipes.c
+plan_value small_loops(generator *gen, plan_value x);
 
 static inline bool one_in(int n) { return test_integer(1, n) == 1; }
 #define ONE_OF(table) ((table)[test_integer(0, COUNT_OF(table) - 1)])

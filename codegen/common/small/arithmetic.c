@@ -20,7 +20,7 @@ static kir_value *negate(const emitter *e, kir_value *x) {
 }
 
 static bool absorbs(const emitter *e, const kir_value *x) {
-  return is_number(x, 0) && (e->kernel->assume_finite || !dtype_is_float(x->dtype));
+  return is_number(x, 0) && (e->k->target->assumes_finite || !dtype_is_float(x->dtype));
 }
 
 static kir_value *multiply(const emitter *e, kir_value *a, kir_value *b) {
@@ -107,7 +107,7 @@ static void compute_group(emitter *e, const ir_node *node, kir_value **const *op
   bool is_as_written = (node->op == OP_ADD || node->op == OP_SUB) &&
                        (node->inputs[0]->op == OP_FILL || node->inputs[1]->op == OP_FILL) &&
                        (is_number(args[0], 0) || is_number(args[1], 0)) &&
-                       !e->kernel->assume_finite;
+                       !e->k->target->assumes_finite;
   kir_value *y = is_as_written ? kir_binary(e->k, node->op, args[0], args[1])
                                : apply(e, node->op, ir_dtype(node), args);
   tensor_unpack(e, y, out_items, g);

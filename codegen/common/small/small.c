@@ -25,7 +25,7 @@ static place place_of(emitter *e, const small_position *position, const ir_node 
     kir_index lanes = kir_lanes(k, i == batch->rank - 1 ? e->kernel->lanes : 1);
     if (axis >= 0)
       at.origin = kir_add_scaled(k, at.origin, kir_add_scaled(k, position->at[i], lanes, 1),
-                                 at.strides[axis]);
+                                 at.strides[axis] * ir_dim(port, axis));
   }
   return at;
 }

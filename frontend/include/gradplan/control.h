@@ -64,6 +64,13 @@ PLAN_API plan_status plan_cond(plan_value condition, plan_function if_true, plan
 PLAN_API plan_status plan_while(plan_function test, plan_function step, const plan_value *args,
                                 plan_value *out_results);
 
+// The same, with a reverse derivative, which stores the values of up to `most_turns` turns and
+// takes time for those that are made. A run in which `test` is still true after that many turns
+// fails with PLAN_ASSERTION_FAILED.
+PLAN_API plan_status plan_bounded_while(plan_function test, plan_function step,
+                                        const plan_value *args, int64_t most_turns,
+                                        plan_value *out_results);
+
 // Applies `f` to each slice of `args` along their first axes, which have one size, and stacks the
 // results: what a scan that carries nothing would give, computed as whole-batch ops. Values that
 // `f` reaches through its context are shared by the slices, so plan_grad of such a value inside `f`

@@ -1,0 +1,277 @@
+#include "ir/rewrite.h"
+#include "passes/transforms/body.h"
+#include "passes/updates.h"
+
+#include <stdlib.h>
+
+// Fewer pads than this are as well added in the kernel that uses their sum.
+#define LEAST_JOINED 8
+// A part is worth a kernel of its own if it is no more than this share of a whole that is not tiny.
+#define SMALL_SHARE 8
+#define LEAST_WHOLE 64
+
+static ir_node *sum_terms(ir_nodes terms);
+
+static ir_node *plus(ir_node *total, ir_node *term) { return total ? ir_add(total, term) : term; }
+
+static ir_node *update(ir_op op, int64_t axis, ir_node *x, ir_node *index, ir_node *part) {
+  return ir_record(x->graph,
+                   &(ir_node){op, IR_INPUTS(x, index, part), .attrs = &(ir_attrs){.axis = axis}});
+}
+
+// x, with `part` added to the run from `start`.
+static ir_node *add_at(ir_node *x, int64_t axis, ir_node *start, ir_node *part) {
+  ir_node *old = ir_apply(OP_SLICE_AT, x, start, &(ir_attrs){.axis = axis}, ir_shape(part));
+  return update(OP_UPDATE_AT, axis, x, start, ir_add(old, part));
+}
+
+// ---- Pads ----
+
+// The first axis along which a term is zeros around a part of half its length or less; or -1.
+static int padded_axis(const ir_node *x) {
+  for (int i = 0; x->op == OP_PAD && x->value.integer == 0 && i < ir_rank(x); i++)
+    if (2 * ir_dim(x->inputs[0], i) <= ir_dim(x, i) && ir_count(x->inputs[0])) return i;
+  return -1;
+}
+
+typedef struct piece {
+  int64_t start, step, length;
+  ir_node *part; // padded along the other axes
+} piece;
+
+static piece piece_of(const ir_node *pad, int axis) {
+  ir_attrs others = *pad->attrs;
+  plan_shape shape = *ir_shape(pad);
+  piece p = {others.start[axis], others.step[axis], ir_dim(pad->inputs[0], axis), pad->inputs[0]};
+  if (p.length == 1) p.step = 1;
+  others.start[axis] = 0;
+  others.step[axis] = 1;
+  shape.dims[axis] = p.length;
+  bool moves = !shape_equal(&shape, ir_shape(p.part));
+  for (int i = 0; i < shape.rank; i++) moves |= others.start[i] != 0;
+  if (moves) p.part = ir_apply(OP_PAD, p.part, NULL, &others, &shape);
+  return p;
+}
+
+static int by_place(const void *a, const void *b) {
+  const piece *x = a, *y = b;
+  const int64_t differences[] = {x->start - y->start, x->length - y->length, x->step - y->step,
+                                 x->part->id - y->part->id};
+  for (int i = 0; i < COUNT_OF(differences); i++)
+    if (differences[i]) return differences[i] < 0 ? -1 : 1;
+  return 0;
+}
+
+// Sorts the pieces, and sums those that have one place. Returns how many are left.
+static int merge_pieces(arena *a, piece *pieces, int count) {
+  qsort(pieces, (size_t)count, sizeof *pieces, by_place);
+  int merged = 0;
+  for (int i = 0; i < count; merged++) {
+    piece first = pieces[i];
+    ir_nodes parts = {0};
+    for (; i < count && pieces[i].start == first.start && pieces[i].length == first.length &&
+           pieces[i].step == first.step;
+         i++)
+      VEC_PUSH(a, parts, pieces[i].part);
+    first.part = sum_terms(parts);
+    pieces[merged] = first;
+  }
+  return merged;
+}
+
+static ir_node *scatter_pieces(const ir_node *like, int axis, const piece *pieces, int count) {
+  arena *a = like->graph->arena;
+  ir_nodes parts = {0};
+  VEC(int64_t) places = {0};
+  for (const piece *p = pieces; p < pieces + count; p++) {
+    VEC_PUSH(a, parts, p->part);
+    for (int64_t i = 0; i < p->length; i++) VEC_PUSH(a, places, p->start + i * p->step);
+  }
+  ir_node *source = ir_concat(parts.items, count, axis);
+  ir_type line = {PLAN_I64, *ir_shape(like)};
+  for (int i = 0; i < line.shape.rank; i++) line.shape.dims[i] = i == axis ? places.count : 1;
+  ir_node *index = ir_expand(ir_constant(like->graph, &line, places.items), ir_shape(source));
+  return update(OP_SCATTER_ADD, axis, ir_like(like, 0), index, source);
+}
+
+static ir_node *join_pads(ir_nodes pads, int axis) {
+  const ir_node *like = pads.items[0];
+  arena *a = like->graph->arena;
+  piece *pieces = ARENA_NEW(a, piece, pads.count);
+  for (int i = 0; i < pads.count; i++) pieces[i] = piece_of(pads.items[i], axis);
+  int count = merge_pieces(a, pieces, pads.count);
+  ir_nodes parts = {0};
+  plan_shape gap = *ir_shape(like);
+  int64_t end = 0;
+  for (int i = 0; i <= count; i++) {
+    gap.dims[axis] = (i < count ? pieces[i].start : ir_dim(like, axis)) - end;
+    if (gap.dims[axis] < 0 || (i < count && pieces[i].step != 1))
+      return scatter_pieces(like, axis, pieces, count);
+    if (gap.dims[axis]) {
+      ir_node *zeros = ir_fill(like->graph, ir_dtype(like), &gap, (ir_scalar){0});
+      VEC_PUSH(a, parts, zeros);
+    }
+    if (i == count) break;
+    VEC_PUSH(a, parts, pieces[i].part);
+    end = pieces[i].start + pieces[i].length;
+  }
+  return ir_concat(parts.items, parts.count, axis);
+}
+
+// ---- Terms ----
+
+static bool is_small_part(const ir_node *part, const ir_node *whole) {
+  return ir_count(whole) >= LEAST_WHOLE && ir_count(part) <= ir_count(whole) / SMALL_SHARE;
+}
+
+static bool is_on_zeros(const ir_node *x) {
+  return (x->op == OP_UPDATE_AT || x->op == OP_SCATTER_ADD) && ir_is_number(x->inputs[0], 0) &&
+         is_small_part(x->inputs[2], x);
+}
+
+static bool is_small_run(const ir_node *x) {
+  int axis = padded_axis(x);
+  return axis >= 0 && x->attrs->step[axis] == 1 && ir_count(x) >= LEAST_WHOLE &&
+         ir_dim(x->inputs[0], axis) <= ir_dim(x, axis) / SMALL_SHARE;
+}
+
+// Whether the term is in memory that an update may take over.
+static bool is_running_total(const ir_node *x) {
+  return x->op == OP_ARG || x->op == OP_RESULT || op_is_partial_update(x->op);
+}
+
+static ir_node *add_part(ir_node *total, ir_node *term) {
+  if (term->op == OP_SCATTER_ADD)
+    return ir_clone(term->graph, term, (ir_node *[]){total, term->inputs[1], term->inputs[2]});
+  if (term->op == OP_UPDATE_AT)
+    return add_at(total, term->attrs->axis, term->inputs[1], term->inputs[2]);
+  int axis = padded_axis(term);
+  piece p = piece_of(term, axis);
+  ir_node *start =
+      ir_fill(term->graph, PLAN_I64, &(plan_shape){0}, (ir_scalar){.integer = p.start});
+  return add_at(total, axis, start, p.part);
+}
+
+// Takes out of `terms` the reshapes of sparse terms that have the first such one's shape, and
+// gives their sum; or NULL.
+static ir_node *sum_reshaped(ir_nodes *terms) {
+  ir_nodes inner = {0}, rest = {0};
+  const ir_node *like = terms->items[0];
+  VEC_EACH (term, *terms) {
+    ir_node *x = (*term)->op == OP_RESHAPE ? (*term)->inputs[0] : NULL;
+    bool joins = x && (padded_axis(x) >= 0 || is_on_zeros(x)) &&
+                 (!inner.count || shape_equal(ir_shape(x), ir_shape(inner.items[0])));
+    VEC_PUSH(like->graph->arena, *(joins ? &inner : &rest), joins ? x : *term);
+  }
+  if (inner.count < LEAST_JOINED) return NULL;
+  *terms = rest;
+  return ir_reshape(sum_terms(inner), ir_shape(like));
+}
+
+// NULL if there is nothing to gain.
+static ir_node *sum_sparsely(ir_nodes terms) {
+  arena *a = terms.items[0]->graph->arena;
+  ir_node *total = sum_reshaped(&terms);
+  ir_nodes pads[PLAN_MAX_RANK] = {{0}}, loose = {0}, parts = {0};
+  VEC_EACH (term, terms)
+    VEC_PUSH(a, *(padded_axis(*term) >= 0 ? &pads[padded_axis(*term)] : &loose), *term);
+  for (int axis = 0; axis < PLAN_MAX_RANK; axis++) {
+    if (pads[axis].count >= LEAST_JOINED)
+      total = plus(total, join_pads(pads[axis], axis));
+    else
+      nodes_append(a, &loose, pads[axis]);
+  }
+  int updates = 0, wholes = total != NULL;
+  bool has_total = false;
+  VEC_EACH (term, loose) {
+    updates += is_on_zeros(*term);
+    wholes += !is_on_zeros(*term) && !is_small_run(*term);
+    has_total |= !is_on_zeros(*term) && is_running_total(*term);
+  }
+  bool in_place = updates > 1 || (has_total && wholes == 1 && loose.count > 1);
+  if (!total && !in_place) return NULL;
+  VEC_EACH (term, loose) {
+    if (in_place && (is_on_zeros(*term) || is_small_run(*term)))
+      VEC_PUSH(a, parts, *term);
+    else
+      total = plus(total, *term);
+  }
+  VEC_EACH (part, parts) total = total ? add_part(total, *part) : *part;
+  return total;
+}
+
+static ir_node *sum_terms(ir_nodes terms) {
+  ir_node *total = terms.count > 1 ? sum_sparsely(terms) : NULL;
+  if (total) return total;
+  VEC_EACH (term, terms) total = plus(total, *term);
+  return total;
+}
+
+// ---- The rule ----
+
+typedef struct sums {
+  const ir_graph *graph;
+  bool *is_term; // by id: an operand of an addition
+} sums;
+
+static bool are_of(const void *item, const void *graph) {
+  return ((const sums *)item)->graph == graph;
+}
+
+// Whether an addition is only a step of a longer sum.
+static bool is_partial_sum(const ir_rewriter *r, const ir_node *x) {
+  if (x->op != OP_ADD || r->uses[x->id] != 1) return false;
+  arena *a = r->to->arena;
+  uint64_t hash = hash_mix(0, (uintptr_t)r->from);
+  sums *known = map_find(r->context, hash, are_of, r->from);
+  if (!known) {
+    known =
+        arena_copy(a, &(sums){r->from, ARENA_NEW(a, bool, r->from->nodes.count)}, sizeof *known);
+    VEC_EACH (node, r->from->nodes)
+      for (int i = 0; (*node)->op == OP_ADD && i < 2; i++)
+        known->is_term[(*node)->inputs[i]->id] = true;
+    map_add(a, r->context, hash, known);
+  }
+  return known->is_term[x->id];
+}
+
+// select(p, x with a part changed, x) changes that part alone, or not.
+static ir_node *select_part(ir_node *node) {
+  ir_node *p = node->inputs[0];
+  while (p->op == OP_EXPAND || p->op == OP_RESHAPE) p = p->inputs[0];
+  for (int side = 1; side < 3 && ir_count(p) == 1; side++) {
+    ir_node *changed = node->inputs[side], *x = node->inputs[3 - side];
+    if (changed->op != OP_UPDATE_AT || changed->inputs[0] != x ||
+        !is_small_part(changed->inputs[2], x))
+      continue;
+    ir_node *start = changed->inputs[1], *part = changed->inputs[2];
+    ir_node *old = ir_apply(OP_SLICE_AT, x, start, changed->attrs, ir_shape(part));
+    part =
+        ir_select(ir_reshape(p, &(plan_shape){0}), side == 1 ? part : old, side == 1 ? old : part);
+    return update(OP_UPDATE_AT, changed->attrs->axis, x, start, part);
+  }
+  return node;
+}
+
+static ir_node *rule(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  if (old->op == OP_SELECT) return select_part(node);
+  if (old->op != OP_ADD || is_partial_sum(r, old)) return node;
+  arena *a = r->to->arena;
+  ir_nodes pending = nodes_one(a, (ir_node *)old), terms = {0};
+  while (pending.count) {
+    const ir_node *x = pending.items[--pending.count];
+    if (x != old && !is_partial_sum(r, x)) {
+      VEC_PUSH(a, terms, r->copies[x->id]);
+      continue;
+    }
+    VEC_PUSH(a, pending, x->inputs[1]);
+    VEC_PUSH(a, pending, x->inputs[0]);
+  }
+  ir_node *total = sum_sparsely(terms);
+  return total ? total : node;
+}
+
+ir_graph *updates_from_sums(ir_graph *g, const pass_options *options) {
+  (void)options;
+  return ir_rewrite(g, rule, &(map){0});
+}
