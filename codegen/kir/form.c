@@ -24,7 +24,7 @@ static bool operand_is_number(const kir_value *x) {
 // With where its array starts in the scratch.
 static int64_t constant_of_index(const kir_value *v) {
   return v->index->constant +
-         (v->memory ? v->memory->offset / (dtype_bits(v->memory->dtype) / 8) : 0);
+         (v->memory ? v->memory->offset / (int64_t)plan_dtype_size(v->memory->dtype) : 0);
 }
 
 // ---- The form ----
