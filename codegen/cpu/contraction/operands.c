@@ -63,6 +63,7 @@ void contraction_probe(generator *g, con_operand *operand) {
 static con_place find_in_place(generator *g, kir_function *k, const contraction *c, con_side side) {
   int64_t strides[PLAN_MAX_RANK];
   const kir_value *load = probe(g, k, c->sides[side].node, strides).load;
+  if (!load) arena_fail(k->arena, PLAN_INTERNAL_ERROR, "an operand in place is not strided");
   return contraction_place(c, side, load->memory, kir_fixed(load->index->constant), strides);
 }
 
