@@ -135,6 +135,36 @@ TEST_CPU(plans_share_what_they_pack_from_one_large_constant) {
   }
 }
 
+// Tiles read panels side by side, whatever is left over of either, and widen them as they go.
+TEST_CPU_ROWS(products_with_weights_match_the_interpreter, test_setting("WEIGHT_CASES", 36)) {
+  test_seed((uint64_t)row);
+  test_plan_for_machine(row);
+  plan_dtype dtype = (plan_dtype[]){PLAN_F32, PLAN_F16, PLAN_BF16, PLAN_F64}[test_integer(0, 3)];
+  plan_dtype wide = dtype == PLAN_F64 ? PLAN_F64 : PLAN_F32;
+  int64_t kind = test_integer(0, 4), ins = test_integer(1, 400), outs = test_integer(1, 300);
+  int64_t rows = test_integer(1, test_integer(0, 1) ? 4 : 70), groups = kind == 4 ? outs : 1;
+  if (kind > 2) ins = ins / 8 + 1;
+  plan_shape shape = kind == 0   ? PLAN_SHAPE(ins, outs)
+                     : kind < 3  ? PLAN_SHAPE(outs, ins)
+                     : kind == 3 ? PLAN_SHAPE(outs, ins, 3)
+                                 : PLAN_SHAPE(outs, 1, 3);
+  plan_value w =
+      plan_param(test_graph(), "w", dtype, shape, plan_init_of(PLAN_INIT_NORMAL, 0, 0.1));
+  w = plan_cast(w, wide);
+  plan_value x = test_random(
+      wide, kind < 3 ? PLAN_SHAPE(rows, ins) : PLAN_SHAPE(2, kind == 4 ? groups : ins, rows + 2),
+      -1, 1);
+  plan_value y = kind == 0   ? plan_matmul(x, w)
+                 : kind == 1 ? plan_linear_with(x, w, PLAN_NONE)
+                 : kind == 2
+                     ? plan_matmul(w, plan_transpose(x, 0, 1))
+                     : plan_conv_with(x, w, PLAN_NONE, &(plan_conv_options){.groups = groups});
+  test_tensor found, expected;
+  ASSERT_OK(test_try_eval(&y, 1, &(plan_options){.threads = 1}, &found, &err), err);
+  ASSERT_OK(test_try_eval(&y, 1, &(plan_options){PLAN_INTERP, PLAN_EXACT}, &expected, &err), err);
+  ASSERT_CLOSE(found, expected, 1e-5);
+}
+
 // ---- Reading a packed weight back ----
 
 static plan_value random_use(int kind, plan_dtype dtype, plan_shape *out_shape) {
