@@ -16,7 +16,7 @@ add_custom_target(bench_commit
   BYPRODUCTS commit.h)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/parallel/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/(parallel|peers)/[^/]*$")
 add_executable(gradplan-bench ${sources})
 add_dependencies(gradplan-bench bench_commit)
 target_include_directories(gradplan-bench PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
@@ -46,4 +46,4 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/peers ${PROJECT_BINARY_DIR}/${peers
 
 install(TARGETS gradplan-bench)
 install(DIRECTORY peers/ DESTINATION ${CMAKE_INSTALL_BINDIR}/../${peers}
-        FILES_MATCHING PATTERN *.py PATTERN requirements.txt PATTERN *cache* EXCLUDE)
+        FILES_MATCHING PATTERN *.py PATTERN *.c PATTERN requirements.txt PATTERN *cache* EXCLUDE)

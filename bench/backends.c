@@ -11,6 +11,8 @@ const bench_backend backends[BACKEND_COUNT] = {
     {"torch", "peer: PyTorch, eager", .is_peer = true},
     {"torch-compile", "peer: PyTorch with torch.compile", .is_peer = true},
     {"jax", "peer: JAX with jax.jit", .is_peer = true},
+    {"jax-loops", "peer: jax, with XLA told to compile loops whole; science only", .is_peer = true},
+    {"c", "peer: plain C at -O2; science only", .is_peer = true},
     {"onnxruntime", "peer: ONNX Runtime, forward cases only", .is_peer = true},
 };
 

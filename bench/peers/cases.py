@@ -4,6 +4,7 @@ Each takes the framework's ops and the tensors by name, and gives the value y. S
 tensors; gradients and Adam are added by the framework's module.
 """
 
+import importlib
 import math
 from collections.abc import Callable
 
@@ -219,17 +220,26 @@ def gpt2_loss(f: Ops, t: Tensors) -> Array:
     return f.cross_entropy(gpt2(f, t, t["places"][: t["tokens"].shape[1]]), t["labels"])
 
 
+def is_science(request: Json) -> bool:
+    return str(request["case"]).startswith("science/")
+
+
+def science_case(name: str) -> Case:
+    """These are written for JAX alone, which only a peer that calls one imports."""
+    return lambda f, t: getattr(importlib.import_module("science"), name)(t)
+
+
 def make_problem(request: Json) -> Problem:
     """The case that a `prepare` request names, with its data."""
-    function = CASES[request["function"]]
+    name = request["function"]
+    function = science_case(name) if is_science(request) else CASES[name]
     inputs, params, buffers = (
         read_tensors(request["data"], role) for role in ("input", "param", "buffer")
     )
-    buffers = {name: x for name, x in buffers.items() if not name.endswith("num_batches_tracked")}
+    buffers = {key: x for key, x in buffers.items() if not key.endswith("num_batches_tracked")}
     if request["mode"] == "forward":
         fold_norms(params, buffers)
     cotangent = inputs.pop("dy", None)
     images = function in ON_IMAGES
-    return Problem(
-        function, request["mode"], inputs, params, buffers, cotangent, images, request["threads"]
-    )
+    mode, threads = request["mode"], request["threads"]
+    return Problem(function, mode, inputs, params, buffers, cotangent, images, threads, name)

@@ -23,6 +23,8 @@ from protocol import (
 )
 
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
+# Has XLA compile a while loop as one function, whatever the size of its values.
+WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
 
 
 class JaxOps(Ops):
@@ -220,6 +222,8 @@ class JaxJob(Job):
 
 
 def start(backend: str, *, cached: bool) -> Json:
+    if backend == "jax-loops":
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {WHOLE_LOOPS}"
     # XLA has no setting for its threads: it takes one for each core that the driver left it.
     jax.config.update("jax_platforms", DEVICE)
     if DEVICE == "cuda":

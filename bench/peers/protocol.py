@@ -95,6 +95,7 @@ class Problem:
     cotangent: Array | None
     images: bool  # its tensors of rank 4 are images and convolution weights
     threads: int
+    name: str  # of the function
 
     def differentiated(self) -> list[str]:
         """The names of the tensors whose gradients are taken."""

@@ -19,8 +19,11 @@ MODULES = {
     "torch": "on_torch",
     "torch-compile": "on_torch",
     "jax": "on_jax",
+    "jax-loops": "on_jax",
+    "c": "on_c",
     "onnxruntime": "on_onnxruntime",
 }
+SCIENCE_ONLY = {"jax-loops", "c"}
 LIBC = ctypes.CDLL(None)
 
 Json = dict[str, Any]
@@ -61,12 +64,14 @@ class Worker:
         return {"versions": versions}
 
     def prepare(self, request: Json) -> Json:
-        from cases import make_problem
+        from cases import is_science, make_problem
         from protocol import UnsupportedError
 
         if not self.started:  # after a crash; it cannot tell whether compiling is cached
             self.hello({"cached": True})
         self.job = None
+        if self.backend != "jax" and is_science(request) != (self.backend in SCIENCE_ONLY):
+            return {"skip": "this suite has not been written for it"}
         problem = make_problem(request)
         self.output_names, self.is_step = problem.output_names(), problem.mode == "step"
         try:
