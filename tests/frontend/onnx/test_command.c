@@ -12,10 +12,10 @@ static const char *command(const Onnx__ModelProto *model, const char *words, int
   write_model("m.onnx", model);
   plan_feed x = plan_feed_of("x", PLAN_F32, PLAN_SHAPE(4), (float[]){1, -2, 3, -4});
   ASSERT_OK(plan_file_write(test_temp_path("x.npy"), &x, 1, NULL, &err), err);
-  // NOLINTNEXTLINE(cert-env33-c): as a user runs it
-  int status =
-      system(test_printf("cd '%s'; '" GRADPLAN_COMMAND "' %s m.onnx --out out.safetensors 2>log",
-                         test_temp_path("."), words));
+  const char *line =
+      test_printf("cd '%s'; '" GRADPLAN_COMMAND "' %s m.onnx --out out.safetensors 2>log",
+                  test_temp_path("."), words);
+  int status = system(line); // NOLINT(cert-env33-c): as a user runs it
   const char *log = test_read_file(test_temp_path("log"), NULL);
   ck_assert_msg(WEXITSTATUS(status) == exit_status, "%d: %.2000s", WEXITSTATUS(status), log);
   return log;

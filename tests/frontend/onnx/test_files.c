@@ -1,4 +1,5 @@
 // Damaged models, and external data.
+#include "frontend/onnx/model.h"
 #include "tests/frontend/onnx/models.h"
 
 #include <string.h>
@@ -34,6 +35,44 @@ TEST(a_tensor_must_hold_what_its_shape_says) {
   ASSERT_REFUSED(model, NULL, PLAN_BAD_FORMAT, "holds 2 elements, expected 1099511627776");
   *size = -2;
   ASSERT_REFUSED(model, NULL, PLAN_BAD_FORMAT, "impossible shape [-2]");
+}
+
+// A large tensor stays in the file, wherever it is nested.
+TEST(damage_around_a_large_tensor_is_an_error_or_harmless) {
+  enum { COUNT = 1100, MARGIN = 100 };
+  graph_proto *g = new_graph("y"), *branch = new_graph("sum");
+  double *ones = test_alloc(COUNT * sizeof *ones);
+  for (int i = 0; i < COUNT; i++) ones[i] = 1;
+  add_tensor(branch, "w", ONNX_F32, PLAN_SHAPE(COUNT), ones, COUNT);
+  add_node(branch, "ReduceSum", "w", "sum");
+  ADD_TENSOR(g, "flag", ONNX_BOOL, PLAN_SCALAR, 1);
+  node_proto *node = add_node(g, "If", "flag", "y");
+  set_graph(node, "then_branch", branch);
+  set_graph(node, "else_branch", new_graph(""));
+  Onnx__ModelProto *model = new_model(g, 17);
+  ASSERT_VALUES(test_eval(import_y(model, NULL)), COUNT);
+  uint8_t *bytes = test_alloc(onnx__model_proto__get_packed_size(model));
+  size_t size = onnx__model_proto__pack(model, bytes);
+  for (size_t at = 0; at < size; at += at == MARGIN ? size - 3 * (size_t)MARGIN : 1) {
+    ck_assert_int_eq(import_error(write_file("cut.onnx", bytes, at), NULL).code, PLAN_BAD_FORMAT);
+    for (int bit = 1; bit < 256; bit <<= 1) {
+      plan_graph *damaged = plan_graph_new();
+      bytes[at] ^= bit;
+      plan_onnx_import(damaged, write_file("damaged.onnx", bytes, size), NULL, NULL);
+      bytes[at] ^= bit;
+      if (plan_graph_status(damaged, NULL) == PLAN_INTERNAL_ERROR) ck_abort_msg("at byte %zu", at);
+      plan_graph_free(damaged);
+    }
+  }
+}
+
+TEST(a_tensor_that_claims_to_be_lifted_cannot_leave_the_file) {
+  Onnx__ModelProto *model = negating_model();
+  Onnx__TensorProto *w = model->graph->initializer[0];
+  w->has_data_location = w->has_raw_data = true;
+  w->data_location = (Onnx__TensorProto__DataLocation)ONNX_LIFTED;
+  w->raw_data = (ProtobufCBinaryData){sizeof(onnx_span), (uint8_t *)&(onnx_span){1000, 8}};
+  ASSERT_REFUSED(model, NULL, PLAN_BAD_FORMAT, "a tensor takes 8 from offset 1000");
 }
 
 // Puts the tag and the length of a field before the message that runs from `at` to `end`.

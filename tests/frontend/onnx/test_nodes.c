@@ -61,6 +61,7 @@ static bool read_case(node_case *c) {
 // ONNX's runner allows 1e-3 of each element, and two steps of a bfloat16. Its float16 cases round
 // inside an op where Gradplan does not, so they get two steps too.
 static bool matches(node_case *c, const plan_feed *expected, void *data) {
+  if (!data || !expected->data) return false;
   test_tensor actual = {expected->dtype, expected->shape, plan_shape_count(expected->shape), data};
   test_tensor wanted = actual;
   wanted.data = (void *)expected->data;
@@ -72,7 +73,7 @@ static bool matches(node_case *c, const plan_feed *expected, void *data) {
                     (isfinite(want) && fabs(got - want) <= 1e-6 + relative * fabs(want));
     if (dtype_is_float(actual.dtype)
             ? is_close
-            : memcmp((char *)data + i * size, (char *)wanted.data + i * size, size) == 0)
+            : memcmp((char *)actual.data + i * size, (char *)wanted.data + i * size, size) == 0)
       continue;
     error_set(&c->err, PLAN_INTERNAL_ERROR, "%s[%lld] is %g, expected %g", expected->name,
               (long long)i, got, want);
