@@ -372,6 +372,45 @@ static void control_flow(sample *s) {
   out(s, results[0]);
 }
 
+// ---- Linear algebra: matrices that unroll, and ones that take a kernel or a loop ----
+
+// Noise around a diagonal of 1, 2, ..., so that no pivot, sign or eigenvalue is near a tie.
+static plan_value dominant(sample *s, int64_t m, int64_t n) {
+  plan_value ones = plan_full(s->g, s->dtype, PLAN_SHAPE(m, n), 1);
+  plan_value ramp = plan_triu(plan_tril(plan_cumsum(ones, 0), 0), 0);
+  return plan_add(ramp, plan_mul(REAL(2, m, n), number(s, 0.4 / (double)m)));
+}
+
+static void solves(sample *s) {
+  plan_value large = dominant(s, 19, 19), small = plan_flip(dominant(s, 3, 3), PLAN_AXES(1)), order;
+  out(s, plan_cholesky_solve(plan_cholesky(large, PLAN_BOTH_TRIANGLES), REAL(19)));
+  out(s, plan_solve(plan_flip(large, PLAN_AXES(1)), REAL(19, 5)));
+  out(s, plan_lu(small, NULL, &order));
+  out(s, order);
+  out(s, plan_det(small));
+  out(s, plan_log_det(small, NULL));
+}
+
+static void orthogonal_factors(sample *s) {
+  plan_value tall = dominant(s, 11, 9), vectors, scales;
+  out(s, plan_qr(tall, false, &vectors));
+  out(s, vectors);
+  out(s, plan_svd(tall, false, &vectors, NULL));
+  out(s, vectors);
+  out(s, plan_least_squares(tall, REAL(11), -1));
+  out(s, plan_eigh(dominant(s, 3, 3), PLAN_LOWER, &vectors));
+  out(s, vectors);
+  plan_householder(plan_stop_gradient(tall), &scales);
+  out(s, scales);
+}
+
+static void fourier(sample *s) {
+  out(s, plan_rfft(REAL(ROWS, 60), PLAN_ALL_AXES, PLAN_FFT_ORTHO));
+  out(s, plan_ifft(REAL(131, 2), PLAN_AXES(0), PLAN_FFT_ORTHO));
+}
+
+// ---- Ranks and training ----
+
 // A process on its own is the whole group.
 static void collectives(sample *s) {
   plan_value x = REAL(ROWS, COLUMNS);
@@ -413,7 +452,8 @@ static const struct {
     CASE(attention, WIDE),      CASE(decoding, WIDE),     CASE(conv_blocks, WIDE),
     CASE(spelled_out, WIDE),    CASE(control_flow, WIDE), CASE(collectives, F32),
     CASE(training_step, WIDE),  CASE(several_axes, WIDE), CASE(sorting, ALL),
-    CASE(running_totals, WIDE),
+    CASE(running_totals, WIDE), CASE(solves, WIDE),       CASE(orthogonal_factors, WIDE),
+    CASE(fourier, WIDE),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

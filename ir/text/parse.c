@@ -41,6 +41,10 @@ static const struct {
     {" scanned reverse ", " scan "},
     {" remat ", CONTROL_OPS},
     {" equivalent ", " cond "},
+    {" upper unit_diagonal ", " triangular_solve "},
+    {" transposed ", " solve least_squares "},
+    {" value ", " least_squares "},
+    {" value axis count reverse ", " fft "},
 };
 
 // One graph or body.
