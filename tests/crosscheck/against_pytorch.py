@@ -11,6 +11,7 @@ import itertools
 import sys
 
 import layer_cases
+import linalg_cases
 import op_cases
 import stateful_cases
 import torch
@@ -24,7 +25,8 @@ NOT_COMPARABLE = ("plan_random_", "plan_swap_averages")
 
 
 def single_runs(lib):
-    for name, ours, theirs, *inputs in [*op_cases.cases(lib), *layer_cases.functions(lib)]:
+    functions = [*op_cases.cases(lib), *linalg_cases.cases(lib), *layer_cases.functions(lib)]
+    for name, ours, theirs, *inputs in functions:
         yield name, compare(ours, theirs, inputs)
     for name, ours, theirs, module, *inputs in layer_cases.layers(lib):
         yield name, compare(ours, theirs, inputs, module)

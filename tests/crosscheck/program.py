@@ -8,7 +8,7 @@ import gradplan
 from gradplan import c, running
 from gradplan.torch.tensors import DTYPES, TORCH_DTYPES
 
-CHECKED = ["ops", "movement", "random", "window", "nn", "loss", "optim"]
+CHECKED = ["ops", "movement", "random", "window", "nn", "loss", "optim", "linalg", "fft"]
 
 
 def converted(value):
