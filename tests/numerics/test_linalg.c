@@ -399,6 +399,25 @@ TEST_ROWS_BACKENDS(vmap_is_a_batch, 2) {
   for (int i = 0; i < 4; i++) ASSERT_CLOSE(actual[i], expected[i], 1e-10);
 }
 
+static void filter_and_solve(void *context, const plan_value *args, plan_value *out_results) {
+  plan_value x = plan_rfft(args[0], PLAN_AXES(0), PLAN_FFT_BACKWARD);
+  x = plan_irfft(x, PLAN_AXES(0), plan_value_shape(args[0]).dims[0], PLAN_FFT_BACKWARD);
+  out_results[0] = plan_solve(*(const plan_value *)context, x);
+}
+
+// The factors and the transform's tables are made before the first turn, by a crew of several.
+TEST_COMPILED(a_weight_is_factorized_ahead_of_a_loop) {
+  int64_t n = test_options().backend == PLAN_CPU ? 300 : 12;
+  test_plan_for_machine(2);
+  plan_value a = plan_param(test_graph(), "a", PLAN_F64, PLAN_SHAPE(n, n),
+                            plan_init_of(PLAN_INIT_UNIFORM, -1, 1));
+  plan_value b = test_random(PLAN_F64, PLAN_SHAPE(n), -1, 1), x;
+  plan_scan(test_graph(), plan_function_of(filter_and_solve, &a, 1, 1), &b, 1, 2, NULL, &x);
+  EVALUATE(r, b, plan_matmul(a, plan_matmul(a, x)), plan_matmul(a, plan_solve(a, b)));
+  ASSERT_CLOSE(r[1], r[0], 1e-8);
+  ASSERT_CLOSE(r[2], r[0], 1e-10);
+}
+
 // ---- Mistakes ----
 
 static plan_value slope_of_complete_basis(void) {

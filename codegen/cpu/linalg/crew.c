@@ -68,8 +68,12 @@ kir_index crew_share(const crew *c, kir_index first, int64_t end) {
 
 // ---- Arrays ----
 
+// Every thread has all of the scratch, so that is no place for a large array that few of them use.
 array crew_array(crew *c, plan_dtype dtype, int64_t count) {
-  if (c->members == 1) return (array){c, dtype, kir_scratch(c->k, dtype, count)};
+  const ir_target *target = c->k->target;
+  bool is_small = count * (int64_t)plan_dtype_size(dtype) <= target->l2_bytes;
+  if (c->members == 1 && (is_small || c->items > target->cores))
+    return (array){c, dtype, kir_scratch(c->k, dtype, count)};
   count = round_up(count, MEM_ALIGNMENT);
   return (array){c, dtype, NULL, launch_workspace(c->generator, dtype, c->items * count, false),
                  count};
@@ -175,8 +179,11 @@ static void emit_transfer(transfer t) {
       &(nest_spec){2, {t.job.box[0], t.job.box[1]}, .describe = describe_transfer, .context = &t});
 }
 
+// The array is about to be worked on, so no store to it may go past the cache.
 void crew_copy_in(copying job, int operand) {
-  emit_transfer((transfer){job.array->crew, job, operand});
+  const crew *c = job.array->crew;
+  emit_transfer((transfer){c, job, operand});
+  if (!job.array->scratch) c->k->memories.items[array_memory(job.array)->arg]->streams = false;
 }
 
 void crew_copy_out(const crew *c, copying job) { emit_transfer((transfer){c, job, -1}); }

@@ -1,5 +1,5 @@
 // A crew: the tasks that work on one item of a batch, such as a matrix, in stages. A crew of one
-// does all of its stages in one launch, and keeps its arrays in scratch. A larger one takes a
+// does all of its stages in one launch, and can keep its arrays in scratch. A larger one takes a
 // launch for each, and keeps them in the arena.
 //
 // Also here is the notation that this folder's kernels are written in.

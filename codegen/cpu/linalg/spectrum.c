@@ -119,9 +119,9 @@ void generate_spectrum(generator *g) {
   int first = b.symmetric ? RIGHT : LEFT;
   reflectors sides[2] = {{.offset = 0}, {.offset = 1}};
   for (int side = first; side <= RIGHT; side++) {
-    sides[side].vectors = own_array(c, n * b.stride);
+    sides[side].vectors = crew_array(c, c->dtype, n * b.stride);
     sides[side].scales = own_array(c, n);
-    b.vectors[side - first] = own_array(c, n * b.stride);
+    b.vectors[side - first] = crew_array(c, c->dtype, n * b.stride);
   }
   clear(&b, &b.beside, 2);
   clear(&b, &sides[RIGHT].vectors, n);
