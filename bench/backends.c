@@ -13,6 +13,7 @@ const bench_backend backends[BACKEND_COUNT] = {
     {"jax", "peer: JAX with jax.jit", .is_peer = true},
     {"jax-loops", "peer: jax, with XLA told to compile loops whole; science only", .is_peer = true},
     {"c", "peer: plain C at -O2; science only", .is_peer = true},
+    {"scipy", "peer: the LAPACK and pocketfft of SciPy; linalg only", .is_peer = true},
     {"onnxruntime", "peer: ONNX Runtime, forward cases only", .is_peer = true},
 };
 

@@ -99,9 +99,11 @@ void recording_fill_input(const case_input *in, void *data) {
   uint64_t state = 0;
   for (const char *c = in->name; *c; c++) state = state * 257 + (unsigned char)*c;
   plan_dtype dtype = plan_value_dtype(in->value);
-  int64_t count = plan_shape_count(plan_value_shape(in->value));
+  plan_shape shape = plan_value_shape(in->value);
+  int64_t count = plan_shape_count(shape);
   for (int64_t i = 0; i < count; i++) {
     double value = in->low + (in->high - in->low) * next_uniform(&state);
+    if (in->diagonal != 0 && i % (shape.dims[0] + 1) == 0) value += in->diagonal;
     if (dtype == PLAN_F32) ((float *)data)[i] = (float)value;
     if (dtype == PLAN_F64) ((double *)data)[i] = value;
     if (dtype == PLAN_I64) ((int64_t *)data)[i] = (int64_t)value;

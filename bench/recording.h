@@ -14,6 +14,7 @@ typedef struct case_input {
   char name[MAX_NAME];
   plan_value value;
   double low, high; // its elements are uniform in [low, high)
+  double diagonal;  // is added to a square matrix's
 } case_input;
 
 struct recording {

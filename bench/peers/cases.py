@@ -220,8 +220,8 @@ def gpt2_loss(f: Ops, t: Tensors) -> Array:
     return f.cross_entropy(gpt2(f, t, t["places"][: t["tokens"].shape[1]]), t["labels"])
 
 
-def is_science(request: Json) -> bool:
-    return str(request["case"]).startswith("science/")
+def suite_of(request: Json) -> str:
+    return str(request["case"]).partition("/")[0]
 
 
 def science_case(name: str) -> Case:
@@ -232,7 +232,8 @@ def science_case(name: str) -> Case:
 def make_problem(request: Json) -> Problem:
     """The case that a `prepare` request names, with its data."""
     name = request["function"]
-    function = science_case(name) if is_science(request) else CASES[name]
+    is_shared = suite_of(request) not in ("science", "linalg")  # on_scipy.py goes by the name alone
+    function = CASES[name] if is_shared else science_case(name)
     inputs, params, buffers = (
         read_tensors(request["data"], role) for role in ("input", "param", "buffer")
     )

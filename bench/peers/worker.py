@@ -21,9 +21,12 @@ MODULES = {
     "jax": "on_jax",
     "jax-loops": "on_jax",
     "c": "on_c",
+    "scipy": "on_scipy",
     "onnxruntime": "on_onnxruntime",
 }
-SCIENCE_ONLY = {"jax-loops", "c"}
+# The suites that have peers of their own, and the peers of all the others.
+OWN_PEERS = {"science": {"jax", "jax-loops", "c"}, "linalg": {"scipy"}}
+USUAL_PEERS = {"torch", "torch-compile", "jax", "onnxruntime"}
 LIBC = ctypes.CDLL(None)
 
 Json = dict[str, Any]
@@ -64,13 +67,13 @@ class Worker:
         return {"versions": versions}
 
     def prepare(self, request: Json) -> Json:
-        from cases import is_science, make_problem
+        from cases import make_problem, suite_of
         from protocol import UnsupportedError
 
         if not self.started:  # after a crash; it cannot tell whether compiling is cached
             self.hello({"cached": True})
         self.job = None
-        if self.backend != "jax" and is_science(request) != (self.backend in SCIENCE_ONLY):
+        if self.backend not in OWN_PEERS.get(suite_of(request), USUAL_PEERS):
             return {"skip": "this suite has not been written for it"}
         problem = make_problem(request)
         self.output_names, self.is_step = problem.output_names(), problem.mode == "step"

@@ -1,8 +1,8 @@
 // Every case runs once on each backend, at its reduced size, and agrees with the interpreter.
 #include "tests/bench/shell.h"
 
-static const char *const suites[] = {"pattern", "hot",   "tape",  "large",
-                                     "sweep",   "model", "scale", "science"};
+static const char *const suites[] = {"pattern", "hot",   "tape",    "large", "sweep",
+                                     "model",   "scale", "science", "linalg"};
 
 TEST_ROWS_COMPILED(every_case_is_right, sizeof suites / sizeof *suites) {
   const char *backend = test_compiled_backend() == PLAN_CUDA ? "cuda" : "cpu";
