@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include "ir/verify.h"
+#include "passes/causal.h"
 #include "passes/rules.h"
 #include "passes/small/small.h"
 #include "passes/transforms/loops.h"
@@ -61,6 +62,7 @@ static const struct pass {
     {"drop checks", rule_drop_checks, FOR(FAST) | FOR(EXACT), is_check},
     {"widen", rule_widen, ALWAYS, is_half},
     {"simplify", rule_simplify, FOR(FAST)},
+    {"find causal masks", rule_find_causal, FOR(FAST), rule_has_open_bias},
     {"fuse patterns", rule_fuse, FOR(FAST)},
     {"decompose norms", rule_decompose_norms, FOR(FAST)},
     {"fuse patterns", rule_fuse, FOR(FAST)},

@@ -83,6 +83,27 @@ TEST_BACKENDS(dropout_is_independent_across_heads_rows_and_rectangles) {
   }
 }
 
+TEST_ROWS_COMPILED(a_constant_mask_that_is_causal_is_seen_to_be, 5) {
+  plan_shape shape = PLAN_SHAPE(2, 40, 8), square = PLAN_SHAPE(40, 40);
+  plan_value ones = plan_full(test_graph(), PLAN_BOOL, square, 1), below = plan_tril(ones, 0);
+  const struct {
+    plan_value mask;
+    bool is_causal;
+  } cases[] = {{below, true},
+               {plan_triu(plan_full(test_graph(), PLAN_F32, square, -3e38), 1), true},
+               {plan_triu(below, -9), true}, // a sliding window
+               {plan_tril(ones, 1), false},
+               {plan_triu(plan_full(test_graph(), PLAN_F32, square, -3), 1), false}};
+  plan_attention_options options = {cases[row].mask};
+  plan_value q = floats(shape), y = plan_attention(q, floats(shape), floats(shape), &options);
+  y = plan_attention(y, floats(shape), floats(shape), &options);
+  const char *graph = COMPILE(y, gradient(y, q)).graph;
+  int causal = 0;
+  for (const char *at = graph; (at = strstr(at, " causal")); at++) causal++;
+  ck_assert_int_eq(causal, cases[row].is_causal ? 4 : 0);
+  if (row < 2) ASSERT_LACKS(graph, "40,40]");
+}
+
 // ---- Groups of heads, few queries and positions ----
 
 static plan_value repeated(plan_value x, int64_t times) {
