@@ -107,6 +107,7 @@ class Binding:
     def __init__(self, nodes: list[Any]) -> None:
         self.kinds = {"plan_value": "struct"}  # enum, struct, handle or function, by type's name
         self.functions = {node.name for node in nodes if isinstance(node, c_ast.Decl)}
+        self.results: dict[str, str] = {}  # the type that each function so far returns
         self.lines = [HEAD]
         for node in nodes:
             if isinstance(node, c_ast.Typedef):
@@ -242,7 +243,7 @@ class Binding:
             arg = f"call.{d.base.removeprefix('plan_')}({name})"
         elif kind == "struct":
             default = f"{function}_options_default"  # AdamW's are Adam's struct
-            own = f", _{default}" if name == "options" and default in self.functions else ""
+            own = f", _{default}" if self.results.get(default) == d.base else ""
             arg = f"call.struct({class_name(d.base)}, {name}{own})"
         w.params.append(f"{name}: {annotation}")
         w.args.append(arg)
@@ -301,6 +302,7 @@ class Binding:
 
     def add_function(self, node: Any) -> None:
         result, params = self.declared("", node.type.type), self.params(node.type)
+        self.results[node.name] = result.base
         has_err = any(d.base == "plan_error" for d in params)
         may_wait = has_err or any(
             self.kinds.get(d.base) == "handle" and d.base not in WRITTEN_BY_HAND for d in params

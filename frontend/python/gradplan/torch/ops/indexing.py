@@ -9,7 +9,6 @@ from gradplan.c import Value
 from gradplan.torch.ops.table import (
     FLOATS,
     Op,
-    along,
     aten,
     cast,
     pull_back,
@@ -159,10 +158,9 @@ def put(op: Op, x: Value, index: Value, source: Value, add: bool) -> Value:
 def embedding(op: Op, weight: Value, index: Value, padding: int, by_count: bool, *_: Any) -> Value:
     if weight.dtype not in FLOATS or weight.rank != 2:
         return c.index_select(weight, 0, index)
-    rows = c.embedding_with(index, weight)
-    if padding >= 0:  # that row gets no gradient
-        rows = c.where(c.unsqueeze(c.eq(index, padding), -1), c.stop_gradient(rows), rows)
-    return rows
+    if padding >= 0:
+        return c.padded_embedding_with(index, weight, padding)
+    return c.embedding_with(index, weight)
 
 
 @translates(aten.embedding_dense_backward)
@@ -178,22 +176,23 @@ def embedding_backward(
 
 
 _ADD = {"combine": c.COMBINE_ADD}
-_SUM, _MEAN, _MAX = range(3)
+_BAG_MODES = c.BAG_SUM, c.BAG_MEAN, c.BAG_MAX  # by PyTorch's numbers
 
 
 def _bags(
-    op: Op, rows: Value, index: Value, offsets: Value, count: int, mode: int, padding: int
+    op: Op, weight: Value, index: Value, offsets: Value, mode: int, factors: Any, padding: int
 ) -> Value:
-    """Reduces rows[n, features] to [count, features]. Bag b starts at offsets[b]."""
-    bag = c.searchsorted(cast(offsets, c.I64), op.iota(index.shape[0]), True) - 1
+    """With `include_last_offset` there is one bag too many."""
+    options = {"mode": _BAG_MODES[mode], "offsets": offsets, "weights": factors}
+    starts, count = op.node.args[2], offsets.shape[0]
+    is_regular = starts.target is aten.arange.start_step and starts.args[0] == 0
+    if is_regular and count and starts.args[2] == index.shape[0] / count:  # a 2-D index's
+        index = c.reshape(index, [count, starts.args[2]])
+        factors = None if factors is None else c.reshape(factors, index.shape)
+        options |= {"offsets": None, "weights": factors}
     if padding >= 0:
-        bag = c.where(c.eq(index, padding), count, bag)
-
-    def put(x: Value, source: Value, combine: c.Combiner) -> Value:
-        return c.index_put(x, [0], [bag], source, {"combine": combine, "bounds": c.BOUNDS_DROP})
-
-    zeros = op.full([count, rows.shape[1]], 0, rows.dtype)
-    return _combined(op, zeros, rows, put, ["sum", "mean", "amax"][mode], mode == _SUM)
+        options["embedding"] = {"has_padding_index": True, "padding_index": padding}
+    return c.embedding_bag_with(index, weight, options)
 
 
 @translates(aten._embedding_bag, aten._embedding_bag_forward_only)
@@ -209,11 +208,8 @@ def embedding_bag(
     has_last_offset: bool,
     padding: int,
 ) -> list[Value | None]:
-    rows = widen(c.embedding_with(index, weight))
-    if factors is not None:
-        rows = rows * along(widen(factors), 0, 2)
-    bags = _bags(op, rows, index, offsets, offsets.shape[0] - has_last_offset, mode, padding)
-    return [bags, None, None, None]
+    bags = _bags(op, weight, index, offsets, mode, factors, padding)
+    return [c.slice(bags, 0, 0, offsets.shape[0] - has_last_offset, 1), None, None, None]
 
 
 @translates(aten._embedding_bag_backward)
@@ -232,13 +228,11 @@ def embedding_bag_backward(
     factors: Value | None,
     padding: int,
 ) -> Value:
-    if mode == _MAX or by_count:
+    if _BAG_MODES[mode] == c.BAG_MAX or by_count:
         raise Unsupported('of mode "max", or with scale_grad_by_freq')
-    grad = widen(grad)
-    rows = op.full([index.shape[0], grad.shape[1]], 0, grad.dtype)
-    (rows,) = pull_back(
-        lambda rows: _bags(op, rows, index, offsets, grad.shape[0], mode, padding), grad, rows
-    )
-    if factors is not None:
-        rows = rows * along(widen(factors), 0, 2)
-    return embedding_backward(op, rows, index, count, -1, False)
+
+    def forward(weight: Value) -> Value:
+        bags = _bags(op, weight, index, offsets, mode, factors, padding)
+        return c.slice(bags, 0, 0, grad.shape[0], 1)
+
+    return pull_back(forward, grad, op.full([count, grad.shape[1]], 0, grad.dtype))[0]

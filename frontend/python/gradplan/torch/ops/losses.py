@@ -57,3 +57,9 @@ def binary_cross_entropy_with_logits(
     return c.binary_cross_entropy_with_logits(
         cast(x, dtype), cast(target, dtype), {**options, "reduction": REDUCTIONS[reduction]}
     )
+
+
+@translates(aten.binary_cross_entropy)
+def binary_cross_entropy(op: Op, x: Value, target: Value, weights: Any, reduction: int) -> Value:
+    options = {"weights": weights, "reduction": REDUCTIONS[reduction]}
+    return c.binary_cross_entropy(x, c.reshape(target, x.shape), options)
