@@ -143,16 +143,28 @@ static kir_index target_row(const elimination *e, kir_index tile, int i) {
 }
 
 // Element (i, t) of the square of l at a tile of rows and a tile of terms.
+static kir_index coefficient_place(const elimination *e, kir_index rows, kir_index terms, int i,
+                                   int t) {
+  const strips *l = e->l;
+  kir_index across = tile_start(e, e->transposed ? rows : terms);
+  kir_index down = tile_start(e, e->transposed ? terms : rows);
+  kir_index strip = kir_div(l->crew->k, across, l->width);
+  across =
+      plus_times(l->crew, kir_plus(across, tile_line(e, e->transposed ? i : t)), strip, -l->width);
+  return strips_place(l, strip, kir_plus(down, tile_line(e, e->transposed ? t : i)), across);
+}
+
 static term coefficient(const elimination *e, kir_index rows, kir_index terms, int i, int t) {
+  return get(&e->l->data, coefficient_place(e, rows, terms, i, t));
+}
+
+// The next tile's share of l lies in too many places for the hardware to find it.
+static void prefetch_coefficients(const elimination *e, kir_index rows, kir_index terms, int line) {
   const strips *l = e->l;
   kir_function *k = l->crew->k;
-  kir_index across = tile_start(e, e->transposed ? rows : terms);
-  kir_index down = tile_start(e, e->transposed ? terms : rows),
-            strip = kir_div(k, across, l->width);
-  across =
-      kir_plus(plus_times(l->crew, across, strip, -l->width), tile_line(e, e->transposed ? i : t));
-  return get(&l->data,
-             strips_place(l, strip, kir_plus(down, tile_line(e, e->transposed ? t : i)), across));
+  if (l->count * l->stride * (int64_t)plan_dtype_size(l->data.dtype) <= k->target->l2_bytes) return;
+  kir_index place = coefficient_place(e, kir_plus(rows, l->tile_rows), terms, line, line);
+  kir_prefetch(k, array_memory(&l->data), array_index(&l->data, place));
 }
 
 static void substitute(const elimination *e, kir_index rows, const strip_row *tile) {
@@ -170,7 +182,7 @@ static void substitute(const elimination *e, kir_index rows, const strip_row *ti
   }
 }
 
-void strips_eliminate(const elimination *e) {
+static void emit_tiles(const elimination *e) {
   const strips *s = e->target;
   const crew *c = s->crew;
   strip_row tile[MOST_TILE_ROWS] = {0};
@@ -181,6 +193,7 @@ void strips_eliminate(const elimination *e) {
   kir_index terms = range_by(c, e->solved, kir_min(c->k, rows, e->last), s->tile_rows);
   for (int t = 0; t < s->tile_rows; t++) {
     strip_row x = strip_get(s, &s->data, target_row(e, terms, t));
+    prefetch_coefficients(e, rows, terms, t);
     for (int i = 0; i < s->tile_rows; i++)
       take_multiple(s, tile[i], coefficient(e, rows, terms, i, t), x);
   }
@@ -191,6 +204,20 @@ void strips_eliminate(const elimination *e) {
   done(c);
   for (int i = 0; i < s->tile_rows; i++)
     strip_put(s, &s->data, target_row(e, rows, i), values_of(s, tile[i]));
+  done(c);
+}
+
+// A few terms at a time, so that their rows of the strip stay in the nearest cache.
+void strips_eliminate(const elimination *e) {
+  const strips *s = e->target;
+  const crew *c = s->crew;
+  int64_t row_bytes = (int64_t)s->vectors * c->k->target->vector_bytes;
+  int64_t terms = round_up(c->k->target->l1_bytes / 2 / row_bytes, s->width);
+  elimination part = *e;
+  part.solved = range_by(c, e->solved, e->last, terms);
+  part.first = kir_max(c->k, e->first, part.solved);
+  part.last = kir_min(c->k, e->last, kir_plus(part.solved, terms));
+  emit_tiles(&part);
   done(c);
 }
 
