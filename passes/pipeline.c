@@ -34,6 +34,11 @@ static bool is_sparse(const ir_node *node, const pass_options *options) {
   return node->op == OP_PAD || op_is_partial_update(node->op);
 }
 
+// Widening would hide these terms behind casts.
+static bool is_sparse_half(const ir_node *node, const pass_options *options) {
+  return is_sparse(node, options) && is_half(node, options);
+}
+
 static bool is_control(const ir_node *node, const pass_options *options) {
   (void)options;
   return node->attrs->body[0];
@@ -60,6 +65,7 @@ static const struct pass {
     {"simplify loops", NULL, ALWAYS, .whole = simplify_loops},
     {"raise", rule_raise, FOR(FAST) | FOR(EXPORT)},
     {"drop checks", rule_drop_checks, FOR(FAST) | FOR(EXACT), is_check},
+    {"sparse sums", NULL, FOR(FAST), is_sparse_half, .whole = updates_from_sums},
     {"widen", rule_widen, ALWAYS, is_half},
     {"simplify", rule_simplify, FOR(FAST)},
     {"find causal masks", rule_find_causal, FOR(FAST), rule_has_open_bias},

@@ -190,7 +190,10 @@ static void join(fusing *f, ir_node *node) {
   s->steps += cost_starts_step(node);
 }
 
+// What reads a tensor must not wait until after that is updated, or the update would copy it.
 static void add_node(fusing *f, ir_node *node) {
+  if (op_is_partial_update(node->op))
+    VEC_EACH (s, f->open) close_stretch(f, *s);
   for (int i = 0; i < node->input_count; i++)
     close_stretch(f, f->facts[node->inputs[i]->id].stretch);
   VEC_PUSH(f->tree.arena, f->events, (event){node});

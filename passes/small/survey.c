@@ -7,6 +7,10 @@
 // Shorter axes are never packed, and others only if that saves this many times the shuffles.
 #define LEAST_PACKED 4
 #define PACKING_MARGIN 1.5
+// A program with little code takes up to this many registers a value, while its code stays this
+// short. Each turn then waits less for the last, and reads longer runs of its stacks.
+#define MOST_REGISTERS 4
+#define MOST_WIDENED_CODE 256
 // A CUDA kernel has room for 512 pointers, and some are for its workspaces.
 #define MOST_GPU_PORTS 480
 
@@ -245,6 +249,20 @@ static void choose_packing(const tree *t, int width) {
 
 // ---- The whole ----
 
+// Not where lanes may have to wait for each other, nor where the cores would be short of work.
+static void widen_lanes(const tree *t, small_kernel *kernel, const ir_target *target) {
+  VEC_EACH (v, t->values)
+    if ((*v)->operands && (*v)->node->op != OP_SCAN) return;
+  int64_t length = kernel->batch.dims[kernel->batch.rank - 1];
+  for (int registers = 2; registers <= MOST_REGISTERS && 2 * kernel->code <= MOST_WIDENED_CODE &&
+                          length >= 8L * kernel->lanes * target->cores;
+       registers *= 2) {
+    kernel->lanes *= 2;
+    kernel->code *= 2;
+    kernel->time *= 2;
+  }
+}
+
 small_kernel *survey_program(const ir_graph *body, const plan_shape *batch,
                              const pass_options *options) {
   const ir_target *target = options->target;
@@ -271,5 +289,6 @@ small_kernel *survey_program(const ir_graph *body, const plan_shape *batch,
   if (kernel->lanes > 1) find_varying(&t, kernel);
   if (kernel->width >= LEAST_PACKED) choose_packing(&t, kernel->width);
   cost_estimate(kernel);
+  if (kernel->lanes > 1) widen_lanes(&t, kernel, target);
   return kernel;
 }

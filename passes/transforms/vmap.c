@@ -4,6 +4,7 @@
 #include "passes/transforms/vmap.h"
 
 #include "ir/linalg/linalg.h"
+#include "ir/small.h"
 #include "passes/transforms/flow.h"
 
 typedef struct batch {
@@ -268,6 +269,41 @@ static ir_nodes both_branches(const batch *b, const ir_node *old, ir_nodes input
   return outputs[0];
 }
 
+// Whether a while loop's slices gain from turning together, as one large product, and can do no
+// harm when they have finished. A small loop is better left to lanes (passes/small/).
+static bool turns_together(const ir_node *loop) {
+  bool has_large_product = false;
+  for (int i = 0; i < 2; i++) {
+    VEC_EACH (each, loop->attrs->body[i]->nodes) {
+      const ir_node *node = *each;
+      if (node->result_count || node->op == OP_CHECK || ir_class_of(node) == CLASS_COLLECTIVE)
+        return false;
+      has_large_product |=
+          ir_class_of(node) == CLASS_CONTRACT &&
+          max_i64(ir_count(node->inputs[0]), ir_count(node->inputs[1])) > SMALL_MOST_HELD;
+    }
+  }
+  return has_large_product;
+}
+
+// Turns while any slice's test holds. The other slices keep their values.
+static ir_nodes while_any(const batch *b, const ir_node *old, ir_nodes inputs) {
+  arena *a = b->scratch;
+  ir_attrs attrs = *old->attrs;
+  bool *carried = ARENA_NEW(a, bool, old->input_count);
+  for (int i = 0; i < attrs.carried; i++) carried[i] = true;
+  ir_nodes operands = lift_all(b, inputs, nodes_operands(old), carried);
+  batch inner = in_draft(b);
+  ir_nodes args = body_args_like(a, inner.graph, operands);
+  ir_node *holds = batch_inline(&inner, attrs.body[1], args, NULL).items[0];
+  ir_nodes next = batch_inline(&inner, attrs.body[0], args, NULL);
+  for (int i = 0; i < next.count; i++) next.items[i] = choose(holds, next.items[i], args.items[i]);
+  ir_node *any = ir_squeeze(ir_over(OP_AMAX, holds, axes_one(0)), axes_one(0));
+  attrs.body[0] = body_cut(a, inner.graph, args, next);
+  attrs.body[1] = body_cut(a, inner.graph, args, nodes_one(a, any));
+  return body_record(a, b->graph, OP_WHILE, &attrs, operands);
+}
+
 // A custom derivative of a call with `operands`, all of whose results are batched. The cotangent of
 // a shared operand is the sum over the slices.
 static const ir_graph *batch_backward(const batch *b, const ir_node *old, ir_nodes operands) {
@@ -291,9 +327,9 @@ static ir_nodes batch_control(const batch *b, const ir_node *old, ir_nodes input
   ir_attrs attrs = *old->attrs;
   bool *batched = batched_flags(b, inputs, nodes_operands(old));
   const bool *results = flow_through_control(a, FLOW_VALUE, old, batched);
-  if (old->op == OP_HOST ||
-      (old->op == OP_WHILE && flow_through_body(a, FLOW_VALUE, attrs.body[1], batched)[0]))
-    return one_by_one(b, old, inputs);
+  if (old->op == OP_HOST) return one_by_one(b, old, inputs);
+  if (old->op == OP_WHILE && flow_through_body(a, FLOW_VALUE, attrs.body[1], batched)[0])
+    return turns_together(old) ? while_any(b, old, inputs) : one_by_one(b, old, inputs);
   if (old->op == OP_COND && batched[0])
     return may_speculate(attrs.body[0]) && may_speculate(attrs.body[1])
                ? both_branches(b, old, inputs)

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # The files of one pattern count as one.
 TOGETHER = [
     # A body is a graph like any other, so these recurse as the graphs do.
-    r"passes/transforms/vjp(_control|_scan)?\.c",
+    r"passes/transforms/vjp(_control|_scan|_while)?\.c",
     r"frontend/onnx/(ops/.*|fold|node|sizes|survey|walk|widen)\.c",
 ]
 

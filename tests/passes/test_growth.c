@@ -44,7 +44,8 @@ static double traffic_of(plan_value y) {
 // ---- Each gives a function of size n of *out_x ----
 
 static plan_value total_of(plan_value total, plan_value x) {
-  return total.handle ? plan_add(total, plan_sum(plan_square(x))) : plan_sum(plan_square(x));
+  x = plan_sum(plan_mul(x, plan_flip(x, PLAN_AXES(-1))));
+  return total.handle ? plan_add(total, x) : x;
 }
 
 static plan_value rows(int n, plan_value *out_x) {
@@ -54,8 +55,8 @@ static plan_value rows(int n, plan_value *out_x) {
 }
 
 static plan_value overlapping_windows(int n, plan_value *out_x) {
-  plan_value x = *out_x = reals(PLAN_SHAPE(WIDTH, n + 3)), total = PLAN_NONE;
-  for (int i = 0; i < n; i++) total = total_of(total, plan_slice(x, 1, i, i + 3, 1 + i % 2));
+  plan_value x = *out_x = reals(PLAN_SHAPE(n + 3, WIDTH)), total = PLAN_NONE;
+  for (int i = 0; i < n; i++) total = total_of(total, plan_slice(x, 0, i, i + 3, 1 + i % 2));
   return total;
 }
 
@@ -146,6 +147,12 @@ TEST_ROWS_COMPILED(gradients_are_linear, sizeof programs / sizeof *programs) {
   for (int i = 0; i < 3; i++)
     ck_assert_msg(costs[1][i] < 5.5 * costs[0][i], "cost %d goes from %g to %g", i, costs[0][i],
                   costs[1][i]);
+}
+
+TEST_COMPILED(half_floats_join_their_slices_too) {
+  plan_value x = test_random(PLAN_F16, PLAN_SHAPE(70, WIDTH), -1, 1), parts[70];
+  for (int i = 0; i < 70; i++) parts[i] = plan_select(x, 0, i * 3 % 70);
+  ASSERT_LACKS(COMPILE(gradient(plan_stack(parts, 70, 1), x)).graph, "= pad");
 }
 
 // ---- Carried values are updated in place, through any nesting ----

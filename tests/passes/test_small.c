@@ -190,7 +190,8 @@ TEST_COMPILED(a_mapped_while_uses_lanes_and_finished_ones_fail_no_check) {
 RECORDER(any_is_short) { out[0] = plan_max_over(plan_lt(in[0], number(50)), PLAN_AXES(0), false); }
 
 RECORDER(grow_the_short) {
-  plan_value is_short = plan_lt(in[0], number(50)), turned = plan_sin(plan_add(in[1], number(1)));
+  plan_value is_short = plan_lt(in[0], number(50)),
+             turned = plan_sin(plan_add(in[1], plan_unsqueeze(plan_cast(in[0], PLAN_F64), 1)));
   out[0] = plan_where(is_short, plan_mul(in[0], number(2)), in[0]);
   out[1] = context ? turned : plan_where(plan_unsqueeze(is_short, 1), turned, in[1]);
 }
@@ -203,6 +204,29 @@ TEST_ROWS_COMPILED(a_batched_while_is_split_only_if_it_keeps_finished_members, 2
   ck_assert_int_eq(count_of(COMPILE(y[0], y[1]).description, "a batch of 100") +
                        count_of(COMPILE(y[0], y[1]).description, "a batch of 200"),
                    !row);
+}
+
+RECORDER(has_turns) { out[0] = plan_gt(in[0], number(0)); }
+
+RECORDER(settle) {
+  out[0] = plan_sub(in[0], number(1));
+  out[1] = plan_tanh(plan_matmul(in[1], *(plan_value *)context));
+}
+
+RECORDER(settles) {
+  plan_while(plan_function_of(has_turns, NULL, 2, 1), plan_function_of(settle, context, 2, 2), in,
+             out);
+}
+
+TEST_COMPILED(a_mapped_while_of_large_products_turns_on_the_whole_batch) {
+  plan_value w = reals(PLAN_SHAPE(30, 30)), mapped[2], looped[2];
+  plan_value args[] = {INPUT(PLAN_I32, PLAN_SHAPE(5), 3, 0, 1, 4, 2), reals(PLAN_SHAPE(5, 30))};
+  plan_vmap(plan_function_of(settles, &w, 2, 2), args, mapped);
+  plan_scan(test_graph(), plan_function_of(settles, &w, 2, 2), args, 0, 5, NULL, looped);
+  ASSERT_LACKS(COMPILE(mapped[1]).description, "scan");
+  test_tensor t[4];
+  test_eval_all((plan_value[]){mapped[0], looped[0], mapped[1], looped[1]}, 4, t);
+  for (int i = 0; i < 4; i += 2) ASSERT_CLOSE(t[i], t[i + 1], 1e-12);
 }
 
 // A member that starts past the end would never stop, but for its check.

@@ -41,27 +41,28 @@ static kir_value *add(emitter *e, kir_value *a, kir_value *b) {
   return sum;
 }
 
-static kir_value *multiply_add(emitter *e, kir_value *const *args) {
-  bool folds = is_number(args[2], 0);
-  for (int i = 0; i < 2; i++)
-    folds |= absorbs(e, args[i]) || is_number(args[i], 1) || is_number(args[i], -1);
-  return folds ? add(e, multiply(e, args[0], args[1]), args[2])
-               : kir_apply(e->k, OP_FMA, args[0], args[1], args[2]);
+static kir_value *multiply_add(emitter *e, kir_value *a, kir_value *b, kir_value *c) {
+  bool folds = is_number(c, 0);
+  for (int i = 0; i < 2; i++) {
+    const kir_value *factor = i ? b : a;
+    folds |= absorbs(e, factor) || is_number(factor, 1) || is_number(factor, -1);
+  }
+  return folds ? add(e, multiply(e, a, b), c) : kir_apply(e->k, OP_FMA, a, b, c);
 }
 
 static kir_value *apply(emitter *e, ir_op op, plan_dtype dtype, kir_value *const *args) {
-  kir_value *a = args[0], *b = args[1];
+  kir_value *a = args[0], *b = args[1] ? args[1] : a, *c = args[2] ? args[2] : a;
   switch (op) {
   case OP_NEG: return negate(e, a);
   case OP_ADD: return add(e, a, b);
   case OP_SUB: return add(e, a, negate(e, b));
   case OP_MUL: return multiply(e, a, b);
-  case OP_FMA: return multiply_add(e, args);
+  case OP_FMA: return multiply_add(e, a, b, c);
   case OP_DIV:
     if (absorbs(e, a) || is_number(b, 1)) return a;
     break;
   case OP_SELECT:
-    if (a->op == KIR_CONST || b == args[2]) return is_number(a, 0) ? args[2] : b;
+    if (a->op == KIR_CONST || b == c) return is_number(a, 0) ? c : b;
     break;
   case OP_CAST:
     if (a->op == KIR_CONST && !dtype_is_float(a->dtype) && dtype_is_integer(dtype))
@@ -101,10 +102,10 @@ static void compute_group(emitter *e, const ir_node *node, kir_value **const *op
       compute_group(e, node, operands, (group){g.first + i * g.stride, 1, 1}, out_items);
     return;
   }
-  kir_value *args[3] = {NULL};
-  for (int i = 0; i < node->input_count; i++) args[i] = tensor_pack(e, operands[i], g);
+  kir_value *args[3] = {tensor_pack(e, operands[0], g)};
+  for (int i = 1; i < node->input_count; i++) args[i] = tensor_pack(e, operands[i], g);
   // A whole tensor of zeros is added, or subtracted from, for the sake of a zero's sign.
-  bool is_as_written = (node->op == OP_ADD || node->op == OP_SUB) &&
+  bool is_as_written = args[1] && (node->op == OP_ADD || node->op == OP_SUB) &&
                        (node->inputs[0]->op == OP_FILL || node->inputs[1]->op == OP_FILL) &&
                        (is_number(args[0], 0) || is_number(args[1], 0)) &&
                        !e->k->target->assumes_finite;
@@ -115,8 +116,8 @@ static void compute_group(emitter *e, const ir_node *node, kir_value **const *op
 
 static tensor elementwise(emitter *e, const small_value *v, const tensor *values) {
   const ir_node *node = v->node;
-  kir_value **operands[3] = {NULL};
-  for (int i = 0; i < node->input_count; i++)
+  kir_value **operands[3] = {tensor_items(e, small_operand(v, values, 0))};
+  for (int i = 1; i < node->input_count; i++)
     operands[i] = tensor_items(e, small_operand(v, values, i));
   tensor y = tensor_new(e, node->type);
   group_list groups = ir_ops[node->op].cost >= SMALL_COSTLY

@@ -203,7 +203,7 @@ static kir_value *is_at(kir_function *k, kir_index position, int64_t at) {
 
 static kir_value *read_item(const indexing *in, const tensor *x, int64_t element) {
   kir_function *k = in->emitter->k;
-  if (x->at.memory)
+  if (x->at.memory || !x->items)
     return kir_load(k, x->at.memory, kir_add_scaled(k, x->at.origin, offset_of(in, element), 1),
                     NULL);
   kir_index position = position_of(in, element);

@@ -55,6 +55,40 @@ TEST(a_loop_has_the_same_bits_on_any_threads) {
   assert_same_bits(plan, plan_lower(entry, NULL, &err));
 }
 
+static void has_turns(void *context, const plan_value *args, plan_value *out_results) {
+  (void)context;
+  out_results[0] = plan_gt(args[0], plan_scalar(test_graph(), 0));
+}
+
+static void fill_row(void *context, const plan_value *args, plan_value *out_results) {
+  (void)context;
+  out_results[0] = plan_sub(args[0], plan_scalar(test_graph(), 1));
+  out_results[1] =
+      plan_update_at(args[1], 0, out_results[0], plan_sin(plan_slice_at(args[1], 0, args[0], 1)));
+}
+
+static void fill_rows(void *context, const plan_value *args, plan_value *out_results) {
+  plan_value results[2];
+  plan_bounded_while(plan_function_of(has_turns, context, 2, 1),
+                     plan_function_of(fill_row, context, 2, 2), args, 40, results);
+  out_results[0] = plan_sum(results[1]);
+}
+
+// Each lane has its own turns, and its own table in its thread's scratch.
+TEST(a_batch_of_small_loops_has_the_same_bits_on_any_threads) {
+  plan_value args[] = {test_random(PLAN_I64, PLAN_SHAPE(1003), 0, 40),
+                       test_random(PLAN_F32, PLAN_SHAPE(1003, 40), -1, 1)},
+             sums, slopes;
+  plan_vmap(plan_function_of(fill_rows, NULL, 2, 1), args, &sums);
+  plan_grad(plan_sum(sums), &args[1], 1, &slopes);
+  plan_entry *entry = entry_of(slopes);
+  export_as("model", entry, &(plan_options){.threads = 1}, NULL);
+  plan_t *plan =
+      plan_from_export(link_export("model"), NULL, 0, &(plan_options){.threads = 3}, &err);
+  ASSERT_CONTAINS(plan_describe(plan), "while, a batch of 1003");
+  assert_same_bits(plan, plan_lower(entry, &(plan_options){PLAN_CPU, .threads = 1}, &err));
+}
+
 TEST(an_entry_without_kernels_exports) {
   plan_entry *entry = entry_of(test_random(PLAN_F32, PLAN_SHAPE(3), -1, 1));
   plan_t *plan = through_export(entry, NULL, NULL);
