@@ -11,7 +11,9 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from gradplan import Unsupported, c
 from gradplan.torch import hints
+from gradplan.torch.attention import keep_attention_whole
 from gradplan.torch.decompositions import decompositions
+from gradplan.torch.segment import Settings
 from gradplan.torch.stitch import Cut, stitch
 from gradplan.torch.translate import obstacle, unread_arguments
 
@@ -26,30 +28,44 @@ _warned: set[str] = set()
 def compile_graph(
     module: Any, example_inputs: Any, options: dict[str, Any] | None = None, mode: object = None
 ) -> Callable[..., Any]:
-    """`options` are `fallback` and the fields of plan_options. `mode`, Inductor's, is ignored."""
-    plan_options = dict(options or {})
-    fallback = plan_options.pop("fallback", True)
-    known = [name for name, *_ in c.Options._fields_[:-1]]
-    if unknown := [name for name in plan_options if name not in known]:
-        raise TypeError(f"unknown options {unknown}: there are {', '.join(['fallback', *known])}")
+    """docs/python.md lists the options. `mode` is Inductor's, and is ignored."""
+    known = ["fallback", "frozen", *(field[0] for field in c.Options._fields_[:-1])]
+    plan = dict(options or {})
+    if unknown := [name for name in plan if name not in known]:
+        raise TypeError(f"unknown options {unknown}: there are {', '.join(known)}")
+    settings = Settings(plan, plan.pop("fallback", True), plan.pop("frozen", False))
+    keep_attention_whole(module)
     return aot_autograd(
-        fw_compiler=partial(_compile, options=plan_options, fallback=fallback),
-        partition_fn=partial(_partition, fallback=fallback),
+        fw_compiler=partial(_compile, settings=settings),
+        inference_compiler=partial(_compile, settings=settings._replace(is_inference=True)),
+        partition_fn=partial(_partition, fallback=settings.fallback),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(module, example_inputs)
 
 
-def _compile(module: Any, example_inputs: Any, options: dict[str, Any], fallback: bool) -> Any:
+def _compile(module: Any, example_inputs: Any, settings: Settings) -> Any:
+    _unwrap_checks(module.graph)
     cut = Cut(module.graph)
-    _report(cut.lacking, fallback)
-    forward = stitch(module, cut, options)
+    _report(cut.lacking, settings.fallback)
+    forward = stitch(module, cut, settings)
 
     def run(args: list[Any]) -> Any:
         return forward(*args)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
+
+
+def _unwrap_checks(graph: Any) -> None:
+    """AOTAutograd chains checks by a token, to keep them in order. A plan makes them anyway."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        token, check, *args = node.args
+        if check is torch.ops.aten._linalg_check_errors.default:
+            for part in list(node.users):
+                part.replace_all_uses_with(token)  # its other part is None, and has no users
+                graph.erase_node(part)
+            node.target, node.args, node.meta["val"] = check, tuple(args), None
 
 
 def _report(lacking: dict[Any, str], fallback: bool) -> None:
@@ -73,6 +89,8 @@ def _report(lacking: dict[Any, str], fallback: bool) -> None:
 def _partition(joint: Any, joint_inputs: Any, fallback: bool, **how: Any) -> tuple[Any, Any]:
     _drop_unread_arguments(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, joint_inputs, **how)
+    _unwrap_checks(forward.graph)
+    _unwrap_checks(backward.graph)
     if not fallback:  # the backward graph is compiled only when it first runs
         _report(Cut(forward.graph).lacking | Cut(backward.graph).lacking, fallback)
     _save_channels_last(forward.graph, how["num_fwd_outputs"], backward.graph)

@@ -9,6 +9,7 @@ import torch
 from gradplan import c, running
 from gradplan.running import Port
 from gradplan.torch import hints, tensors, threads
+from gradplan.torch.frozen import Frozen, can_be_frozen
 from gradplan.torch.ops.table import Recording
 from gradplan.torch.translate import translate
 
@@ -18,6 +19,13 @@ MAX_SIGNATURES = 1024  # trades a little memory against recording again
 class Output(NamedTuple):
     node: Any
     strides: Sequence[int]  # as traced. At other sizes, only their order holds.
+
+
+class Settings(NamedTuple):
+    plan: dict[str, Any]  # the fields of plan_options
+    fallback: bool
+    frozen: bool
+    is_inference: bool = False
 
 
 class _Signature(NamedTuple):
@@ -41,17 +49,20 @@ class Segment:
         inputs: list[Any],
         numbers: list[Any],
         outputs: list[Output],
-        options: dict[str, Any],
+        settings: Settings,
     ) -> None:
         self.nodes, self.inputs, self.numbers, self.outputs = nodes, inputs, numbers, outputs
-        self.options = options
+        self.settings = settings
+        self.frozen: Frozen | None = None
         self.is_random = any(_is_random(node) for node in nodes)
         self.names = [node.name for node in inputs] + ["the seed"] * self.is_random
         self.latest: dict[tuple[Any, ...], _Compiled] = {}  # by numbers
         self.compiled: dict[object, _Compiled] = {}  # by numbers, sizes and strides
         self.tracer: c.Tracer | None = None
         if numbers or any(hints.is_symbolic(node.meta["val"]) for node in inputs):
-            self.tracer = running.tracer(self._trace, [*self.names, "the tag"], {"plan": options})
+            self.tracer = running.tracer(
+                self._trace, [*self.names, "the tag"], {"plan": settings.plan}
+            )
         self.tagged: dict[int, _Signature] = {}
         self.tags = itertools.count()
 
@@ -60,6 +71,8 @@ class Segment:
             inputs.append(torch.empty((), dtype=torch.int64, device="cpu").random_())
         compiled = self.latest.get(numbers)
         if compiled:
+            if self.frozen:
+                self.frozen.refresh(inputs)
             for i in compiled.copied:
                 inputs[i] = inputs[i].contiguous()
             outputs = compiled.runner.run(inputs + compiled.extras)
@@ -75,6 +88,8 @@ class Segment:
         if len(self.compiled) >= MAX_SIGNATURES:
             self.compiled, self.latest = {}, {}
         compiled = self.compiled.get(key) or self._compile(inputs, numbers)
+        if self.frozen:
+            self.frozen.refresh(inputs)
         self.compiled[key] = self.latest[numbers] = compiled._replace(copied=copied)
         return compiled.runner.run(inputs + compiled.extras)
 
@@ -82,12 +97,13 @@ class Segment:
         threads.share_threads()
         ports = [tensors.input_port(*pair) for pair in zip(self.names, inputs, strict=True)]
         signature = _Signature(numbers, ports, [])
+        state = self._freeze(inputs, ports) if self.settings.frozen else None
         if not self.tracer:
             entry = c.entry_new(c.graph_new())
             values = [c.input(entry.graph, port.name, port.dtype, port.shape) for port in ports]
             self._record(entry, values, signature)
-            plan = c.lower(entry, self.options)
-            return _Compiled(running.runner(plan, None, ports, signature.outputs), [], [])
+            plan = c.lower(entry, self.settings.plan)
+            return _Compiled(running.runner(plan, state, ports, signature.outputs), [], [])
 
         # A tracer's plans share machine code. It tells them apart by their inputs' shapes alone, so
         # the shape of an empty input stands for the numbers and the strides.
@@ -98,12 +114,26 @@ class Segment:
         self.tagged.pop(number - 4 * MAX_SIGNATURES, None)
         feeds = [{"name": port.name, "dtype": port.dtype, "shape": port.shape} for port in ports]
         c.tracer_output_info(self.tracer, feeds, "output 0" if self.outputs else "check 1")
-        return _Compiled(running.runner(self.tracer, None, ports, signature.outputs), [], [tag])
+        return _Compiled(running.runner(self.tracer, state, ports, signature.outputs), [], [tag])
+
+    def _freeze(self, inputs: list[Any], ports: list[Port]) -> c.State:
+        weights = {
+            i: ports[i]
+            for i, node in enumerate(self.inputs)
+            if can_be_frozen(inputs[i], self.settings.is_inference)
+            and not hints.is_symbolic(node.meta["val"])
+        }
+        new = Frozen(weights)
+        self.frozen = self.frozen or new
+        return self.frozen.state
 
     def _trace(self, entry: c.Entry, values: list[c.Value]) -> None:
         self._record(entry, values[:-1], self.tagged[values[-1].shape[1]])
 
     def _record(self, entry: c.Entry, inputs: list[c.Value], signature: _Signature) -> None:
+        if self.frozen:
+            for i in self.frozen.ports:
+                inputs[i] = self.frozen.variable(entry.graph, i)
         given = [tensors.from_memory(*pair) for pair in zip(inputs, signature.inputs, strict=True)]
         values = dict(zip(self.inputs, given, strict=False))
         values.update(zip(self.numbers, signature.numbers, strict=True))

@@ -15,7 +15,7 @@ import torch
 from torch.fx.node import map_arg
 
 from gradplan.torch import hints, tensors
-from gradplan.torch.segment import Output, Segment
+from gradplan.torch.segment import Output, Segment, Settings
 from gradplan.torch.translate import is_number, obstacle
 
 # Ops that compute nothing, and so lose nothing by running in PyTorch.
@@ -135,7 +135,7 @@ def _output(node: Any) -> Output:
     return Output(node, hints.strides(example))
 
 
-def stitch(module: Any, cut: Cut, options: dict[str, Any]) -> Callable[..., Any]:
+def stitch(module: Any, cut: Cut, settings: Settings) -> Callable[..., Any]:
     """A function that does what `module` does."""
     cut.absorb_views()
     exported = cut.foreign_uses()
@@ -154,7 +154,7 @@ def stitch(module: Any, cut: Cut, options: dict[str, Any]) -> Callable[..., Any]
         given = [node for node in reads if cut.segment_of.get(node) is not nodes]
         inputs = [node for node in given if isinstance(node.meta["val"], torch.Tensor)]
         numbers = [node for node in given if node not in set(inputs)]
-        segment = Segment(nodes, inputs, numbers, [_output(node) for node in outputs], options)
+        segment = Segment(nodes, inputs, numbers, [_output(node) for node in outputs], settings)
         results = outer.call_function(segment.run, map_arg((inputs, (*numbers,)), outer_value))
         for i, node in enumerate(outputs):
             made[node] = outer.call_function(operator.getitem, (results, i))

@@ -5,6 +5,7 @@ from gradplan.torch.ops import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    linalg,
     losses,
     movement,
     norms,

@@ -54,14 +54,12 @@ def batch_norm(
     if not training:
         y = c.batch_norm_with(x, mean, variance, weight, bias, epsilon)
         return [y, op.full([0], 0), op.full([0], 0), mean, variance]
-    axes = _batch_axes(x)
-    results = [c.batch_norm_with(x, None, None, weight, bias, epsilon)]
-    results += _statistics(x, axes, False, epsilon)
+    batch = c.batch_statistics(x)
+    y = c.batch_norm_with(x, None, None, weight, bias, epsilon)
+    results = [y, batch.mean, c.rsqrt(batch.variance + epsilon)]
     if mean is not None:
-        count = math.prod(x.shape[axis] for axis in axes)
-        unbiased = c.variance_over(x, axes, False, 0) * count / (count - 1)
-        results.append(mean * (1 - momentum) + c.stop_gradient(results[1]) * momentum)
-        results.append(variance * (1 - momentum) + c.stop_gradient(unbiased) * momentum)
+        running = c.running_statistics(x, mean, variance, momentum)
+        results += [running.mean, running.variance]
     return results
 
 

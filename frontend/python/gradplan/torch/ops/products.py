@@ -1,9 +1,11 @@
-"""Matrix products and attention."""
+"""Matrix products, distances and attention."""
 
+import math
 from typing import Any
 
 from gradplan import Unsupported, c
 from gradplan.c import Value
+from gradplan.torch.ops.reductions import vector_norm
 from gradplan.torch.ops.table import FLOATS, Op, aten, cast, pull_back, translates, widen
 
 
@@ -32,6 +34,23 @@ def add_product(op: Op, x: Value, a: Value, b: Value, beta: float, alpha: float)
 def add_products(op: Op, x: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     total = c.sum_over(product(op, widen(a), widen(b)), [0], False)
     return _affine(widen(x), cast(total, widen(x).dtype), beta, alpha)
+
+
+# ---- Distances ----
+
+
+@translates(aten._cdist_forward)
+def cdist(op: Op, a: Value, b: Value, order: float, mode: object = None) -> Value:
+    return vector_norm(op, c.unsqueeze(a, -2) - c.unsqueeze(b, -3), order, [-1], False)
+
+
+@translates(aten._cdist_backward)
+def cdist_backward(op: Op, grad: Value, a: Value, b: Value, order: float, y: Value) -> Value:
+    gaps, y = c.unsqueeze(a, -2) - c.unsqueeze(b, -3), c.unsqueeze(y, -1)
+    ratios = c.abs(gaps) / y
+    slopes = cast(c.eq(ratios, 1), y.dtype) if math.isinf(order) else c.pow(ratios, order - 1)
+    slopes = c.where(c.eq(gaps, 0), 0, c.sign(gaps) * slopes) if order else gaps * 0
+    return c.sum_over(c.unsqueeze(grad, -1) * slopes, [-2], False)
 
 
 # ---- Attention ----
