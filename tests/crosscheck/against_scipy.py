@@ -153,7 +153,12 @@ def fourier_cases(P, shape, axes, norm):
     yield "rfft", lambda x: P.rfft(x, axes, how), lambda x: theirs("rfft", x), x[..., 0]
     sizes = [shape[axis] for axis in axes]
     sizes[-1] += 1
-    yield "irfft", lambda x: P.irfft(x, axes, sizes[-1], how), lambda x: theirs("irfft", x, s=sizes), x
+    yield (
+        "irfft",
+        lambda x: P.irfft(x, axes, sizes[-1], how),
+        lambda x: theirs("irfft", x, s=sizes),
+        x,
+    )
 
 
 def cases(P):

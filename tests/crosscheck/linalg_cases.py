@@ -51,7 +51,12 @@ def orthogonal(P, m, n):
     a, k = dominant(2, m, n), min(m, n)
     square = dominant(2, k, k)
     yield "qr", lambda a: P.qr(a, False), lambda a: tuple(linalg.qr(a))[::-1], a
-    yield "householder", lambda a: P.householder(P.stop_gradient(a)), lambda a: a.detach().geqrf(), a
+    yield (
+        "householder",
+        lambda a: P.householder(P.stop_gradient(a)),
+        lambda a: a.detach().geqrf(),
+        a,
+    )
     vectors, scales = torch.geqrf(randn(2, m, k))
     yield "householder_product", P.householder_product, linalg.householder_product, vectors, scales
 

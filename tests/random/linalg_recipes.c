@@ -3,6 +3,8 @@
 
 #define MOST_MATRICES 5
 #define MOST_ORDER 20
+// The interpreter is slow at long transforms.
+#define MOST_POINTS 4096
 
 static int64_t size_of(plan_value x, int axis) { return plan_value_shape(x).dims[axis]; }
 
@@ -60,6 +62,8 @@ static plan_value orthogonal(generator *gen, plan_value x) {
 static plan_value fourier(generator *gen, plan_value x) {
   (void)gen;
   if (count_of(x) == 0) return x;
+  if (count_of(x) > MOST_POINTS)
+    x = plan_slice(plan_flatten(x, 0, -1), 0, 0, test_integer(1, MOST_POINTS), 1);
   x = with_rank(x, (int)test_integer(1, 3));
   int64_t axis = any_axis(x), length = size_of(x, (int)axis);
   plan_shape axes = PLAN_AXES(axis);
