@@ -89,6 +89,16 @@ TEST(a_batch_of_small_loops_has_the_same_bits_on_any_threads) {
   assert_same_bits(plan, plan_lower(entry, &(plan_options){PLAN_CPU, .threads = 1}, &err));
 }
 
+// Three threads share the factorization, which takes a launch for each turn.
+TEST(linear_algebra_needs_no_library) {
+  plan_value a = test_random(PLAN_F64, PLAN_SHAPE(300, 300), -1, 1);
+  plan_value b = plan_eigh(test_random(PLAN_F64, PLAN_SHAPE(25, 12, 12), -1, 1), PLAN_LOWER, NULL);
+  plan_value x = plan_solve(a, plan_flatten(b, 0, 1));
+  plan_entry *entry = entry_of(plan_rfft(x, PLAN_ALL_AXES, PLAN_FFT_BACKWARD));
+  plan_options options = {.threads = 3, .cores = 3};
+  assert_same_bits(through_export(entry, &options, NULL), plan_lower(entry, &options, &err));
+}
+
 TEST(an_entry_without_kernels_exports) {
   plan_entry *entry = entry_of(test_random(PLAN_F32, PLAN_SHAPE(3), -1, 1));
   plan_t *plan = through_export(entry, NULL, NULL);
