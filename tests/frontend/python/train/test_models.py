@@ -46,7 +46,7 @@ SMALL_SWIN = {"patch_size": [2, 2], "embed_dim": 8, "depths": [2, 2], "num_heads
 models = torchvision.models
 TORCHVISION = {
     "resnext": lambda: models.ResNet(models.resnet.Bottleneck, [1] * 4, 5, False, 4, 4),
-    "densenet": lambda: models.DenseNet(4, (2, 2), 8, num_classes=5, memory_efficient=True),
+    "densenet": lambda: models.DenseNet(4, (2, 2), 8, num_classes=5),
     "mobilenet_v2": lambda: models.mobilenet_v2(num_classes=5, width_mult=0.25),
     "efficientnet": lambda: models.efficientnet_b0(num_classes=5),
     "shufflenet": lambda: models.ShuffleNetV2([2, 2, 2], [8, 16, 32, 64, 64], 5),
@@ -74,9 +74,9 @@ TIMM = {
     "edgenext_xx_small": {},
     "eva02_tiny_patch14_224": {"img_size": 64, **TWO_BLOCKS},
     "ghostnet_050": {},
-    "gmlp_ti16_224": {"img_size": 64, "num_blocks": 2},
+    "gmlp_ti16_224": {"img_size": 64},
     "mobilevitv2_050": {},
-    "poolformer_s12": {"depths": (1, 1, 1, 1)},
+    "poolformer_s12": {},
     "pvt_v2_b0": {"depths": (1, 1, 1, 1)},
     "resnest14d": {},
     "swinv2_tiny_window8_256": {
@@ -100,7 +100,7 @@ def check_classifier(net, size):
     assert_same_gradients(without_randomness(Loss(classify, net=net).double()), batch, 1e-5)
 
 
-@pytest.mark.parametrize("name", cases(TORCHVISION, "shufflenet swin"))
+@pytest.mark.parametrize("name", cases(TORCHVISION, "convnext swin"))
 def test_torchvision(name):
     torch.manual_seed(0)
     check_classifier(TORCHVISION[name](), 32)

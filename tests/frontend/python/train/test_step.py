@@ -165,7 +165,11 @@ def test_sizes_strides_and_modes_change_and_buffers_follow():
 
 def test_a_closure_is_traced_again_when_its_variables_change():
     weight, scale = nn.Parameter(torch.ones(())), 1.0
-    step = TrainStep(lambda x: (weight * x).sum() * scale, optim.SGD([weight], 1))
+
+    def scaled(x):
+        return x * scale
+
+    step = TrainStep(lambda x: scaled(weight * x).sum(), optim.SGD([weight], 1))
     step(torch.ones(1))
     scale = 10.0
     assert step(torch.ones(1)) == 0
@@ -390,6 +394,15 @@ def test_what_cannot_be_compiled_is_named_with_its_line(forward, op, code):
         twins.step(torch.randn(5, 4))
     assert all(part in str(caught.value) for part in (op, code, __file__))
     twins.assert_same_state()
+
+
+def test_dropout_is_refused_where_a_traced_backward_pass_would_draw_it_again():
+    def loss_of(self, x):
+        return Reverse.apply(checkpoint(self.net, x, use_reentrant=False)).sum()
+
+    twins = Twins(Loss(loss_of, net=nn.Sequential(nn.Linear(4, 4), nn.Dropout())))
+    with pytest.raises(gradplan.Unsupported, match="draw it again"):
+        twins.step(torch.randn(5, 4))
 
 
 def test_a_failed_run_changes_nothing():

@@ -69,13 +69,21 @@ def _variables_of(function: Any) -> dict[str, Callable[[], Any]]:
         given = {f"arg{i}": each for i, each in enumerate(function.args)} | function.keywords
         return {name: partial(given.get, name) for name in given} | _variables_of(function.func)
     if hasattr(function, "__func__"):
-        return {"self": lambda: function.__self__} | _variables_of(function.__func__)
-    if not isinstance(function, FunctionType):
-        return {}
-    scope, code = function.__globals__, function.__code__
-    found = {name: partial(scope.get, name) for name in _global_names(code) if name in scope}
-    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-    return {**found, **{name: partial(_contents, cell) for name, cell in cells}}
+        owner = function.__self__
+        own = {} if isinstance(owner, nn.Module) else getattr(owner, "__dict__", {})
+        parts = {name: partial(own.get, name) for name in own if isinstance(own[name], nn.Module)}
+        return {"self": lambda: owner, **parts} | _variables_of(function.__func__)
+    found: dict[str, Callable[[], Any]] = {}
+    functions = [function] if isinstance(function, FunctionType) else []
+    for each in functions:  # which grows by those of the same file that they call
+        scope, code = each.__globals__, each.__code__
+        reads = {name: partial(scope.get, name) for name in _global_names(code) if name in scope}
+        cells = zip(code.co_freevars, each.__closure__ or (), strict=True)
+        for name, read in *reads.items(), *((n, partial(_contents, cell)) for n, cell in cells):
+            found[name if name not in found else f"{name}{len(found)}"] = read
+            if isinstance(called := read(), FunctionType) and called.__globals__ is scope:
+                functions += [called] * (called not in functions)
+    return found
 
 
 def _dicts_of(module: nn.Module) -> list[Any]:

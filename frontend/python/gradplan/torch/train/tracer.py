@@ -21,7 +21,7 @@ import gradplan
 from gradplan.torch import tensors
 from gradplan.torch.decompositions import decompositions
 from gradplan.torch.train.aliases import Alias, aten, parts_as_views
-from gradplan.torch.train.graph import CONSTANT, STOP_GRADIENT, refusal
+from gradplan.torch.train.graph import CONSTANT, RANDOM_KEY, STOP_GRADIENT, refusal
 from gradplan.torch.translate import TABLE
 
 _LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (torch, gradplan))
@@ -55,6 +55,8 @@ class Tracer(TorchDispatchMode):
     def emit(self, op: Any, example: Any, *args: Any, detached: bool = False, **named: Any) -> Any:
         if detached:
             args = self._stopped(args[0]), *args[1:]
+        if _is_random(op) and _is_in_backward() and torch.is_grad_enabled():
+            raise refusal(op, "a checkpoint would draw it again, differently", self._place)
         node = self.graph.create_node("call_function", op, args, named, name="node")
         node.meta.update(val=example, place=self._place)
         node.meta["flows"] = op is not STOP_GRADIENT and any(
@@ -123,7 +125,7 @@ class Tracer(TorchDispatchMode):
             return op(*args, **named or {})
         if not self._depth:
             self._place = user_line()
-            self.needs_autograd |= torch._C._current_graph_task_id() != -1
+            self.needs_autograd |= _is_in_backward()
         return self._call(op, args, named or {})
 
     def _call(self, op: Any, args: Any, named: dict[str, Any]) -> Any:
@@ -264,12 +266,19 @@ def literal_value(node: Any) -> Any:
     """What the node is in every run. LookupError if it has no one value."""
     if "data" not in node.meta:
         is_op = isinstance(node.target, torch._ops.OpOverload)
-        is_pure = is_op and torch.Tag.nondeterministic_seeded not in node.target.tags
-        if not is_pure and node.target is not operator.getitem:
+        if not (is_op or node.target is operator.getitem) or _is_random(node.target):
             raise LookupError
         args, named = map_arg((node.args, node.kwargs), literal_value)
         node.meta["data"] = node.target(*args, **named)
     return node.meta["data"]
+
+
+def _is_random(op: Any) -> bool:
+    return op is RANDOM_KEY or torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+
+
+def _is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def _is_composite(op: Any) -> bool:
