@@ -39,6 +39,9 @@ typedef struct bench_case {
   const char *same_as;    // a case that this one should take no longer than
   const workload *served; // in place of `record`; a run is then all its requests
   bool again;             // for the second time, and not from the start of the process
+  // In place of `record`: a module of peers/ that prepares the case for `cpu`, by Gradplan's Python
+  // package, and for the peers whose names start with `framework`. It checks the results itself.
+  const char *python_module, *framework;
 } bench_case;
 
 // The `record` and `peer` of a row, when the function has the same name in C and in Python.
@@ -46,7 +49,7 @@ typedef struct bench_case {
 
 // Each table ends with an empty row.
 extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
-    model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[];
+    model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[], torch_cases[];
 
 // The cases of all suites in order, then NULL.
 const bench_case *case_at(size_t index);

@@ -188,7 +188,7 @@ static void complete_result(const contest *c, entrant *e) {
   json_t *result = e->result;
   for (size_t i = 0; i < COUNT_OF(shared); i++) {
     json_t *value = json_object_get(c->entrants[0].result, shared[i]);
-    if (value) json_object_set(result, shared[i], value);
+    if (value && !c->row->python_module) json_object_set(result, shared[i], value);
   }
   json_object_set_new(result, "headline", json_boolean(!c->row->minor));
   const bench_backend *backend = e->process->backend;
@@ -213,7 +213,40 @@ static entrant enter(process *p, const bench_case *row) {
       p, json_pack("{ss ss ss}", "name", row->name, "backend", p->backend->name, "status", "ok")};
 }
 
+// Times the entrants from `first` on, and gives their results.
+static json_t *conclude(contest *c, entrant *first) {
+  const contest_options *options = &c->field->options;
+  entrant *end = c->entrants + c->count;
+  if (!options->untimed) time_entrants(first, (size_t)(end - first), options->rounds);
+  json_t *results = json_array();
+  for (entrant *e = first; e < end; e++) {
+    finish(e, options->profile);
+    complete_result(c, e);
+    json_array_append(results, e->result);
+  }
+  for (entrant *e = c->entrants; e < end; e++) json_decref(e->result);
+  return results;
+}
+
+static json_t *hold_in_python(field *f, const bench_case *row) {
+  contest c = {.field = f, .row = row};
+  for (process *p = f->processes; p < f->processes + f->count; p++) {
+    bool is_ours = p->backend == f->package.backend;
+    if (!is_ours && strncmp(p->backend->name, row->framework, strlen(row->framework)) != 0)
+      continue;
+    entrant *e = &c.entrants[c.count++];
+    *e = enter(is_ours ? &f->package : p, row);
+    e->prepared =
+        ask_for_fields(e, json_pack("{ss ss ss si sb sb sb}", "do", "prepare_by_module", "module",
+                                    row->python_module, "case", row->name, "threads",
+                                    f->options.threads, "small", f->options.small, "checked",
+                                    !f->options.unchecked, "cached", f->options.peers_cached));
+  }
+  return conclude(&c, c.entrants);
+}
+
 json_t *contest_hold(field *f, const bench_case *row) {
+  if (row->python_module) return hold_in_python(f, row);
   contest c = {.field = f, .row = row};
   c.entrants[c.count++] = enter(&f->processes[0], row);
   for (process *p = f->processes + 1; p < f->processes + f->count; p++)
@@ -229,14 +262,5 @@ json_t *contest_hold(field *f, const bench_case *row) {
   }
   discard_file(c.data);
   discard_file(c.expected);
-  if (!f->options.untimed) time_entrants(first, (size_t)(end - first), f->options.rounds);
-
-  json_t *results = json_array();
-  for (entrant *e = first; e < end; e++) {
-    finish(e, f->options.profile);
-    complete_result(&c, e);
-    json_array_append(results, e->result);
-  }
-  for (entrant *e = c.entrants; e < end; e++) json_decref(e->result);
-  return results;
+  return conclude(&c, first);
 }

@@ -12,6 +12,7 @@ typedef struct contest_options {
   bool untimed;   // only check the results
   bool unchecked; // only time
   bool profile;
+  bool peers_cached; // they may find their kernels on disk
 } contest_options;
 
 // What stays the same from case to case.
@@ -22,6 +23,7 @@ typedef struct field {
   // The interpreter is first. It gives the reference even when it was not asked for.
   process processes[BACKEND_COUNT];
   size_t count;
+  process package; // `cpu` for the cases that are in Python; it starts with the first
   bool interpreter_competes, peers_on_gpu;
   const workload *served; // the last one, and the replies of its processes by backend
   json_t *trials;

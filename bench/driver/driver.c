@@ -81,6 +81,7 @@ static void gather_field(field *f, const run_options *options, json_t *system) {
 static bool dismiss_field(field *f) {
   bool clean = true;
   json_decref(f->trials);
+  process_end(&f->package);
   for (process *p = f->processes; p < f->processes + f->count; p++) {
     if (process_end(p)) continue;
     complain("the process of %s ended with an error", p->backend->name);
@@ -155,6 +156,8 @@ static int run_in_field(field *f, const run_options *options) {
 int driver_run(const run_options *options) {
   char scratch[PATH_MAX];
   field f = {.options = options->contest, .scratch = scratch};
+  f.options.peers_cached = options->peer_cache != NULL;
+  f.package = (process){backend_find("cpu"), options->verbose, .in_python = true};
   // The peers run where the backend does that they are compared with.
   f.peers_on_gpu =
       json_object_get(options->backends, "cuda") && !json_object_get(options->backends, "cpu");

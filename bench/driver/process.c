@@ -44,15 +44,15 @@ static _Noreturn void become_worker(const process *p, int requests, int replies)
 
   const char *python = getenv("GRADPLAN_BENCH_PYTHON");
   if (!python || !*python) python = "python3";
-  if (p->backend->is_peer)
+  bool in_python = p->backend->is_peer || p->in_python;
+  if (in_python)
     execlp(python, python, "-B", beside_program(PEERS_FROM_PROGRAM "/worker.py"), p->backend->name,
            NULL);
   else
     execl("/proc/self/exe", "gradplan-bench", "worker", p->backend->name, NULL);
 
   dprintf(STDOUT_FILENO, "{\"error\": \"cannot start %s: %s\"}\n",
-          p->backend->is_peer ? "Python, which GRADPLAN_BENCH_PYTHON names" : "a worker",
-          strerror(errno));
+          in_python ? "Python, which GRADPLAN_BENCH_PYTHON names" : "a worker", strerror(errno));
   _exit(EXIT_DONE);
 }
 

@@ -17,6 +17,7 @@ typedef struct process {
   bool verbose; // its standard error is ours
   pid_t id;     // 0 when it is not running
   FILE *requests, *replies;
+  bool in_python; // though it is no peer
 } process;
 
 // Sends `request`, which it takes, starting the process if need be. Returns the reply. If the

@@ -83,6 +83,21 @@ class Worker:
             return {"skip": str(error)}
         return {"compile_ms": self.job.compile_ms}
 
+    def prepare_by_module(self, request: Json) -> Json:
+        """The module's prepare(backend, request) gives the job, and fields of its result."""
+        keep_freed_memory()
+        self.job = None
+        try:
+            from protocol import UnsupportedError
+
+            module = importlib.import_module(request["module"])
+            self.job, fields = module.prepare(self.backend, request)
+        except ModuleNotFoundError as error:
+            return {"skip": f"Python has no module '{error.name}'"}
+        except UnsupportedError as error:
+            return {"skip": str(error)}
+        return dict(fields)
+
     def results(self) -> Iterator[tuple[str, str, Any]]:
         for name, array in zip(self.output_names, self.job.outputs(), strict=True):
             yield "output", name, array
