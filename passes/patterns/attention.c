@@ -1,5 +1,6 @@
 // Attention written out: dropout(softmax(mask(q k' * scale + bias))) v. All but the products and
-// the softmax may be missing, and the products may have their batch axes merged.
+// the softmax may be missing, and the products may have their batch axes merged. The second
+// may be transposed, v' weights', as JAX's einsum writes it.
 #include "ir/attention.h"
 #include "passes/patterns/families.h"
 
@@ -10,6 +11,27 @@ static ir_node *before_batch_reshapes(ir_node *x) {
          ir_dim(x->inputs[0], -1) == ir_dim(x, -1) && ir_dim(x->inputs[0], -2) == ir_dim(x, -2))
     x = x->inputs[0];
   return x;
+}
+
+static ir_node *before_reshapes(ir_node *x) {
+  while (x->op == OP_RESHAPE) x = x->inputs[0];
+  return x;
+}
+
+// What has the transposes of x's matrices, in the same order, or NULL.
+static ir_node *before_transposing(ir_node *x) {
+  const ir_node *permute = before_reshapes(x);
+  if (permute->op != OP_PERMUTE) return NULL;
+  ir_node *source = permute->inputs[0];
+  int last = ir_rank(source) - 1;
+  plan_shape moved = {0};
+  for (int i = 0; i <= last; i++)
+    if (ir_dim(permute, i) != 1) shape_append(&moved, permute->attrs->order[i]);
+  bool matches = moved.rank >= 2 && moved.dims[moved.rank - 2] == last &&
+                 moved.dims[moved.rank - 1] == last - 1 && ir_dim(source, -1) == ir_dim(x, -2) &&
+                 ir_dim(source, -2) == ir_dim(x, -1);
+  for (int i = 1; matches && i < moved.rank - 2; i++) matches = moved.dims[i - 1] < moved.dims[i];
+  return matches ? source : NULL;
 }
 
 static ir_node *with_batch_of(const ir_node *scores, ir_node *x) {
@@ -47,16 +69,24 @@ static int unmasked_side(const ir_node *x) {
 
 // The product in `scores`, if that is one times a number.
 static ir_node *scaled_product(ir_node *scores, double *out_scale) {
-  factors f = match_factors(scores);
+  factors f = match_factors(before_reshapes(scores));
   *out_scale = f.number;
-  ir_node *product = f.count == 1 ? before_batch_reshapes(f.items[0]) : NULL;
-  return product && product->op == OP_MATMUL ? product : NULL;
+  ir_node *product = f.count == 1 ? before_reshapes(f.items[0]) : NULL;
+  bool matches = product && product->op == OP_MATMUL && ir_rank(scores) >= 2 &&
+                 ir_dim(product, -2) == ir_dim(scores, -2) &&
+                 ir_dim(product, -1) == ir_dim(scores, -1);
+  return matches ? product : NULL;
 }
 
 ir_node *raise_attention(ir_node *node) {
   ir_attention a = {0};
   double gain, scale;
   const ir_node *softmax = dropped_softmax(before_batch_reshapes(node->inputs[0]), &a, &gain);
+  ir_node *transposed = softmax ? NULL : before_transposing(node->inputs[1]);
+  if (transposed) {
+    a = (ir_attention){0};
+    softmax = dropped_softmax(before_batch_reshapes(transposed), &a, &gain);
+  }
   if (!softmax) return NULL;
   ir_node *masked = softmax->inputs[0];
   int side = unmasked_side(masked);
@@ -73,8 +103,9 @@ ir_node *raise_attention(ir_node *node) {
   }
   a.q = with_batch_of(scores, product->inputs[0]);
   a.k = ir_transpose(with_batch_of(scores, product->inputs[1]));
-  a.v = with_batch_of(scores, node->inputs[1]);
+  a.v = with_batch_of(scores, transposed ? ir_transpose(node->inputs[0]) : node->inputs[1]);
   ir_attrs attrs = {.masked_zero = softmax->attrs->masked_zero, .drops = side != 0};
   ir_node *y = ir_record_attention(&a, &attrs, scale);
+  if (transposed) y = ir_transpose(y);
   return ir_reshape(gain == 1 ? y : ir_scale(y, gain), ir_shape(node));
 }

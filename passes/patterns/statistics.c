@@ -2,6 +2,8 @@
 #include "passes/patterns/families.h"
 #include "passes/patterns/patterns.h"
 
+#include <math.h>
+
 // Shorter rows stay in cache, where a second pass costs less than f64 does.
 #define MIN_ONE_PASS_LENGTH 257
 // How far back from a norm its product is looked for: past a bias, a residual and some views.
@@ -35,6 +37,14 @@ static ir_node *per_row(const rows *r, ir_node *node) {
   return node;
 }
 
+// The same, and through a maximum with `least`, which the value cannot rightly be below.
+static ir_node *per_row_from(const rows *r, ir_node *node, double least) {
+  node = per_row(r, node);
+  for (int i = 0; node->op == OP_MAX && i < 2; i++)
+    if (ir_is_number(node->inputs[i], least)) return per_row(r, node->inputs[1 - i]);
+  return node;
+}
+
 // What `node` reduces with `op` over each row, or NULL.
 static ir_node *reduced_by(const rows *r, ir_node *node, ir_op op) {
   node = per_row(r, node);
@@ -64,7 +74,7 @@ static bool is_centred(const rows *r, const ir_node *node) {
 
 // The variance op, mean((x - mean(x))^2), or mean(x^2) - mean(x)^2.
 static bool is_variance(const rows *r, ir_node *node) {
-  node = per_row(r, node);
+  node = per_row_from(r, node, 0);
   factors f = match_factors(node);
   if (f.count == 1 && f.number == 1 && reduced_by(r, f.items[0], OP_VARIANCE) == r->x) return true;
   ir_node *squares = averaged_by(r, node->op == OP_SUB ? node->inputs[0] : node);
@@ -97,12 +107,16 @@ static ir_node *normalized(ir_node *difference, ir_node *deviation, double expon
                                           .attrs = &(ir_attrs){.axes = r.axes}, .value.real = eps});
 }
 
-// The difference may have been multiplied by the weight first.
+// The difference, or a factor that is the deviation's inverse, may have been multiplied by the
+// weight first.
 static ir_node *weighted_and_normalized(ir_node *top, ir_node *deviation, double exponent) {
   ir_node *result = normalized(top, deviation, exponent);
   for (int i = 0; !result && top->op == OP_MUL && i < 2; i++)
     if ((result = normalized(top->inputs[i], deviation, exponent)))
       result = ir_mul(result, top->inputs[1 - i]);
+  for (int i = 0; !result && exponent < 0 && deviation->op == OP_MUL && i < 2; i++)
+    if ((result = normalized(top, deviation->inputs[i], exponent)))
+      result = ir_mul(result, deviation->inputs[1 - i]);
   return result;
 }
 
@@ -115,13 +129,23 @@ ir_node *raise_normalize(ir_node *node) {
 
 // ---- Softmax, only with the maximum taken off: without that, large inputs differ ----
 
+// The same rows before a reshape, if they lie along a last axis that it leaves alone.
+static rows before_reshape(rows r) {
+  ir_node *x = r.x->op == OP_RESHAPE ? r.x->inputs[0] : r.x;
+  bool are_same = r.axes == axes_one(ir_rank(r.x) - 1) && ir_dim(x, -1) == ir_dim(r.x, -1);
+  return are_same ? (rows){x, axes_one(ir_rank(x) - 1)} : r;
+}
+
 static rows rows_of_shifted(ir_node *node) {
   rows r = rows_of_difference(node);
   if (!r.axes) return r;
-  ir_node *peak = per_row(&r, node->inputs[1]);
+  ir_node *peak = per_row_from(&r, node->inputs[1], -INFINITY);
   if (peak->op == OP_STOP_GRADIENT)
     peak = peak->inputs[0]; // the shift has no effect on the derivative
-  return reduced_by(&r, peak, OP_AMAX) == r.x ? r : (rows){node, 0};
+  rows earlier = before_reshape(r);
+  bool matches =
+      reduced_by(&r, peak, OP_AMAX) == r.x || reduced_by(&earlier, peak, OP_AMAX) == earlier.x;
+  return matches ? r : (rows){node, 0};
 }
 
 ir_node *raise_softmax(ir_node *node) {
