@@ -1,7 +1,8 @@
 # find_package(gradplan) gives gradplan::gradplan and gradplan::rt, and with COMPONENTS mpi also
 # gradplan::mpi. Each has a static twin, such as gradplan::rt_static. Only the runtime is sure to be
-# installed: COMPONENTS gradplan demands the compiler.
+# installed: COMPONENTS gradplan demands the compiler. export.cmake has gradplan_add_export.
 
+include("${CMAKE_CURRENT_LIST_DIR}/export.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/rt-targets.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/gradplan-targets.cmake" OPTIONAL)
 

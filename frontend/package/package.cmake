@@ -1,5 +1,7 @@
 # Installs the headers and the CMake package, and describes the .deb files for CPack.
 
+include(${CMAKE_CURRENT_LIST_DIR}/export.cmake) # for a project that has this one as a subdirectory
+
 get_property(components GLOBAL PROPERTY gradplan_components)
 list(REMOVE_DUPLICATES components)
 
@@ -12,7 +14,7 @@ foreach(component ${components})
           DESTINATION ${package_dir} COMPONENT ${component})
 endforeach()
 write_basic_package_version_file(gradplan-config-version.cmake COMPATIBILITY SameMajorVersion)
-install(FILES ${CMAKE_CURRENT_LIST_DIR}/gradplan-config.cmake
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/gradplan-config.cmake ${CMAKE_CURRENT_LIST_DIR}/export.cmake
               ${PROJECT_BINARY_DIR}/gradplan-config-version.cmake
         DESTINATION ${package_dir} COMPONENT rt)
 
