@@ -1,6 +1,8 @@
 // _core.Runner: one signature of a plan or a tracer. It checks tensors, makes the outputs and runs,
 // with no Python in between.
 #include "extension.h"
+// After the header that sets Py_LIMITED_API.
+#include "bytes.h"
 
 // How a tensor of the caller's must lie, to be a row-major tensor of the plan's.
 typedef struct port {
@@ -9,6 +11,7 @@ typedef struct port {
   plan_shape shape;          // the plan's
   plan_shape sizes, strides; // the caller's
   PyObject *make;            // for an output
+  int as_bytes;              // see gradplan.running.byte_port
 } port;
 
 typedef struct runner {
@@ -32,8 +35,9 @@ static bool read_ports(PyObject *tuple, port *out_ports) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); i++) {
     port *p = &out_ports[i];
     int dtype;
-    if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "siO&O&O&O", &p->name, &dtype, to_shape,
-                          &p->shape, to_shape, &p->sizes, to_shape, &p->strides, &p->make))
+    if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "siO&O&O&Op", &p->name, &dtype, to_shape,
+                          &p->shape, to_shape, &p->sizes, to_shape, &p->strides, &p->make,
+                          &p->as_bytes))
       return false;
     p->dtype = (plan_dtype)dtype;
   }
@@ -90,11 +94,22 @@ static bool fits(const port *p, const python_tensor *tensor) {
          python_has_strides(tensor, p->strides.dims);
 }
 
+static size_t bytes_of(const port *p) {
+  return (size_t)plan_shape_count(p->shape) * plan_dtype_size(p->dtype);
+}
+
 // Returns false with no exception if an input is not what its port describes.
 static bool feed(const runner *r, PyObject *tensors, buffers *b) {
   for (Py_ssize_t i = 0; i < r->input_count; i++) {
     const port *p = &r->ports[i];
     PyObject *object = PySequence_GetItem(tensors, i);
+    if (object && p->as_bytes) {
+      b->owners[i] = object;
+      const void *data = python_read_bytes(object, bytes_of(p), plan_dtype_size(p->dtype));
+      if (!data) return false;
+      b->feeds[i] = plan_feed_of(p->name, p->dtype, p->shape, data);
+      continue;
+    }
     python_tensor tensor;
     bool viewed = object && python_view(object, p->name, &tensor);
     Py_XDECREF(object);
@@ -109,12 +124,13 @@ static bool feed(const runner *r, PyObject *tensors, buffers *b) {
 static bool make_outputs(const runner *r, PyObject *outputs, buffers *b) {
   for (Py_ssize_t i = 0; i < r->output_count; i++) {
     const port *p = &r->ports[r->input_count + i];
-    PyObject *object = PyObject_CallNoArgs(p->make);
-    python_tensor tensor;
+    python_tensor tensor = {0};
+    PyObject *object =
+        p->as_bytes ? python_new_bytes(bytes_of(p), &tensor.data) : PyObject_CallNoArgs(p->make);
     if (!object || PyList_SetItem(outputs, i, object) != 0) return false;
-    if (!python_view(object, p->name, &tensor)) return false;
+    if (!p->as_bytes && !python_view(object, p->name, &tensor)) return false;
     b->owners[r->input_count + i] = tensor.owner;
-    if (!fits(p, &tensor) || tensor.read_only)
+    if (!p->as_bytes && (!fits(p, &tensor) || tensor.read_only))
       return python_fail(PLAN_INVALID_ARGUMENT, "the tensor made for \"%s\" doesn't fit", p->name);
     b->fetches[i] = plan_fetch_of(p->name, p->dtype, p->shape, tensor.data);
   }

@@ -1,7 +1,8 @@
 """Gradplan, a compiler for training and running models.
 
 - `InferenceSession` runs an ONNX file.
-- `gradplan.torch` is the way in from PyTorch, and is imported only when asked for.
+- `gradplan.torch` and `gradplan.jax` are the ways in from PyTorch and JAX, and are imported only
+  when asked for.
 - `gradplan.c` is the C API.
 """
 

@@ -20,6 +20,7 @@ class Port(NamedTuple):
     sizes: Sequence[int]
     strides: Sequence[int]
     make: Callable[[], Any] | None = None  # gives the tensor that an output is written to
+    as_bytes: bool = False
 
 
 def row_major_port(
@@ -27,6 +28,12 @@ def row_major_port(
 ) -> Port:
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return Port(name, dtype, shape, shape, strides, make)
+
+
+def byte_port(name: str, dtype: int, shape: Sequence[int]) -> Port:
+    """For a caller who knows its tensors' types. An input is any array with that many row-major
+    bytes, by the buffer protocol. An output is a bytearray, and the offset of its first element."""
+    return row_major_port(name, dtype, shape)._replace(as_bytes=True)
 
 
 def runner(
