@@ -49,7 +49,8 @@ typedef struct bench_case {
 
 // Each table ends with an empty row.
 extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
-    model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[], torch_cases[];
+    model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[], torch_cases[],
+    jax_cases[];
 
 // The cases of all suites in order, then NULL.
 const bench_case *case_at(size_t index);
