@@ -91,7 +91,7 @@ static finding find(const ir_rewriter *r, const ir_node *old) {
   const pass_options *options = r->context;
   const ir_node *bias = ir_attention_of(old).bias;
   expression e = {{NULL}};
-  if (!collect(&e, &options->evaluator, unrepeated(bias))) return (finding){0};
+  if (!bias || !collect(&e, &options->evaluator, unrepeated(bias))) return (finding){0};
   for (int id = old->id - 1; id > bias->id; id--) {
     const ir_node *earlier = r->from->nodes.items[id], *copy = r->copies[id];
     if (copy && rule_has_open_bias(earlier, options) && ir_attention_of(earlier).bias == bias)

@@ -189,7 +189,7 @@ plan_value plan_accumulate(plan_entry *entry, const char *name, const plan_value
       !op_require_range(o.call.graph, "runs", (double)runs, 1, INT32_MAX))
     return op_end(&o.call, NULL);
   trainees t = given_params(&o);
-  if (!ir_failed(o.call.graph)) accumulate(&o, &t);
+  if (entry && !ir_failed(o.call.graph)) accumulate(&o, &t);
   for (size_t i = 0; i < t.count; i++)
     grads[i] = value_of(ir_cast(node_of(t.grads[i]), plan_value_dtype(params[i])));
   return op_end(&o.call, o.due);

@@ -86,8 +86,9 @@ _RULES = {
     optim.RMSprop: _rmsprop,
     optim.Adagrad: _adagrad,
     optim.Adadelta: _adadelta,
-    optim.Muon: _muon,
 }
+if hasattr(optim, "Muon"):  # torch.compile imports this file in older versions too
+    _RULES[optim.Muon] = _muon
 _FIRST_COUNTS = {"step": 0, "mu_product": 1}
 
 
