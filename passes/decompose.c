@@ -43,7 +43,9 @@ static bool has_own_kernel(const ir_node *node, const pass_options *options) {
     if (ir_count(node->inputs[i]) == 0 || ir_dim(node->inputs[i], -2) > INT32_MAX / 2) return false;
   ir_attention a = ir_attention_of(node);
   // Thin products read the keys in place as well, but all of them, and again for each head.
-  return (!ir_has_few_queries(&a) || a.position || a.group > 1) && head_fits(node, options);
+  // Where sizes vary, they would also be compiled for each count of queries.
+  bool suits_products = ir_has_few_queries(&a) && (a.queries == 1 || !options->target->sizes_vary);
+  return (!suits_products || a.position || a.group > 1) && head_fits(node, options);
 }
 
 bool rule_would_decompose(const ir_node *node, const pass_options *options) {

@@ -251,7 +251,7 @@ void generate_attention(generator *g) {
   const ir_node *node = g->step->anchor;
   head *h = ARENA_NEW(g->schedule->arena, head, 1);
   *h = (head){attention_units(g), .node = node, .of = ir_attention_of(node)};
-  if (ir_has_few_queries(&h->of)) {
+  if (ir_has_few_queries(&h->of) && (h->of.position || h->of.group > 1)) {
     generate_few_queries(&h->unit);
     return;
   }
