@@ -151,7 +151,7 @@ static unit *find_variant(const code_store *store, request *r, int64_t *table) {
   return home;
 }
 
-static request request_for(const kir_function *k, const request *earlier, int count) {
+static request request_for(kir_function *k, const request *earlier, int count) {
   request r = {kir_form_of(k)};
   const wire *bytes = &r.form.bytes;
   r.wanted = (variant){hash_bytes(0, bytes->bytes, bytes->size), bytes->bytes, bytes->size};

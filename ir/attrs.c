@@ -54,8 +54,12 @@ static bool same_data(const mem_blob *a, const mem_blob *b) {
 uint64_t ir_attrs_hash(const ir_attrs *attrs) {
   if (attrs == &ir_no_attrs) return 0;
   uint64_t hash = hash_mix(attrs->name ? hash_string(attrs->name) : 0, (uintptr_t)attrs->body[0]);
-  for (int i = 0; i < ir_field_count; i++)
-    hash = hash_bytes(hash, (const char *)attrs + ir_fields[i].offset, ir_fields[i].size);
+  // Every pass hashes every node, so this takes only what tells many nodes of one operand apart.
+  hash = hash_mix(hash_mix(hash_mix(hash, (uint64_t)attrs->axis), (uint64_t)attrs->count),
+                  attrs->axes);
+  for (int i = 0; i < PLAN_MAX_RANK; i++)
+    hash = hash_mix(hash, (uint64_t)attrs->start[i] + ((uint64_t)attrs->step[i] << 32) +
+                              ((uint64_t)attrs->order[i] << 56));
   if (!attrs->data) return hash;
   if (attrs->data->size > MAX_COMPARED_BYTES) return hash_mix(hash, (uintptr_t)attrs->data);
   return hash_bytes(hash, attrs->data->bytes, attrs->data->size);

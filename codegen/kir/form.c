@@ -81,14 +81,17 @@ static void put_block(writer *w, const kir_block *block) {
   wire_put(&w->form.bytes, -1);
 }
 
-kir_form kir_form_of(const kir_function *k) {
+kir_form kir_form_of(kir_function *k) {
+  if (k->form) return *k->form;
   writer w = {{{k->arena}}, kir_find_needed(k), ARENA_NEW(k->arena, int, k->value_count)};
   wire_put(&w.form.bytes, k->buffers.count);
   put_block(&w, k->root);
+  k->form = arena_copy(k->arena, &w.form, sizeof w.form);
   return w.form;
 }
 
-digest kir_digest(const kir_function *k) {
+// It writes on past the end of the form's bytes, which leaves those as they are.
+digest kir_digest(kir_function *k) {
   kir_form form = kir_form_of(k);
   VEC_EACH (number, form.numbers) wire_put(&form.bytes, number->value);
   VEC_EACH (v, k->root->values)

@@ -18,9 +18,9 @@ typedef struct kir_form {
   VEC(kir_number) numbers;
 } kir_form;
 
-kir_form kir_form_of(const kir_function *k);
+kir_form kir_form_of(kir_function *k);
 // Of all that a kernel is. Equal kernels have equal digests.
-digest kir_digest(const kir_function *k);
+digest kir_digest(kir_function *k);
 
 // How shared code finds a number: it is `base`, plus that `entry` of the table unless that is
 // negative. Numbers that move together, as the offsets in a tile do, have one entry.

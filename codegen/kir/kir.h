@@ -115,6 +115,7 @@ typedef struct kir_function {
   int threads;         // in a GPU's block; 0 on a CPU
   int resident_blocks; // if set, a multiprocessor need hold no more, so threads get more registers
   const kir_memory *guard; // if set, the function does nothing unless this starts with a 0
+  struct kir_form *form;   // once it is finished, and that has been asked for
 } kir_function;
 
 kir_function *kir_function_new(arena *a, const ir_target *target);

@@ -54,6 +54,7 @@ typedef struct lowering {
   plan_t *plan;          // NULL when only a stage's text is wanted
   plan_stage last_stage; // of those that every backend has, if a plan is wanted
   code_store *store;     // if the plan is one of many sizes
+  bool found_all_code;   // there
 
   const ir_graph *recorded, *optimized;
   schedule *schedule;
@@ -215,6 +216,7 @@ static codegen_binaries compile(const lowering *l, const codegen_kernels *kernel
 static void get_shared_code(lowering *l) {
   sharing *s = sharing_begin(l->arena, l->store, &l->kernels, l->plan);
   const codegen_kernels *missing = sharing_missing(s);
+  l->found_all_code = !missing;
   if (!missing) return;
   const cached_plan *cached = find_in_cache(l, missing);
   codegen_binaries binaries = {0};
@@ -263,7 +265,7 @@ static void lower(void *context) {
   if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
   if (l->plan) {
     fill_plan(l, make_plan);
-    if (l->backend->make_room && is_large(l->plan)) l->backend->make_room();
+    if (l->backend->make_room && !l->found_all_code && is_large(l->plan)) l->backend->make_room();
     return;
   }
   if (l->last_stage != PLAN_STAGE_GRAPH) compile_to_kernel_ir(l);
