@@ -85,7 +85,7 @@ plan_value plan_ctc_loss(plan_value log_probabilities, plan_value labels,
   op_call call = OP_BEGIN("ctc_loss", log_probabilities, labels);
   plan_ctc_options chosen = options ? *options : plan_ctc_options_default();
   RECORD_CHECK_OPTIONS(call.graph, &chosen);
-  ir_node *x = op_widen(call.args[0]), *wanted = call.args[1];
+  ir_node *x = ir_widen(call.args[0]), *wanted = call.args[1];
   bool fits = ir_rank(x) == 3 && ir_rank(wanted) == 2 && ir_dim(wanted, 0) == ir_dim(x, 0);
   if (!op_require_float("input", x) ||
       !OP_REQUIRE(call.graph, fits && dtype_is_integer(ir_dtype(wanted)),

@@ -140,7 +140,7 @@ static bool find_bags(const op_call *call, plan_value given_offsets, bags *b) {
 }
 
 static plan_value bag(const op_call *call, ir_node *weight, const plan_bag_options *options) {
-  ir_node *index = call->args[0], *rows = op_widen(look_up(index, weight));
+  ir_node *index = call->args[0], *rows = ir_widen(look_up(index, weight));
   ir_node *factors = op_optional(call, "the weights", options->weights);
   bags b = {present_by(index, weight, &options->embedding)};
   RECORD_CHECK_OPTIONS(call->graph, options);
@@ -152,7 +152,7 @@ static plan_value bag(const op_call *call, ir_node *weight, const plan_bag_optio
     return op_end(call, NULL);
 
   if (b.present) b.present = with_last_axis(b.present);
-  if (factors) rows = ir_mul(rows, with_last_axis(op_widen(factors)));
+  if (factors) rows = ir_mul(rows, with_last_axis(ir_widen(factors)));
   ir_node *y =
       options->mode == PLAN_BAG_MAX ? first_maximum(&b, rows) : combine(&b, OP_SUM, rows, 0);
   if (options->mode == PLAN_BAG_MEAN) {

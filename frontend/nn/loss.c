@@ -40,7 +40,7 @@ static plan_value against_probabilities(const op_call *call, const class_loss *j
   ir_node *target = call->args[1];
   double smoothing = job->options.label_smoothing;
   op_require_type("class probabilities", target, call->args[0], *ir_shape(call->args[0]));
-  target = op_widen(target);
+  target = ir_widen(target);
   if (smoothing > 0)
     target = ir_with(OP_ADD, ir_scale(target, 1 - smoothing),
                      smoothing / (double)ir_dim(target, job->axis));
@@ -104,11 +104,11 @@ static plan_value over_classes(op_call call, const plan_class_loss_options *opti
                   PLAN_INVALID_ARGUMENT, "ignore_index is set, but has_ignore_index is not"))
     return op_end(&call, NULL);
 
-  job.scores = op_widen(x);
+  job.scores = ir_widen(x);
   if (from_logits) job.scores = ir_over(OP_LOG_SOFTMAX, job.scores, axes_one(job.axis));
   if (job.weights) {
     op_require_type("class_weights", job.weights, x, PLAN_SHAPE(ir_dim(x, job.axis)));
-    job.weights = op_widen(job.weights);
+    job.weights = ir_widen(job.weights);
     job.scores = ir_mul(job.scores, op_along(job.weights, job.axis, ir_rank(x)));
   }
   bool soft = dtype_is_float(ir_dtype(call.args[1])) && ir_rank(call.args[1]) == ir_rank(x);
@@ -149,7 +149,7 @@ static element_loss begin_loss(const char *op, plan_value x, plan_value target,
   element_loss job = {OP_BEGIN(op, x, target), options ? *options : plan_loss_options_default()};
   ir_node *input = job.call.args[0];
   op_require_float("input", input);
-  job.x = op_widen(input);
+  job.x = ir_widen(input);
   job.target = loss_target(&job.call, "target", job.call.args[1], *ir_shape(input));
   return job;
 }

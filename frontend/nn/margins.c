@@ -23,7 +23,7 @@ plan_value plan_soft_margin_loss(plan_value x, plan_value sign, const plan_loss_
   op_call call = OP_BEGIN("soft_margin_loss", x, sign);
   require_alike(&call, 1, 0);
   ir_node *signs = loss_target(&call, "sign", call.args[1], *ir_shape(call.args[0]));
-  ir_node *agreement = ir_mul(op_widen(call.args[0]), signs);
+  ir_node *agreement = ir_mul(ir_widen(call.args[0]), signs);
   return loss_end(&call, ir_unary(OP_SOFTPLUS, ir_neg(agreement)), options);
 }
 
@@ -31,7 +31,7 @@ plan_value plan_hinge_embedding_loss(plan_value x, plan_value sign, double margi
                                      const plan_loss_options *options) {
   op_call call = OP_BEGIN("hinge_embedding_loss", x, sign);
   require_alike(&call, 1, 0);
-  ir_node *distance = op_widen(call.args[0]);
+  ir_node *distance = ir_widen(call.args[0]);
   ir_node *signs = loss_target(&call, "sign", call.args[1], *ir_shape(distance));
   ir_node *apart = hinge(ir_with(OP_ADD, ir_neg(distance), margin));
   return loss_end(&call, ir_select(ir_with(OP_LT, signs, 0), apart, distance), options);
@@ -41,8 +41,8 @@ plan_value plan_margin_ranking_loss(plan_value a, plan_value b, plan_value sign,
                                     const plan_loss_options *options) {
   op_call call = OP_BEGIN("margin_ranking_loss", a, b, sign);
   require_alike(&call, 2, 0);
-  ir_node *lag = op_widen(call.args[1]);
-  lag = ir_sub(lag, op_widen(call.args[0]));
+  ir_node *lag = ir_widen(call.args[1]);
+  lag = ir_sub(lag, ir_widen(call.args[0]));
   ir_node *signs = loss_target(&call, "sign", call.args[2], *ir_shape(lag));
   return loss_end(&call, hinge(ir_with(OP_ADD, ir_mul(lag, signs), margin)), options);
 }
@@ -54,7 +54,7 @@ plan_value plan_cosine_embedding_loss(plan_value a, plan_value b, plan_value sig
   if (!require_alike(&call, 2, 1)) return op_end(&call, NULL);
   ir_node *x[2], *squares[2];
   for (int i = 0; i < 2; i++) {
-    x[i] = op_widen(call.args[i]);
+    x[i] = ir_widen(call.args[i]);
     squares[i] = ir_with(OP_ADD, over_last_axis(OP_SUM, ir_square(x[i])), guard);
   }
   ir_node *lengths = ir_unary(OP_SQRT, ir_mul(squares[0], squares[1]));
@@ -70,10 +70,10 @@ plan_value plan_triplet_margin_loss(plan_value anchor, plan_value positive, plan
   const double guard = 1e-6;
   op_call call = OP_BEGIN("triplet_margin_loss", anchor, positive, negative);
   if (!require_alike(&call, 3, 1)) return op_end(&call, NULL);
-  ir_node *centre = op_widen(call.args[0]), *distances[2];
+  ir_node *centre = ir_widen(call.args[0]), *distances[2];
   for (int i = 0; i < 2; i++)
     distances[i] =
-        over_last_axis(OP_NORM, ir_with(OP_ADD, ir_sub(centre, op_widen(call.args[1 + i])), guard));
+        over_last_axis(OP_NORM, ir_with(OP_ADD, ir_sub(centre, ir_widen(call.args[1 + i])), guard));
   return loss_end(&call, hinge(ir_with(OP_ADD, ir_sub(distances[0], distances[1]), margin)),
                   options);
 }
@@ -81,7 +81,7 @@ plan_value plan_triplet_margin_loss(plan_value anchor, plan_value positive, plan
 plan_value plan_multi_margin_loss(plan_value x, plan_value labels, double margin,
                                   const plan_loss_options *options) {
   op_call call = OP_BEGIN("multi_margin_loss", x, labels);
-  ir_node *scores = op_widen(call.args[0]), *label = call.args[1];
+  ir_node *scores = ir_widen(call.args[0]), *label = call.args[1];
   if (!op_require_float("input", scores) ||
       !OP_REQUIRE(call.graph,
                   ir_rank(scores) == 2 && ir_rank(label) == 1 &&

@@ -43,7 +43,7 @@ static plan_shape channels_of(const ir_node *x) {
 // Checks a vector of x's channels, and readies it to meet x, which is computed in f32 at least.
 static ir_node *per_channel(const char *role, ir_node *vector, const ir_node *x) {
   if (!vector || !op_require_type(role, vector, x, channels_of(x))) return vector;
-  return op_along(op_widen(vector), 1, ir_rank(x));
+  return op_along(ir_widen(vector), 1, ir_rank(x));
 }
 
 static norm over_channels(norm n, const ir_node *x) {
@@ -64,13 +64,13 @@ static plan_shape last_axes_of(const ir_node *x, int64_t count) {
 // Checks the weight and bias against x's last `count` axes, and returns those axes.
 static ir_axes over_last_axes(norm *n, const ir_node *x, int64_t count) {
   plan_shape shape = last_axes_of(x, count);
-  if (n->weight && op_require_type("weight", n->weight, x, shape)) n->weight = op_widen(n->weight);
-  if (n->bias && op_require_type("bias", n->bias, x, shape)) n->bias = op_widen(n->bias);
+  if (n->weight && op_require_type("weight", n->weight, x, shape)) n->weight = ir_widen(n->weight);
+  if (n->bias && op_require_type("bias", n->bias, x, shape)) n->bias = ir_widen(n->bias);
   return axes_all(ir_rank(x)) & ~axes_all(ir_rank(x) - shape.rank);
 }
 
 static ir_node *normalize(ir_node *x, ir_attrs over, double epsilon) {
-  ir_node sketch = {OP_NORMALIZE, IR_INPUTS(op_widen(x)), .attrs = &over, .value.real = epsilon};
+  ir_node sketch = {OP_NORMALIZE, IR_INPUTS(ir_widen(x)), .attrs = &over, .value.real = epsilon};
   return ir_record(x->graph, &sketch);
 }
 
@@ -102,7 +102,7 @@ static ir_node *norm_by_statistics(ir_node *x, ir_node *mean, ir_node *variance,
   ir_node *scale = inverse_root(per_channel("variance", variance, x), n.epsilon);
   n.weight = n.weight ? ir_mul(scale, n.weight) : scale;
   mean = per_channel("mean", mean, x);
-  return scale_and_shift(ir_sub(op_widen(x), mean), n, x);
+  return scale_and_shift(ir_sub(ir_widen(x), mean), n, x);
 }
 
 // n / (n - 1), where n is `count`, or the ranks' total if they share their statistics.
@@ -115,7 +115,7 @@ static ir_node *bessel_factor(ir_graph *g, double count) {
 static ir_node *statistic(ir_op op, ir_node *x) {
   ir_attrs over = over_batch(x);
   plan_shape channels = channels_of(x);
-  return ir_reshape(ir_apply(op, op_widen(x), NULL, &over, NULL), &channels);
+  return ir_reshape(ir_apply(op, ir_widen(x), NULL, &over, NULL), &channels);
 }
 
 // Moves a running statistic toward the batch's, or `factor` times that if there is one.
@@ -200,7 +200,7 @@ static ir_node *layer_norm(ir_node *x, int64_t count, norm n) {
 
 static ir_node *rms_norm(ir_node *x, int64_t count, norm n) {
   ir_axes axes = over_last_axes(&n, x, count);
-  ir_node *wide = op_widen(x);
+  ir_node *wide = ir_widen(x);
   ir_node *scale = inverse_root(ir_over(OP_MEAN, ir_square(wide), axes), n.epsilon);
   return scale_and_shift(ir_mul(wide, scale), n, x);
 }

@@ -94,7 +94,7 @@ static ir_node *buffer(const optimizer *o, const char *part, double value) {
 }
 
 ir_node *optimizer_read(const optimizer *o, const char *part, double value) {
-  return op_widen(buffer(o, part, value));
+  return ir_widen(buffer(o, part, value));
 }
 
 ir_node *optimizer_write(const optimizer *o, const char *part, ir_node *value) {
@@ -159,8 +159,8 @@ static trainees found_params(const optimizer *o) {
 
 static void focus(optimizer *o, const trainees *t, size_t i) {
   o->param = node_of(t->params[i]);
-  o->weight = op_widen(o->param);
-  o->grad = op_widen(node_of(t->grads[i]));
+  o->weight = ir_widen(o->param);
+  o->grad = ir_widen(node_of(t->grads[i]));
 }
 
 // Replaces each gradient with its mean since the last update, and decides whether one is due.
@@ -203,7 +203,7 @@ static ir_node *clip_by_norm(plan_value *grads, size_t count, double max_norm) {
     if (plan_value_dtype(grads[i]) == PLAN_F64) dtype = PLAN_F64;
   ir_node *total = NULL;
   for (size_t i = 0; i < count; i++) {
-    ir_node *grad = op_widen(node_of(grads[i]));
+    ir_node *grad = ir_widen(node_of(grads[i]));
     ir_axes all = axes_all(ir_rank(grad));
     ir_node *squares = ir_cast(ir_squeeze(ir_over(OP_SUM, ir_square(grad), all), all), dtype);
     total = total ? ir_add(total, squares) : squares;
@@ -215,7 +215,7 @@ static ir_node *clip_by_norm(plan_value *grads, size_t count, double max_norm) {
   ir_node *factor = ir_with(OP_MIN, ratio, 1);
   for (size_t i = 0; i < count; i++) {
     ir_node *grad = node_of(grads[i]);
-    grads[i] = value_of(ir_cast(optimizer_scale(op_widen(grad), factor), ir_dtype(grad)));
+    grads[i] = value_of(ir_cast(optimizer_scale(ir_widen(grad), factor), ir_dtype(grad)));
   }
   return norm;
 }

@@ -60,7 +60,6 @@ bool op_require_range(ir_graph *g, const char *role, double number, double low, 
 static inline int op_axis(const op_call *call, const ir_node *x, int64_t axis) {
   return record_axis(call->op, x, ir_rank(x), axis);
 }
-static inline ir_node *op_widen(ir_node *x) { return ir_widen(x); }
 // The factors of a product that is not to be rounded yet. If their dtypes differ, it will say so.
 static inline void op_widen_pair(ir_node **a, ir_node **b) {
   if (ir_dtype(*a) != ir_dtype(*b)) return;

@@ -128,7 +128,7 @@ typedef ir_node *formula(ir_node *x, double number);
 static plan_value apply(const char *name, formula *f, plan_value x, double number) {
   op_call call = OP_BEGIN(name, x);
   ir_node *node = call.args[0];
-  ir_node *result = ir_cast(f(op_widen(node), number), ir_dtype(node));
+  ir_node *result = ir_cast(f(ir_widen(node), number), ir_dtype(node));
   return op_end(&call, weak_if(node->weak, result));
 }
 

@@ -58,7 +58,7 @@ plan_value plan_avg_pool(plan_value x, plan_shape size, const plan_pool_options 
   op_require_float("input", node);
   ir_window asked = pool_window(node, size, &chosen);
   ir_window window = chosen.ceil_mode ? with_partial_window(asked, node) : asked;
-  ir_node *sums = pool(OP_SUM_POOL, op_widen(node), &window);
+  ir_node *sums = pool(OP_SUM_POOL, ir_widen(node), &window);
   ir_node *means = per_tap(sums, node, window, chosen.exclude_padding ? NULL : &asked);
   return op_end(&call, ir_cast(means, ir_dtype(node)));
 }
@@ -115,5 +115,5 @@ plan_value plan_adaptive_avg_pool(plan_value x, plan_shape positions) {
   op_call call = OP_BEGIN("adaptive_avg_pool", x);
   ir_node *node = call.args[0];
   op_require_float("input", node);
-  return op_end(&call, ir_cast(adaptive_pool(op_widen(node), positions, true), ir_dtype(node)));
+  return op_end(&call, ir_cast(adaptive_pool(ir_widen(node), positions, true), ir_dtype(node)));
 }

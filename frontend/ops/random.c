@@ -155,7 +155,7 @@ ir_node *random_matrix_mask(ir_node *key, const plan_shape *shape, double probab
 // -log1p(-u): its smallest values, which let an unlikely class win, then keep their precision.
 plan_value plan_random_categorical(plan_value key, plan_value logits) {
   op_call call = OP_BEGIN("random_categorical", key, logits);
-  ir_node *x = op_widen(call.args[1]);
+  ir_node *x = ir_widen(call.args[1]);
   if (!op_require_float("logits", x) ||
       !OP_REQUIRE(call.graph, ir_rank(x) > 0 && ir_dim(x, -1) > 0, PLAN_BAD_SHAPE,
                   "got logits %s, expected a last axis of classes", SHAPE_TEXT(x)))

@@ -51,7 +51,7 @@ plan_value plan_variance_over(plan_value x, plan_shape axes, bool keep, double c
   ir_node *node = call.args[0];
   ir_axes over = record_axes(call.op, node, axes);
   double count = (double)shape_count_over(ir_shape(node), over);
-  ir_node *variance = ir_over(OP_VARIANCE, op_widen(node), over);
+  ir_node *variance = ir_over(OP_VARIANCE, ir_widen(node), over);
   if (correction != 0) variance = ir_scale(variance, count / fmax(count - correction, 0));
   variance = ir_cast(variance, ir_dtype(node));
   return op_end(&call, keep ? variance : ir_squeeze(variance, over));

@@ -40,7 +40,7 @@ plan_value plan_resize(plan_value x, plan_shape lengths, plan_resize_mode mode) 
   ir_node *node = call.args[0];
   plan_dtype dtype = ir_dtype(node);
   op_require_range(call.graph, "mode", mode, PLAN_RESIZE_NEAREST, PLAN_RESIZE_LINEAR_CORNERS);
-  if (mode != PLAN_RESIZE_NEAREST && op_require_float("input", node)) node = op_widen(node);
+  if (mode != PLAN_RESIZE_NEAREST && op_require_float("input", node)) node = ir_widen(node);
   int rank = window_spatial_rank(node);
   lengths = window_list(call.graph, "lengths", lengths, rank, NULL, 1);
   for (int axis = rank + 1; axis >= 2; axis--) {

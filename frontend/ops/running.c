@@ -36,7 +36,7 @@ plan_value plan_logcumsumexp(plan_value x, int64_t axis) {
   op_call call = OP_BEGIN("logcumsumexp", x);
   int at = op_axis(&call, call.args[0], axis);
   if (!op_require_float("input", call.args[0])) return op_end(&call, NULL);
-  ir_node *wide = op_widen(call.args[0]);
+  ir_node *wide = ir_widen(call.args[0]);
   double most = ir_dtype(wide) == PLAN_F64 ? DBL_MAX : FLT_MAX;
   ir_node *finite = ir_with(OP_MAX, ir_with(OP_MIN, wide, most), -most);
   ir_node *m = ir_running(OP_CUMMAX, ir_unary(OP_ROUND, finite), at);
