@@ -51,6 +51,9 @@ def outcome(harness):
         loose = 1e-3 if expected[0].dtype == np.float32 else 1e-9
         for x, y in zip(got, expected, strict=True):
             np.testing.assert_allclose(x, y, atol=loose * np.max(np.abs(y), initial=1))
+    elif harness.group_name == "approx_top_k":  # XLA leaves ties in any order
+        assert_close(got[0], expected[0])
+        assert_close(np.take_along_axis(args[0], np.asarray(got[1]), -1), got[0])
     else:
         assert_close(got, expected)
     return "passed"

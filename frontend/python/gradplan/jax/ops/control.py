@@ -90,11 +90,11 @@ def _loop(op: Op, changing: list[int]) -> dict[int, Any]:
     asks = _body(
         op, [test.args[i] for i in changing], lambda: translation.run(test.nodes), test.results
     )
-    asks = c.Body(lambda parts, record=asks.record: record(parts)[-1:], asks.arg_count, 1)
+    verdict = c.Body(lambda parts: asks.record(parts)[-1:], asks.arg_count, 1)  # with no token
     args, results = ([each[i] for i in changing] for each in (body.args, body.results))
     step = _body(op, args, lambda: translation.run(body.nodes), results)
     starts = _token(op) + to_parts(translation.values.get(op.node.operands[i]) for i in changing)
-    parts = _after_token(op, c.while_(asks, step, starts))
+    parts = _after_token(op, c.while_(verdict, step, starts))
     return dict(zip(changing, from_parts(args, parts), strict=True))
 
 

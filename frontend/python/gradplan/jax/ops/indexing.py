@@ -57,8 +57,8 @@ class Indexing:
         self.shape = [shape[axis] for axis in self.order] + [1] * (not self.indexed)
         self.axes = [self.order.index(axis) for axis in self.indexed] or [len(shape)]
         window = [sizes[axis] for axis in self.indexed]
-        has_window = any(size != 1 for size in window)
-        self.options = {"batch_axes": batch, "window": window if has_window else []}
+        window = window if any(size != 1 for size in window) else []
+        self.options = {"batch_axes": batch, "window": window}
 
         # The library's slices are [batch..., before..., list, window..., after...].
         are_neighbours = self.axes == list(range(self.axes[0], self.axes[-1] + 1))
@@ -67,7 +67,7 @@ class Indexing:
         self.list_axis = batch + len(before)
         *batch_shape, count, _ = self.indices.shape
         self.slices_shape = [*batch_shape, *(sizes[axis] for axis in before), count]
-        self.slices_shape += [*self.options["window"], *(sizes[axis] for axis in after)]
+        self.slices_shape += [*window, *(sizes[axis] for axis in after)]
 
         # And these are the op's axes for them, once the list is unmerged.
         of_index = others(len(d.offsets) + indices.rank - len(vector), d.offsets)
