@@ -16,7 +16,7 @@ def numbers(x):
     return np.asarray(jax.random.key_data(x) if is_key else x)
 
 
-def assert_close(got, expected, tolerance=None):
+def assert_close(got, expected, tolerance=None, slack=1):
     """Floats are within the tolerance of themselves plus the typical element. The rest is equal."""
     assert jax.tree.structure(got) == jax.tree.structure(expected)
     for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
@@ -25,7 +25,7 @@ def assert_close(got, expected, tolerance=None):
         if not jnp.issubdtype(y.dtype, np.inexact):
             np.testing.assert_array_equal(x, y)
             continue
-        relative = tolerance or TOLERANCES[jnp.finfo(y.dtype).dtype.name]
+        relative = tolerance or slack * TOLERANCES[jnp.finfo(y.dtype).dtype.name]
         x, y = (z.astype(np.complex128 if z.dtype.kind == "c" else np.float64) for z in (x, y))
         sizes = np.abs(y[np.isfinite(y) & (y != 0)])
         typical = np.median(sizes) if sizes.size else 1e-3

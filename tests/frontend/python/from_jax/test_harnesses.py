@@ -16,6 +16,7 @@ from jax._src.internal_test_util import test_harnesses
 import gradplan.jax
 
 LACKING_DTYPES = re.compile(r"float[468]_|int[124]\b|int[124]_")
+AMPLIFY_ROUNDING = "cholesky", "lu", "qr", "triangular_solve", "tridiagonal_solve"
 HARNESSES = [
     harness
     for harness in test_harnesses.all_harnesses
@@ -54,8 +55,12 @@ def outcome(harness):
     elif harness.group_name == "approx_top_k":  # XLA leaves ties in any order
         assert_close(got[0], expected[0])
         assert_close(np.take_along_axis(args[0], np.asarray(got[1]), -1), got[0])
+    elif harness.group_name == "sort" and not harness.params["is_stable"]:  # likewise
+        keys, axis = harness.params["num_keys"], harness.params["dimension"]
+        assert_close(got[:keys], expected[:keys])
+        assert_close(*(jax.lax.sort(each, axis, num_keys=len(each)) for each in (got, expected)))
     else:
-        assert_close(got, expected)
+        assert_close(got, expected, slack=30 if harness.group_name in AMPLIFY_ROUNDING else 1)
     return "passed"
 
 
