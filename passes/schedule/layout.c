@@ -71,6 +71,16 @@ static void find_flattened(const sched_block *block, bool *out_flattened) {
   }
 }
 
+// Whether `node` is a permute that only names the order in which a kernel stores its operand.
+static bool is_stored_order(const scheduling *s, const ir_node *node) {
+  if (node->op != OP_PERMUTE || s->kinds[node->id] != STEP_KERNEL) return false;
+  const sched_value *x = sched_value_of(s->block, node->inputs[0]);
+  if (!x->root || x->minor < 0 || s->kinds[node->inputs[0]->id] != STEP_KERNEL) return false;
+  for (int i = 0; i < ir_rank(node) - 1; i++)
+    if (node->attrs->order[i] != i + (i >= x->minor)) return false;
+  return sched_value_of(s->block, node)->minor < 0;
+}
+
 void steps_choose_layouts(const scheduling *s) {
   const ir_nodes *nodes = &s->block->graph->nodes;
   bool *flattened = ARENA_NEW(s->schedule->arena, bool, nodes->count);
@@ -80,4 +90,8 @@ void steps_choose_layouts(const scheduling *s) {
   VEC_EACH (node, *nodes)
     if ((*node)->op == OP_BARRIER)
       sched_value_of(s->block, *node)->minor = sched_value_of(s->block, (*node)->inputs[0])->minor;
+  // An output that is asked for channels last is then computed in the caller's memory.
+  VEC_EACH (node, *nodes)
+    if ((*node)->op == OP_OUTPUT && s->block->index == 0 && is_stored_order(s, (*node)->inputs[0]))
+      s->kinds[(*node)->inputs[0]->id] = STEP_ALIAS;
 }

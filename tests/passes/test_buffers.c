@@ -17,6 +17,15 @@ TEST_COMPILED(aliases_of_one_buffer_agree_on_its_layout) {
   COMPILE(plan_tanh(barrier(value_of(b))), value_of(later));
 }
 
+TEST_CPU(an_output_that_is_channels_last_is_not_copied) {
+  plan_value x = floats(PLAN_SHAPE(4, 8, 20, 20)), weight = floats(PLAN_SHAPE(8, 8, 1, 1));
+  plan_value y = plan_conv_with(x, weight, PLAN_NONE, NULL);
+  plan_value last = plan_permute(y, PLAN_AXES(0, 2, 3, 1));
+  plan_value next = plan_conv_with(y, weight, PLAN_NONE, NULL);
+  ck_assert_int_eq(COMPILE(last, plan_sum(next)).stats.kernels, 2);
+  COMPILE(last, last, plan_tanh(last), y, plan_permute(y, PLAN_AXES(0, 3, 2, 1)), next);
+}
+
 TEST_COMPILED(a_long_chain_of_growing_views_is_cut) {
   plan_value x = floats(PLAN_SHAPE(1));
   for (int i = 0; i < 300; i++) x = plan_pad(x, 0, i % 2, 1 - i % 2, i);
