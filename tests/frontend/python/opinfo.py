@@ -31,6 +31,8 @@ TOLERANCES = {torch.float64: 1e-7, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 TOGETHER = 8  # samples in one graph, which is several times as quick as one each
 # Their vectors' signs are a matter of choice.
 UP_TO_SIGN = {"svd", "linalg.svd", "linalg.eigh", "svd_lowrank", "pca_lowrank"}
+# In a dtype with few values, samples have ties, and these may give the position of any.
+ANY_OF_EQUALS = {"topk", "kthvalue", "msort"}
 
 
 def tensors_in(tree):
@@ -58,6 +60,8 @@ def observe(op, function, samples, dtype=None):
     for sample, inputs, result in zip(samples, given, function(given), strict=True):
         if op.name in UP_TO_SIGN:
             result = pytree.tree_map(torch.abs, result)
+        if op.name in ANY_OF_EQUALS and inputs[0].dtype not in (torch.float32, torch.float64):
+            result = tensors_in(result)[0].detach()
         observed.append([*pytree.tree_leaves(result), *tensors_in(inputs)])
         for y in tensors_in(sample.output_process_fn_grad(result)):
             if y.requires_grad and y.layout == torch.strided:

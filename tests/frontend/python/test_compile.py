@@ -230,9 +230,10 @@ def train_as_rank(rank, store):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
-    module, batches = mlp(), randn(2, 8, 64)
+    layers = [part for _ in range(3) for part in (nn.Linear(600, 600), nn.Tanh())]  # 1.4 MB each
+    module, batches = nn.Sequential(*layers), randn(2, 8, 600)
     alone = copy.deepcopy(module)
-    run = compiled(nn.parallel.DistributedDataParallel(module, bucket_cap_mb=0.002))
+    run = compiled(nn.parallel.DistributedDataParallel(module, bucket_cap_mb=1))
     expected = zip(*(copy.deepcopy(step(alone, alone, x)[1]) for x in batches), strict=True)
     means = [sum(grads) / 2 for grads in expected]
     for _ in range(2):

@@ -43,7 +43,7 @@ TIMM = {
     "test_efficientnet_gn": {},
     "test_nfnet": {},
     "test_byobnet": {},
-    "swin_tiny_patch4_window7_224": {"img_size": 64, "depths": (2, 2), "window_size": 4},
+    "swin_tiny_patch4_window7_224": {"img_size": 64, "depths": (2, 2), "drop_path_rate": 0},
     "mobilevit_xxs": {},
 }
 

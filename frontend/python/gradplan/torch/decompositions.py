@@ -20,9 +20,13 @@ _WHOLE = (
 )
 
 
-def _where_it_helps(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+def _where_it_helps(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    is_spacing = op.__name__.startswith(("linspace", "logspace"))
+
     @wraps(decomposition)
     def decompose(*args: Any, **keywords: Any) -> Any:
+        if is_spacing and not (keywords.get("dtype") or torch.float32).is_floating_point:
+            return NotImplemented  # it would round otherwise than the op does
         for leaf in tree_leaves((args, keywords)):
             if (
                 (isinstance(leaf, torch.Tensor) and tensors.obstacle(leaf))
@@ -39,7 +43,7 @@ def _where_it_helps(decomposition: Callable[..., Any]) -> Callable[..., Any]:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """For make_fx and AOTAutograd."""
     return {
-        op: _where_it_helps(decomposition)
+        op: _where_it_helps(op, decomposition)
         for op, decomposition in decomposition_table.items()
         if op.namespace == "aten"
         and op not in TABLE

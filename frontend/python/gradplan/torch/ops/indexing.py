@@ -55,6 +55,26 @@ def index_put(op: Op, x: Value, indices: list[Value | None], source: Value, add:
     return c.index_put(widen(x), axes, places, widen(source), options)
 
 
+def _ranks(mask: Value) -> Value:
+    """For each element of a mask, in row-major order, how many before it are set."""
+    flat = c.reshape(mask, [math.prod(mask.shape)])
+    return c.cumsum(flat, 0) - cast(flat, c.I64)
+
+
+@translates(aten.masked_scatter)
+def masked_scatter(op: Op, x: Value, mask: Value, source: Value) -> Value:
+    if 0 in source.shape:
+        raise Unsupported("from an empty tensor")
+    mask = c.expand(mask, c.where(mask, x, x).shape)
+    places = c.where(mask, c.reshape(_ranks(mask), mask.shape), 0)
+    return c.where(mask, c.index_select(c.reshape(source, [-1]), 0, places), x)
+
+
+@translates(aten.masked_scatter_backward)
+def masked_scatter_backward(op: Op, grad: Value, mask: Value, shape: list[int]) -> Value:
+    return pull_back(lambda x: masked_scatter(op, grad, mask, x), grad, op.full(shape, 0))[0]
+
+
 # ---- Along one axis ----
 
 
