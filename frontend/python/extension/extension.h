@@ -3,7 +3,7 @@
 #ifndef FRONTEND_PYTHON_EXTENSION_EXTENSION_H
 #define FRONTEND_PYTHON_EXTENSION_EXTENSION_H
 
-#define Py_LIMITED_API 0x030A0000
+#define Py_LIMITED_API 0x030A0000 // NOLINT(readability-identifier-naming)
 #include <Python.h>
 #include <gradplan.h>
 

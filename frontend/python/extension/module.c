@@ -8,7 +8,7 @@ static PyMethodDef functions[] = {{"describe", python_describe, METH_VARARGS},
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradplan._core", NULL, -1, functions};
 
-PyMODINIT_FUNC PyInit__core(void) {
+PyMODINIT_FUNC PyInit__core(void) { // NOLINT(readability-identifier-naming)
   PyObject *module = PyModule_Create(&definition);
   PyObject *runner = module ? PyType_FromSpec(&python_runner_spec) : NULL;
   if (!runner || PyModule_AddObjectRef(module, "Runner", runner) != 0) Py_CLEAR(module);
