@@ -71,7 +71,9 @@ def _variables_of(function: Any) -> dict[str, Callable[[], Any]]:
     if hasattr(function, "__func__"):
         owner = function.__self__
         own = {} if isinstance(owner, nn.Module) else getattr(owner, "__dict__", {})
-        parts = {name: partial(own.get, name) for name in own if isinstance(own[name], nn.Module)}
+        parts: dict[str, Callable[[], Any]] = {
+            name: partial(own.get, name) for name in own if isinstance(own[name], nn.Module)
+        }
         return {"self": lambda: owner, **parts, **_variables_of(function.__func__)}
     found: dict[str, Callable[[], Any]] = {}
     functions = [function] if isinstance(function, FunctionType) else []
