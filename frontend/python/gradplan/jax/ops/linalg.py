@@ -36,6 +36,8 @@ def _transposed(a: Value) -> Value:
 @_routine("potrf")
 def _cholesky(op: Op, a: Value) -> list[Value]:
     """The other triangle stays as it was."""
+    if 0 in a.shape:
+        return [a, _success(op)]
     is_lower = _triangle(op) == c.LOWER
     factor = c.cholesky(a, _triangle(op))
     has_failed = c.is_nan(c.select(c.select(factor, -1, 0), -1, 0))
