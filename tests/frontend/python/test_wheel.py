@@ -41,6 +41,14 @@ assert jax.jit(lambda x: x * 2)(2.0) == 4
 x = torch.ones(3, requires_grad=True)
 torch.compile(lambda x: x @ x, backend="gradplan", options={"fallback": False})(x).backward()
 assert x.grad.tolist() == [2, 2, 2] and jax.jit(lambda x: x * 3)(2.0) == 6
+
+import gradplan.jax, gradplan.torch
+assert gradplan.jax.jit(jax.grad(lambda x: x**3))(2.0) == 12
+model = torch.nn.Linear(3, 1, bias=False)
+before = model.weight.detach().clone()
+step = gradplan.torch.TrainStep(lambda x: model(x).sum(), torch.optim.SGD(model.parameters(), lr=1))
+step(torch.ones(1, 3))
+torch.testing.assert_close(model.weight, before - 1)
 """
 
 

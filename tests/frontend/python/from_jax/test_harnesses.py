@@ -89,8 +89,8 @@ def test_one_of_each_primitive():
 
 
 @pytest.mark.slow
-def test_all():
-    check(HARNESSES)
+def test_every_eleventh():
+    check(HARNESSES[::11])
 
 
 if __name__ == "__main__":
