@@ -265,6 +265,24 @@ ir_node *ir_unfold(ir_node *x, const ir_window *window, double padding) {
                  .value = ir_scalar_of(ir_dtype(x), window_is_padded(window) ? padding : 0)});
 }
 
+ir_node *ir_conv(ir_node *x, ir_node *weight, ir_attrs attrs) {
+  ir_node *y = ir_apply(OP_CONV, x, weight, &attrs, NULL), *used = weight;
+  if (ir_failed(x->graph)) return y;
+  ir_window *w = &attrs.window;
+  for (int i = 0; i < w->rank; i++) {
+    int64_t travel = (ir_dim(y, 2 + i) - 1) * w->stride[i], gap = w->dilation[i];
+    int64_t overhang = (w->size[i] - 1) * gap + 1 - w->before[i] - ir_dim(x, 2 + i);
+    int64_t leading = max_i64(w->before[i] - travel, 0) / gap;
+    int64_t trailing = max_i64(overhang, 0) / gap;
+    if (travel < 0 || leading + trailing == 0 || leading + trailing >= w->size[i]) continue;
+    w->size[i] -= leading + trailing;
+    w->before[i] -= leading * gap;
+    w->after[i] -= trailing * gap;
+    used = ir_slice(used, 2 + i, leading, w->size[i], 1);
+  }
+  return used == weight ? y : ir_apply(OP_CONV, x, used, &attrs, NULL);
+}
+
 // ---- Others ----
 
 ir_node *ir_over(ir_op op, ir_node *x, ir_axes axes) {

@@ -76,6 +76,9 @@ ir_node *ir_slice(ir_node *x, int axis, int64_t start, int64_t count, int64_t st
 ir_node *ir_pad(ir_node *x, int axis, int64_t before, int64_t after, double value);
 ir_node *ir_concat(ir_node *const *parts, int count, int axis);
 ir_node *ir_unfold(ir_node *x, const ir_window *window, double padding);
+// OP_CONV, less the taps at a filter's edges that only ever lie on the padding, as on a small
+// image.
+ir_node *ir_conv(ir_node *x, ir_node *weight, ir_attrs attrs);
 
 // ---- Others ----
 

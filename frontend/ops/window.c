@@ -98,7 +98,7 @@ ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv
   const ir_node *input = x;
   if (bias) op_widen_pair(&x, &weight);
   ir_node *y = transposed ? conv_transpose(x, weight, &attrs, options->output_padding)
-                          : ir_apply(OP_CONV, x, weight, &attrs, NULL);
+                          : ir_conv(x, weight, attrs);
   if (!bias || !op_require_type("bias", bias, input, PLAN_SHAPE(ir_dim(y, 1)))) return y;
   return ir_cast(ir_add(y, op_along(ir_widen(bias), 1, ir_rank(y))), ir_dtype(input));
 }

@@ -89,7 +89,7 @@ ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight) {
   const ir_node *given = spatial_input(n, 0);
   ir_attrs attrs = {.window = window_over(n, given, kernel_of(n, weight, given)),
                     .groups = onnx_int(n, "group", 1)};
-  return ir_apply(OP_CONV, x, weight, &attrs, NULL);
+  return ir_conv(x, weight, attrs);
 }
 
 static ir_node *conv(onnx_node *n) {

@@ -156,6 +156,27 @@ TEST_BACKENDS(transposed_convolution_and_resizing) {
   ASSERT_VALUES(test_eval(plan_resize(x, PLAN_SHAPE(3), PLAN_RESIZE_LINEAR_CORNERS)), 4, 6, 8);
 }
 
+TEST_ROWS_BACKENDS(a_filter_larger_than_its_image_is_still_im2col, 24) {
+  int64_t size = 3 + row % 3, gap = 1 + row / 3 % 2, half = gap * (size / 2);
+  plan_conv_options options = {.stride = PLAN_SHAPE(1 + row / 6 % 2),
+                               .dilation = PLAN_SHAPE(gap),
+                               .padding = PLAN_SHAPE(half, half + row / 12),
+                               .padding_after = PLAN_SHAPE(half + row / 12, half)};
+  plan_window_options windows = {.stride = options.stride,
+                                 .dilation = options.dilation,
+                                 .padding = options.padding,
+                                 .padding_after = options.padding_after};
+  plan_value x = test_random(PLAN_F64, PLAN_SHAPE(2, 3, 1, 2), -1, 1);
+  plan_value weight = test_random(PLAN_F64, PLAN_SHAPE(4, 3, size, size), -1, 1);
+  plan_value y = plan_flatten(plan_conv_with(x, weight, PLAN_NONE, &options), 2, 3);
+  plan_value expected =
+      plan_matmul(plan_flatten(weight, 1, -1), plan_unfold(x, PLAN_SHAPE(size), &windows));
+  ASSERT_CLOSE(test_eval(y), test_eval(expected), 1e-12);
+  for (int i = 0; i < 2; i++)
+    ASSERT_CLOSE(test_eval(gradient(plan_square(y), i ? x : weight)),
+                 test_eval(gradient(plan_square(expected), i ? x : weight)), 1e-12);
+}
+
 TEST_BACKENDS(unfold_is_im2col_and_fold_its_transpose) {
   plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2, 3, 5, 6), -1, 1);
   plan_value weight = test_random(PLAN_F32, PLAN_SHAPE(4, 3, 2, 3), -1, 1);
