@@ -13,9 +13,17 @@ static LLVMValueRef hide_turn(const translator *t, LLVMValueRef turn) {
   return pass_through(t, LLVMFunctionType(type, &type, 1, false), "=r,0", &turn);
 }
 
+static bool breaks_out(const kir_block *block) {
+  for (size_t i = 0; i < block->values.count; i++) {
+    const kir_value *v = block->values.items[i];
+    if (v->op == KIR_BREAK || (v->op == KIR_IF && breaks_out(v->body))) return true;
+  }
+  return false;
+}
+
 static void translate_loop(const translator *t, const kir_value *v) {
   bool is_tasks = v->op == KIR_TASKS;
-  if (kir_is_fixed(v->index) && v->index->constant == 1) {
+  if (kir_is_fixed(v->index) && v->index->constant == 1 && !breaks_out(v->body)) {
     t->values[v->id] = integer(t, PLAN_I64, 0);
     translate_block(t, v->body);
     return;
@@ -55,6 +63,7 @@ static void translate_if(const translator *t, const kir_value *v) {
 
 static void translate_break(const translator *t, const kir_value *v) {
   LLVMBasicBlockRef rest = new_block(t);
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a loop with a break stays a loop
   LLVMBuildCondBr(t->b, value_of(t, v->args[0]), t->loop->after, rest);
   LLVMPositionBuilderAtEnd(t->b, rest);
 }

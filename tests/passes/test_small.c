@@ -177,6 +177,13 @@ RECORDER(walks) {
   out[0] = ends[1];
 }
 
+TEST_ROWS_COMPILED(a_scan_of_few_turns_may_have_a_check, 3) {
+  plan_value table = reals(PLAN_SHAPE(STOPS)), ends[2];
+  plan_value starts[] = {INPUT(PLAN_I64, PLAN_SCALAR, 5), reals(PLAN_SCALAR)};
+  plan_scan(test_graph(), plan_function_of(walk, &table, 2, 2), starts, 2, row, NULL, ends);
+  COMPILE(ends[0], ends[1]);
+}
+
 // A member that has finished is at an index that is out of range.
 TEST_COMPILED(a_mapped_while_uses_lanes_and_finished_ones_fail_no_check) {
   plan_value table = reals(PLAN_SHAPE(STOPS)), y;
