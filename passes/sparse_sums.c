@@ -170,11 +170,15 @@ static ir_node *sum_reshaped(ir_nodes *terms) {
 
 // NULL if there is nothing to gain.
 static ir_node *sum_sparsely(ir_nodes terms) {
+  if (!terms.items) return NULL;
   arena *a = terms.items[0]->graph->arena;
   ir_node *total = sum_reshaped(&terms);
   ir_nodes pads[PLAN_MAX_RANK] = {{0}}, loose = {0}, parts = {0};
-  VEC_EACH (term, terms)
-    VEC_PUSH(a, *(padded_axis(*term) >= 0 ? &pads[padded_axis(*term)] : &loose), *term);
+  VEC_EACH (term, terms) {
+    int axis = padded_axis(*term);
+    ir_nodes *kind = axis >= 0 ? &pads[axis] : &loose;
+    VEC_PUSH(a, *kind, *term);
+  }
   for (int axis = 0; axis < PLAN_MAX_RANK; axis++) {
     if (pads[axis].count >= LEAST_JOINED)
       total = plus(total, join_pads(pads[axis], axis));

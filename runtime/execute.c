@@ -214,7 +214,8 @@ static plan_status run_cond(plan_runner *r, const image_step *step, plan_error *
 // Takes back what the steps from `first` to before `end` wrote to variables.
 static void undo(plan_runner *r, const image_step *first, const image_step *end) {
   while (end != first) {
-    if ((--end)->kind == RUN_KERNEL && end->undoes) runner_execute_tasks(r, end, 0, end->count);
+    end--;
+    if (end->kind == RUN_KERNEL && end->undoes) runner_execute_tasks(r, end, 0, end->count);
   }
 }
 

@@ -40,7 +40,8 @@ static kir_value *product_or_zero(kir_function *k, kir_value *a, kir_value *b) {
 
 running running_join(kir_function *k, const ir_node *node, running earlier, running later) {
   if (later.factor) earlier.value = product_or_zero(k, later.factor, earlier.value);
-  if (earlier.factor) earlier.factor = product_or_zero(k, later.factor, earlier.factor);
+  if (later.factor && earlier.factor)
+    earlier.factor = product_or_zero(k, later.factor, earlier.factor);
   earlier.value = elementwise_emit(k, ir_ops[node->op].combiner, earlier.value->dtype,
                                    (kir_value *[]){earlier.value, later.value, NULL});
   return earlier;

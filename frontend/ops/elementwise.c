@@ -80,15 +80,14 @@ plan_value plan_cast(plan_value x, plan_dtype dtype) {
 
 // ---- Bits. Between sizes, the parts of an element lie along a last axis, the lowest first. ----
 
-static ir_node *split_bits(ir_node *whole, plan_dtype part) {
-  plan_shape parts = PLAN_SHAPE(dtype_bits(ir_dtype(whole)) / dtype_bits(part));
+static ir_node *split_bits(ir_node *whole, plan_dtype part, int count) {
+  plan_shape parts = PLAN_SHAPE(count);
   ir_node *shifts = ir_scale(ir_iota(whole->graph, ir_dtype(whole), &parts, 0), dtype_bits(part));
   return ir_cast(ir_binary(OP_SHR, ir_unsqueeze(whole, ir_rank(whole)), shifts), part);
 }
 
-static ir_node *join_bits(ir_node *parts, plan_dtype whole) {
-  int bits = dtype_bits(ir_dtype(parts)), count = dtype_bits(whole) / bits,
-      last = ir_rank(parts) - 1;
+static ir_node *join_bits(ir_node *parts, plan_dtype whole, int count) {
+  int bits = dtype_bits(ir_dtype(parts)), last = ir_rank(parts) - 1;
   ir_node *joined = NULL;
   for (int i = 0; i < count; i++) {
     ir_node *part = ir_with(OP_SHL, ir_cast(ir_slice(parts, last, i, 1, 1), whole), i * bits);
@@ -101,16 +100,17 @@ plan_value plan_bitcast(plan_value x, plan_dtype dtype) {
   op_call call = OP_BEGIN("bitcast", x);
   ir_node *node = call.args[0];
   int from = dtype_bits(ir_dtype(node)), to = dtype_bits(dtype);
+  int count = (int)(max_i64(from, to) / max_i64(min_i64(from, to), 1));
   if (!OP_REQUIRE(call.graph, to && dtype != PLAN_BOOL && ir_dtype(node) != PLAN_BOOL,
                   PLAN_BAD_DTYPE, "got %s and dtype %s, expected floats or integers",
                   TYPE_TEXT(node), plan_dtype_name(dtype)) ||
       !OP_REQUIRE(call.graph, to <= from || ir_dim(node, -1) * from == to, PLAN_BAD_SHAPE,
-                  "got %s, expected a last axis of %d to make %s", TYPE_TEXT(node), to / from,
+                  "got %s, expected a last axis of %d to make %s", TYPE_TEXT(node), count,
                   plan_dtype_name(dtype)))
     return op_end(&call, NULL);
   if (to != from)
     node = (to < from ? split_bits : join_bits)(ir_bitcast(node, dtype_unsigned(ir_dtype(node))),
-                                                dtype_unsigned(dtype));
+                                                dtype_unsigned(dtype), count);
   return op_end(&call, ir_bitcast(node, dtype));
 }
 

@@ -264,6 +264,7 @@ static void share_buffers(const binding *b, sched_step *step, sched_launch *laun
   int *buffers = launch->buffers.items, *results = buffers + node->input_count;
   for (int i = 0; i < node->result_count; i++) {
     if (operands[i] < 0) continue;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the launch has a buffer for each
     if (buffers[operands[i]] != results[i])
       VEC_PUSH(a, step->launches, copy_launch(a, buffers[operands[i]], results[i]));
     buffers[operands[i]] = results[i];

@@ -112,7 +112,8 @@ void axes_find(tree *t) {
   t->classes = ARENA_NEW(t->arena, int, axes_class_limit(t));
   for (int i = 0; i < axes_class_limit(t); i++) t->classes[i] = i;
   VEC_EACH (v, t->values) {
-    if ((*v)->node) join_operands(t, *v);
+    if (!(*v)->node) continue;
+    join_operands(t, *v);
     if ((*v)->operands && (*v)->node->op == OP_SCAN) join_turns(t, *v);
   }
   VEC_EACH (link, t->links)

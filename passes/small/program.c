@@ -369,6 +369,7 @@ static program finish(const scope *s, copy_list results) {
     mark_port(a, args.items[p.operands.count], arg->axes);
     VEC_PUSH(a, p.operands, (ir_node *)arg->node);
   }
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): there is a result for each output
   for (int i = 0; i < outputs.count; i++) mark_port(a, outputs.items[i], results.items[i].axes);
   return p;
 }

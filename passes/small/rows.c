@@ -76,7 +76,7 @@ static ir_node *split(ir_node *x, int axis, const plan_shape *factors) {
     return ir_move_axis(
         split_product(ir_transpose(x->inputs[1]), ir_transpose(x->inputs[0]), factors),
         factors->rank, 0);
-  ir_node *operands[3], sketch = *x;
+  ir_node *operands[3] = {0}, sketch = *x;
   for (int i = 0; i < x->input_count; i++) operands[i] = split(x->inputs[i], axis, factors);
   if (x->op == OP_SUM) {
     ir_axes before = x->attrs->axes & axes_all(axis);

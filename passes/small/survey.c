@@ -131,6 +131,7 @@ static void find_origins(const small_value *cond) {
   for (int i = 0; i < cond->node->result_count; i++) {
     for (int side = 0; side < 2 && cond->results[i].origin < 0; side++) {
       const small_body *branch = cond->bodies[side];
+      // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a cond has both bodies
       int arg = origin_of(small_value_of(branch, branch->outputs.items[i]));
       if (arg >= 0 && ir_type_equal(cond->operands[arg + 1].type, cond->results[i].type))
         cond->results[i].origin = arg + 1;
@@ -169,6 +170,7 @@ static void survey_body(const small_body *body) {
 // cond go different ways, all that it gives varies.
 static bool mark_control(const small_value *v, bool *varies) {
   const ir_node *node = v->node;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a value with operands has a node
   const small_value *test = node->op == OP_WHILE
                                 ? small_value_of(v->bodies[1], v->bodies[1]->outputs.items[0])
                                 : v->operands;

@@ -57,6 +57,7 @@ const nesting *nesting_find(arena *a, const ir_node *control) {
 
 // A body's values at some operands: where `guard` holds and else zeros, or with NULL, as a remat.
 static ir_nodes record_part(arena *a, const ir_graph *body, ir_node *guard, ir_nodes operands) {
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a level reads some value
   ir_graph *g = operands.items[0]->graph;
   if (!guard)
     return body_record(a, g, OP_CALL, &(ir_attrs){.remat = true, .body = {body}}, operands);
@@ -74,6 +75,7 @@ static ir_nodes record_values(arena *a, ir_nodes values, ir_nodes args, ir_nodes
   bool *is_computed = ARENA_NEW(a, bool, values.count);
   for (int i = 0; i < values.count; i++) {
     for (int j = 0; j < args.count; j++)
+      // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the counts say that it is there
       if (values.items[i] == args.items[j]) made.items[i] = operands.items[j];
     is_computed[i] = !made.items[i];
   }

@@ -69,7 +69,7 @@ static int64_t quotient(plan_dtype dtype, int64_t a, int64_t b) {
 
 GENERIC bool map_integers(plan_dtype dtype, ir_op op, operands t) {
   int width = dtype_bits(dtype);
-  uint64_t own_bits = UINT64_MAX >> (64 - width);
+  uint64_t own_bits = UINT64_MAX >> ((64 - width) & 63);
   switch (op) {
   case OP_NEG: MAP(wrapping_sub(0, A)); break;
   case OP_ABS: MAP(is_less(dtype, A, 0) ? wrapping_sub(0, A) : A); break;

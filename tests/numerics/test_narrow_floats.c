@@ -81,7 +81,8 @@ static void check_op(plan_value (*op)(void), plan_dtype dtype) {
     test_eval_all(narrow, count, actual);
     test_interpret_all(wide, count, expected);
     // What f32 itself loses where terms of this size cancel.
-    double floor = 1e-6 * now.regime.cotangent * fmax(1, pow(now.regime.offset + now.regime.scale, 2));
+    double floor =
+        1e-6 * now.regime.cotangent * fmax(1, pow(now.regime.offset + now.regime.scale, 2));
     for (size_t i = 0; i < count; i++) assert_near(actual[i], expected[i], floor, i);
     test_reset();
   }
