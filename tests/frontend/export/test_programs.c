@@ -70,7 +70,8 @@ TEST_ROWS(two_exports_share_a_program_and_a_checkpoint, sizeof links / sizeof *l
 
 TEST_ROWS(a_state_reads_the_programs_weights_in_place, 2) {
   need_plain_build();
-  if (!GRADPLAN_HAS_JANSSON || !GRADPLAN_HAS_ZLIB) test_skip("no Jansson, or no zlib");
+  if (!GRADPLAN_HAS_JANSSON) test_skip("no Jansson");
+  if (!GRADPLAN_HAS_ZLIB) test_skip("no zlib");
   float *values = test_alloc(100000 * sizeof *values);
   values[7] = 3;
   plan_entry *entry = plan_entry_new(test_graph());
