@@ -14,7 +14,7 @@ static LLVMValueRef hide_turn(const translator *t, LLVMValueRef turn) {
 }
 
 static bool breaks_out(const kir_block *block) {
-  for (size_t i = 0; i < block->values.count; i++) {
+  for (int i = 0; i < block->values.count; i++) {
     const kir_value *v = block->values.items[i];
     if (v->op == KIR_BREAK || (v->op == KIR_IF && breaks_out(v->body))) return true;
   }
