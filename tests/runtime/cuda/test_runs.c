@@ -82,9 +82,16 @@ static void is_small(void *context, const plan_value *args, plan_value *out_resu
   out_results[0] = plan_lt(args[0], plan_scalar(test_graph(), 5));
 }
 
-static float eval_on_cuda(plan_value x) {
+// Otherwise a loop over one number is a single kernel.
+static plan_options with_executed_loops(void) {
   plan_options options = plan_options_default();
   options.backend = PLAN_CUDA;
+  options.numerics = PLAN_EXACT;
+  return options;
+}
+
+static float eval_on_cuda(plan_value x) {
+  plan_options options = with_executed_loops();
   test_tensor result;
   plan_error err;
   ASSERT_OK(test_try_eval(&x, 1, &options, &result, &err), err);
@@ -376,8 +383,9 @@ TEST(every_launch_of_a_long_run_is_timed) {
   plan_scan(test_graph(), plan_function_of(add_one, NULL, 1, 1), &x, 1, TURNS, NULL, &y);
   plan_entry *entry = plan_entry_new(test_graph());
   plan_output(entry, "y", y);
-  plan_t *plan = lower_on(entry, PLAN_CUDA, 0);
+  plan_options options = with_executed_loops();
   plan_error err;
+  plan_t *plan = plan_lower(entry, &options, &err);
   plan_runner *runner = plan_runner_new(plan, NULL, &err);
   plan_runner_set_profiling(runner, true);
   size_t count;
