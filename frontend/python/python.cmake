@@ -17,7 +17,7 @@ if(SKBUILD)
         "without it, give pip -Ccmake.define.GRADPLAN_${name}=OFF.")
     endif()
   endforeach()
-elseif(DEFINED ENV{GRADPLAN_PYTHON} AND top_level)
+elseif(DEFINED ENV{GRADPLAN_PYTHON} AND top_level AND NOT CMAKE_CROSSCOMPILING)
   set(GRADPLAN_PYTHON $ENV{GRADPLAN_PYTHON} CACHE FILEPATH "" FORCE)
 endif()
 if(NOT GRADPLAN_PYTHON OR GRADPLAN_SANITIZE) # Python would have to be built with the sanitizer
