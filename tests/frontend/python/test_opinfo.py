@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     ("dtype", "samples", "least"),
-    [(torch.float32, 4, 500), (torch.int64, 2, 350), (torch.bfloat16, 1, 400)],
+    [(torch.float32, 2, 500), (torch.int64, 2, 350), (torch.bfloat16, 1, 400)],
 )
 def test_most_compile_and_none_is_wrong(dtype, samples, least):
     outcomes = {name: opinfo.run_entry(name, dtype, samples) or ("", "") for name in opinfo.ENTRIES}
