@@ -101,7 +101,7 @@ def test_the_example_learns_in_python_and_learns_more_in_c(tmp_path, monkeypatch
 
     def accuracy(*args):
         monkeypatch.setattr(sys, "argv", ["finetune.py", *args])
-        runpy.run_path(examples / "finetune" / "finetune.py")
+        runpy.run_path(str(examples / "finetune" / "finetune.py"))
         return float(capsys.readouterr().out.split()[-1])
 
     monkeypatch.chdir(tmp_path)
