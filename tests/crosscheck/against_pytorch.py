@@ -22,6 +22,11 @@ import gradplan
 
 # These have no counterpart with the same values. The Check suites cover them.
 NOT_COMPARABLE = ("plan_random_", "plan_swap_averages")
+# tests/frontend/python holds these to PyTorch, as the ops and optimizers that translate to them.
+TRANSLATED = """
+    accumulate adadelta adamax muon nadam radam batch_statistics running_statistics ctc_loss
+    elman_with gru_with lstm_with embedding_bag_with padded_embedding_with
+"""
 
 
 def single_runs(lib):
@@ -30,6 +35,9 @@ def single_runs(lib):
         yield name, compare(ours, theirs, inputs)
     for name, ours, theirs, module, *inputs in layer_cases.layers(lib):
         yield name, compare(ours, theirs, inputs, module)
+    for reduction in layer_cases.REDUCTIONS:
+        for name, ours, theirs, *inputs in layer_cases.margin_losses(lib, reduction):
+            yield name, compare(ours, theirs, inputs)
 
 
 def main():
@@ -61,7 +69,8 @@ def main():
             print(f"FAILED {label}: {' '.join(str(error).split())}", flush=True)
 
     print(f"{len(runs) - failures} of {len(runs)} checks agree with PyTorch {torch.__version__}")
-    missed = sorted(name for name in lib.uncalled if not name.startswith(NOT_COMPARABLE))
+    uncalled = set(lib.uncalled) - {f"plan_{name}" for name in TRANSLATED.split()}
+    missed = sorted(name for name in uncalled if not name.startswith(NOT_COMPARABLE))
     if missed and not args.k:
         print("no case calls", ", ".join(missed))
         return 1

@@ -129,6 +129,33 @@ def element_losses(P, reduction):
     yield "kl_div", lambda x, y: P.kl_div(x, y, batch), theirs, x, target
 
 
+def margin_losses(P, reduction):
+    options = {"reduction": REDUCTIONS.index(reduction)}
+    a, b, c, sign = randn(4, 9), randn(4, 9), randn(4, 9), torch.tensor([1.0, -1, -1, 1])
+    signs = sign[:, None].repeat(1, 9)
+    for name, numbers, differentiated, held in [
+        ("smooth_l1_loss", {"beta": 0.7}, [a, b], []),
+        ("binary_cross_entropy", {}, [0.1 + 0.8 * rand(4, 9), rand(4, 9)], []),
+        ("soft_margin_loss", {}, [a], [signs]),
+        ("hinge_embedding_loss", {"margin": 0.7}, [a], [signs]),
+        ("margin_ranking_loss", {"margin": 0.3}, [a, b], [signs]),
+        ("cosine_embedding_loss", {"margin": -0.2}, [a, b], [sign]),
+        ("triplet_margin_loss", {"margin": 0.7}, [a, b, c], []),
+        ("multi_margin_loss", {"margin": 0.7}, [a], [randint(9, [4])]),
+    ]:
+        count = len(differentiated)
+
+        def ours(*x, name=name, numbers=numbers, count=count):
+            held = map(P.stop_gradient, x[count:])
+            return getattr(P, name)(*x[:count], *held, *numbers.values(), options)
+
+        def theirs(*x, name=name, numbers=numbers, count=count):
+            held = (each.detach() for each in x[count:])
+            return getattr(F, name)(*x[:count], *held, reduction=reduction, **numbers)
+
+        yield f"margins: {name} {reduction}", ours, theirs, *differentiated, *held
+
+
 def functions(P):
     yield from norms(P)
     yield from attention(P)
@@ -180,6 +207,14 @@ def simple_layers(P):
         lambda i, like: P.embedding(i, "m", 7, 5, {"dtype": P.value_dtype(like)}),
         lambda m, i, _: m(i),
         *(lambda: nn.Embedding(7, 5), randint(7, [3, 4]), randn(1)),
+    )
+    yield (
+        "embedding_bag",
+        lambda i, like: P.embedding_bag(
+            i, "m", 7, 5, {"embedding": {"dtype": P.value_dtype(like)}, "mode": "PLAN_BAG_MEAN"}
+        ),
+        lambda m, i, _: m(i),
+        *(lambda: nn.EmbeddingBag(7, 5), torch.tensor([[0, 6, 6], [3, 1, 0]]), torch.ones(1)),
     )
 
 
@@ -234,7 +269,8 @@ def recurrent(P, name, layers, both, bias, given):
         y, final = module(x, (initial if name == "lstm" else initial[0]) if initial else None)
         return y, *(final if name == "lstm" else [final])
 
-    module = partial(getattr(nn, name.upper()), 4, 5, layers, bias, True, bidirectional=both)
+    kind = nn.RNN if name == "elman" else getattr(nn, name.upper())
+    module = partial(kind, 4, 5, layers, bias=bias, batch_first=True, bidirectional=both)
     initial = [randn(layers * (1 + both), 3, 5) for _ in states if given]
     return f"{name} of {layers} layers", ours, theirs, module, randn(3, 6, 4), *initial
 
@@ -242,6 +278,6 @@ def recurrent(P, name, layers, both, bias, given):
 def layers(P):
     yield from simple_layers(P)
     yield from transformers(P)
-    for name in "lstm", "gru":
+    for name in "lstm", "gru", "elman":
         yield recurrent(P, name, layers=1, both=False, bias=False, given=False)
         yield recurrent(P, name, layers=2, both=True, bias=True, given=True)
