@@ -66,6 +66,8 @@ PTX_TO_INTEGER(u16, 0, 0xffff)
 PTX_TO_INTEGER(s32, -0x7fffffff - 1, 0x7fffffff)
 PTX_TO_INTEGER(u32, 0, 0xffffffff)
 PTX_TO_INTEGER(s64, -0x7fffffffffffffff - 1, 0x7fffffffffffffff)
+PTX_TO_INTEGER(u64, 0, 0xffffffffffffffff)
+PTX_TO_INTEGER(s16, -0x8000, 0x7fff)
 
 // ---- Integers ----
 
