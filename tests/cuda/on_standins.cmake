@@ -47,7 +47,7 @@ on_standins(check COMMAND gradplan_cli check --backend cuda)
 on_standins(random.more_graphs SLOW COMMAND test_random_graphs
             ENV GRADPLAN_FIRST_SEED=30 GRADPLAN_SEEDS=250 STANDIN_ARCH=75 STANDIN_MULTIPROCESSORS=2)
 on_standins(check_optimized SLOW COMMAND gradplan_cli check --backend cuda --only .f32
-            ENV STANDIN_OPTIMIZE=1 STANDIN_ARCH=90)
+            ENV STANDIN_OPTIMIZE=1 STANDIN_O0=1 STANDIN_ARCH=90)
 foreach(order forward reverse)
   on_standins(check_${order} SLOW COMMAND gradplan_cli check --backend cuda ENV STANDIN_ORDER=${order})
 endforeach()

@@ -3,6 +3,7 @@
 //
 // tcc takes milliseconds over a unit, and is the default. STANDIN_OPTIMIZE=1 chooses the build's
 // own compiler, whose code is several times faster and also traps on undefined arithmetic.
+// STANDIN_O0=1 keeps just the traps, since it takes minutes to optimize a long unrolled kernel.
 // With STANDIN_PTX=1, the real NVRTC compiles the unit first, and its PTX is what runs.
 #include "tests/cuda/standin/machine.h"
 #include "tests/cuda/standin/ptx.h"
@@ -121,10 +122,11 @@ static char *read_all(int file, size_t gap, size_t *out_bytes) {
 }
 
 static bool run_compiler(int input, const char *output, int log, bool quickly) {
+  const char *level = is_set("STANDIN_O0") ? "-O0" : "-O1";
   // clang-format off
   const char *quick[] = {STANDIN_TCC, "-shared", "-Wl,-Bsymbolic", "-Werror", "-", "-o", output, NULL};
   const char *optimizing[] = {
-      STANDIN_CC, "-shared", "-fPIC", "-O1", "-pipe", "-march=native", "-ffp-contract=off",
+      STANDIN_CC, "-shared", "-fPIC", level, "-pipe", "-march=native", "-ffp-contract=off",
       "-fno-math-errno", "-fno-strict-aliasing", "-Werror=implicit-function-declaration",
       "-fsanitize=alignment,signed-integer-overflow,shift-exponent",
       "-fsanitize-undefined-trap-on-error", "-xc", "-", "-o", output, "-lm", NULL};
