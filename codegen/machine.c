@@ -27,22 +27,28 @@ static const struct known_cpu {
     {"sandybridge", FAMILY_X86_64, V2 | CPU_AVX, 32, 256, 8},
     {"haswell", FAMILY_X86_64, V3, 32, 256, 8},
     {"skylake", FAMILY_X86_64, V3, 32, 256, 8},
-    {"alderlake", FAMILY_X86_64, V3, 48, 1280, 24},
+    {"alderlake", FAMILY_X86_64, V3 | CPU_AVXVNNI, 48, 1280, 24},
     {"skylake-avx512", FAMILY_X86_64, V4, 32, 1024, 32},
-    {"icelake-server", FAMILY_X86_64, V4, 48, 1280, 32},
-    {"sapphirerapids", FAMILY_X86_64, V4, 48, 2048, 32},
+    {"icelake-server", FAMILY_X86_64, V4 | CPU_AVX512VNNI, 48, 1280, 32},
+    {"sapphirerapids", FAMILY_X86_64, V4 | CPU_AVX512VNNI, 48, 2048, 32},
     {"znver2", FAMILY_X86_64, V3, 32, 512, 16},
     {"znver3", FAMILY_X86_64, V3, 32, 512, 32},
-    {"znver4", FAMILY_X86_64, V4, 32, 1024, 32},
+    {"znver4", FAMILY_X86_64, V4 | CPU_AVX512VNNI, 32, 1024, 32},
     {"aarch64", FAMILY_AARCH64, 0, 32, 512, 4, true},
     {"cortex-a53", FAMILY_AARCH64, 0, 32, 128, 1},
     {"cortex-a72", FAMILY_AARCH64, 0, 32, 256, 1},
-    {"cortex-a76", FAMILY_AARCH64, 0, 64, 512, 2},
-    {"cortex-a78", FAMILY_AARCH64, 0, 64, 256, 4},
-    {"neoverse-n1", FAMILY_AARCH64, 0, 64, 1024, 32},
-    {"neoverse-v1", FAMILY_AARCH64, 0, 64, 1024, 32},
-    {"neoverse-v2", FAMILY_AARCH64, 0, 64, 1024, 32},
+    {"cortex-a76", FAMILY_AARCH64, CPU_DOTPROD, 64, 512, 2},
+    {"cortex-a78", FAMILY_AARCH64, CPU_DOTPROD, 64, 256, 4},
+    {"neoverse-n1", FAMILY_AARCH64, CPU_DOTPROD, 64, 1024, 32},
+    {"neoverse-v1", FAMILY_AARCH64, CPU_DOTPROD, 64, 1024, 32},
+    {"neoverse-v2", FAMILY_AARCH64, CPU_DOTPROD, 64, 1024, 32},
 };
+
+static ir_byte_dot byte_dot_of(const struct known_cpu *cpu) {
+  if (cpu->family == FAMILY_AARCH64)
+    return cpu->features & CPU_DOTPROD ? BYTE_DOT_SIGNED : BYTE_DOT_NONE;
+  return cpu->features & (CPU_AVX512VNNI | CPU_AVXVNNI) ? BYTE_DOT_UNSIGNED : BYTE_DOT_PAIRS;
+}
 
 static machine machine_of(const struct known_cpu *cpu, int f32_lanes) {
   bool is_arm = cpu->family == FAMILY_AARCH64, has_avx512 = cpu->features & CPU_AVX512F;
@@ -55,6 +61,7 @@ static machine machine_of(const struct known_cpu *cpu, int f32_lanes) {
                     .registers = is_arm || has_avx512 ? 32 : 16,
                     .has_fma = is_arm || cpu->features & CPU_FMA,
                     .converts_f16 = is_arm || cpu->features & CPU_F16C,
+                    .byte_dot = byte_dot_of(cpu),
                     .l1_bytes = (int64_t)cpu->l1_kb << 10,
                     .l2_bytes = (int64_t)cpu->l2_kb << 10,
                     .l3_bytes = (int64_t)cpu->l3_mb << 20,

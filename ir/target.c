@@ -8,6 +8,8 @@
 #include <string.h>
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 // For systems that don't say.
@@ -57,6 +59,13 @@ static void read_first_core(void) {
   unsigned a, b, c, d; // not every compiler's __builtin_cpu_supports knows F16C
   first_core.converts_f16 =
       __builtin_cpu_supports("avx") && __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+  bool has_vnni = __builtin_cpu_supports("avx512f")
+                      ? __builtin_cpu_supports("avx512vnni")
+                      : __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &a, &b, &c, &d) &&
+                            a & bit_AVXVNNI;
+  first_core.byte_dot = has_vnni ? BYTE_DOT_UNSIGNED : BYTE_DOT_PAIRS;
+#elif defined(__aarch64__)
+  first_core.byte_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? BYTE_DOT_SIGNED : BYTE_DOT_NONE;
 #endif
 }
 
@@ -84,6 +93,6 @@ void ir_put_target(wire *w, const ir_target *t) {
                             t->cores,          t->sizes_vary,        t->converts_f16,
                             t->has_own_memory, t->runs_past_failure, t->has_thread_blocks,
                             t->threads_a_core, t->shared_bytes,      t->architecture,
-                            t->assumes_finite};
+                            t->assumes_finite, t->byte_dot};
   wire_put_bytes(w, fields, sizeof fields);
 }

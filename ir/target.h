@@ -7,6 +7,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// A machine's best instruction for adding four products of bytes to an i32 (see kir_dot_bytes).
+typedef enum ir_byte_dot {
+  BYTE_DOT_NONE,
+  BYTE_DOT_PAIRS,    // pmaddubsw and pmaddwd, which add two products at a time
+  BYTE_DOT_UNSIGNED, // VNNI: u8 by i8
+  BYTE_DOT_SIGNED,   // NEON's sdot: i8 by i8
+  BYTE_DOT_EITHER    // dp4a
+} ir_byte_dot;
+
 typedef struct ir_target {
   int vector_bytes;           // 16, 32 or 64
   int registers;              // vector registers
@@ -21,6 +30,7 @@ typedef struct ir_target {
   bool assumes_finite; // see plan_options.assume_finite
 
   // Shared code asks for a capability, and never which back end it serves.
+  ir_byte_dot byte_dot;
   bool converts_f16;      // an instruction goes between f16 and f32
   bool has_own_memory;    // feeds and fetches are copied to it and from it
   bool runs_past_failure; // steps are queued, so those after a failed check still run

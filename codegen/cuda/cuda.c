@@ -23,6 +23,7 @@ ir_target cuda_find_target(arena *a, const plan_options *options, bool for_text)
                      .has_fma = true,
                      .l3_bytes = device.l2_bytes,
                      .cores = device.multiprocessors,
+                     .byte_dot = BYTE_DOT_EITHER,
                      .converts_f16 = true,
                      .has_own_memory = true,
                      .runs_past_failure = true,

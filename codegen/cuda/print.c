@@ -246,9 +246,20 @@ static const char f16_conversions[] =
     "  return h;\n"
     "}\n";
 
+#define BYTE_DOT(byte, word)                                                                       \
+  "\nstatic __device__ int " byte "_dot_bytes(int a, int b, int sum) {\n"                          \
+  "#if __CUDA_ARCH__ >= 610\n"                                                                     \
+  "  asm(\"dp4a." word ".s32 %0, %1, %2, %0;\" : \"+r\"(sum) : \"r\"(a), \"r\"(b));\n"             \
+  "#else\n"                                                                                        \
+  "  for (int i = 0; i < 32; i += 8) sum = (int)((u32)sum + (" byte ")(a >> i) * (i8)(b >> i));\n" \
+  "#endif\n"                                                                                       \
+  "  return sum;\n"                                                                                \
+  "}\n"
+static const char byte_dots[] = BYTE_DOT("u8", "u32") BYTE_DOT("i8", "s32");
+
 const char *cuda_source(arena *a, const char *kernels) {
-  return arena_printf(a, "%s%s%s", prelude, strstr(kernels, "_f16(") ? f16_conversions : "",
-                      kernels);
+  return arena_printf(a, "%s%s%s%s", prelude, strstr(kernels, "_f16(") ? f16_conversions : "",
+                      strstr(kernels, "_dot_bytes(") ? byte_dots : "", kernels);
 }
 
 // Whether there is a value of this op, and on this memory, which is NULL for all but accesses.

@@ -181,6 +181,11 @@ const char *cuda_expression(const cuda_printer *p, const kir_value *v, int lane)
                         cuda_index(p, v->index, lane), v->op == KIR_QUOT ? '/' : '%',
                         (long long)v->constant.integer);
   case KIR_BITCAST: return fill_in(p, bitcast_form(v->args[0]->dtype, v->dtype), v, lane);
+  case KIR_DOT:
+    return fill_in(p,
+                   v->constant.integer == KIR_BYTES_U8 ? "u8_dot_bytes($0, $1, $2)"
+                                                       : "i8_dot_bytes($0, $1, $2)",
+                   v, lane);
   case KIR_ANY: return any_lane(p, v->args[0]);
   case KIR_EXCHANGE: return exchange(p, v, lane);
   case KIR_GET: return cuda_operand(p, v->args[0], lane);

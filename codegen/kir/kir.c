@@ -76,6 +76,7 @@ bool kir_is_statement(kir_op op) {
   case KIR_REM:
   case KIR_ALU:
   case KIR_BITCAST:
+  case KIR_DOT:
   case KIR_SPLAT:
   case KIR_SHUFFLE:
   case KIR_ANY:
@@ -230,6 +231,41 @@ kir_value *kir_shuffle(kir_function *k, kir_value *a, kir_value *b, const int *p
                   (kir_value){KIR_SHUFFLE, .dtype = a->dtype, .lanes = lanes, .args = {a, b},
                               .picks = picks, .bounded = true, .least = min_i64(a->least, b->least),
                               .most = max_i64(a->most, b->most)});
+}
+
+kir_value *kir_dot_bytes(kir_function *k, kir_bytes in_a, kir_value *a, kir_value *b,
+                         kir_value *sum) {
+  ir_byte_dot has = k->target->byte_dot;
+  if ((has == BYTE_DOT_UNSIGNED && in_a == KIR_BYTES_I8) ||
+      (has == BYTE_DOT_SIGNED && in_a == KIR_BYTES_U8)) {
+    // Read with the other sign, a byte whose top bit is flipped is its value plus that bit's.
+    kir_value *tops = kir_int(k, PLAN_I32, 0x80808080);
+    in_a = kir_full_bytes(k->target);
+    sum = kir_binary(k, OP_SUB, sum, kir_dot_bytes(k, in_a, tops, b, kir_int(k, PLAN_I32, 0)));
+    a = kir_binary(k, OP_XOR, a, tops);
+  }
+  int lanes = (int)max_i64(max_i64(a->lanes, b->lanes), sum->lanes);
+  kir_value v = {KIR_DOT, .dtype = PLAN_I32, .lanes = lanes, .args = {a, b, sum},
+                 .constant.integer = in_a};
+  for (int i = 0; i < 3; i++) v.args[i] = kir_splat(k, v.args[i], lanes);
+  return kir_make(k, v);
+}
+
+// Without a dot product, sums stay in 16 bits for as long as they fit.
+kir_value *kir_dot_small_bytes(kir_function *k, int most, kir_value *const *a, kir_value *const *b,
+                               int count, kir_value *sum) {
+  int run = k->target->byte_dot == BYTE_DOT_PAIRS ? INT8_MAX / (int)max_i64(most, 1) : 0;
+  kir_value *zero = kir_int(k, PLAN_I32, 0), *pairs = zero;
+  for (int i = 0; i < count; i++) {
+    if (run < 2) {
+      sum = kir_dot_bytes(k, most <= INT8_MAX ? KIR_BYTES_U7 : KIR_BYTES_U8, a[i], b[i], sum);
+      continue;
+    }
+    pairs = kir_dot_bytes(k, KIR_BYTES_TO_PAIRS, a[i], b[i], i % run ? pairs : zero);
+    if (i % run == run - 1 || i == count - 1)
+      sum = kir_dot_bytes(k, KIR_BYTES_FROM_PAIRS, pairs, zero, sum);
+  }
+  return sum;
 }
 
 kir_value *kir_any(kir_function *k, kir_value *mask) {

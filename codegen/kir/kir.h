@@ -51,6 +51,7 @@ typedef enum kir_op {
   KIR_REM,     // `index` % constant
   KIR_ALU,     // `alu` of the args, as kir_apply says
   KIR_BITCAST, // see kir_bitcast
+  KIR_DOT,     // see kir_dot_bytes; `constant` is what args[0] holds
   KIR_SPLAT,
   KIR_SHUFFLE, // lanes `picks` of args[0] followed by args[1]
   KIR_ANY,
@@ -146,6 +147,25 @@ kir_value *kir_bitcast(kir_function *k, kir_value *x, plan_dtype dtype);
 kir_value *kir_splat(kir_function *k, kir_value *x, int lanes);
 // `a` and `b` have the same type. A pick of `a->lanes + i` is lane i of b.
 kir_value *kir_shuffle(kir_function *k, kir_value *a, kir_value *b, const int *picks, int lanes);
+// What the bytes of a word hold: 0 to 127, 0 to 255, or -128 to 127.
+typedef enum kir_bytes {
+  KIR_BYTES_U7,
+  KIR_BYTES_U8,
+  KIR_BYTES_I8,
+  // The two steps of U7, for kir_dot_small_bytes: into a lane's two i16s, and from those in `a`.
+  KIR_BYTES_TO_PAIRS,
+  KIR_BYTES_FROM_PAIRS
+} kir_bytes;
+// In each i32 lane, `sum` plus the four products of a byte of `a` and the same byte of `b`, which
+// is signed. It is exact, and wraps. U7 is the fastest everywhere, and then kir_full_bytes.
+kir_value *kir_dot_bytes(kir_function *k, kir_bytes in_a, kir_value *a, kir_value *b,
+                         kir_value *sum);
+// `sum` plus `count` of those, where no byte of `a` is negative or more than `most`.
+kir_value *kir_dot_small_bytes(kir_function *k, int most, kir_value *const *a, kir_value *const *b,
+                               int count, kir_value *sum);
+static inline kir_bytes kir_full_bytes(const ir_target *target) {
+  return target->byte_dot == BYTE_DOT_SIGNED ? KIR_BYTES_I8 : KIR_BYTES_U8;
+}
 // Whether any lane of a bool is true.
 kir_value *kir_any(kir_function *k, kir_value *mask);
 

@@ -50,7 +50,7 @@ static void print_value(printer *p, const kir_value *v) {
       [KIR_PREFETCH] = "prefetch", [KIR_BARRIER] = "barrier", [KIR_EXCHANGE] = "exchange",
       [KIR_VAR] = "var",           [KIR_GET] = "get",         [KIR_SET] = "set",
       [KIR_LOOP] = "loop",         [KIR_TASKS] = "tasks",     [KIR_IF] = "if",
-      [KIR_BREAK] = "break if"};
+      [KIR_BREAK] = "break if",    [KIR_DOT] = "dot"};
   text *out = p->out;
   text_printf(out, "%*s", 2 * v->block->depth + 2, "");
   if (v->op != KIR_STORE && v->op != KIR_PREFETCH && v->op != KIR_SET && v->op != KIR_IF &&
@@ -70,6 +70,8 @@ static void print_value(printer *p, const kir_value *v) {
     text_printf(out, " ");
     print_operand(p, v->args[i]);
   }
+  static const char *const dots[] = {"of u7", "of u8", "of i8", "to pairs", "from pairs"};
+  if (v->op == KIR_DOT) text_printf(out, " %s", dots[v->constant.integer]);
   if (v->op == KIR_SIZE) text_printf(out, " %lld", (long long)v->constant.integer);
   if (v->op == KIR_EXCHANGE && !v->args[1]) text_printf(out, " xor %d", (int)v->constant.integer);
   for (int i = 0; v->picks && i < v->lanes; i++)

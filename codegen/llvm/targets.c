@@ -108,8 +108,9 @@ llvm_target llvm_target_for(arena *a, const machine *m) {
   plan_error err;
   if (!llvm_available(&err)) arena_fail_with(a, &err);
   if (!m)
-    return (llvm_target){host.generator, host.triple, host.cpu,
-                         host.features,  NULL,        avx_bytes(cpu_features_here())};
+    return (llvm_target){host.generator,     host.triple, host.cpu,
+                         host.features,      NULL,        avx_bytes(cpu_features_here()),
+                         cpu_features_here()};
 
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   once_without_fork(&once, start_families);
@@ -117,9 +118,13 @@ llvm_target llvm_target_for(arena *a, const machine *m) {
   text features = {a};
   text_printf(&features, "%s", m->features ? "+" : "");
   cpu_features_print(&features, m->features, ",+");
-  llvm_target target = {find_generator(triple),           triple,
-                        families[m->family].first_cpu,    text_string(&features),
-                        m->tuning ? m->tuning : host.cpu, avx_bytes(m->features)};
+  llvm_target target = {find_generator(triple),
+                        triple,
+                        families[m->family].first_cpu,
+                        text_string(&features),
+                        m->tuning ? m->tuning : host.cpu,
+                        avx_bytes(m->features),
+                        m->features};
   if (!target.generator)
     arena_fail(a, PLAN_UNAVAILABLE, "export: this LLVM has no code generator for %s", triple);
   return target;

@@ -10,8 +10,9 @@
 typedef struct llvm_target {
   LLVMTargetRef generator;
   const char *triple, *cpu, *features;
-  const char *tuning; // NULL if it is `cpu`
-  int avx_bytes;      // of a vector register, on x86 with FMA; otherwise 0
+  const char *tuning;      // NULL if it is `cpu`
+  int avx_bytes;           // of a vector register, on x86 with FMA; otherwise 0
+  cpu_features extensions; // that `features` names
 } llvm_target;
 
 // For `m`, or for the JIT if that is NULL. Needs the guard of `a`.

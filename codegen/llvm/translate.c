@@ -139,7 +139,9 @@ LLVMValueRef llvm_translate(LLVMModuleRef module, const llvm_target *target, con
                   LLVMCreateBuilderInContext(context),
                   values,
                   k->target->has_fma,
-                  target->avx_bytes};
+                  target->avx_bytes,
+                  target->extensions,
+                  k->target->byte_dot};
   t.angles = &(LLVMValueRef){NULL};
   t.function = function_named(&t, name);
   add_attribute(&t, "nounwind", NULL);

@@ -154,6 +154,7 @@ LLVMValueRef translate_pure(const translator *t, const kir_value *v) {
   case KIR_ALU:
     return is_polynomial_step(v) ? keep_in_step(t, v, arithmetic(t, v)) : arithmetic(t, v);
   case KIR_BITCAST: return LLVMBuildBitCast(t->b, x, type_of(t, v), "");
+  case KIR_DOT: return translate_dot(t, v);
   case KIR_SPLAT: return splat(t, x, v->lanes);
   case KIR_SHUFFLE: return shuffle(t, v);
   case KIR_ANY: return call(t, "llvm.vector.reduce.or", &(LLVMTypeRef){LLVMTypeOf(x)}, 1, &x);

@@ -19,7 +19,9 @@ typedef struct translator {
   LLVMBuilderRef b, entry; // `entry` adds to the function's first block
   LLVMValueRef *values;    // by id
   bool has_fma;
-  int avx_bytes;         // as in llvm_target
+  int avx_bytes;           // as in llvm_target
+  cpu_features extensions; // likewise
+  ir_byte_dot byte_dot;
   const open_loop *loop; // the innermost
   LLVMValueRef *angles;  // the array for calls of maths_far_angles, once there is one
 } translator;
@@ -31,6 +33,10 @@ enum { PARAM_ARGS, PARAM_SCRATCH, PARAM_BEGIN, PARAM_END, PARAM_COUNT };
 // Any pure value but a load.
 LLVMValueRef translate_pure(const translator *t, const kir_value *v);
 LLVMValueRef translate_index(const translator *t, const kir_index *index, plan_dtype dtype);
+
+// ---- translate_dot.c ----
+
+LLVMValueRef translate_dot(const translator *t, const kir_value *v);
 
 // ---- translate_memory.c ----
 

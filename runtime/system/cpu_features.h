@@ -4,7 +4,7 @@
 
 #include "ir/base/text.h"
 
-// All are x86-64's: on AArch64, kernels keep to the first version of NEON. Exports hold these bits.
+// All are x86-64's, but for AArch64's dot products. Exports hold these bits.
 enum cpu_feature {
   CPU_SSE4_1 = 1 << 0,
   CPU_SSE4_2 = 1 << 1,
@@ -16,7 +16,10 @@ enum cpu_feature {
   CPU_AVX512F = 1 << 7,
   CPU_AVX512VL = 1 << 8,
   CPU_AVX512BW = 1 << 9,
-  CPU_AVX512DQ = 1 << 10
+  CPU_AVX512DQ = 1 << 10,
+  CPU_AVX512VNNI = 1 << 11,
+  CPU_AVXVNNI = 1 << 12,
+  CPU_DOTPROD = 1 << 13
 };
 typedef uint64_t cpu_features;
 

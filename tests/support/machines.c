@@ -6,16 +6,17 @@
 
 static const struct {
   int cores, registers, f32_lanes, l1_kb, l2_kb, l3_kb;
+  ir_byte_dot byte_dot;
   bool sizes_vary;
 } machines[TEST_MACHINES - 1] = {
-    {1, 16, 4, 32, 256, 8192},     // a virtual machine without AVX2
-    {6, 16, 8, 48, 1280, 24576},   // a laptop
-    {64, 32, 16, 48, 2048, 32768}, // a server with AVX-512
-    {16, 32, 4, 64, 1024, 32768},  // and one with NEON
-    {3, 16, 8, 4, 32, 64},         // caches so small that small tensors take many blocks
-    {7, 32, 16, 8, 64, 128},
-    {2, 32, 16, 32, 1024, 32768, true}, // kernels as a tracer has them
-    {5, 16, 8, 4, 32, 64, true},
+    {1, 16, 4, 32, 256, 8192, BYTE_DOT_NONE},         // a virtual machine without AVX2
+    {6, 16, 8, 48, 1280, 24576, BYTE_DOT_PAIRS},      // a laptop
+    {64, 32, 16, 48, 2048, 32768, BYTE_DOT_UNSIGNED}, // a server with AVX-512
+    {16, 32, 4, 64, 1024, 32768, BYTE_DOT_SIGNED},    // and one with NEON
+    {3, 16, 8, 4, 32, 64, BYTE_DOT_UNSIGNED}, // caches so small that small tensors take many blocks
+    {7, 32, 16, 8, 64, 128, BYTE_DOT_PAIRS},
+    {2, 32, 16, 32, 1024, 32768, BYTE_DOT_UNSIGNED, true}, // kernels as a tracer has them
+    {5, 16, 8, 4, 32, 64, BYTE_DOT_PAIRS, true},
 };
 
 static int chosen = -1;
@@ -36,6 +37,7 @@ ir_target chosen_target(int cores, int f32_lanes) {
   target.l1_bytes = (int64_t)machines[i].l1_kb << 10;
   target.l2_bytes = (int64_t)machines[i].l2_kb << 10;
   target.l3_bytes = (int64_t)machines[i].l3_kb << 10;
+  target.byte_dot = machines[i].byte_dot;
   target.sizes_vary = machines[i].sizes_vary;
   return target;
 }

@@ -88,10 +88,11 @@ static u64 ptx_insert(u64 field, u64 into, u32 first, u32 count) {
 }
 
 // Of the `count` equal parts of `parts`, and as many of the low bytes of `bytes`.
-static u32 ptx_dot(u32 parts, u32 bytes, int count) {
+static u32 ptx_dot(u32 parts, u32 bytes, int count, bool signed_parts, bool signed_bytes) {
   u32 sum = 0;
   for (int i = 0, bits = 32 / count; i < count; i++)
-    sum += ptx_extract(parts, i * bits, bits, false) * (u8)(bytes >> 8 * i);
+    sum += ptx_extract(parts, i * bits, bits, signed_parts) *
+           ptx_extract(bytes, 8 * i, 8, signed_bytes);
   return sum;
 }
 
