@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import threading
-import time
 from functools import partial
 
 import numpy as np
@@ -165,23 +164,30 @@ def test_a_custom_op_runs_in_python():
     assert run([X])[0] == 7
 
 
-def test_a_long_run_holds_no_gil():
+def test_a_run_holds_no_gil():
     x = vector()
     more = c.Body(lambda args: [args[0] < 2e6], 1, 1)
     count = c.cast(c.select(x, 0, 0), c.I64)
     step = c.Body(lambda args: [args[0] + c.remainder(args[0], 2) + 1], 1, 1)
     run = runner_of({"x": x}, c.while_(more, step, [count])).run
+    run([X])  # a first call may import something, which gives up the GIL too
     steps = []
+
+    def run_until_the_other_thread_goes_on():
+        for _ in range(10_000):
+            if not steps:
+                run([X])
+        steps.append("stopped")
+
+    thread = threading.Thread(target=run_until_the_other_thread_goes_on)
     sys.setswitchinterval(1000)  # so a thread loses the GIL only by giving it up
     try:
-        thread = threading.Thread(target=lambda: steps.append(run([X]) and "ran"))
         thread.start()
         steps.append("went on")
-        while thread.is_alive():
-            time.sleep(0.001)
+        thread.join()
     finally:
         sys.setswitchinterval(0.005)
-    assert steps == ["went on", "ran"]
+    assert steps == ["went on", "stopped"]
 
 
 def test_importing_brings_in_no_framework():
