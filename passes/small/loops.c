@@ -5,8 +5,10 @@
 #include "passes/small/small.h"
 #include "passes/small/survey.h"
 
-// Bounds on one kernel. LLVM takes under a second for this much code.
+// Bounds on one kernel. LLVM takes under a second for this much code. NVRTC's time grows much
+// faster than the code, to half a minute at 8,000.
 #define MOST_CODE 16000
+#define MOST_GPU_CODE 4000
 #define MOST_NODES 16000
 #define MOST_DEPTH 12
 
@@ -48,12 +50,13 @@ static program best_program(const ir_node *control, bool is_nested, const pass_o
   batch_choices choices = batch_find(&t);
   double least_time = cost_of_steps(control, options);
   if (is_nested) least_time -= cost_of_copies(control, options);
+  double most_code = options->target->has_thread_blocks ? MOST_GPU_CODE : MOST_CODE;
   for (unsigned bits = 0; bits < 1U << choices.count; bits++) {
     program_batch batch;
     if (!choose_axes(&t, &choices, bits, options, &batch)) continue;
     program tried = program_of_control(&t, root, &batch, options);
     const small_kernel *kernel = survey_program(tried.body, &tried.batch, options);
-    if (!kernel || kernel->code > MOST_CODE || cost_of_kernel(kernel, options) >= least_time)
+    if (!kernel || kernel->code > most_code || cost_of_kernel(kernel, options) >= least_time)
       continue;
     least_time = cost_of_kernel(kernel, options);
     best = tried;
