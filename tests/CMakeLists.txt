@@ -79,6 +79,8 @@ if(TARGET cuda_standins)
   include(cuda/on_standins.cmake) # last, when it is known which tests are disabled
 endif()
 
+include(sampling.cmake)
+
 get_property(all_tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${all_tests} PROPERTIES SKIP_RETURN_CODE 77)
 

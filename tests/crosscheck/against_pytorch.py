@@ -7,7 +7,6 @@ It is the slow test crosscheck.pytorch:
 """
 
 import argparse
-import itertools
 import sys
 
 import layer_cases
@@ -16,7 +15,7 @@ import op_cases
 import stateful_cases
 import torch
 from compare import NARROW, TOLERANCES, compare
-from program import Library, Program
+from program import Library, Program, runs_of
 
 import gradplan
 
@@ -52,8 +51,8 @@ def main():
     lib = Library()
     backends = args.backend or ["interp", "cpu"]
     runs = [
-        *itertools.product(backends, [*TOLERANCES, *NARROW], single_runs(lib)),
-        *itertools.product(backends, TOLERANCES, stateful_cases.cases()),
+        *runs_of(backends, [*TOLERANCES, *NARROW], single_runs(lib)),
+        *runs_of(backends, TOLERANCES, stateful_cases.cases()),
     ]
     runs = [run for run in runs if args.k in run[2][0]]
     failures = 0

@@ -12,7 +12,7 @@ import sys
 
 import numpy as np
 import torch
-from program import Library, Program
+from program import Library, Program, runs_of
 from scipy import fft, linalg
 from scipy.linalg import lapack
 
@@ -203,7 +203,7 @@ def main():
     args = parser.parse_args()
     lib = Library()
     chosen = [case for case in cases(lib) if args.k in case[0]]
-    runs = list(itertools.product(args.backend or ["interp", "cpu"], ["f4", "f8"], chosen))
+    runs = runs_of(args.backend or ["interp", "cpu"], ["f4", "f8"], chosen)
     failures = 0
     for backend, dtype, (name, ours, theirs, *inputs) in runs:
         try:

@@ -1,5 +1,7 @@
 """What the cases record with and run in, over gradplan.c."""
 
+import itertools
+import os
 import re
 
 import torch
@@ -80,3 +82,14 @@ class Program:
 
     def run(self):
         return dict(zip(self.outputs, self.runner.run(list(self.inputs.values())), strict=True))
+
+
+def runs_of(backends, dtypes, cases):
+    """Each case on each backend in each dtype. A sample (tests/sampling.cmake) has every case."""
+    every = 1 if os.environ.get("TEST_ALL") == "1" else int(os.environ.get("TEST_EVERY", "1"))
+    return [
+        (backend, dtype, case)
+        for i, case in enumerate(cases)
+        for j, (backend, dtype) in enumerate(itertools.product(backends, dtypes))
+        if (i + j) % every == 0
+    ]

@@ -31,8 +31,9 @@ foreach(name
     frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
     frontend.transforms.grad frontend.transforms.programs frontend.transforms.tracer
     numerics.edges numerics.finite_differences numerics.gradients numerics.integers
-    numerics.narrow_floats    numerics.plans numerics.values
-    passes.buffers passes.fusion passes.in_place passes.small passes.growth random.loops frontend.transforms.bounded_while passes.patterns passes.transforms.raising)
+    numerics.narrow_floats numerics.plans numerics.values
+    passes.buffers passes.fusion passes.in_place passes.small passes.growth passes.patterns
+    passes.transforms.raising random.loops frontend.transforms.bounded_while)
   on_standins(${name})
 endforeach()
 on_standins(frontend.onnx.nodes SLOW)
@@ -54,7 +55,10 @@ endforeach()
 
 # What NVIDIA's compiler makes of the kernels. It looks for its built-ins on the path.
 set(through_ptx STANDIN_PTX=1 ${standin_environment}:${GRADPLAN_CUDA_LIBRARIES})
-on_standins(check_ptx SLOW COMMAND gradplan_cli check --backend cuda ENV ${through_ptx})
+foreach(dtype f16 f32) # the first takes bf16 too
+  on_standins(check_ptx_${dtype} SLOW COMMAND gradplan_cli check --backend cuda --only ${dtype}
+              ENV ${through_ptx})
+endforeach()
 on_standins(edges_ptx SLOW COMMAND test_numerics_edges ENV ${through_ptx} STANDIN_ARCH=90)
 on_standins(maths_ptx SLOW COMMAND test_codegen_maths ENV ${through_ptx} STANDIN_ARCH=120)
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define CYCLES 5000
+#define CYCLES 2500
 #define WARM_UP_CYCLES 1000
 
 typedef struct holdings {

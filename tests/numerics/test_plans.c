@@ -254,6 +254,7 @@ static void *interpret_a_million_nodes(void *context) {
 }
 
 TEST(a_million_nodes_fit_a_small_stack) {
+  if (TEST_SANITIZED) test_skip("a sanitizer has frames of its own, and takes a minute");
   pthread_t thread;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);

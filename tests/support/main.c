@@ -87,11 +87,23 @@ static Suite *program_suite(void) {
   return suite;
 }
 
+// A sample (tests/sampling.cmake) takes one of each `every` turns. Which one rotates, since a
+// turn's remainder often picks its backend or dtype.
+static void add_turns(TCase *group, const TTest *test, int turns) {
+  static int rotation;
+  int every = test_setting("TEST_ALL", 0) ? 1 : (int)test_setting("TEST_EVERY", 1);
+  if (turns <= every) every = 1;
+  for (int first = 0; first < turns; first += every) {
+    int turn = first + rotation++ % every;
+    if (turn < turns) tcase_add_loop_test(group, test, turn, turn + 1);
+  }
+}
+
 void test_register(const TTest *test, int rows, test_kind kind) {
   if (kind == TEST_ONCE && cuda_only()) return;
   TCase *group = tcase_create(test->name);
   tcase_set_timeout(group, TIMEOUT_SECONDS);
-  tcase_add_loop_test(group, test, 0, kind == TEST_EACH_BACKEND ? rows * backend_count() : rows);
+  add_turns(group, test, kind == TEST_EACH_BACKEND ? rows * backend_count() : rows);
   suite_add_tcase(program_suite(), group);
 }
 
