@@ -1,6 +1,7 @@
 #include "ir/decompose.h"
 
 #include "ir/attention.h"
+#include "ir/blocks/decompose.h"
 #include "ir/build.h"
 #include "ir/infer.h"
 #include "ir/linalg/linalg.h"
@@ -248,6 +249,8 @@ ir_node *ir_decompose(ir_node *node) {
   case OP_POOL_WINNER: return pool(node);
   case OP_UNPOOL: return unpool(node);
   case OP_FOLD: return fold(node);
+  case OP_DEQUANTIZE: return block_decompose_dequantize(node);
+  case OP_ROUND_TO_INT8: return block_decompose_rounding(node);
   default:
     return ir_fail(node->graph, PLAN_INTERNAL_ERROR, "%s is no composite", ir_ops[node->op].name);
   }

@@ -2,6 +2,7 @@
 
 #include "ir/attention.h"
 
+#include "ir/blocks/formats.h"
 #include "ir/special.h"
 
 #include "ir/linalg/linalg.h"
@@ -346,6 +347,20 @@ static void infer_attention(inference *in) {
 
 // ---- The rest ----
 
+static void infer_dequantize(inference *in) {
+  block_format format = block_format_of(in->attrs);
+  if (!REQUIRE(in, format.name, PLAN_UNSUPPORTED, "\"%s\" with count %lld is no block format",
+               in->attrs->name ? in->attrs->name : "", (long long)in->attrs->count) ||
+      !REQUIRE(in, in->type.dtype == PLAN_U8, PLAN_BAD_DTYPE, "got %s, expected u8", TYPE(in->x)) ||
+      !REQUIRE(in, ir_dim(in->x, -1) % format.bytes == 0, PLAN_BAD_SHAPE,
+               "got shape %s, expected rows of whole %s blocks, of %d bytes each", SHAPE(in->x),
+               format.name, format.bytes))
+    return;
+  in->type.dtype = PLAN_F32;
+  in->type.shape.dims[ir_rank(in->x) - 1] =
+      saturating_product(ir_dim(in->x, -1) / format.bytes, format.values);
+}
+
 static void infer_reduction(inference *in) {
   if (!check_axes(in)) return;
   for (int i = 0; i < ir_rank(in->x); i++)
@@ -417,6 +432,15 @@ static void infer_by_op(inference *in) {
   case OP_CONV_WEIGHT: infer_conv(in); break;
   case OP_ATTENTION:
   case OP_ATTENTION_GRAD: infer_attention(in); break;
+  case OP_DEQUANTIZE: infer_dequantize(in); break;
+  case OP_ROUND_TO_INT8:
+    REQUIRE(in, ir_rank(in->x) > 0, PLAN_BAD_SHAPE,
+            "got a scalar, expected an axis to round along");
+    break;
+  case OP_BLOCK_PANELS:
+  case OP_BLOCK_MATMUL:
+    if (take_given_shape(in, 2)) in->type.dtype = node->type->dtype;
+    break;
   case OP_MEAN:
   case OP_VARIANCE:
   case OP_NORM:

@@ -149,6 +149,14 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(UNPOOL,    "unpool",    2, COMPOSITE, FLOAT, 0)                                                \
   X(FOLD,      "fold",      1, COMPOSITE, NUMBER, 0) /* the transpose of unfold */                 \
                                                                                                    \
+  /* Block-quantized weights (ir/blocks/). `name` and `count` give the format. */                  \
+  X(DEQUANTIZE, "dequantize", 1, COMPOSITE, INTEGER, 0, .flat = true)                              \
+  X(ROUND_TO_INT8, "round_to_int8", 1, COMPOSITE, FLOAT, 0)                                        \
+  /* For the CPU: the blocks of a matrix in panels of `groups` rows, and the products with */      \
+  /* those, which ir/blocks/panels.h describes. */                                                 \
+  X(BLOCK_PANELS, "block_panels", 1, CONTRACT, INTEGER, 1, .internal = true)                       \
+  X(BLOCK_MATMUL, "block_matmul", ARITY_ANY, CONTRACT, NUMBER, 2, .internal = true)                \
+                                                                                                   \
   /* Linear algebra, of f32 and f64, on a[batch..., m, n] (ir/linalg/linalg.h). */                 \
   X(CHOLESKY,  "cholesky",  1, COMPOSITE, FLOAT, 0, .linalg = true) /* reads the lower half */     \
   /* (a, b). It takes `upper` and `unit_diagonal`. */                                              \

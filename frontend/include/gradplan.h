@@ -31,6 +31,7 @@
 #include <gradplan/ops.h>
 #include <gradplan/optim.h>
 #include <gradplan/plan.h>
+#include <gradplan/quantize.h>
 #include <gradplan/random.h>
 #include <gradplan/state.h>
 #include <gradplan/trace.h>

@@ -45,6 +45,7 @@ static const struct {
     {" transposed ", " solve least_squares "},
     {" value ", " least_squares "},
     {" value axis count reverse ", " fft "},
+    {" name count ", " dequantize "},
 };
 
 // One graph or body.

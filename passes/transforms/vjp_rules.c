@@ -181,6 +181,7 @@ static ir_node *composite_rule(ir_node *y, ir_node *dy, int i) {
     return ir_apply(OP_UNPOOL, dy, ir_apply(OP_POOL_WINNER, x, NULL, y->attrs, NULL), y->attrs,
                     ir_shape(x));
   case OP_FOLD: return ir_unfold(dy, &y->attrs->window, 0);
+  case OP_ROUND_TO_INT8: return dy;
   default: return NULL;
   }
 }
