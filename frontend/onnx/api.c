@@ -11,6 +11,7 @@
 // No model can be opened, so only the first of these is ever reached.
 struct plan_onnx_model {
   _Atomic int64_t references;
+  bool draws;
 };
 
 static plan_onnx_model *onnx_open(const char *path, bool copies, plan_error *err) {
@@ -159,6 +160,7 @@ plan_tracer *plan_onnx_tracer(plan_onnx_model *model, const plan_onnx_options *o
     bool has_one_size = !options->output_count && has_fixed_inputs(model);
     plan_tracer *tracer = tracer_new(record_source, s, free_source, tracer_options, err);
     if (tracer) tracer->has_one_size = has_one_size;
+    if (tracer) tracer->takes_turns = model->draws;
     return tracer;
   }
   if (g)

@@ -52,6 +52,7 @@ struct plan_onnx_model {
   _Atomic int64_t references;
   file_view file;
   bool copies; // keeps nothing of the files mapped
+  bool draws;  // it may draw random numbers, and so write to a state
   const Onnx__ModelProto *proto;
   const onnx_body *body;
   int opset;

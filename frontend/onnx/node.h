@@ -6,6 +6,7 @@
 #define FRONTEND_ONNX_NODE_H
 
 #include "frontend/onnx/importer.h"
+#include "frontend/onnx/ops/table.h"
 
 #include <gradplan.h>
 
@@ -21,31 +22,6 @@ typedef struct onnx_node {
   int input_count, output_count;
   ir_nodes pinned; // what the converter holds, besides its inputs, for after a cut
 } onnx_node;
-
-// A row of the op table.
-typedef struct onnx_op {
-  const char *name;
-  // A letter an input: x an operand, w a weight, s a running statistic, k a setting that training
-  // must leave alone, d one that decides a shape, and c a condition that may. Of t only the dtype
-  // counts, and of z only the size. Those after a | are optional, and a * repeats the last letter.
-  const char *signature;
-  // The attributes that it understands, between spaces. "mode=a|b" allows only those values, and
-  // the first is the default.
-  const char *attributes;
-  // Returns the first output, or NULL after setting them all.
-  ir_node *(*convert)(onnx_node *n);
-  // These tell apart the rows that share a converter.
-  int variant;
-  plan_value (*unary)(plan_value x);
-  plan_value (*binary)(plan_value a, plan_value b);
-} onnx_op;
-
-// The table, a family a file in ops/. Each family ends with an empty row, and the list with NULL.
-extern const onnx_op onnx_elementwise_ops[], onnx_shape_ops[], onnx_index_ops[], onnx_reduce_ops[],
-    onnx_matrix_ops[], onnx_window_ops[], onnx_resize_ops[], onnx_sample_ops[], onnx_quantize_ops[],
-    onnx_layer_ops[], onnx_attention_ops[], onnx_recurrent_ops[], onnx_control_ops[],
-    onnx_sequence_ops[];
-extern const onnx_op *const onnx_families[];
 
 // ---- Refusing ----
 
@@ -150,6 +126,8 @@ ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight);
 ir_nodes onnx_split(const onnx_node *n, ir_node *x, int axis, onnx_ints sizes);
 // The sizes of parts of `chunk` elements that fill `length`, of which the last may be shorter.
 onnx_ints onnx_chunks(const onnx_node *n, int64_t length, int64_t chunk, int64_t count);
+// A key for plan_random_uniform and the like, which is new for each node and each run.
+plan_value onnx_random_key(const onnx_node *n);
 // Joins one or more tensors along a new axis.
 ir_node *onnx_stack(const onnx_node *n, ir_nodes parts, int64_t axis);
 

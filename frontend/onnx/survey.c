@@ -7,11 +7,6 @@
 // Each is compared with all before it.
 #define MAX_NOTES 2000
 
-const onnx_op *const onnx_families[] = {
-    onnx_elementwise_ops, onnx_shape_ops,     onnx_index_ops,   onnx_reduce_ops,   onnx_matrix_ops,
-    onnx_window_ops,      onnx_resize_ops,    onnx_sample_ops,  onnx_quantize_ops, onnx_layer_ops,
-    onnx_attention_ops,   onnx_recurrent_ops, onnx_control_ops, onnx_sequence_ops, NULL};
-
 void onnx_note(arena *a, onnx_names *notes, const char *what) {
   VEC_EACH (noted, *notes)
     if (strcmp(*noted, what) == 0) return;
@@ -29,13 +24,6 @@ int onnx_opset(Onnx__OperatorSetIdProto *const *imports, size_t count) {
     if (is_standard(imports[i]->domain))
       return (int)max_i64(0, min_i64(imports[i]->version, INT32_MAX));
   return 0;
-}
-
-static const onnx_op *find_op(const Onnx__NodeProto *node) {
-  for (int i = 0; is_standard(node->domain) && onnx_families[i]; i++)
-    for (const onnx_op *op = onnx_families[i]; op->name; op++)
-      if (strcmp(op->name, onnx_text(node->op_type)) == 0) return op;
-  return NULL;
 }
 
 static const char *full_name(arena *a, const char *domain, const char *name) {
@@ -143,15 +131,24 @@ static void note(plan_onnx_model *model, const char *what) {
   if (what) onnx_note(&model->arena, &model->unsupported, what);
 }
 
+// A Dropout draws only in training mode, which its third input sets.
+static bool may_draw(const onnx_step *step) {
+  if (!step->op || !onnx_allowed_values(step->op, "seed")) return false;
+  return strcmp(step->op->name, "Dropout") != 0 || step->proto->n_input > 2;
+}
+
 static void survey_graph(plan_onnx_model *model, const Onnx__GraphProto *graph);
 
 static void survey_body(plan_onnx_model *model, onnx_body *body) {
   arena *a = &model->arena;
   VEC_EACH (step, body->steps) {
     const Onnx__NodeProto *node = step->proto;
-    step->op = find_op(node);
-    if (!step->op && !map_get_name(&model->functions, onnx_op_name(a, node)))
-      note(model, arena_printf(a, "%.80s", onnx_op_name(a, node)));
+    const char *name = onnx_op_name(a, node);
+    // A model's own function comes before an op of another domain.
+    bool is_call = map_get_name(&model->functions, name);
+    step->op = is_call && !is_standard(node->domain) ? NULL : onnx_find_op(name);
+    if (!step->op && !is_call) note(model, arena_printf(a, "%.80s", name));
+    model->draws |= may_draw(step);
     for (size_t k = 0; k < node->n_attribute; k++) {
       const Onnx__AttributeProto *attribute = node->attribute[k];
       if (step->op) onnx_check_attribute(a, &model->unsupported, step->op, attribute);

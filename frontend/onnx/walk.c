@@ -233,7 +233,8 @@ static void convert(void *context) {
     pass_over(n);
     return;
   }
-  ONNX_REQUIRE(n, n->scope->opset > 0, "the model does not say which opset it uses");
+  ONNX_REQUIRE(n, n->scope->opset > 0 || *onnx_text(proto->domain),
+               "the model does not say which opset it uses");
   onnx_convert_op(n);
   if (n->output_count && n->outputs[0] && n->outputs[0]->tensor)
     onnx_set_output(n, 0, onnx_fold(n, n->outputs[0]->tensor));

@@ -300,12 +300,17 @@ static void record(tracer_call *c) {
 
 // ---- A call ----
 
+static bool takes_turn(const tracer_call *c) {
+  return c->tracer && c->tracer->takes_turns && c->state == c->tracer->own_state;
+}
+
 const plan_t *call_begin(tracer_call *c) {
+  if (c->tracer && !c->state) c->state = c->tracer->own_state;
+  if (takes_turn(c)) fork_mutex_lock(&c->tracer->turn);
   if (!c->tracer || (c->feed_count && !c->feeds)) {
     error_set(&c->arena.error, PLAN_INVALID_ARGUMENT, "tracer: the tracer or the feeds are NULL");
     return NULL;
   }
-  if (!c->state) c->state = c->tracer->own_state;
   c->key = key_of_feeds(c->feeds, c->feed_count);
   while (!has_failed(c)) {
     if (!find_stage(c)) {
@@ -340,6 +345,7 @@ void call_run_last(tracer_call *c, const plan_fetch *fetches, size_t fetch_count
 
 plan_status call_end(tracer_call *c, plan_error *err) {
   if (c->tracer) let_go(c);
+  if (takes_turn(c)) fork_mutex_unlock(&c->tracer->turn);
   VEC_EACH (slot, c->slots) mem_free(slot->data);
   plan_status status = has_failed(c) ? error_copy(err, &c->arena.error) : PLAN_OK;
   arena_free(&c->arena);

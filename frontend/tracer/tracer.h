@@ -33,6 +33,8 @@ struct plan_tracer {
   bool has_one_size;       // so its plan need share no code, unless it has stages
   fork_mutex compile_lock; // recording and compiling hold up no run of a plan that is kept
   _Atomic int64_t recordings, compiles;
+  bool takes_turns; // its model draws random numbers, so calls on its own state hold `turn`
+  fork_mutex turn;
   // Gaining a variable is writing, so it shuts the gate and waits for this process's runs to end.
   fork_mutex gate;
   _Atomic int running;

@@ -111,12 +111,23 @@ static ir_node *lp_norm(onnx_node *n) {
 
 // ---- Dropout and losses ----
 
+static ir_node *drop(onnx_node *n, ir_node *x, double rate) {
+  // The standard's tests fix the mask of a seed, to that of NumPy's generator.
+  if (ONNX_ATTRIBUTE(n, "seed", INT)) onnx_unsupported(n, "in training mode with a seed");
+  ir_node *kept = node_of(plan_random_bernoulli(onnx_random_key(n), *ir_shape(x), 1 - rate));
+  onnx_set_output(n, 1, kept);
+  return ir_mask(kept, ir_scale(x, 1 / (1 - rate)));
+}
+
 static ir_node *dropout(onnx_node *n) {
   if (n->scope->opset < 7) onnx_unsupported(n, "before opset 7");
   ir_node *x = onnx_input(n, 0);
   if (onnx_int_input(n, 2, false)) {
-    onnx_reals rate = onnx_real_list(n, NULL, 1);
-    if (rate.count != 1 || rate.items[0] != 0) onnx_unsupported(n, "in training mode");
+    onnx_reals listed = onnx_real_list(n, NULL, 1);
+    double rate = listed.count ? listed.items[0] : 0.5;
+    ONNX_REQUIRE(n, rate >= 0 && rate < 1, "got a ratio of %g, expected 0 or more and below 1",
+                 rate);
+    if (rate > 0) return drop(n, x, rate);
   }
   plan_dtype mask_dtype = n->scope->opset < 10 ? ir_dtype(x) : PLAN_BOOL;
   if (n->output_count > 1)

@@ -136,6 +136,7 @@ static bool passes_in_stages(node_case *c) {
 // The cases whose stored outputs are not the only right ones: docs/onnx.md says why.
 static const char *const disputed[] = {
     "*/test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "*/test_bernoulli*",
     "*/test_logsoftmax_small_log_probability_float16_*_expanded*",
 };
 
