@@ -6,6 +6,13 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are written as they lie");
 
+ir_label stored_capitals(plan_dtype dtype) {
+  ir_label name = {""};
+  char *out = name.text;
+  for (const char *c = plan_dtype_name(dtype); *c; c++) *out++ = (char)(*c >= 'a' ? *c - ' ' : *c);
+  return name;
+}
+
 static bool is_empty(const plan_shape *shape) {
   for (int i = 0; i < shape->rank; i++)
     if (shape->dims[i] == 0) return true;
@@ -45,6 +52,18 @@ void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor)
     copy->mapping = file->mapping;
   map_put_name(file->arena, &c->by_name, copy->name, copy);
   VEC_PUSH(file->arena, c->tensors, copy);
+}
+
+void catalog_add_values(catalog *c, const file_view *file, const char *key, plan_metadata values) {
+  if (map_get_name(&c->metadata, key))
+    file_fail(file, PLAN_BAD_FORMAT, "its metadata has \"%s\" twice", key);
+  map_put_name(file->arena, &c->metadata, key, arena_copy(file->arena, &values, sizeof values));
+  VEC_PUSH(file->arena, c->keys, key);
+}
+
+const char *catalog_string(const catalog *c, const char *key) {
+  const plan_metadata *values = map_get_name(&c->metadata, key);
+  return values && values->strings && values->count == 1 ? values->strings[0] : NULL;
 }
 
 // ---- Copying out ----

@@ -14,6 +14,8 @@ typedef struct stored_tensor {
   plan_dtype dtype;
   const char *obstacle; // why Gradplan cannot hold it, to follow its name in a message; or NULL
   bool big_endian;
+  bool in_blocks; // its bytes are blocks of `format`
+  plan_block_format format;
   plan_shape shape;
   int64_t strides[PLAN_MAX_RANK]; // in elements
   const unsigned char *bytes;     // of any alignment
@@ -23,11 +25,14 @@ typedef struct stored_tensor {
 // A zeroed catalog is empty.
 typedef struct catalog {
   VEC(stored_tensor *) tensors;
-  map by_name, metadata;
+  VEC(const char *) keys;
+  map by_name, metadata; // to a stored_tensor; to a plan_metadata
 } catalog;
 
 // How a format spells a dtype.
 typedef ir_label dtype_spelling(plan_dtype dtype);
+// Gradplan's name, in capitals.
+dtype_spelling stored_capitals;
 
 // Finds the dtype, spelled `spelled`, of a tensor whose header has been read, and returns its size
 // in the file. One that Gradplan cannot hold spoils only itself: it gets its obstacle, and gives
@@ -36,6 +41,10 @@ int64_t stored_admit(const file_view *file, stored_tensor *tensor, dtype_spellin
                      const char *spelled);
 // Appends a copy of `tensor`, which keeps its pointers. Fails if the name is taken.
 void catalog_add(catalog *c, const file_view *file, const stored_tensor *tensor);
+// The same for a key of the metadata.
+void catalog_add_values(catalog *c, const file_view *file, const char *key, plan_metadata values);
+// The one string under `key`, or NULL.
+const char *catalog_string(const catalog *c, const char *key);
 
 // Whether stored_copy can give the tensor as this type. The message starts with its name.
 plan_status stored_check(const stored_tensor *tensor, const ir_type *type, plan_error *err);

@@ -14,14 +14,6 @@
 #define VERSION_KEY "gradplan.version"
 #define VERSION "1"
 
-// Gradplan's name, in capitals.
-static ir_label spell(plan_dtype dtype) {
-  ir_label name = {""};
-  char *out = name.text;
-  for (const char *c = plan_dtype_name(dtype); *c; c++) *out++ = (char)(*c >= 'a' ? *c - ' ' : *c);
-  return name;
-}
-
 static void release_json(void *json) { json_decref(json); }
 
 // Gives a new JSON value to the arena, so that a failure can jump past it.
@@ -68,10 +60,14 @@ static void read_metadata(const file_view *file, json_t *metadata, catalog *out)
   const char *key;
   json_t *value;
   json_object_foreach(metadata, key, value) {
-    if (json_is_string(value))
-      map_put_name(file->arena, &out->metadata, key, (void *)json_string_value(value));
+    const char *string = json_string_value(value);
+    size_t length = json_string_length(value);
+    if (string)
+      catalog_add_values(out, file, key,
+                         (plan_metadata){1, arena_copy(file->arena, &string, sizeof string),
+                                         arena_copy(file->arena, &length, sizeof length)});
   }
-  const char *version = map_get_name(&out->metadata, VERSION_KEY);
+  const char *version = catalog_string(out, VERSION_KEY);
   if (version && strcmp(version, VERSION) != 0)
     file_fail(file, PLAN_UNSUPPORTED,
               "it is a version %s checkpoint; this Gradplan reads version %s", version, VERSION);
@@ -103,7 +99,7 @@ static extent read_tensor(const file_view *data, const char *name, json_t *entry
               name);
 
   extent place = {offsets.dims[0], offsets.dims[1], name};
-  int64_t bytes = stored_admit(data, &tensor, spell, tensor.element_name);
+  int64_t bytes = stored_admit(data, &tensor, stored_capitals, tensor.element_name);
   if (bytes >= 0 && bytes != place.end - place.begin)
     file_fail(data, PLAN_BAD_FORMAT, "tensor \"%s\" is %s%s, or %lld bytes, but has offsets %s",
               name, tensor.element_name, shape_text(&tensor.shape).text, (long long)bytes,
@@ -139,7 +135,7 @@ static void read_single(const file_view *file, catalog *out) {
   uint64_t length = file_number(file, 0, LENGTH_BYTES);
   bool is_text = !memchr(file->bytes, 0, LENGTH_BYTES);
   if (!strchr("{ \t\r\n", (int)file_number(file, LENGTH_BYTES, 1)) || is_text)
-    file_fail(file, PLAN_BAD_FORMAT, "it is not a safetensors, .npy or .npz file");
+    file_fail(file, PLAN_BAD_FORMAT, "it is not a safetensors, GGUF, .npy or .npz file");
   json_t *header = parse_object(file, "header", LENGTH_BYTES, length), *entry;
   read_metadata(file, json_object_get(header, METADATA_KEY), out);
 
@@ -174,7 +170,10 @@ static void read_index(const file_view *file, size_t start, catalog *out) {
       shard = ARENA_NEW(a, catalog, 1);
       read_single(&shard_file, shard);
       map_put_name(a, &shards, place, shard);
-      if (!out->metadata.count) out->metadata = shard->metadata;
+      if (!out->keys.count) {
+        out->keys = shard->keys;
+        out->metadata = shard->metadata;
+      }
     }
     const stored_tensor *tensor = map_get_name(&shard->by_name, name);
     if (!tensor) file_fail(file, PLAN_BAD_FORMAT, "shard %s lacks tensor \"%s\"", place, name);
@@ -217,8 +216,8 @@ static json_t *describe_tensor(const plan_feed *tensor, size_t offset) {
   int failed = 0;
   for (int i = 0; i < tensor->shape.rank; i++)
     failed |= json_array_append_new(shape, json_integer(tensor->shape.dims[i]));
-  json_t *entry = json_pack("{s:s,s:O,s:[I,I]}", "dtype", spell(tensor->dtype).text, "shape",
-                            failed ? NULL : shape, "data_offsets", (json_int_t)offset,
+  json_t *entry = json_pack("{s:s,s:O,s:[I,I]}", "dtype", stored_capitals(tensor->dtype).text,
+                            "shape", failed ? NULL : shape, "data_offsets", (json_int_t)offset,
                             (json_int_t)offset + (json_int_t)tensor_bytes(tensor));
   json_decref(shape);
   return entry;

@@ -2,6 +2,7 @@
 #include "runtime/files/tensor_file.h"
 
 #include "ir/base/reserved.h"
+#include "runtime/files/gguf.h"
 #include "runtime/files/load.h"
 #include "runtime/files/numpy.h"
 #include "runtime/files/safetensors.h"
@@ -22,6 +23,8 @@ void tensor_file_read(const file_view *file, catalog *out) {
     npy_read(file, "arr_0", out);
   else if (file_starts_with(file, NPZ_MAGIC) || file_starts_with(file, NPZ_EMPTY_MAGIC))
     npz_read(file, out);
+  else if (file_starts_with(file, GGUF_MAGIC))
+    gguf_read(file, out);
   else
     safetensors_read(file, out);
 }
@@ -71,8 +74,26 @@ plan_tensor_info plan_file_find(const plan_file *file, const char *name) {
   return info_of(find(file, name));
 }
 
+bool plan_file_block_format(const plan_file *file, const char *name,
+                            plan_block_format *out_format) {
+  const stored_tensor *tensor = find(file, name);
+  if (!tensor || !tensor->in_blocks) return false;
+  if (out_format) *out_format = tensor->format;
+  return true;
+}
+
 const char *plan_file_metadata(const plan_file *file, const char *key) {
-  return file && key ? map_get_name(&file->contents.metadata, key) : NULL;
+  return file && key ? catalog_string(&file->contents, key) : NULL;
+}
+
+plan_metadata plan_file_values(const plan_file *file, const char *key) {
+  const plan_metadata *values = file && key ? map_get_name(&file->contents.metadata, key) : NULL;
+  return values ? *values : (plan_metadata){0};
+}
+
+const char *plan_file_key(const plan_file *file, size_t index) {
+  return file && index < (size_t)file->contents.keys.count ? file->contents.keys.items[index]
+                                                           : NULL;
 }
 
 plan_status plan_file_read(const plan_file *file, const char *name, plan_dtype dtype,

@@ -1,4 +1,4 @@
-// Files: named tensors (safetensors and NumPy), checkpoints of a state, and entries as text.
+// Files: named tensors (safetensors, GGUF and NumPy), checkpoints of a state, and entries as text.
 //
 // A damaged or inconsistent file gives PLAN_BAD_FORMAT, a valid one that Gradplan cannot take
 // PLAN_UNSUPPORTED, and a format whose library was left out of the build PLAN_UNAVAILABLE. Every
@@ -8,6 +8,7 @@
 #define GRADPLAN_FILES_H
 
 #include <gradplan/plan.h>
+#include <gradplan/quantize.h>
 
 PLAN_BEGIN_DECLS
 
@@ -15,9 +16,10 @@ PLAN_BEGIN_DECLS
 
 typedef struct plan_file plan_file;
 
-// Opens a safetensors file, the JSON index of a sharded one, an .npy or an .npz, told apart by
-// content. The one tensor of an .npy is named "arr_0". Returns NULL on failure. The file is mapped,
-// so it must not be changed in place until it is closed. Any number of threads may read it.
+// Opens a safetensors file, the JSON index of a sharded one, a GGUF file or the first of a split
+// one, an .npy or an .npz, told apart by content. The one tensor of an .npy is named "arr_0".
+// Returns NULL on failure. The file is mapped, so it must not be changed in place until it is
+// closed. Any number of threads may read it.
 PLAN_API plan_file *plan_file_open(const char *path, plan_error *err);
 // Accepts NULL.
 PLAN_API void plan_file_close(plan_file *file);
@@ -28,8 +30,26 @@ PLAN_API void plan_file_close(plan_file *file);
 PLAN_API size_t plan_file_count(const plan_file *file);
 PLAN_API plan_tensor_info plan_file_info(const plan_file *file, size_t index);
 PLAN_API plan_tensor_info plan_file_find(const plan_file *file, const char *name);
-// The value under `key` in the metadata of a safetensors file, which owns it, or NULL.
+// A tensor of quantized blocks is reported as u8, with the bytes of a row as its last axis. This
+// gives its format, for plan_dequantize. It is false for any other tensor.
+PLAN_API bool plan_file_block_format(const plan_file *file, const char *name,
+                                     plan_block_format *out_format);
+
+// The string under `key` in the file's metadata, which owns it, or NULL.
 PLAN_API const char *plan_file_metadata(const plan_file *file, const char *key);
+
+// What a key of the metadata holds: one value, or a list. The file owns the arrays.
+typedef struct plan_metadata {
+  size_t count;               // 0 if there is no such key
+  const char *const *strings; // or NULL
+  const size_t *lengths;      // of the strings, which may hold a NUL besides the last
+  const double *numbers;      // or NULL. Bools are 0 and 1
+  uint64_t reserved[4];
+} plan_metadata;
+
+PLAN_API plan_metadata plan_file_values(const plan_file *file, const char *key);
+// The keys of the metadata in the file's order. Past the end, NULL.
+PLAN_API const char *plan_file_key(const plan_file *file, size_t index);
 
 // Copies one tensor out, row-major. The shape must be the tensor's. Floats are rounded to any float
 // `dtype`; integers and bools convert to each other if every value fits. On failure `out_data` is
