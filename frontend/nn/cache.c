@@ -3,14 +3,16 @@
 
 // Writes `tokens` into their cache, and returns the whole of it.
 static ir_node *append(const op_call *call, const char *part, ir_node *tokens, ir_node *position,
-                       int64_t capacity) {
+                       int64_t capacity, bool in_f16) {
+  plan_dtype dtype = ir_dtype(tokens);
+  if (in_f16) tokens = ir_cast(tokens, PLAN_F16);
   ir_attrs attrs = {.axis = ir_rank(tokens) - 2};
   plan_shape shape = *ir_shape(tokens);
   shape.dims[attrs.axis] = capacity;
   ir_node *old = layer_buffer(call, part, ir_dtype(tokens), shape, 0);
   ir_node sketch = {OP_UPDATE_AT, IR_INPUTS(old, position, tokens), .attrs = &attrs};
   ir_node *cache = ir_record(call->graph, &sketch);
-  return layer_update(cache, old, cache);
+  return ir_cast(layer_update(cache, old, cache), dtype);
 }
 
 ir_node *attention_cached(const op_call *call, ir_node *const qkv[3], ir_node *position,
@@ -32,8 +34,9 @@ ir_node *attention_cached(const op_call *call, ir_node *const qkv[3], ir_node *p
 
   position = ir_check(position, capacity - max_i64(tokens, 1) + 1, "cached_attention: position");
   position = ir_cast(position, PLAN_I64);
-  ir_node *keys = append(call, "key_cache", qkv[1], position, capacity);
-  ir_node *values = append(call, "value_cache", qkv[2], position, capacity);
+  bool in_f16 = options && options->f16_cache;
+  ir_node *keys = append(call, "key_cache", qkv[1], position, capacity, in_f16);
+  ir_node *values = append(call, "value_cache", qkv[2], position, capacity, in_f16);
   attention a = attention_of(call, qkv[0], keys, values, options);
   if (!OP_REQUIRE(g, !a.key, PLAN_INVALID_ARGUMENT, "a cache is for attention without dropout"))
     return &g->poison;

@@ -35,7 +35,7 @@ static void project(const projections *p, ir_node *x, int first, int count, ir_n
 
 static ir_node *attend(const op_call *call, ir_node *const qkv[3],
                        const plan_multi_head_options *options) {
-  plan_attention_options plain = {.mask = options->mask, .causal = options->causal};
+  plan_attention_options plain = {options->mask, options->causal, .f16_cache = options->f16_cache};
   ir_node *position = op_optional(call, "cache_position", options->cache_position);
   if (position) return attention_cached(call, qkv, position, options->cache_capacity, &plain);
   plain.dropout = options->dropout;

@@ -50,6 +50,42 @@ def norms(P):
     )
 
 
+def rotated(x, positions, frequencies, interleaved):
+    """As a product of complex numbers."""
+    n = len(frequencies)
+    turn = torch.exp(1j * positions[..., None] * frequencies)
+    if interleaved:
+        pairs = torch.complex(x[..., 0 : 2 * n : 2], x[..., 1 : 2 * n : 2]) * turn
+        parts = [torch.view_as_real(pairs).flatten(-2)]
+    else:
+        pairs = torch.complex(x[..., :n], x[..., n : 2 * n]) * turn
+        parts = [pairs.real, pairs.imag]
+    return torch.cat([*parts, x[..., 2 * n :]], -1).to(x.dtype)
+
+
+def rotary_and_lora(P):
+    x, positions = randn(2, 3, 5, 8), randint(50, [2, 1, 5])
+    falling = 100 ** -(torch.arange(4, dtype=torch.float64) / 4)
+    yield (
+        "rotary",
+        lambda x, at: P.rotary(x, at, {"base": 100}),
+        lambda x, at: rotated(x, at, falling, False),
+        *(x, positions),
+    )
+    yield (
+        "rotary, interleaved and in part",
+        lambda x, at, f: P.rotary(x, at, {"frequencies": f, "interleaved": True}),
+        partial(rotated, interleaved=True),
+        *(x, positions[0, 0], rand(3)),
+    )
+    yield (
+        "lora_with",
+        lambda *t: P.lora_with(*t, 0.5),
+        lambda x, y, a, b: y + 0.5 * x @ a.T @ b.T,
+        *(x, randn(2, 3, 5, 6), randn(2, 8), randn(6, 2)),
+    )
+
+
 def attention(P):
     sdpa = F.scaled_dot_product_attention
     q, k, v = randn(2, 4, 5, 8), randn(2, 4, 7, 8), randn(2, 4, 7, 3)
@@ -158,6 +194,7 @@ def margin_losses(P, reduction):
 
 def functions(P):
     yield from norms(P)
+    yield from rotary_and_lora(P)
     yield from attention(P)
     for reduction in REDUCTIONS:
         yield from class_losses(P, reduction)
@@ -168,7 +205,18 @@ def call(module, *inputs):
     return module(*inputs)
 
 
+class Lora(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lora_a, self.lora_b = nn.Parameter(randn(2, 7)), nn.Parameter(randn(5, 2))
+
+    def forward(self, x, y):
+        return y + 3 / 2 * F.linear(F.linear(x, self.lora_a), self.lora_b)
+
+
 def simple_layers(P):
+    adapter = {"rank": 2, "alpha": 3}
+    yield "lora", lambda x, y: P.lora(x, y, "m", adapter), call, Lora, randn(3, 7), randn(3, 5)
     image = randn(3, 6, 7, 8)
     conv = {"stride": [2], "padding": [1], "groups": 2}
     for name, args, module, x in [

@@ -56,6 +56,8 @@ static void record_spoiled(int row, plan_graph *g) {
   case 28: plan_muon(entry, loss, rate, OPTIONS(muon)); break;
   case 29: plan_embedding_bag(labels, "a", 4, 4, OPTIONS(bag)); break;
   case 30: plan_ctc_loss(x, labels, OPTIONS(ctc)); break;
+  case 31: plan_rotary(x, x, OPTIONS(rotary)); break;
+  case 32: plan_lora(x, x, "a", OPTIONS(lora)); break;
   default: plan_param(g, "a", PLAN_F32, PLAN_SCALAR, *SPOILED(plan_init, {0}));
   }
 }
@@ -67,7 +69,7 @@ static void record_spoiled(int row, plan_graph *g) {
     ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "reserved space is set");                             \
   } while (0)
 
-TEST_ROWS(recording_refuses_it, 32) {
+TEST_ROWS(recording_refuses_it, 34) {
   record_spoiled(row, test_graph());
   ASSERT_REFUSED(plan_graph_status(test_graph(), &err));
 }

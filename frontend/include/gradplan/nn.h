@@ -37,6 +37,25 @@ PLAN_API plan_value plan_linear(plan_value x, const char *name, int64_t features
 // `bias` may be PLAN_NONE.
 PLAN_API plan_value plan_linear_with(plan_value x, plan_value weight, plan_value bias);
 
+// Start from the default.
+typedef struct plan_lora_options {
+  int64_t rank;   // 8
+  double alpha;   // 16
+  double dropout; // of x
+  uint64_t reserved[8];
+} plan_lora_options;
+
+PLAN_API plan_lora_options plan_lora_options_default(void);
+
+// A low-rank adapter for a frozen linear layer that took x[..., in] to y[..., out]. It gives
+// y + alpha / rank * x A' B', with A as NAME.lora_a[rank, in] and B as NAME.lora_b[out, rank],
+// which starts at zero.
+PLAN_API plan_value plan_lora(plan_value x, plan_value y, const char *name,
+                              const plan_lora_options *options);
+// y + scale * x A' B'.
+PLAN_API plan_value plan_lora_with(plan_value x, plan_value y, plan_value a, plan_value b,
+                                   double scale);
+
 // plan_conv_with and plan_conv_transpose_with (window.h) to `channels` channels, with NAME.weight
 // and NAME.bias.
 PLAN_API plan_value plan_conv(plan_value x, const char *name, int64_t channels, plan_shape size,
@@ -144,6 +163,21 @@ PLAN_API plan_value plan_dropout(plan_value x, const char *name, double rate);
 
 // ---- Attention ----
 
+typedef struct plan_rotary_options {
+  double base; // pair i of n turns by base^(-i / n) radians a position; 0 stands for 10000
+  // Floats [n], to turn by instead. The features after the first 2 n are left as they are.
+  plan_value frequencies;
+  bool interleaved; // pair i is the features 2 i and 2 i + 1, and not i and n + i
+  uint64_t reserved[8];
+} plan_rotary_options;
+
+PLAN_API plan_rotary_options plan_rotary_options_default(void);
+
+// Rotary position embeddings: turns pairs of the features of x[..., features] by angles that grow
+// with `positions`, numbers that broadcast to x's other axes.
+PLAN_API plan_value plan_rotary(plan_value x, plan_value positions,
+                                const plan_rotary_options *options);
+
 typedef struct plan_attention_options {
   // Broadcasts to [..., queries, keys]: bool, true where a query may look, or floats to add to the
   // scores. A query that may look nowhere gives zeros. A constant mask that is causal counts as
@@ -154,7 +188,8 @@ typedef struct plan_attention_options {
   // The rate at which the softmax's weights are dropped. Above 0, it needs a key (random.h).
   double dropout;
   plan_value dropout_key;
-  uint64_t reserved[6];
+  bool f16_cache; // plan_cached_attention rounds k and v to f16, and keeps them so
+  uint64_t reserved[5];
 } plan_attention_options;
 
 PLAN_API plan_attention_options plan_attention_options_default(void);
@@ -182,7 +217,8 @@ typedef struct plan_multi_head_options {
   // With a position, this is plan_cached_attention.
   plan_value cache_position;
   int64_t cache_capacity;
-  uint64_t reserved[8];
+  bool f16_cache;
+  uint64_t reserved[7];
 } plan_multi_head_options;
 
 PLAN_API plan_multi_head_options plan_multi_head_options_default(void);

@@ -44,6 +44,21 @@ TEST_BACKENDS(what_lies_past_the_position_in_a_cache_is_never_seen) {
   ASSERT_VALUES(test_eval(plan_cached_attention(x, x, x, "a", position, 5, NULL)), 3, 4);
 }
 
+// Few queries and many have different kernels.
+TEST_ROWS_BACKENDS(an_f16_cache_rounds_only_keys_and_values, 2) {
+  int64_t tokens = row ? 20 : 3;
+  plan_value q = test_random(PLAN_F32, PLAN_SHAPE(6, tokens, 16), -2, 2), kv[2], rounded[2];
+  for (int i = 0; i < 2; i++) {
+    kv[i] = test_random(PLAN_F32, PLAN_SHAPE(2, tokens, 16), -2, 2);
+    rounded[i] = plan_cast(plan_cast(kv[i], PLAN_F16), PLAN_F32);
+  }
+  plan_value y = plan_cached_attention(q, kv[0], kv[1], "a", INPUT(PLAN_I32, PLAN_SCALAR, 0), 40,
+                                       &(plan_attention_options){.f16_cache = true});
+  ck_assert(plan_value_dtype(plan_find_variable(test_graph(), "a.value_cache")) == PLAN_F16);
+  plan_attention_options causal = {.causal = true};
+  ASSERT_CLOSE(test_eval(y), test_eval(plan_attention(q, rounded[0], rounded[1], &causal)), 1e-5);
+}
+
 // With an empty cache it is causal attention.
 TEST_BACKENDS(its_derivatives_are_those_of_causal_attention) {
   plan_value x[] = {test_random(PLAN_F64, PLAN_SHAPE(4, 3, 5), -1, 1),
@@ -72,12 +87,15 @@ static const struct {
   int64_t heads, tokens;
   plan_dtype dtype;
   enum { NOTHING, BY_ARGMAX, BY_ANY_INDEX } gather;
+  bool f16_cache;
 } decoders[] = {{2, 1, PLAN_F32},
                 {8, 1, PLAN_F32},
                 {8, 20, PLAN_F32},
                 {8, 1, PLAN_F32, BY_ARGMAX},
                 {8, 1, PLAN_F32, BY_ANY_INDEX},
                 {8, 1, PLAN_F16, BY_ANY_INDEX},
+                {8, 1, PLAN_F32, BY_ANY_INDEX, true},
+                {8, 20, PLAN_F32, BY_ANY_INDEX, true},
                 {8, 20, PLAN_BF16, BY_ANY_INDEX}};
 
 static stepper record_decoder(int row) {
@@ -86,7 +104,8 @@ static stepper record_decoder(int row) {
       test_random(dtype, PLAN_SHAPE(decoders[row].heads, decoders[row].tokens, DEPTH), -1, 1);
   plan_value k = test_random(dtype, PLAN_SHAPE(SHARED_HEADS, decoders[row].tokens, DEPTH), -1, 1);
   plan_value y =
-      plan_cached_attention(q, k, k, "a", INPUT(PLAN_I64, PLAN_SCALAR, POSITION), CAPACITY, NULL);
+      plan_cached_attention(q, k, k, "a", INPUT(PLAN_I64, PLAN_SCALAR, POSITION), CAPACITY,
+                            &(plan_attention_options){.f16_cache = decoders[row].f16_cache});
   if (decoders[row].gather == NOTHING) return stepper_for_value(y);
   plan_value index = decoders[row].gather == BY_ARGMAX ? plan_argmax_over(y, PLAN_AXES(2), false)
                                                        : plan_cast(plan_abs(y), PLAN_I64);
