@@ -3,7 +3,7 @@
 
 file(GLOB_RECURSE rt_sources CONFIGURE_DEPENDS runtime/*.c ir/base/*.c)
 list(FILTER rt_sources EXCLUDE REGEX "/runtime/(cuda|collectives)/[^/]*$")
-list(APPEND rt_sources ir/attrs.c ir/dtype.c ir/node_wire.c ir/op.c ir/type.c)
+list(APPEND rt_sources ir/attrs.c ir/blocks/formats.c ir/dtype.c ir/node_wire.c ir/op.c ir/type.c)
 
 add_library(gradplan_rt_objects OBJECT ${rt_sources})
 target_include_directories(gradplan_rt_objects PRIVATE . frontend/include)

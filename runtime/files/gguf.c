@@ -2,6 +2,8 @@
 // Every count is held to the bytes that are left before anything is allocated for it.
 #include "runtime/files/gguf.h"
 
+#include "ir/blocks/formats.h"
+
 #include <string.h>
 
 // Limits on a header. The largest models have a tenth as much.
@@ -137,7 +139,7 @@ typedef struct placed {
 } placed;
 
 // Blocks are bytes to us.
-static void admit_blocks(const file_view *file, stored_tensor *tensor, plan_block_info info) {
+static void admit_blocks(const file_view *file, stored_tensor *tensor, block_format info) {
   int64_t *row = &tensor->shape.dims[tensor->shape.rank ? tensor->shape.rank - 1 : 0];
   if (!tensor->shape.rank || *row % info.values)
     file_fail(file, PLAN_BAD_FORMAT, "tensor \"%s\" is %s%s, but a block of that has %lld values",
@@ -166,7 +168,7 @@ static placed read_tensor(reader *r) {
 
   const char *known = type < (uint64_t)COUNT_OF(type_names) ? type_names[type] : NULL;
   tensor->format = (plan_block_format)type;
-  plan_block_info info = plan_block_format_info(tensor->format);
+  block_format info = block_format_numbered((int64_t)type);
   if (info.name) admit_blocks(r->file, tensor, info);
   tensor->element_name = info.name ? info.name : known;
   if (!tensor->element_name)
