@@ -172,8 +172,10 @@ static void fit_caches(contraction *c, const ir_target *target) {
     continue;
 }
 
+// Under a few rows, reading `right` takes longer than multiplying by it.
 static int64_t wanted_tasks(const contraction *c, const generator *g) {
-  return launch_tasks_for(g, FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false));
+  double multiplying = FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false);
+  return launch_tasks_for(g, fmax(multiplying, count_of(c, RIGHT)));
 }
 
 int64_t contraction_busy_cores(const contraction *c, const generator *g) {
