@@ -272,10 +272,30 @@ static void infer_folding(inference *in) {
 
 // ---- Contractions ----
 
+static void infer_words(inference *in) {
+  int64_t *length = &in->type.shape.dims[in->attrs->axis], groups = in->attrs->groups;
+  *length = groups * ceil_div(*length / groups, IR_WORD_BYTES);
+  in->type.dtype = PLAN_I32;
+}
+
+static bool holds_bytes(const ir_node *x) {
+  return ir_dtype(x) == PLAN_U8 || ir_dtype(x) == PLAN_I8 || x->op == OP_WORDS;
+}
+
+// The factors of a product are floats of one dtype, or bytes.
+static bool check_factors(inference *in) {
+  const ir_node *a = in->x, *b = in->node->inputs[1];
+  if (dtype_is_float(ir_dtype(a))) return same_dtype(in, a, b);
+  in->type.dtype = PLAN_I32;
+  return REQUIRE(in, holds_bytes(a) && holds_bytes(b), PLAN_BAD_DTYPE,
+                 "got %s and %s, expected a float dtype, or u8 or i8 in both (use plan_cast)",
+                 TYPE(a), TYPE(b));
+}
+
 // The three directions of a convolution relate the same three tensors.
 static void infer_conv(inference *in) {
   const ir_node *node = in->node, *a = in->x, *b = node->inputs[1];
-  if (!same_dtype(in, a, b) || (node->op != OP_CONV && !take_given_shape(in, ir_rank(a)))) return;
+  if (!check_factors(in) || (node->op != OP_CONV && !take_given_shape(in, ir_rank(a)))) return;
   const ir_node *x = node->op == OP_CONV_INPUT ? node : a;
   const ir_node *w = node->op == OP_CONV_WEIGHT ? node : b;
   int64_t groups = in->attrs->groups, rank = in->attrs->window.rank;
@@ -423,8 +443,9 @@ static void infer_by_op(inference *in) {
   case OP_FOLD:
   case OP_FOLD_TERMS:
   case OP_UNPOOL: infer_folding(in); break;
+  case OP_WORDS: infer_words(in); break;
   case OP_MATMUL:
-    if (check_matrix(in, node->inputs[1], ir_dim(in->x, -1), -1))
+    if (check_factors(in) && check_matrices(in, node->inputs[1], 1, ir_dim(in->x, -1), -1))
       in->type.shape.dims[ir_rank(in->x) - 1] = ir_dim(node->inputs[1], -1);
     break;
   case OP_CONV:

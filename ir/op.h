@@ -23,6 +23,7 @@ typedef enum ir_class {
 typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_domain;
 
 #define ARITY_ANY (-1)
+#define IR_WORD_BYTES 4 // see OP_WORDS
 
 // X(id, name, operands, class, domain, cost, flags of ir_op_info). The cost is in simple vector
 // instructions an element: fusion recomputes what is cheap and stores what is not. Files store an
@@ -81,6 +82,9 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(UNFOLD,    "unfold",    1, VIEW, ANY, 1)                                                       \
   /* Adds a last axis to the result of a fold, listing the terms that it sums (or zeros). */       \
   X(FOLD_TERMS, "fold_terms", 1, VIEW, NUMBER, 2, .internal = true)                                \
+  /* Each four bytes along `axis` as an i32, for a product of bytes. Zeros fill the last word */   \
+  /* of each of `groups` parts. */                                                                 \
+  X(WORDS,     "words",     1, VIEW, INTEGER, 1, .internal = true)                                 \
   /* (x, index): like torch.gather, with equal sizes off `axis`. Indices are clamped. */           \
   X(GATHER,    "gather",    2, VIEW, ANY, 4)                                                       \
   /* (x, start): a run of x along `axis`, from a scalar start that is clamped to fit. */           \
@@ -92,9 +96,10 @@ typedef enum ir_domain { ON_ANY, ON_NUMBER, ON_FLOAT, ON_INTEGER, ON_BITS } ir_d
   X(AMAX,      "amax",      1, REDUCE, ANY, 2, .combiner = OP_MAX)                                 \
   X(AMIN,      "amin",      1, REDUCE, ANY, 2, .combiner = OP_MIN)                                 \
                                                                                                    \
-  X(MATMUL,    "matmul",    2, CONTRACT, FLOAT, 2) /* [batch..., m, k] x [batch..., k, n] */       \
+  /* These two also take bytes, u8 or i8 in any mix, and then give i32: exactly, or wrapped. */    \
+  X(MATMUL,    "matmul",    2, CONTRACT, NUMBER, 2) /* [batch..., m, k] x [batch..., k, n] */      \
   /* x[n, c, length...], w[o, c / groups, size...], y[n, o, positions...]; window, groups. */      \
-  X(CONV,      "conv",      2, CONTRACT, FLOAT, 2) /* (x, w) to y */                               \
+  X(CONV,      "conv",      2, CONTRACT, NUMBER, 2) /* (x, w) to y */                              \
   X(CONV_INPUT, "conv_input", 2, CONTRACT, FLOAT, 2) /* (dy, w) to dx */                           \
   X(CONV_WEIGHT, "conv_weight", 2, CONTRACT, FLOAT, 2) /* (x, dy) to dw */                         \
                                                                                                    \

@@ -1,21 +1,41 @@
 // The last graph passes: they leave only forms that the kernel generators take, and do well.
 #include "ir/along.h"
-#include "ir/build.h"
+#include "ir/bytes.h"
 #include "passes/rules.h"
 
 static bool is_weight(const ir_node *x) {
-  while (x->op == OP_PERMUTE || x->op == OP_RESHAPE || x->op == OP_CAST || x->op == OP_SLICE)
+  while (x->op == OP_PERMUTE || x->op == OP_RESHAPE || x->op == OP_CAST || x->op == OP_SLICE ||
+         x->op == OP_BITCAST || x->op == OP_XOR)
     x = x->inputs[0];
   return x->op == OP_VARIABLE || x->op == OP_CONSTANT;
 }
 
+static ir_node *words(ir_node *x, int axis, int64_t groups) {
+  return ir_apply(OP_WORDS, x, NULL, &(ir_attrs){.axis = axis, .groups = groups}, NULL);
+}
+
+static ir_node *product_of_words(ir_node *a, ir_node *b, const ir_attrs *conv) {
+  if (conv) return ir_apply(OP_CONV, words(a, 1, conv->groups), words(b, 1, 1), conv, NULL);
+  return ir_apply(OP_MATMUL, words(a, ir_rank(a) - 1, 1), words(b, ir_rank(b) - 2, 1), NULL, NULL);
+}
+
+// The generators multiply bytes four terms at a time, with the signs of the target's instruction.
+static ir_node *legalize_bytes(ir_node *node, const ir_target *target) {
+  plan_dtype first = target->byte_dot == BYTE_DOT_SIGNED ? PLAN_I8 : PLAN_U8;
+  return ir_centred_product(product_of_words, ir_centred_as((ir_centred){node->inputs[0]}, first),
+                            ir_centred_as((ir_centred){node->inputs[1]}, PLAN_I8),
+                            node->op == OP_CONV ? node->attrs : NULL);
+}
+
 // A product with a side of 1 uses each element of its matrix once, so packing that costs as much as
 // the product. As a multiply and a sum it reads the matrix in place. Weights are packed only once.
-static ir_node *legalize_matmul(ir_node *node) {
+static ir_node *legalize_matmul(ir_node *node, const ir_target *target) {
   ir_node *a = node->inputs[0], *b = node->inputs[1];
   int64_t m = ir_dim(a, -2), k = ir_dim(a, -1), n = ir_dim(b, -1);
   bool is_thin = k == 1 || (m == 1 && (n == 1 || !is_weight(b))) || (n == 1 && !is_weight(a));
-  if (!is_thin) return node;
+  if (!is_thin) return dtype_is_float(ir_dtype(node)) ? node : legalize_bytes(node, target);
+  a = ir_cast(a, ir_dtype(node));
+  b = ir_cast(b, ir_dtype(node));
   if (k == 1) return ir_mul(a, b);
   int last = ir_rank(node) - 1;
   ir_node *sums = n == 1 ? ir_over(OP_SUM, ir_mul(a, ir_transpose(b)), axes_one(last))
@@ -51,9 +71,11 @@ static ir_node *legalize_argsort(ir_node *node) {
 }
 
 ir_node *rule_legalize(ir_rewriter *r, const ir_node *old, ir_node *node) {
-  (void)r, (void)old;
+  (void)old;
+  const ir_target *target = ((const pass_options *)r->context)->target;
   switch (node->op) {
-  case OP_MATMUL: return legalize_matmul(node);
+  case OP_MATMUL: return legalize_matmul(node, target);
+  case OP_CONV: return dtype_is_float(ir_dtype(node)) ? node : legalize_bytes(node, target);
   case OP_CONV_INPUT: return legalize_conv_input(node);
   case OP_ARGSORT: return legalize_argsort(node);
   default: return node;

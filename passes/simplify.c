@@ -103,7 +103,9 @@ static ir_node *simplify_permute(ir_node *node, ir_node *x) {
 static ir_node *transpose_product(const ir_rewriter *r, const ir_node *old, ir_node *node) {
   ir_node *product = node->inputs[0];
   int rank = ir_rank(node);
-  if (product->op != OP_MATMUL || r->uses[old->inputs[0]->id] > 1) return NULL;
+  if (product->op != OP_MATMUL || !dtype_is_float(ir_dtype(node)) ||
+      r->uses[old->inputs[0]->id] > 1)
+    return NULL;
   for (int i = 0; i < rank - 1; i++)
     if (node->attrs->order[i] != (i < rank - 2 ? i : rank - 1)) return NULL;
   ir_node *factors[2];
@@ -117,6 +119,7 @@ static ir_node *transpose_product(const ir_rewriter *r, const ir_node *old, ir_n
 
 static ir_node *simplify_view(ir_node *node, ir_node *x) {
   bool only_selects = node->op != OP_PAD && node->op != OP_CONCAT && node->op != OP_FOLD_TERMS &&
+                      node->op != OP_WORDS &&
                       !(node->op == OP_UNFOLD && window_is_padded(&node->attrs->window));
   bool has_index = node->op == OP_GATHER || node->op == OP_SLICE_AT; // whose check must stay
   if (x->op == OP_FILL && only_selects && !has_index)

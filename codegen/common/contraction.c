@@ -17,6 +17,7 @@ static contraction start(const ir_node *node, const ir_node *left, const ir_node
 // out[b, i, j] = sum of a[b, i, k] * b[b, k, j], with vectors along j; or the other way, along i.
 static contraction matmul(const ir_node *node, bool along_j) {
   contraction c = start(node, node->inputs[!along_j], node->inputs[along_j]);
+  c.swapped = !along_j;
   int i = ir_rank(node) - 2, j = i + 1, row = along_j ? i : j, column = along_j ? j : i;
   for (int b = 0; b < i; b++) add_axis(&c, ir_dim(node, b), MOVE(b, 1), MOVE(b, 1), MOVE(b, 1));
   add_axis(&c, ir_dim(node, row), MOVE(row, 1), NONE, MOVE(row, 1));
@@ -125,6 +126,13 @@ int contraction_forms(const ir_node *node, contraction out_forms[2]) {
 }
 
 // ---- Operands ----
+
+kir_value *contraction_multiply_add(kir_function *k, kir_value *first, kir_value *second,
+                                    kir_value *sum) {
+  return dtype_is_float(sum->dtype)
+             ? kir_apply(k, OP_FMA, first, second, sum)
+             : kir_dot_bytes(k, kir_full_bytes(k->target), first, second, sum);
+}
 
 void contraction_coordinates(kir_function *k, const contraction *c, con_side side,
                              const kir_index *at, kir_index *out) {

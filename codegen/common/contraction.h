@@ -59,7 +59,8 @@ typedef struct contraction {
   con_axis axes[CON_MAX_AXES]; // outermost first, and the summed ones last
   int count;
   con_operand sides[SIDES];
-  plan_dtype dtype;
+  plan_dtype dtype; // for i32, an operand's element is four bytes (OP_WORDS)
+  bool swapped;     // `left` is the node's second operand
 
   int vector; // the axis along a tile's columns, which on the CPU is along the lanes
 
@@ -80,6 +81,10 @@ static inline bool con_is_summed(const con_axis *axis) { return !con_moves(axis,
 
 // Gives the ways in which the node can be laid on tiles, one or two, and returns how many.
 int contraction_forms(const ir_node *node, contraction out_forms[2]);
+
+// sum + first * second, for the node's operands in its own order.
+kir_value *contraction_multiply_add(kir_function *k, kir_value *first, kir_value *second,
+                                    kir_value *sum);
 
 // A side's coordinates at a position of the axes. `out` has room for PLAN_MAX_RANK.
 void contraction_coordinates(kir_function *k, const contraction *c, con_side side,

@@ -161,6 +161,76 @@ static source locate(evaluation *e, const ir_node *node, const kir_index *at, ki
   return from;
 }
 
+// ---- Four bytes as a word ----
+
+// A template axis that no loop nest has.
+#define BYTE_AXIS RECIPE_MAX_AXES
+
+// Whether the four bytes of x from `at` on along an axis are an aligned word of memory, or else all
+// padding. It looks at any one of them, in a template of its own.
+static bool is_stored_word(const evaluation *e, const ir_node *x, int axis, const kir_index *at) {
+  kir_function *k = e->recipe->k;
+  recipe b = {k, kir_template(k)};
+  evaluation probe = {&b, e->schedule, e->block, e->step, e->members};
+  kir_value *byte = kir_axis(k, BYTE_AXIS, IR_WORD_BYTES);
+  kir_index from[PLAN_MAX_RANK];
+  memcpy(from, at, (size_t)ir_rank(x) * sizeof *at);
+  from[axis] = kir_add_scaled(k, at[axis], kir_atom(byte), 1);
+  const kir_value *v = evaluate(&probe, x, from, NULL);
+  kir_end(k);
+  while (v->op == KIR_ALU && v->alu == OP_SELECT && !(v->args[0]->axes & byte->axes))
+    v = v->args[1];
+  if (v->op != KIR_LOAD || kir_scale_of(v->index, byte) != 1) return false;
+  int64_t bits =
+      v->index->constant | e->schedule->buffers.items[k->buffers.items[v->memory->arg]].place.bytes;
+  for (const struct kir_term *t = v->index->terms; t < v->index->terms + v->index->count; t++)
+    if (t->atom != byte) bits |= t->atom->axes & byte->axes ? 1 : t->scale;
+  return bits % IR_WORD_BYTES == 0;
+}
+
+static kir_value *load_word(evaluation *e, const ir_node *x, const kir_index *at,
+                            kir_value *valid) {
+  kir_function *k = e->recipe->k;
+  if (sched_value_of(e->block, x)->root) {
+    kir_memory *words = arena_copy(k->arena, evaluate_memory(e, x), sizeof *words);
+    words->dtype = PLAN_I32;
+    words->unaligned = k->target->has_thread_blocks && ir_bytes(x) % k->target->vector_bytes;
+    return kir_load(k, words, kir_div(k, evaluate_offset(e, x, at), IR_WORD_BYTES), valid);
+  }
+  source from = locate(e, x, at, valid);
+  kir_value *word = load_word(e, x->inputs[0], from.at, kir_both(k, valid, from.exists));
+  kir_value *padding = kir_int(k, PLAN_I32, (x->value.integer & UINT8_MAX) * 0x01010101);
+  return from.exists ? kir_select(k, from.exists, word, padding) : word;
+}
+
+static kir_value *word_at(evaluation *e, const ir_node *node, const kir_index *at,
+                          kir_value *valid) {
+  kir_function *k = e->recipe->k;
+  const ir_node *x = node->inputs[0];
+  int axis = (int)node->attrs->axis;
+  int64_t groups = node->attrs->groups, bytes = ir_dim(x, axis) / groups;
+  int64_t words = ir_dim(node, axis) / groups;
+  bool is_ragged = bytes % IR_WORD_BYTES, splits = is_ragged && groups > 1;
+  kir_index from[PLAN_MAX_RANK];
+  memcpy(from, at, (size_t)ir_rank(x) * sizeof *at);
+  kir_index first = kir_add_scaled(k, kir_fixed(0), splits ? kir_mod(k, at[axis], words) : at[axis],
+                                   IR_WORD_BYTES);
+  from[axis] = splits ? kir_add_scaled(k, first, kir_div(k, at[axis], words), bytes) : first;
+  if (!is_ragged && is_stored_word(e, x, axis, from)) return load_word(e, x, from, valid);
+
+  kir_value *word = NULL;
+  for (int i = 0; i < min_i64(bytes, IR_WORD_BYTES); i++, from[axis].constant++) {
+    kir_value *exists = is_ragged ? kir_within(k, kir_plus(first, i), 0, bytes) : NULL;
+    kir_value *byte = evaluate(e, x, from, kir_both(k, valid, exists));
+    byte = cast(e, cast(e, byte, PLAN_U8), PLAN_I32);
+    if (exists) byte = kir_select(k, exists, byte, kir_int(k, PLAN_I32, 0));
+    word =
+        word ? kir_binary(k, OP_OR, word, kir_binary(k, OP_SHL, byte, kir_int(k, PLAN_I32, 8 * i)))
+             : byte;
+  }
+  return word;
+}
+
 // ---- Any node ----
 
 static kir_value *compute(evaluation *e, const ir_node *node, const kir_index *at,
@@ -168,6 +238,7 @@ static kir_value *compute(evaluation *e, const ir_node *node, const kir_index *a
   kir_function *k = e->recipe->k;
   if (node->op == OP_FILL) return number(e, ir_dtype(node), node->value);
   if (node->op == OP_IOTA) return iota(e, node, at[0]);
+  if (node->op == OP_WORDS) return word_at(e, node, at, valid);
   if (ir_class_of(node) == CLASS_VIEW) {
     source from = locate(e, node, at, valid);
     kir_value *x = evaluate(e, node->inputs[0], from.at, kir_both(k, valid, from.exists));

@@ -90,7 +90,7 @@ bool gemm_by_library(const gemm *m) {
   generator *g = m->generator;
   const ir_node *anchor = g->step->anchor;
   image_product product;
-  if (anchor->op != OP_MATMUL ||
+  if (anchor->op != OP_MATMUL || !dtype_is_float(ir_dtype(anchor)) ||
       !(describe_product(m, 0, &product) || describe_product(m, ir_rank(anchor) - 2, &product)))
     return false;
   int buffers[SIDES] = {m->sources[LEFT].buffer, m->sources[RIGHT].buffer, final_buffer(g)};

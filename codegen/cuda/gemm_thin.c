@@ -96,7 +96,7 @@ static kir_value *add_term(kir_function *k, const summing *s, gemm_position p, k
   kir_value *right = operand_finish_read(gemm_read(k, m, RIGHT, &p));
   kir_index unused[PLAN_MAX_RANK]; // a tap that a phase lacks must not meet an infinity
   p.exists = gemm_coordinates(k, m, RIGHT, &p, unused);
-  return kir_apply(k, OP_FMA, operand_finish_read(gemm_read(k, m, LEFT, &p)), right, sum);
+  return contraction_multiply_add(k, operand_finish_read(gemm_read(k, m, LEFT, &p)), right, sum);
 }
 
 // The sharers of a result are `apart` threads from each other. Only the first gets the total.

@@ -138,6 +138,7 @@ static tile *emit_product(product *p) {
   kir_function *k = p->k;
   const gemm_plan *plan = &p->plan;
   tile *t = tile_new(k, p->gemm->form.dtype, plan->rows.deal, plan->columns.deal);
+  t->swapped = plan->rows.side == RIGHT && !dtype_is_float(p->gemm->form.dtype);
   kir_index turns = kir_fixed(plan->turns);
   if (p->terms)
     turns = kir_div(k, kir_plus(cuda_bounded(k, p->terms, p->gemm->terms.size), plan->depth - 1),

@@ -31,6 +31,9 @@ static const char *element(const cuda_printer *p, const kir_value *v, int lane) 
     at = arena_printf(p->arena, "%s + %s%s", at, is_far ? "(i64)" : "",
                       cuda_operand(p, v->args[1], lane));
   }
+  if (v->memory->arg >= 0 && v->dtype != p->k->memories.items[v->memory->arg]->dtype)
+    return arena_printf(p->arena, "((const %s *)a%d)[%s]", cuda_stored_type(v->dtype),
+                        v->memory->arg, at);
   if (v->memory->arg >= 0) return arena_printf(p->arena, "a%d[%s]", v->memory->arg, at);
   return arena_printf(p->arena, "((%s *)(shared + %lld))[%s]", cuda_stored_type(v->dtype),
                       (long long)offset, at);
@@ -289,7 +292,7 @@ static void print_signature(text *out, const kir_function *k, int number) {
 }
 
 void cuda_print_kernel(text *out, const kir_function *k, int number) {
-  cuda_printer p = {out, out->arena, ARENA_NEW(out->arena, int, k->value_count), 1};
+  cuda_printer p = {out, out->arena, ARENA_NEW(out->arena, int, k->value_count), 1, k};
   const bool *needed = kir_find_needed(k);
   for (int id = 0, count = 0; id < k->value_count; id++)
     if (needed[id]) p.numbers[id] = ++count;

@@ -16,6 +16,7 @@ typedef struct cuda_printer {
   arena *arena;
   int *numbers; // by id: 0 for a value that nothing needs, or else the number in its name
   int depth;
+  const kir_function *k;
 } cuda_printer;
 
 // The type of an element in memory, and of a value's lane.

@@ -1,6 +1,8 @@
 // Matrices in shared memory, and their products in tiles of registers.
 #include "codegen/cuda/tile.h"
 
+#include "codegen/common/contraction.h"
+
 // Shared memory serves this many of the widest accesses at once, if they are in different banks.
 #define BANK_GROUPS 8
 
@@ -135,7 +137,7 @@ void tile_multiply(kir_function *k, const tile *t, tile_factor left, tile_factor
     for (int i = 0; i < t->rows.count * vectors; i++) {
       kir_value *x = fragment_at(k, t, &a, first, term, i / vectors, false);
       kir_value *y = fragment_at(k, t, &b, first, term, i % vectors * t->columns.lanes, true);
-      sums[i] = kir_apply(k, OP_FMA, x, y, sums[i]);
+      sums[i] = contraction_multiply_add(k, t->swapped ? y : x, t->swapped ? x : y, sums[i]);
     }
   }
   for (int i = 0; i < t->rows.count * vectors; i++) kir_set(k, t->sums[i], sums[i]);

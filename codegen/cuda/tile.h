@@ -58,6 +58,7 @@ static inline int64_t tile_span(tile_deal deal) { return (int64_t)deal.threads *
 
 typedef struct tile {
   tile_deal rows, columns;
+  bool swapped;                      // the columns are the first factor's, which matters for bytes
   kir_value *sums[TILE_MAX_RESULTS]; // variables, row by row, each of `columns.lanes`
 } tile;
 

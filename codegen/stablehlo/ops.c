@@ -282,7 +282,9 @@ static mlir_value matmul(mlir *m, const ir_node *node, mlir_values operands) {
                    "rhs_batching_dimensions = [%s], lhs_contracting_dimensions = [%d], "
                    "rhs_contracting_dimensions = [%d]>, " FULL_PRECISION,
                    batch, batch, rank - 1, rank - 2);
-  return mlir_emit(m, (mlir_sketch){"dot_general", operands, *node->type, attributes});
+  mlir_value a = mlir_convert(m, operands.items[0], ir_dtype(node)); // bytes may differ in sign
+  mlir_value b = mlir_convert(m, operands.items[1], ir_dtype(node));
+  return mlir_emit(m, (mlir_sketch){"dot_general", MLIR_LIST(a, b), *node->type, attributes});
 }
 
 // All three directions of a convolution slide a kernel over an image.
@@ -395,7 +397,9 @@ static mlir_value apply(mlir *m, const ir_node *node, mlir_values operands,
   case OP_MATMUL: return matmul(m, node, operands);
   case OP_CONV:
   case OP_CONV_INPUT:
-  case OP_CONV_WEIGHT: return conv(m, node, in[0], in[1]);
+  case OP_CONV_WEIGHT:
+    return conv(m, node, mlir_convert(m, in[0], ir_dtype(node)),
+                mlir_convert(m, in[1], ir_dtype(node)));
   case OP_BARRIER: return barrier(m, operands);
   default:
     arena_fail(m->arena, PLAN_UNSUPPORTED, "StableHLO has no form of %s", ir_ops[node->op].name);

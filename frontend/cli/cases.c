@@ -237,6 +237,14 @@ static void matmuls(sample *s) {
              plan_linear(plan_tanh(plan_linear(REAL(13, COLUMNS), "a", 19, NULL)), "b", 5, NULL)));
 }
 
+static void byte_products(sample *s) {
+  plan_value x = integers(s, PLAN_SHAPE(1, 6, 5, 8), 2e9, PLAN_U8);
+  plan_value matrix = integers(s, PLAN_SHAPE(8, 19), 2e9, PLAN_I8);
+  out(s, plan_matmul(x, matrix));
+  plan_value filters = integers(s, PLAN_SHAPE(5, 6, 3, 3), 2e9, PLAN_I8);
+  out(s, plan_conv_with(x, filters, PLAN_NONE, &(plan_conv_options){.padding = PLAN_SHAPE(1)}));
+}
+
 static void convolutions(sample *s) {
   plan_conv_options options = plan_conv_options_default();
   options.padding = PLAN_SHAPE(1);
@@ -453,7 +461,7 @@ static const struct {
     CASE(spelled_out, WIDE),    CASE(control_flow, WIDE), CASE(collectives, F32),
     CASE(training_step, WIDE),  CASE(several_axes, WIDE), CASE(sorting, ALL),
     CASE(running_totals, WIDE), CASE(solves, WIDE),       CASE(orthogonal_factors, WIDE),
-    CASE(fourier, WIDE),
+    CASE(fourier, WIDE),        CASE(byte_products, F32),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

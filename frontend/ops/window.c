@@ -96,9 +96,11 @@ ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv
   plan_shape size = plan_shape_of(rank, ir_shape(weight)->dims + 2);
   attrs.window = window_of(g, rank, size, WINDOW_OPTIONS(options));
   const ir_node *input = x;
+  bool of_bytes = dtype_is_integer(ir_dtype(x));
   if (bias) op_widen_pair(&x, &weight);
   ir_node *y = transposed ? conv_transpose(x, weight, &attrs, options->output_padding)
                           : ir_conv(x, weight, attrs);
+  if (of_bytes) input = y; // the bias and the result are i32
   if (!bias || !op_require_type("bias", bias, input, PLAN_SHAPE(ir_dim(y, 1)))) return y;
   return ir_cast(ir_add(y, op_along(ir_widen(bias), 1, ir_rank(y))), ir_dtype(input));
 }

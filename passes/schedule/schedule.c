@@ -24,7 +24,8 @@ static sched_kind kind_of(const ir_node *node, const pass_options *options) {
   if (options->goal == GOAL_INTERP) return node->op == OP_RESHAPE ? STEP_ALIAS : STEP_INTERP;
   if (touches_empty(node) || (options->goal == GOAL_EXACT && !is_correctly_rounded(node)))
     return STEP_INTERP;
-  return options->use_blas && node->op == OP_MATMUL && ir_rank(node) == 2 ? STEP_BLAS : STEP_KERNEL;
+  bool suits_blas = node->op == OP_MATMUL && ir_rank(node) == 2 && dtype_is_float(ir_dtype(node));
+  return options->use_blas && suits_blas ? STEP_BLAS : STEP_KERNEL;
 }
 
 // `varying_args` of a body change from turn to turn.

@@ -30,8 +30,8 @@ bool survey_takes(const ir_node *node) {
   case OP_PAD:
   case OP_CONCAT:
   case OP_GATHER:
-  case OP_SLICE_AT:
-  case OP_MATMUL: return true;
+  case OP_SLICE_AT: return true;
+  case OP_MATMUL: return dtype_is_float(ir_dtype(node));
   case OP_RECURRENCE: return false;
   default:
     return small_is_strided(node) || op_is_partial_update(node->op) || op_is_running(node->op) ||

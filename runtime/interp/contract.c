@@ -4,7 +4,23 @@
 
 #include <string.h>
 
+// Products of bytes are exact, and their sums wrap.
+static uint32_t byte_at(const ir_node *x, const void *data, int64_t i) {
+  return ir_dtype(x) == PLAN_U8 ? ((const uint8_t *)data)[i] : (uint32_t)((const int8_t *)data)[i];
+}
+
 // ---- Matrix products ----
+
+static void multiply_bytes(const ir_node *node, void *const *inputs, uint32_t *out) {
+  const ir_node *a = node->inputs[0], *b = node->inputs[1];
+  int64_t m = ir_dim(node, -2), n = ir_dim(node, -1), k = ir_dim(a, -1);
+  for (int64_t row = 0; row < ir_count(node) / n; row++)
+    for (int64_t p = 0; p < k; p++) {
+      uint32_t factor = byte_at(a, inputs[0], row * k + p);
+      for (int64_t j = 0, first = (row / m * k + p) * n; j < n; j++)
+        out[row * n + j] += factor * byte_at(b, inputs[1], first + j);
+    }
+}
 
 GENERIC void multiply(plan_dtype dtype, const blas_product *size, const void *a, const void *b,
                       void *c) {
@@ -26,8 +42,9 @@ GENERIC void multiply(plan_dtype dtype, const blas_product *size, const void *a,
 void interp_matmul(const ir_node *node, void *const *inputs, void *out, bool blas) {
   blas_product size = {ir_dtype(node), ir_dim(node, -2), ir_dim(node, -1),
                        ir_dim(node->inputs[0], -1)};
-  if (size.k == 0) {
+  if (size.k == 0 || size.dtype == PLAN_I32) {
     memset(out, 0, (size_t)ir_bytes(node));
+    if (size.k) multiply_bytes(node, inputs, out);
     return;
   }
   int64_t bytes = (int64_t)plan_dtype_size(size.dtype);
@@ -79,6 +96,22 @@ GENERIC void forward(plan_dtype dtype, const convolution *k, int64_t n, int64_t 
     for (int64_t i = 0; i < p.count; i++)
       put_real(dtype, k->y, y_plane(k, n, group, o) + p.offset + i, sums[i]);
   }
+}
+
+static void forward_bytes(const ir_node *node, const convolution *k, int64_t n, int64_t group,
+                          int64_t o) {
+  uint32_t *y = (uint32_t *)k->y + y_plane(k, n, group, o);
+  memset(y, 0, (size_t)k->g.position_count * sizeof *y);
+  for (piece p = {0}; piece_next(k->g.positions, &p);)
+    for (int64_t tap = 0; tap < k->g.tap_count; tap++) {
+      overlap run = overlap_of_positions(&k->g, &p, tap);
+      for (int64_t c = 0; c < k->inputs; c++) {
+        uint32_t weight = byte_at(node->inputs[1], k->w, w_taps(k, group, o, c) + tap);
+        int64_t from = x_plane(k, n, group, c) + run.element;
+        for (int64_t i = 0; i < run.count; i++)
+          y[run.position + i] += weight * byte_at(node->inputs[0], k->x, from + i * run.stride);
+      }
+    }
 }
 
 // The plane dx[n, c].
@@ -149,6 +182,11 @@ void interp_conv(const ir_node *node, void *const *inputs, void *out) {
                    .x = op == OP_CONV_INPUT ? out : inputs[0],
                    .w = op == OP_CONV_WEIGHT ? out : inputs[1],
                    .y = op == OP_CONV ? out : inputs[op == OP_CONV_WEIGHT]};
-  for (int64_t group = 0; group < k.groups; group++)
-    WITH_FLOAT(ir_dtype(node), convolve_group, op, &k, group);
+  for (int64_t group = 0; group < k.groups; group++) {
+    if (dtype_is_float(ir_dtype(node)))
+      WITH_FLOAT(ir_dtype(node), convolve_group, op, &k, group);
+    else
+      for (int64_t plane = 0; plane < k.batch * k.outputs; plane++)
+        forward_bytes(node, &k, plane / k.outputs, group, plane % k.outputs);
+  }
 }

@@ -20,7 +20,7 @@ function(on_standins name)
 endfunction()
 
 foreach(name
-    bench.cases
+    bench.cases codegen.bytes
     codegen.attention codegen.contraction codegen.maths codegen.nest codegen.placement
     codegen.sorting codegen.special numerics.fourier numerics.indexing numerics.linalg numerics.order
     embedding.settings embedding.timeline memory.limit memory.running

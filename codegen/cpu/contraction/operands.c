@@ -178,6 +178,16 @@ static tiling tile_packing(const packing *p) {
   return t;
 }
 
+// From a layout of words to one of their bytes, which lie together in the variable too.
+static image_layout *in_bytes(image_layout *layout) {
+  if (layout->rank == PLAN_MAX_RANK) return NULL;
+  for (int i = 0; i < layout->rank; i++) layout->strides[i] *= IR_WORD_BYTES;
+  layout->panel_stride *= IR_WORD_BYTES;
+  layout->dims[layout->rank] = IR_WORD_BYTES;
+  layout->strides[layout->rank++] = 1;
+  return layout;
+}
+
 // Where a variable's elements are in its panels, or NULL unless those hold each of them once. The
 // axes, by their strides in the variable, must count through it as the digits of a number do.
 static const image_layout *layout_of_variable(const packing *p) {
@@ -209,7 +219,7 @@ static const image_layout *layout_of_variable(const packing *p) {
     layout->panel_width = contraction_panel_width(c, &p->place);
     layout->panel_stride = p->place.panel_stride;
   }
-  return layout;
+  return operand->node->op == OP_WORDS ? in_bytes(layout) : layout;
 }
 
 bool contraction_is_invariant(const generator *g, const con_operand *operand) {

@@ -60,10 +60,13 @@ void contraction_choose_tile(contraction *c, const ir_target *target) {
   c->lanes = (int)(target->vector_bytes / element_bytes(c));
   con_axis *vector = &c->axes[c->vector];
   tile best = {.vectors = 0};
+  // Without a dot product, a word of bytes becomes two of 16-bit halves.
+  bool splits_bytes = !dtype_is_float(c->dtype) && target->byte_dot <= BYTE_DOT_PAIRS;
   for (int64_t vectors = 1; vectors <= MAX_TILE_VECTORS; vectors++) {
     if (vector->tile > 1 && vector->tile != vectors * c->lanes) continue;
+    int64_t others = splits_bytes ? 2 * vectors + 3 : vectors + 1; // registers that hold no sum
     int64_t most_rows =
-        max_i64(min_i64(target->registers - vectors - 1, target->registers * 3 / 4) / vectors, 1);
+        max_i64(min_i64(target->registers - others, target->registers * 3 / 4) / vectors, 1);
     for (int swap = 0; swap < 2; swap++)
       for (int64_t outer = 1; outer <= most_rows; outer++)
         for (int64_t inner = most_rows / outer; inner >= 1; inner--)

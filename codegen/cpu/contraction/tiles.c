@@ -119,7 +119,10 @@ static void add_term(const tiles *t, int64_t inner, int rows, int vectors, kir_v
       if (v == 0 || con_moves(&t->c->axes[t->c->vector], LEFT))
         left = kir_load(k, t->places[LEFT].memory, tile_address(t, LEFT, inner, r, v), NULL);
       kir_value *sum = sums[r * vectors + v];
-      kir_set(k, sum, kir_apply(k, OP_FMA, left, right[v], kir_get(k, sum)));
+      kir_value *factors[] = {left, right[v]};
+      bool swapped = t->c->swapped && !dtype_is_float(t->c->dtype);
+      kir_set(k, sum,
+              contraction_multiply_add(k, factors[swapped], factors[!swapped], kir_get(k, sum)));
     }
   }
 }

@@ -169,7 +169,8 @@ PLAN_API plan_value plan_searchsorted(plan_value sorted, plan_value values, bool
 // ---- Products, of floats ----
 
 // [..., m, k] x [..., k, n] gives [..., m, n]; the leading axes broadcast. A vector is a row on the
-// left and a column on the right, and that axis is dropped from the result.
+// left and a column on the right, and that axis is dropped from the result. Both are floats of one
+// dtype; or u8 or i8 in any mix, whose products are summed exactly into i32.
 PLAN_API plan_value plan_matmul(plan_value a, plan_value b);
 // An Einstein sum such as "bij,bjk->bik", with "...", repeated labels and an implicit result as in
 // PyTorch. The `count` operands are contracted from left to right.

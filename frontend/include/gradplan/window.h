@@ -13,7 +13,7 @@
 
 PLAN_BEGIN_DECLS
 
-// ---- Convolution, of floats ----
+// ---- Convolution ----
 
 typedef struct plan_conv_options {
   plan_shape stride;            // 1
@@ -30,7 +30,8 @@ typedef struct plan_conv_options {
 PLAN_API plan_conv_options plan_conv_options_default(void);
 
 // x[n, c, length...] with weight[o, c / groups, size...] gives [n, o, positions...]. bias[o] may be
-// PLAN_NONE.
+// PLAN_NONE. Besides floats, x and weight may be u8 or i8 in any mix. The result and the bias are
+// then i32, and the sums are exact.
 PLAN_API plan_value plan_conv_with(plan_value x, plan_value weight, plan_value bias,
                                    const plan_conv_options *options);
 // x[n, c, positions...] with weight[c, o / groups, size...] gives [n, o, length...], where length

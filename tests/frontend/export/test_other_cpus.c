@@ -19,8 +19,14 @@ static const struct {
 #ifdef __x86_64__
     {"x86-64-v2", TEST_CC, "qemu-x86_64 -cpu Nehalem", TEST_PLAYER}, // no FMA
 #endif
+    // These differ from those above in their products of bytes.
+    {"cortex-a76", "aarch64-linux-gnu-gcc",
+     "qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu", TEST_AARCH64_PLAYER},
+#ifdef __x86_64__
+    {"haswell", TEST_CC, "qemu-x86_64 -cpu Haswell", TEST_PLAYER},
+#endif
 };
-#define CPU_COUNT COUNT_OF(cpus)
+#define CPU_COUNT (COUNT_OF(cpus) / 2)
 
 typedef double input_maker(void);
 
@@ -71,7 +77,7 @@ static void compare(const char *name, test_tensor actual, test_tensor expected, 
 
 static void check_on(int cpu, const plan_entry *entry, input_maker *make, bool each) {
   if (TEST_SANITIZED) test_skip("qemu cannot run a sanitized program");
-  need_tool(cpu ? "qemu-x86_64" : "qemu-aarch64");
+  need_tool(cpu % CPU_COUNT ? "qemu-x86_64" : "qemu-aarch64");
   if (access(cpus[cpu].player, X_OK) != 0) test_skip("no player was built for this CPU");
   plan_t *plan = plan_lower(entry, &(plan_options){PLAN_INTERP, PLAN_EXACT}, &err);
   ck_assert_msg(plan, "%s", err.message);
@@ -115,6 +121,12 @@ TEST_ROWS(each_case_matches, 2 * CPU_COUNT * case_count()) {
 TEST_ROWS(exact_cases_match, CPU_COUNT *case_count()) {
   numerics = PLAN_EXACT;
   check_on(row % CPU_COUNT, case_record(row / CPU_COUNT, test_graph(), PLAN_F32), near_zero, false);
+}
+
+TEST_ROWS(products_of_bytes_match, CPU_COUNT) {
+  int index = 0;
+  while (strcmp(case_name(index), "byte_products") != 0) index++;
+  check_on(CPU_COUNT + row, case_record(index, test_graph(), PLAN_F32), near_zero, false);
 }
 
 static plan_value input(const char *name, plan_shape shape) {
