@@ -92,12 +92,24 @@ typedef struct image_block {
 
 // Where the elements of a tensor lie. Seen as an array of `dims`, the one at position p is at the
 // sum of p[i] * strides[i], if `panel_width` is 0. Otherwise `panel_axis` is cut into panels of
-// that width, which start `panel_stride` apart.
+// that width, which start `panel_stride` apart. If `first_piece` is set, a panel's rows take turns
+// along the last axis: with that many elements, and then with four at a time.
 typedef struct image_layout {
-  int32_t rank, panel_axis;
+  int16_t rank, first_piece;
+  int32_t panel_axis;
   int64_t dims[PLAN_MAX_RANK], strides[PLAN_MAX_RANK];
   int64_t panel_width, panel_stride;
 } image_layout;
+
+typedef struct image_piece {
+  int start, size;
+} image_piece;
+
+// The piece that has element `at` of a last axis.
+static inline image_piece image_piece_at(int first_piece, int length, int at) {
+  int start = at < first_piece ? 0 : at - (at - first_piece) % 4;
+  return (image_piece){start, start ? (int)min_i64(4, length - start) : first_piece};
+}
 
 // Those of the entry's prepare steps that belong together, such as the one that packs a weight.
 // Preparations with equal keys make the same bytes from the same state and large constants, in

@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include "ir/verify.h"
+#include "passes/blocks.h"
 #include "passes/causal.h"
 #include "passes/rules.h"
 #include "passes/small/small.h"
@@ -39,6 +40,11 @@ static bool is_sparse_half(const ir_node *node, const pass_options *options) {
   return is_sparse(node, options) && is_half(node, options);
 }
 
+static bool is_quantized(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return node->op == OP_DEQUANTIZE;
+}
+
 static bool is_control(const ir_node *node, const pass_options *options) {
   (void)options;
   return node->attrs->body[0];
@@ -68,6 +74,8 @@ static const struct pass {
     {"sparse sums", NULL, FOR(FAST), is_sparse_half, .whole = updates_from_sums},
     {"widen", rule_widen, ALWAYS, is_half},
     {"simplify", rule_simplify, FOR(FAST)},
+    {"block products", rule_block_products, FOR(FAST), is_quantized},
+    {"block rows", rule_block_rows, ALWAYS, is_quantized},
     {"find causal masks", rule_find_causal, FOR(FAST), rule_has_open_bias},
     {"fuse patterns", rule_fuse, FOR(FAST)},
     {"decompose norms", rule_decompose_norms, FOR(FAST)},

@@ -49,6 +49,7 @@ static void put_node(portrait *p, const generator *g, const ir_node *node) {
   wire_put(w, 4 * v->pass + v->level);
   wire_put(w, node->value.integer);
   ir_put_fields(w, node->attrs);
+  if (node->attrs->name) wire_put_string(w, node->attrs->name);
   wire_put(w, node->input_count);
   for (int i = 0; i < node->input_count; i++) put_node(p, g, node->inputs[i]);
 }

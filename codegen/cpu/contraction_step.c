@@ -1,4 +1,4 @@
-// Emits a contraction's step, directly or in Winograd's form:
+// Emits a contraction's step, directly, in Winograd's form, or on a quantized matrix:
 //
 //   pack the operands that all tasks share        a launch each; for weights, ahead of time
 //   for each task's block of results:
@@ -6,6 +6,7 @@
 //       stage the other operands' blocks
 //       multiply them, into the task's scratch
 //     the epilogue, over the block in scratch
+#include "codegen/cpu/blocks/blocks.h"
 #include "codegen/cpu/winograd/winograd.h"
 
 // ---- The sum ----
@@ -96,8 +97,9 @@ static int64_t number_side_part(kir_function *k, const generator *g, const contr
 
 void generate_contraction(generator *g) {
   const ir_node *anchor = g->step->anchor;
-  contraction c = contraction_plan(g);
-  if (winograd_plan(g, &c))
+  bool is_quantized = anchor->op == OP_BLOCK_MATMUL;
+  contraction c = is_quantized ? blocks_plan(g) : contraction_plan(g);
+  if (!is_quantized && winograd_plan(g, &c))
     winograd_pack(g, &c);
   else
     contraction_pack(g, &c);
@@ -112,7 +114,10 @@ void generate_contraction(generator *g) {
   epilogue job = {
       g, contraction_box(k, &c, OUT, block->spans), {ir_shape(anchor), .part = part}, -1};
   block->places[OUT] = job.results->place;
-  (c.winograd ? winograd_emit_sum : emit_sum)(g, k, &c, part, block);
+  if (is_quantized)
+    blocks_emit_sum(g, k, &c, block);
+  else
+    (c.winograd ? winograd_emit_sum : emit_sum)(g, k, &c, part, block);
 
   int64_t side_parts = g->step->reduced ? number_side_part(k, g, &c, numbers, &job.plan.part) : 0;
   if (side_parts) job.plan.partials = launch_partials(g, side_parts);

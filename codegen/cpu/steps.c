@@ -1,5 +1,5 @@
 // Hands each step to its generator.
-#include "codegen/cpu/generator.h"
+#include "codegen/cpu/blocks/blocks.h"
 #include "codegen/cpu/linalg/kernels.h"
 #include "codegen/cpu/small.h"
 
@@ -9,6 +9,8 @@ void cpu_generate_step(generator *g) {
     generate_rows(g);
   else if (g->step->anchor->op == OP_FUSED)
     generate_small(g);
+  else if (g->step->anchor->op == OP_BLOCK_PANELS)
+    generate_block_panels(g);
   else if (ir_ops[g->step->anchor->op].linalg)
     generate_linalg(g);
   else if (ir_class_of(g->step->anchor) == CLASS_COMPOSITE)

@@ -28,6 +28,8 @@ static int64_t linalg_flops(const ir_node *node) {
 // A multiply-add counts as 2, and any other arithmetic op as 1.
 static int64_t flops_of(const ir_node *node) {
   if (ir_ops[node->op].linalg) return linalg_flops(node);
+  if (node->op == OP_BLOCK_MATMUL)
+    return saturating_product(2 * ir_dim(node, 1), ir_count(node->inputs[0]));
   if (node->op == OP_MATMUL)
     return saturating_product(2 * ir_count(node), ir_dim(node->inputs[0], -1));
   if (ir_class_of(node) == CLASS_CONTRACT && node->input_count == 2) {

@@ -45,6 +45,9 @@ static void mark_forced_roots(const scheduling *s) {
                              node->op == OP_CHECK || node->op == OP_CONCAT || kind != STEP_KERNEL;
     for (int i = 0; node->op == OP_FUSED && i < node->input_count; i++)
       values[node->inputs[i]->id].root = true;
+    // Only floats are staged for a product with quantized blocks. The rest is read as words.
+    for (int i = node->input_count == 2; node->op == OP_BLOCK_MATMUL && i < node->input_count; i++)
+      values[node->inputs[i]->id].root = values[node->inputs[i]->id].row_major = true;
     for (int i = 0; kind != STEP_KERNEL && i < node->input_count; i++) {
       sched_value *operand = &values[steps_operand(s, node, i)->id];
       operand->root = true;
@@ -163,6 +166,8 @@ static bool is_better_wide(const ir_node *node, const placing *p) {
 static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
   if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
+  if (node->origin && node->origin->op == OP_DEQUANTIZE && s->options->target->has_thread_blocks)
+    return false; // the weight stays narrow, and is decoded as tiles load it
   if (p->repeated) return !is_conversion_on_the_way(node) || is_better_wide(node, p);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
   if (is_better_early(s, node, all)) return true;

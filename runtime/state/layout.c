@@ -50,6 +50,21 @@ static inline __attribute__((always_inline)) void copy_rows(const unsigned char 
   }
 }
 
+// The blocks of a quantized matrix: bytes, as [rows, blocks, length].
+static void copy_pieces(const unsigned char *from, const image_layout *layout, unsigned char *out) {
+  int64_t width = layout->panel_width;
+  int length = (int)layout->dims[2];
+  for (int64_t block = 0; block < layout->dims[0] * layout->dims[1]; block++, out += length) {
+    const unsigned char *start = from + offset_of_row(layout, block);
+    int64_t lane = block / layout->dims[1] % width;
+    for (int at = 0; at < length;) {
+      int size = image_piece_at(layout->first_piece, length, at).size;
+      memcpy(out + at, start + at * width + lane * size, (size_t)size);
+      at += size;
+    }
+  }
+}
+
 void layout_copy_out(const mem_blob *from, const image_layout *layout, const ir_type *type,
                      void *out_data) {
   int64_t count = shape_count(&type->shape);
@@ -58,7 +73,12 @@ void layout_copy_out(const mem_blob *from, const image_layout *layout, const ir_
     return;
   }
   switch (plan_dtype_size(type->dtype)) {
-  case 1: copy_rows(from->bytes, layout, count, 1, out_data); break;
+  case 1:
+    if (layout->first_piece)
+      copy_pieces(from->bytes, layout, out_data);
+    else
+      copy_rows(from->bytes, layout, count, 1, out_data);
+    break;
   case 2: copy_rows(from->bytes, layout, count, 2, out_data); break;
   case 4: copy_rows(from->bytes, layout, count, 4, out_data); break;
   default: copy_rows(from->bytes, layout, count, 8, out_data); break;
