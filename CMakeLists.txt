@@ -48,7 +48,7 @@ find_package(PkgConfig)
 include(frontend/package/library.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ir/*.c passes/*.c runtime/*.c codegen/*.c frontend/*.c)
-list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli|frontend/mpi|frontend/python)/")
+list(FILTER sources EXCLUDE REGEX "/(codegen/llvm|frontend/cli|frontend/llm|frontend/mpi|frontend/python)/")
 
 # Tests link these objects to reach internal functions; users get the libraries made from them.
 add_library(gradplan_objects OBJECT ${sources})
@@ -71,6 +71,7 @@ gradplan_add_library(gradplan OBJECTS gradplan_objects AS gradplan
                      DESCRIPTION "${PROJECT_DESCRIPTION}")
 include(runtime/rt.cmake)
 include(frontend/mpi/mpi.cmake)
+include(frontend/llm/llm.cmake)
 
 # ---- Programs ----
 

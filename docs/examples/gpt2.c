@@ -1,14 +1,13 @@
-// Continues a text with GPT-2. FOLDER holds the model.safetensors and merges.txt of
+// Continues a text with GPT-2. FOLDER holds the model.safetensors and tokenizer.json of
 // openai-community/gpt2, or of another size of that model.
 //
 // The model is recorded twice, for the whole prompt and for one token. Each continuation runs on a
 // thread with a child state, which holds its KV cache and reads the weights from the one parent.
-#include "gpt2/tokenizer.h"
-
 #include <getopt.h>
 #include <gradplan.h>
-#include <math.h>
+#include <gradplan_tokenizer.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,8 +26,8 @@ static const char usage[] =
 
 typedef struct settings {
   const char *folder, *prompt, *logits_path;
-  int64_t tokens, top_k, seed, decodes;
-  double temperature, top_p;
+  int64_t tokens, decodes;
+  plan_sampling sampling;
 } settings;
 
 static void require(bool holds, const char *message) {
@@ -102,7 +101,7 @@ static plan_value attend(plan_value x, int block, plan_value position, int64_t c
 // From `count` tokens and the position of the first to the logits of the next.
 static plan_t *compile(plan_graph *g, const model_size *size, int64_t count, int64_t capacity) {
   int64_t width = size->width;
-  plan_value tokens = plan_input(g, "tokens", PLAN_I64, PLAN_SHAPE(count));
+  plan_value tokens = plan_input(g, "tokens", PLAN_I32, PLAN_SHAPE(count));
   plan_value position = plan_input(g, "position", PLAN_I64, PLAN_SCALAR);
   plan_value words =
       plan_param(g, "wte.weight", PLAN_F32, PLAN_SHAPE(size->vocabulary, width), zeros);
@@ -145,48 +144,13 @@ static plan_state *load_weights(const plan_graph *g, const char *path) {
   return weights;
 }
 
-static void predict(const plan_t *plan, plan_state *state, const int64_t *tokens, int64_t count,
+static void predict(const plan_t *plan, plan_state *state, const int32_t *tokens, int64_t count,
                     int64_t position, float *out_logits) {
-  plan_feed feeds[] = {plan_feed_of("tokens", PLAN_I64, PLAN_SHAPE(count), tokens),
+  plan_feed feeds[] = {plan_feed_of("tokens", PLAN_I32, PLAN_SHAPE(count), tokens),
                        plan_feed_of("position", PLAN_I64, PLAN_SCALAR, &position)};
   plan_fetch fetch = plan_fetch_of("logits", PLAN_F32, plan_output_info(plan, 0).shape, out_logits);
   plan_error err;
   require(plan_run(plan, state, feeds, 2, &fetch, 1, &err) == PLAN_OK, err.message);
-}
-
-// ---- Choosing a token ----
-
-typedef struct candidate {
-  int64_t token;
-  double weight;
-} candidate;
-
-static int heavier_first(const void *a, const void *b) {
-  double first = ((const candidate *)a)->weight, second = ((const candidate *)b)->weight;
-  return (first < second) - (first > second);
-}
-
-// `chance` is uniform in [0, 1).
-static int64_t choose(const settings *s, const float *logits, int64_t count, double chance) {
-  int64_t best = 0;
-  for (int64_t i = 1; i < count; i++)
-    if (logits[i] > logits[best]) best = i;
-  if (s->temperature == 0) return best;
-
-  candidate *ranked = allocate(count, sizeof *ranked);
-  for (int64_t i = 0; i < count; i++)
-    ranked[i] = (candidate){i, exp((logits[i] - logits[best]) / s->temperature)};
-  qsort(ranked, (size_t)count, sizeof *ranked, heavier_first);
-  if (s->top_k > 0 && s->top_k < count) count = s->top_k;
-  double total = 0, kept_weight = 0;
-  for (int64_t i = 0; i < count; i++) total += ranked[i].weight;
-  int64_t kept = 0, at = 0;
-  while (kept < count && kept_weight < s->top_p * total) kept_weight += ranked[kept++].weight;
-  for (double left = chance * kept_weight; at + 1 < kept && left >= ranked[at].weight; at++)
-    left -= ranked[at].weight;
-  int64_t token = ranked[at].token;
-  free(ranked);
-  return token;
 }
 
 // ---- Decoding ----
@@ -198,8 +162,9 @@ typedef struct decode {
   // Each decode has its own of the rest.
   plan_state *state;
   float *logits;
-  int64_t *tokens, count;
-  unsigned short random[3];
+  int32_t *tokens;
+  int64_t count;
+  uint64_t draws;
 } decode;
 
 static void *continue_text(void *context) {
@@ -208,18 +173,20 @@ static void *continue_text(void *context) {
     if (d->count > 0)
       predict(d->step, d->state, &d->tokens[d->count - 1], 1, d->prompt_length + d->count - 1,
               d->logits);
-    d->tokens[d->count] = choose(d->settings, d->logits, d->vocabulary, erand48(d->random));
+    plan_error err;
+    require(plan_sample(d->logits, (int32_t)d->vocabulary, &d->settings->sampling, d->draws++,
+                        &d->tokens[d->count], &err) == PLAN_OK,
+            err.message);
     if (d->tokens[d->count] == d->end) break;
   }
   return NULL;
 }
 
 // Goes on from `prompted` in several ways at once. Copying its state copies only the KV cache.
-static void decode_all(const decode *prompted, const tokenizer *words) {
+static void decode_all(const decode *prompted, const plan_tokenizer *words) {
   const settings *s = prompted->settings;
   decode decodes[MAX_DECODES];
   pthread_t threads[MAX_DECODES];
-  unsigned short seeds[3] = {0, (unsigned short)s->seed, (unsigned short)(s->seed >> 16)};
   for (int i = 0; i < s->decodes; i++) {
     decode *d = &decodes[i];
     plan_error err;
@@ -229,15 +196,18 @@ static void decode_all(const decode *prompted, const tokenizer *words) {
     d->tokens = allocate(s->tokens, sizeof *d->tokens);
     d->logits = allocate(d->vocabulary, sizeof *d->logits);
     memcpy(d->logits, prompted->logits, (size_t)d->vocabulary * sizeof *d->logits);
-    for (int k = 0; k < 3; k++) d->random[k] = (unsigned short)(erand48(seeds) * 65536);
+    d->draws = (uint64_t)(i * s->tokens);
     require(pthread_create(&threads[i], NULL, continue_text, d) == 0, "cannot start a thread");
   }
   for (int i = 0; i < s->decodes; i++) {
     pthread_join(threads[i], NULL);
     printf("%s%s", i ? "---\n" : "", s->prompt);
+    plan_text_stream *text = plan_text_stream_new(words, false, NULL);
+    require(text, "out of memory");
     for (int64_t k = 0; k < decodes[i].count; k++)
-      tokenizer_print(words, decodes[i].tokens[k], stdout);
-    putchar('\n');
+      fputs(plan_text_stream_add(text, decodes[i].tokens[k], NULL), stdout);
+    puts(plan_text_stream_add(text, -1, NULL));
+    plan_text_stream_free(text);
     plan_state_free(decodes[i].state);
     free(decodes[i].tokens);
     free(decodes[i].logits);
@@ -260,14 +230,14 @@ static settings read_settings(int argc, char **argv) {
       {"top-k", required_argument, NULL, 'k'},  {"top-p", required_argument, NULL, 'p'},
       {"seed", required_argument, NULL, 's'},   {"decodes", required_argument, NULL, 'd'},
       {"logits", required_argument, NULL, 'l'}, {0}};
-  settings s = {.tokens = 40, .decodes = 1, .top_p = 1};
+  settings s = {.tokens = 40, .decodes = 1};
   int letter;
   while ((letter = getopt_long(argc, argv, "", names, NULL)) != -1 && letter != '?') {
     if (letter == 'n') s.tokens = (int64_t)number(optarg, 1, 1e6);
-    if (letter == 't') s.temperature = number(optarg, 0, 100);
-    if (letter == 'k') s.top_k = (int64_t)number(optarg, 0, 1e6);
-    if (letter == 'p') s.top_p = number(optarg, 0, 1);
-    if (letter == 's') s.seed = (int64_t)number(optarg, 0, UINT32_MAX);
+    if (letter == 't') s.sampling.temperature = number(optarg, 0, 100);
+    if (letter == 'k') s.sampling.top_k = (int64_t)number(optarg, 0, 1e6);
+    if (letter == 'p') s.sampling.top_p = number(optarg, 0, 1);
+    if (letter == 's') s.sampling.seed = (uint64_t)number(optarg, 0, UINT32_MAX);
     if (letter == 'd') s.decodes = (int64_t)number(optarg, 1, MAX_DECODES);
     if (letter == 'l') s.logits_path = optarg;
   }
@@ -288,11 +258,13 @@ static label in_folder(const settings *s, const char *name) {
 
 int main(int argc, char **argv) {
   settings s = read_settings(argc, argv);
-  tokenizer *words = tokenizer_load(in_folder(&s, "merges.txt").text);
-  if (!words) return 1;
-  int64_t *prompt = allocate((int64_t)strlen(s.prompt) + 1, sizeof *prompt);
-  int64_t length = tokenizer_encode(words, s.prompt, prompt);
-  if (length == 0) prompt[length++] = tokenizer_end(words); // which also starts a text
+  plan_error err;
+  plan_tokenizer *words = plan_tokenizer_open(s.folder, &err);
+  const char *text = *s.prompt ? s.prompt : "<|endoftext|>"; // which also starts a text
+  plan_tokens prompt = {0};
+  require(words && plan_tokenize(words, text, strlen(text), NULL, &prompt, &err) == PLAN_OK,
+          err.message);
+  int64_t length = (int64_t)prompt.count;
 
   label weights_path = in_folder(&s, "model.safetensors");
   model_size size = size_of_model(weights_path.text);
@@ -303,17 +275,16 @@ int main(int argc, char **argv) {
   plan_state *weights = load_weights(g, weights_path.text);
   plan_graph_free(g);
 
-  plan_error err;
   decode prompted = {&s,
                      step,
                      size.vocabulary,
-                     tokenizer_end(words),
+                     plan_tokenizer_end(words),
                      length,
                      plan_state_new_child(weights, 0, &err),
                      allocate(size.vocabulary, sizeof(float))};
   require(prompted.state && plan_state_extend_for_plan(prompted.state, step, &err) == PLAN_OK,
           err.message);
-  predict(prefill, prompted.state, prompt, length, 0, prompted.logits);
+  predict(prefill, prompted.state, prompt.ids, length, 0, prompted.logits);
   plan_free(prefill);
   plan_feed logits = plan_feed_of("logits", PLAN_F32, PLAN_SHAPE(size.vocabulary), prompted.logits);
   require(!s.logits_path || plan_file_write(s.logits_path, &logits, 1, NULL, &err) == PLAN_OK,
@@ -323,8 +294,8 @@ int main(int argc, char **argv) {
   plan_state_free(prompted.state);
   plan_state_free(weights);
   plan_free(step);
-  tokenizer_free(words);
+  plan_tokenizer_free(words);
   free(prompted.logits);
-  free(prompt);
+  plan_tokens_free(&prompt);
   return 0;
 }

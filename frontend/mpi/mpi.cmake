@@ -12,5 +12,5 @@ endif()
 add_library(gradplan_mpi_objects OBJECT ${CMAKE_CURRENT_LIST_DIR}/mpi.c)
 target_include_directories(gradplan_mpi_objects PUBLIC frontend/include)
 target_link_libraries(gradplan_mpi_objects PUBLIC MPI::MPI_C)
-gradplan_add_library(gradplan_mpi OBJECTS gradplan_mpi_objects AS mpi ON_TOP_OF gradplan
+gradplan_add_library(gradplan_mpi OBJECTS gradplan_mpi_objects AS mpi ON_TOP_OF gradplan EXPOSED
                      DESCRIPTION "Data-parallel training on MPI, for Gradplan")

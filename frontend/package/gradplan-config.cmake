@@ -1,6 +1,7 @@
-# find_package(gradplan) gives gradplan::gradplan and gradplan::rt, and with COMPONENTS mpi also
-# gradplan::mpi. Each has a static twin, such as gradplan::rt_static. Only the runtime is sure to be
-# installed: COMPONENTS gradplan demands the compiler. export.cmake has gradplan_add_export.
+# find_package(gradplan) gives gradplan::gradplan and gradplan::rt, and with COMPONENTS mpi or llm
+# also gradplan::mpi or gradplan::llm. Each has a static twin, such as gradplan::rt_static. Only the
+# runtime is sure to be installed: COMPONENTS gradplan demands the compiler. export.cmake has
+# gradplan_add_export.
 
 include("${CMAKE_CURRENT_LIST_DIR}/export.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/rt-targets.cmake")

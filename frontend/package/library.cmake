@@ -42,14 +42,14 @@ function(gradplan_join_objects objects output)
     COMMENT "Joining ${objects}" COMMAND_EXPAND_LISTS VERBATIM)
 endfunction()
 
-# gradplan_add_library(NAME OBJECTS target AS name DESCRIPTION text [ON_TOP_OF library])
+# gradplan_add_library(NAME OBJECTS target AS name DESCRIPTION text [ON_TOP_OF library] [EXPOSED])
 #
 # Makes and installs libNAME.so, libNAME.a and NAME.pc from an object library. Their targets are NAME
 # and NAME_static, which users know as gradplan::AS and gradplan::AS_static. AS is also its
-# component of the CMake package, and its .deb. The header of a library that is ON_TOP_OF another
-# includes those of the targets that its objects link, so its users get them too.
+# component of the CMake package, and its .deb. With EXPOSED, its header includes those of the
+# targets that its objects link, so its users get them too.
 function(gradplan_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OBJECTS;AS;DESCRIPTION;ON_TOP_OF" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg EXPOSED "OBJECTS;AS;DESCRIPTION;ON_TOP_OF" "")
   set_target_properties(${arg_OBJECTS} PROPERTIES POSITION_INDEPENDENT_CODE ON
                         C_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION OFF)
   get_property(dependencies TARGET ${arg_OBJECTS} PROPERTY LINK_LIBRARIES)
@@ -74,6 +74,8 @@ function(gradplan_add_library name)
   set(public_folders "")
   if(arg_ON_TOP_OF)
     set_target_properties(${name} PROPERTIES INSTALL_RPATH $ORIGIN)
+  endif()
+  if(arg_EXPOSED)
     set(public_flags ${private_flags})
     set(private_flags "")
     foreach(dependency ${dependencies})

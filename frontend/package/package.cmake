@@ -45,4 +45,6 @@ set(CPACK_DEBIAN_RT_DESCRIPTION "The headers, and the library that runs exported
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "gradplan (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_MPI_PACKAGE_SUGGESTS mpi-default-dev)
 set(CPACK_DEBIAN_MPI_DESCRIPTION "Data-parallel training on MPI.")
+set(CPACK_DEBIAN_LLM_PACKAGE_DEPENDS "gradplan (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_LLM_DESCRIPTION "The library that runs and fine-tunes language models.")
 include(CPack)

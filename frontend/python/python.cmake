@@ -40,7 +40,8 @@ add_library(gradplan_command OBJECT ${cli_sources})
 target_link_libraries(gradplan_command PRIVATE gradplan_objects)
 target_compile_definitions(gradplan_command PRIVATE main=gradplan_command)
 add_library(gradplan_python MODULE ${extension_sources})
-target_link_libraries(gradplan_python PRIVATE gradplan_objects gradplan_command Python::Module)
+target_link_libraries(gradplan_python PRIVATE gradplan_objects gradplan_command Python::Module
+                      $<TARGET_NAME_IF_EXISTS:gradplan_llm_objects>)
 target_link_options(gradplan_python PRIVATE LINKER:-Bsymbolic,--gc-sections,--as-needed
                     LINKER:--version-script=${python_source}/extension/exports.map)
 set_target_properties(gradplan_command PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -46,7 +46,7 @@ def output_and_memory(command):
 
 
 def check_gpt2(examples, scratch):
-    command = [examples / "gpt2", folder_with(GPT2, "model.safetensors", "merges.txt"), PROMPT]
+    command = [examples / "gpt2", folder_with(GPT2, "model.safetensors", "tokenizer.json"), PROMPT]
     greedy, one = output_and_memory([*command, "--tokens", "24", "--logits", scratch / "l.npy"])
     sampling = ["--temperature", "0.8", "--top-k", "5", "--top-p", "0.9", "--tokens", "8"]
     sampled, eight = output_and_memory([*command, *sampling, "--decodes", "8"])

@@ -1,36 +1,23 @@
 // The GPT-2 example, on a tiny model with random weights.
-#include "docs/examples/gpt2/tokenizer.h"
-#include "tests/support/support.h"
+#include "tests/support/files.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-// The first tokens are the visible ASCII characters, so this model writes nothing else.
+// Its tokens are the visible ASCII characters, so this model writes nothing else.
 #define VOCABULARY 94
 #define WIDTH 64
 
-static const char *write_merges(const char *lines) {
-  const char *path = test_temp_path("merges.txt");
-  FILE *file = fopen(path, "w");
-  ck_assert(file && fprintf(file, "#version: 0.2\n%s", lines) > 0 && fclose(file) == 0);
-  return path;
-}
-
-TEST(merges_apply_in_order_and_within_words) {
-  // Ġ is a space. The merges make tokens 256 to 260.
-  tokenizer *t = tokenizer_load(write_merges("b c\na b\nĠ a\nĠa bc\nc '\n"));
-  const char *text = "abc  abc's";
-  int64_t tokens[10];
-  const int64_t expected[] = {'a' - '!', 256, 220, 259, '\'' - '!', 's' - '!'};
-  ck_assert_int_eq(tokenizer_encode(t, text, tokens), 6);
-  ck_assert_mem_eq(tokens, expected, sizeof expected);
-
-  char *printed = test_alloc(20);
-  FILE *file = fmemopen(printed, 20, "w");
-  for (int i = 0; i < 6; i++) tokenizer_print(t, tokens[i], file);
-  fclose(file);
-  ck_assert_str_eq(printed, text);
-  tokenizer_free(t);
+static void write_tokenizer(void) {
+  const char *pieces = "\"!\": 0";
+  for (int i = 1; i < VOCABULARY; i++)
+    pieces = test_printf("%s, \"\\u%04x\": %d", pieces, '!' + i, i);
+  test_write_text(
+      "tokenizer.json",
+      test_printf("{\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false},"
+                  " \"model\": {\"vocab\": {%s}, \"merges\": []}}",
+                  pieces));
 }
 
 static void add_weight(const char *name, plan_shape shape) {
@@ -59,7 +46,7 @@ static void write_model(void) {
   plan_state *state = plan_state_new(test_graph(), 1, &err);
   ASSERT_OK(plan_state_save(state, test_temp_path("model.safetensors"), NULL, &err), err);
   plan_state_free(state);
-  write_merges("");
+  write_tokenizer();
 }
 
 // The prompt goes through the environment, since the model's own text holds quotes.

@@ -1,5 +1,4 @@
-# The test of the GPT-2 example runs its program, and calls its tokenizer.
-target_sources(test_examples_gpt2 PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples/gpt2/tokenizer.c)
+# The test of the GPT-2 example runs its program.
 if(TARGET gpt2)
   add_dependencies(test_examples_gpt2 gpt2)
 else()

@@ -13,6 +13,7 @@ set(rules
     codegen/cpu/contraction "^(ir|codegen/(common|kir))/|^codegen/cpu/([^/]*$|contraction/)"
     codegen             "^(ir|runtime|codegen)/"
     frontend/include    "^$"
+    frontend/llm        "^frontend/llm/"
     frontend/python     "^frontend/python/"
     frontend            "^(ir|passes|runtime|codegen|frontend)/"
     bench               "^bench/"

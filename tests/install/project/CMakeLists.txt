@@ -7,7 +7,7 @@ if(REPOSITORY)
   FetchContent_Declare(gradplan GIT_REPOSITORY ${REPOSITORY} GIT_TAG main)
   FetchContent_MakeAvailable(gradplan)
 else()
-  find_package(gradplan 0.1 REQUIRED OPTIONAL_COMPONENTS mpi)
+  find_package(gradplan 0.1 REQUIRED OPTIONAL_COMPONENTS mpi llm)
 endif()
 
 # Builds SOURCE.c four times: as C and as C++, with the shared library and with the static.
@@ -38,6 +38,9 @@ add_library(step STATIC step.o)
 set_target_properties(step PROPERTIES LINKER_LANGUAGE C)
 add_programs(ship rt step)
 
+if(TARGET gradplan::llm)
+  add_programs(text llm)
+endif()
 if(TARGET gradplan::mpi)
   add_programs(ranks mpi)
 endif()
