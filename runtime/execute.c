@@ -22,13 +22,10 @@ static void run_tasks(void *context, int thread, int64_t begin, int64_t end) {
             l->first_task + end);
 }
 
-// The pool is taken at a run's first parallel step.
+// A run gets its team at its first parallel step.
 static void spread(plan_runner *r, pool_work *work, void *context, int64_t tasks) {
-  if (tasks > 1 && r->threads == 0) r->threads = pool_enter(r->plan->stats.threads);
-  if (tasks > 1 && r->threads > 1)
-    pool_run(work, context, tasks);
-  else
-    work(context, 0, 0, tasks);
+  if (tasks > 1 && !r->team) r->team = pool_enter(r->plan->stats.threads);
+  pool_run(r->team, work, context, tasks);
 }
 
 plan_status runner_take_status(plan_runner *r, plan_error *err) {
@@ -48,8 +45,8 @@ static void run_kernel(plan_runner *r, const image_step *step, int64_t first, in
 }
 
 void runner_leave_pool(plan_runner *r) {
-  if (r->threads > 1) pool_leave();
-  r->threads = 0;
+  pool_leave(r->team);
+  r->team = NULL;
 }
 
 // A task's share of a copy.
@@ -104,7 +101,7 @@ static plan_status run_plain(plan_runner *r, const image_step *step, plan_error 
   if (step->kind == RUN_COPY)
     return copy(r, r->step_args[1], r->step_args[0], r->plan->buffers[buffers[0]].bytes, err);
   const host_call *call = &r->plan->hosts[step->code];
-  if (call->own_threads && r->threads > 1) pool_rest();
+  if (call->own_threads) pool_rest(r->team);
   return call->run(call->context, r->step_args, err);
 }
 

@@ -38,12 +38,13 @@ static void carve_runner(carving *c, const plan_t *plan, plan_runner *r) {
   r->flags = carve(c, whole->blocks.count, 1);
 }
 
-// Returns how much of it every run uses. The rest, for outputs that nobody fetches, is untouched.
+// Returns how much to touch ahead of a run: what one thread uses, but not the outputs that nobody
+// fetches. Several threads touch their own parts, which puts those in their own NUMA nodes.
 static int64_t carve_workspace(carving *c, const plan_t *plan, plan_runner *r) {
   const image *whole = plan->image;
   r->scratch = carve(c, plan->stats.threads, (size_t)whole->scratch_bytes);
   r->arena = carve(c, whole->arena_bytes, 1);
-  int64_t touched = c->used;
+  int64_t touched = plan->stats.threads == 1 ? c->used : 0;
   for (int i = 0; i < whole->outputs.count; i++) {
     char *place = carve(c, plan->buffers[plan->outputs[i].buffer].bytes + 1, 1);
     if (c->base) r->unfetched[i] = place;

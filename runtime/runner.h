@@ -34,7 +34,7 @@ struct plan_runner {
   image_range preparing;            // the steps that a device is asked to prepare with
 
   struct workspace *workspace;            // NULL on a device, and if each run takes a spare
-  int64_t workspace_bytes, touched_bytes; // that it needs of one, and that every run uses
+  int64_t workspace_bytes, touched_bytes; // that it needs of one, and touches ahead
   char *placed_in;                        // the workspace's memory that these three point into
   char *arena, *scratch;
   char **unfetched; // by output: where it goes when the caller doesn't want it
@@ -44,8 +44,8 @@ struct plan_runner {
   bool places_are_apart; // they were found not to overlap
   bool has_repeats;      // an output is fetched twice
 
-  int threads;   // taken from the pool for this run, or 0 before its first parallel step
-  bool in_group; // the run has joined the other ranks, whose collectives it must move on
+  struct pool_team *team; // for this run, from its first parallel step
+  bool in_group;          // the run has joined the other ranks, whose collectives it must move on
   bool profiling;
   plan_kernel_time *times;
   struct profile_timeline *timeline; // or NULL

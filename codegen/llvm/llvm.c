@@ -206,14 +206,7 @@ static compilation *plan_units(arena *a, const codegen_kernels *kernels, const p
 }
 
 static void compile(arena *a, compilation *c) {
-  pool_retain();
-  if (pool_enter(c->unit_count) > 1) {
-    pool_run(compile_units, c, c->unit_count);
-    pool_leave();
-  } else {
-    compile_units(c, 0, 0, c->unit_count);
-  }
-  pool_release();
+  pool_run_once(c->unit_count, compile_units, c, c->unit_count);
   for (int i = 0; i < c->unit_count; i++)
     if (c->units[i].error.code) arena_fail_with(a, &c->units[i].error);
 }

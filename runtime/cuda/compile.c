@@ -130,14 +130,6 @@ void cuda_compile(arena *a, cuda_unit *units, int count, const cuda_compile_opti
   VEC_EACH (each, c->jobs)
     REQUIRE(a, CreateProgram, &each->program, each->unit->source, "gradplan.cu", 0, NULL, NULL);
 
-  int threads = (int)min_i64(options->threads, c->jobs.count);
-  pool_retain();
-  if (threads > 1 && pool_enter(threads) > 1) {
-    pool_run(compile_jobs, c, c->jobs.count);
-    pool_leave();
-  } else {
-    compile_jobs(c, 0, 0, c->jobs.count);
-  }
-  pool_release();
+  pool_run_once(options->threads, compile_jobs, c, c->jobs.count);
   VEC_EACH (each, c->jobs) collect(a, each, c->ptx);
 }

@@ -15,17 +15,22 @@ int pool_default_threads(void);
 void pool_retain(void);
 void pool_release(void);
 
-// Takes the pool for a series of jobs on up to `threads` threads, the caller's included, and
-// returns how many there are. If that is 1, as when the pool is busy, it was not taken.
-int pool_enter(int threads);
-void pool_leave(void);
+// A caller, and the workers that it has for a series of jobs. NULL is the caller alone.
+typedef struct pool_team pool_team;
 
-// Does tasks `begin` to `end - 1`. `thread` is below the count that pool_enter gave.
+// For up to `threads` threads, the caller's included. Teams that run at once share the workers.
+pool_team *pool_enter(int threads);
+void pool_leave(pool_team *team);
+
+// Does tasks `begin` to `end - 1`. `thread` is below the count that the team asked for.
 typedef void pool_work(void *context, int thread, int64_t begin, int64_t end);
 
-// For the thread that took the pool: does all the tasks, and returns when they are done.
-void pool_run(pool_work *work, void *context, int64_t tasks);
-// The same thread asks the workers to sleep now, rather than spin.
-void pool_rest(void);
+// Does all the tasks, and returns when they are done.
+void pool_run(pool_team *team, pool_work *work, void *context, int64_t tasks);
+// Asks the workers to sleep now, rather than spin.
+void pool_rest(pool_team *team);
+
+// One job, with a reference and a team of its own.
+void pool_run_once(int threads, pool_work *work, void *context, int64_t tasks);
 
 #endif

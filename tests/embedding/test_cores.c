@@ -1,4 +1,5 @@
 // The library's threads take no more of the machine than they may and need.
+#include "ir/base/memory.h"
 #include "runtime/system/cores.h"
 #include "runtime/system/pool.h"
 #include "tests/embedding/model.h"
@@ -6,6 +7,7 @@
 #include "tests/support/files.h"
 
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -94,6 +96,16 @@ static char *switches_of(int id) {
   return test_printf("%s %s", voluntary, thread_status(id, "nonvoluntary_ctxt_switches"));
 }
 
+// For one that spun for ever, or woke to poll, this would never return.
+static const char *switches_once_asleep(int id) {
+  const char *before;
+  do {
+    before = switches_of(id);
+    usleep(100000);
+  } while (*thread_status(id, "State") != 'S' || strcmp(switches_of(id), before) != 0);
+  return before;
+}
+
 TEST(idle_workers_sleep_take_no_signals_and_end_with_the_last_plan) {
   plan_t *step = model_lower(true, 4);
   ck_assert_float_finite(model_train(step));
@@ -101,12 +113,7 @@ TEST(idle_workers_sleep_take_no_signals_and_end_with_the_last_plan) {
   int ids[3];
   list_workers(ids, 3);
   for (int i = 0; i < 3; i++) {
-    // One that spun for ever, or woke to poll, would never pass.
-    const char *before;
-    do {
-      before = switches_of(ids[i]);
-      usleep(100000);
-    } while (*thread_status(ids[i], "State") != 'S' || strcmp(switches_of(ids[i]), before) != 0);
+    switches_once_asleep(ids[i]);
     uint64_t blocked = strtoull(thread_status(ids[i], "SigBlk"), NULL, 16);
     ck_assert(blocked >> (SIGINT - 1) & blocked >> (SIGCHLD - 1) & blocked >> (SIGALRM - 1) & 1);
   }
@@ -126,10 +133,86 @@ static void stall_one_worker(void *stalled, int thread, int64_t begin, int64_t e
 
 TEST(others_take_over_the_share_of_a_worker_that_has_lost_its_core) {
   _Atomic bool stalled = false;
-  pool_retain();
-  ck_assert_int_eq(pool_enter(4), 4);
-  pool_run(stall_one_worker, (void *)&stalled, 1024);
-  pool_leave();
-  pool_release();
+  pool_run_once(4, stall_one_worker, (void *)&stalled, 1024);
   ck_assert_int_eq(tasks_done, 1024);
+}
+
+typedef struct meeting {
+  int expected;
+  _Atomic int present;
+} meeting;
+
+// Ends only if each task has a thread of its own.
+static void meet(void *context, int thread, int64_t begin, int64_t end) {
+  meeting *m = context;
+  ck_assert(thread < m->expected && end == begin + 1);
+  for (m->present++; m->present < m->expected;) usleep(100);
+}
+
+static void count_threads(void *most, int thread, int64_t begin, int64_t end) {
+  usleep(100 * (unsigned)(end - begin));
+  for (int seen = *(_Atomic int *)most; seen <= thread;)
+    if (atomic_compare_exchange_weak((_Atomic int *)most, &seen, thread + 1)) break;
+}
+
+TEST(runs_that_overlap_share_the_workers) {
+  int cores = 2 * (int)max_i64(min_i64(cores_of_process(), POOL_MAX_THREADS) / 2, 4);
+  pool_retain();
+  pool_team *first = pool_enter(cores), *second = pool_enter(cores);
+  _Atomic int most = 0;
+  pool_run(first, count_threads, (void *)&most, 1024);
+  ck_assert_int_le(most, cores / 2);
+  pool_run(second, meet, &(meeting){cores / 2}, cores / 2);
+  pool_leave(first);
+  pool_run(second, meet, &(meeting){cores}, cores);
+  pool_leave(second);
+  ck_assert(wait_for_workers(cores - 1));
+  pool_release();
+}
+
+TEST(a_job_wakes_no_more_workers_than_it_has_tasks) {
+  pool_retain();
+  pool_team *team = pool_enter(8);
+  ck_assert(wait_for_workers(7));
+  int ids[7], woken = 0;
+  const char *before[7];
+  list_workers(ids, 7);
+  for (int i = 0; i < 7; i++) before[i] = switches_once_asleep(ids[i]);
+  pool_run(team, meet, &(meeting){3}, 3);
+  for (int i = 0; i < 7; i++) woken += strcmp(switches_of(ids[i]), before[i]) != 0;
+  ck_assert_int_le(woken, 2);
+  pool_leave(team);
+  pool_release();
+}
+
+static void count_each(void *counts, int thread, int64_t begin, int64_t end) {
+  int *busy = (int *)counts + thread, *done = (int *)counts + 8;
+  if (++*busy != 1) ck_abort_msg("two threads are at place %d", thread);
+  while (begin < end) done[begin++]++;
+  --*busy;
+}
+
+static void *run_many_jobs(void *seed) {
+  for (int round = 0; round < 300; round++) {
+    pool_team *team = pool_enter(2 + (round + *(int *)seed) % 7);
+    for (int tasks = 1; tasks < 40; tasks += 1 + round % 5) {
+      int counts[8 + 40] = {0};
+      pool_run(team, count_each, counts, tasks);
+      for (int i = 0; i < 40; i++)
+        if (counts[8 + i] != (i < tasks)) ck_abort_msg("task %d ran %d times", i, counts[8 + i]);
+      if (tasks % 11 == 0) pool_rest(team);
+    }
+    pool_leave(team);
+  }
+  return NULL;
+}
+
+TEST(each_task_runs_once_while_workers_move_between_teams) {
+  int seeds[] = {0, 2, 5};
+  pthread_t callers[COUNT_OF(seeds)];
+  pool_retain();
+  for (int i = 0; i < COUNT_OF(seeds); i++)
+    ck_assert_int_eq(pthread_create(&callers[i], NULL, run_many_jobs, &seeds[i]), 0);
+  for (int i = 0; i < COUNT_OF(seeds); i++) pthread_join(callers[i], NULL);
+  pool_release();
 }
