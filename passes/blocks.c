@@ -139,7 +139,7 @@ static ir_node *rows_of_panels(ir_node *panels, int64_t rows, ir_node *index) {
 
 ir_node *rule_block_rows(ir_rewriter *r, const ir_node *old, ir_node *node) {
   (void)old;
-  if (node->op != OP_GATHER) return node;
+  if (node->op != OP_GATHER || ir_rank(node) < 2) return node;
   int last = ir_rank(node) - 1;
   quantized w = as_quantized(node->inputs[0]);
   ir_node *index = node->inputs[1];
@@ -150,7 +150,8 @@ ir_node *rule_block_rows(ir_rewriter *r, const ir_node *old, ir_node *node) {
   index = index->op == OP_FILL ? ir_slice(index, last, 0, 1, 1) : index->inputs[0];
   ir_node *panels = find_panels(r, &w);
   plan_shape shape = *ir_shape(node);
-  shape.dims[last] = panels ? 1 : ir_dim(w.bytes, last);
+  shape_remove(&shape, last);
+  shape_append(&shape, panels ? 1 : ir_dim(w.bytes, last));
   index = ir_expand(index, &shape);
   return dequantize(&w, panels ? rows_of_panels(panels, ir_dim(w.bytes, 0), index)
                                : ir_apply(OP_GATHER, w.bytes, index, node->attrs, NULL));
