@@ -140,7 +140,7 @@ TEST(any_option_that_shapes_the_plan_misses) {
 // If this fails, there is a new option or field: see put_settings and ir_put_target.
 TEST(the_key_knows_every_setting) {
   ck_assert_uint_eq(offsetof(plan_options, reserved), 56);
-  ck_assert_uint_eq(sizeof(ir_target), 72);
+  ck_assert_uint_eq(sizeof(ir_target), 80);
 }
 
 // The spinner has three plans, and its library is another build than the test's own copy.
