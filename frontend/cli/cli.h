@@ -14,7 +14,7 @@ typedef struct named_file {
 
 typedef VEC(plan_onnx_dim) dim_list;
 
-// The command line. What was not given is zero.
+// The command line. What was not given is zero, except for `tokens`.
 typedef struct request {
   arena arena;
   const char *model;        // the one to load
@@ -27,6 +27,11 @@ typedef struct request {
   VEC(plan_padding) paddings;
   const char *backend, *stage, *to, *out, *state, *save_state, *only, *trace, *cpu, *name;
   int64_t threads, seed, cuda_arch, cores;
+  VEC(const char *) prompts;
+  const char *system, *lora;
+  int64_t tokens, top_k, beams;
+  double temperature, top_p;
+  bool chat, no_stop, float_activations;
   bool grad, dot, json, exact, assume_finite, pad;
 } request;
 
@@ -35,6 +40,7 @@ void command_describe(request *r);
 void command_compare(request *r);
 void command_export(request *r);
 void command_check(request *r);
+void command_generate(request *r);
 
 // sizes.c: adds those of one --size to the request.
 void parse_sizes(request *r, const char *words);

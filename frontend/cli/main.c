@@ -3,6 +3,7 @@
 #include "runtime/files/file_io.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,8 +11,13 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_UNSUPPORTED = 3 };
 
 // One bit for each row of `commands`.
-enum { RUN = 1, DESCRIBE = 2, COMPARE = 4, EXPORT = 8, CHECK = 16 };
-enum { MODELS = RUN | DESCRIBE | COMPARE | EXPORT, LOWERS = RUN | DESCRIBE | COMPARE | CHECK };
+enum { RUN = 1, DESCRIBE = 2, COMPARE = 4, EXPORT = 8, CHECK = 16, GENERATE = 32 };
+enum {
+  MODELS = RUN | DESCRIBE | COMPARE | EXPORT,
+  LOWERS = RUN | DESCRIBE | COMPARE | CHECK | GENERATE
+};
+enum { LLMS = GENERATE }; // their MODEL is a language model
+enum { DEFAULT_TOKENS = 256 };
 
 static const struct {
   const char *name;
@@ -28,9 +34,22 @@ static const struct {
      "Writes a model for use elsewhere."},
     {"check", command_check, "[--backend BACKEND]",
      "Runs every op and pattern, with gradients, against the interpreter."},
+    {"generate", command_generate, "MODEL --prompt TEXT [--tokens N] [--temperature T] [--chat]",
+     "Continues a text with a language model: a .gguf file, or a Hugging Face folder."},
 };
 
-typedef enum option_kind { FLAG, TEXT, CHOICE, COUNT, SIZES, INPUT, DIM, PADDING } option_kind;
+typedef enum option_kind {
+  FLAG,
+  TEXT,
+  CHOICE,
+  COUNT,
+  REAL,
+  PROMPT,
+  SIZES,
+  INPUT,
+  DIM,
+  PADDING
+} option_kind;
 
 typedef struct option {
   const char *name;
@@ -69,7 +88,21 @@ static const option options[] = {
      "describes the plan for a GPU such as 90, for sm_90 (default: this machine's, or 80)"},
     {"--dot", FLAG, AT(dot), DESCRIBE, 0, "",
      "draws the stage graph (default), passes or plan for Graphviz"},
-    {"--json", FLAG, AT(json), COMPARE, 0, "", "prints JSON"},
+    {"--prompt", PROMPT, 0, GENERATE, 0, "TEXT", "the text to continue; several make one batch"},
+    {"--chat", FLAG, AT(chat), GENERATE, 0, "", "answers the prompt, in the model's chat template"},
+    {"--system", TEXT, AT(system), GENERATE, 0, "TEXT", "the system message of that chat"},
+    {"--tokens", COUNT, AT(tokens), GENERATE, 0, "N", "the most new tokens (default: 256)"},
+    {"--no-stop", FLAG, AT(no_stop), GENERATE, 0, "", "goes on past a token that ends the text"},
+    {"--temperature", REAL, AT(temperature), GENERATE, 0, "T",
+     "above 0, draws each token (default: 0, the likeliest)"},
+    {"--top-k", COUNT, AT(top_k), GENERATE, 0, "N", "draws from the N likeliest tokens"},
+    {"--top-p", REAL, AT(top_p), GENERATE, 0, "P",
+     "draws from the fewest tokens whose probabilities add up to P"},
+    {"--beams", COUNT, AT(beams), GENERATE, 0, "N", "searches with N beams, up to 16"},
+    {"--lora", TEXT, AT(lora), GENERATE, 0, "FILE", "an adapter, from finetune or for llama.cpp"},
+    {"--float-activations", FLAG, AT(float_activations), GENERATE, 0, "",
+     "rounds neither activations nor the KV cache of a quantized model, which is slower"},
+    {"--json", FLAG, AT(json), COMPARE | GENERATE, 0, "", "prints JSON"},
     {"--trace", TEXT, AT(trace), COMPARE, 0, "FILE",
      "also writes each kernel's calls as a Chrome trace, for Perfetto"},
     {"--backend", CHOICE, AT(backend), LOWERS, 0, "interp|cpu|cuda",
@@ -83,8 +116,8 @@ static const option options[] = {
      "loads the model's variables from a checkpoint"},
     {"--save-state", TEXT, AT(save_state), RUN | EXPORT, 0, "FILE",
      "writes the variables to a checkpoint, after the run if there is one"},
-    {"--seed", COUNT, AT(seed), RUN | COMPARE | EXPORT | CHECK, 0, "N",
-     "the seed of random initial values and random inputs (default: 0)"},
+    {"--seed", COUNT, AT(seed), RUN | COMPARE | EXPORT | CHECK | GENERATE, 0, "N",
+     "the seed of random initial values, inputs and draws (default: 0)"},
     {"--only", TEXT, AT(only), CHECK, 0, "TEXT", "checks only the cases whose names contain TEXT"},
     {"--save-cases", TEXT, AT(out), CHECK, 0, "FOLDER",
      "also writes each case there as a model, to describe or to report"},
@@ -103,8 +136,9 @@ static void print_help(FILE *out, int command) {
   for (const option *o = options; o < options + COUNT_OF(options); o++)
     if (command < 0 || o->allowed & 1 << command)
       fprintf(out, "  %s%s%s\n      %s\n", o->name, *o->value ? " " : "", o->value, o->help);
-  fprintf(out, "\nMODEL is an .onnx file, or a graph in Gradplan's text form.\n"
-               "Exit status: 0 done, 1 failed, 2 wrong usage, 3 unsupported.\n");
+  if (command < 0 || MODELS & 1 << command)
+    fprintf(out, "\nMODEL is an .onnx file, or a graph in Gradplan's text form.");
+  fprintf(out, "\nExit status: 0 done, 1 failed, 2 wrong usage, 3 unsupported.\n");
 }
 
 // ---- The command line ----
@@ -147,6 +181,8 @@ static void set_option(request *r, const option *o, const char *value) {
   if (!fits) MISUSE(r, "%s: got \"%s\", expected %s", o->name, value, o->value);
   switch (o->kind) {
   case COUNT: *(int64_t *)field = parse_count(r, o, value); break;
+  case REAL: *(double *)field = parse_real(r, o, value); break;
+  case PROMPT: VEC_PUSH(a, r->prompts, value); break;
   case SIZES: parse_sizes(r, value); break;
   case PADDING:
     VEC_PUSH(a, r->paddings, plan_padding_of(name, parse_real(r, o, equals + 1)));
@@ -180,11 +216,22 @@ static bool is_one_of(const char *word, const char *a, const char *b, const char
   return strcmp(word, a) == 0 || strcmp(word, b) == 0 || strcmp(word, c) == 0;
 }
 
+static void check_generating(request *r) {
+  if (!r->prompts.count) MISUSE(r, "generate needs --prompt TEXT");
+  if (r->system && !r->chat) MISUSE(r, "--system is for --chat");
+  if (!(r->temperature >= 0 && isfinite(r->temperature)))
+    MISUSE(r, "--temperature: got %g, expected a number from 0 up", r->temperature);
+  if (!(r->top_p >= 0 && r->top_p <= 1))
+    MISUSE(r, "--top-p: got %g, expected a number from 0 to 1", r->top_p);
+  if (r->beams > 1 && r->temperature > 0) MISUSE(r, "--beams takes no --temperature");
+}
+
 static void check_complete(invocation *call) {
   request *r = &call->request;
   const char *name = commands[call->command].name;
   if (r->models.count) r->model = r->models.items[0];
-  if (MODELS & 1 << call->command && !r->model) MISUSE(r, "%s needs a MODEL", name);
+  if ((MODELS | LLMS) & 1 << call->command && !r->model) MISUSE(r, "%s needs a MODEL", name);
+  if (1 << call->command == GENERATE) check_generating(r);
   for (const option *o = options; o < options + COUNT_OF(options); o++)
     if (o->needed & 1 << call->command && !*(const char **)((char *)r + o->offset))
       MISUSE(r, "%s needs %s %s", name, o->name, o->value);
@@ -247,7 +294,7 @@ static void invoke(void *context) {
     const char *word = *call->words++;
     if (*word == '-')
       parse_option(call, word);
-    else if ((r->models.count ? EXPORT : MODELS) & 1 << call->command)
+    else if ((r->models.count ? EXPORT : MODELS | LLMS) & 1 << call->command)
       VEC_PUSH(&r->arena, r->models, word);
     else
       MISUSE(r, "unexpected argument \"%s\"", word);
@@ -265,7 +312,7 @@ int main(int argc, char **argv) {
     print_help(stderr, -1);
     return EXIT_USAGE;
   }
-  invocation call = {argv + 1, COUNT_OF(commands) - 1};
+  invocation call = {argv + 1, COUNT_OF(commands) - 1, .request.tokens = DEFAULT_TOKENS};
   while (call.command >= 0 && strcmp(commands[call.command].name, argv[1]) != 0) call.command--;
   if (strcmp(argv[1], "--version") == 0) {
     printf("gradplan %s\n", plan_version());
