@@ -24,6 +24,11 @@ target_include_directories(gradplan-bench SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
 target_link_libraries(gradplan-bench PRIVATE gradplan ${JANSSON_LIBRARY} Threads::Threads m
                                              ${CMAKE_DL_LIBS})
 
+if(TARGET gradplan_llm)
+  target_link_libraries(gradplan-bench PRIVATE gradplan_llm)
+endif()
+target_compile_definitions(gradplan-bench PRIVATE GRADPLAN_HAS_LLM=$<TARGET_EXISTS:gradplan_llm>)
+
 # A rank of parallel/run is a program of its own, so that gradplan-bench does not link MPI.
 if(TARGET gradplan_mpi)
   file(GLOB suites CONFIGURE_DEPENDS suites/*.c)
@@ -46,4 +51,4 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/peers ${PROJECT_BINARY_DIR}/${peers
 
 install(TARGETS gradplan-bench)
 install(DIRECTORY peers/ DESTINATION ${CMAKE_INSTALL_BINDIR}/../${peers}
-        FILES_MATCHING PATTERN *.py PATTERN *.c PATTERN requirements.txt PATTERN *cache* EXCLUDE)
+        FILES_MATCHING PATTERN *.py PATTERN *.c PATTERN *.txt PATTERN *cache* EXCLUDE)

@@ -15,6 +15,8 @@ const bench_backend backends[BACKEND_COUNT] = {
     {"c", "peer: plain C at -O2; science only", .is_peer = true},
     {"scipy", "peer: the LAPACK and pocketfft of SciPy; linalg only", .is_peer = true},
     {"onnxruntime", "peer: ONNX Runtime, forward cases only", .is_peer = true},
+    {"llama.cpp", "peer: llama.cpp without flash attention; llm only", .is_peer = true},
+    {"llama.cpp-flash", "peer: llama.cpp with flash attention; llm only", .is_peer = true},
 };
 
 const bench_backend *backend_find(const char *name) {

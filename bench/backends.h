@@ -12,7 +12,7 @@ typedef struct bench_backend {
   bool use_blas;
 } bench_backend;
 
-enum { BACKEND_COUNT = 11 };
+enum { BACKEND_COUNT = 13 };
 extern const bench_backend backends[BACKEND_COUNT];
 
 // The backend that every result is checked against.

@@ -23,6 +23,14 @@ typedef struct workload {
   bool decodes;    // instead, its past starts at `least`, and grows by a token a request
 } workload;
 
+// Text from a language model with random weights.
+typedef struct generation {
+  const char *model; // as peers/make_gguf.py knows it
+  int past;          // the tokens before those that are decoded
+} generation;
+
+typedef enum generation_figure { TIME_FIRST, TIME_PROMPT, TIME_DECODE } generation_figure;
+
 typedef struct bench_case {
   const char *name; // SUITE/CASE
   plan_value (*record)(recording *r);
@@ -42,6 +50,8 @@ typedef struct bench_case {
   // In place of `record`: a module of peers/ that prepares the case for `cpu`, by Gradplan's Python
   // package, and for the peers whose names start with `framework`. It checks the results itself.
   const char *python_module, *framework;
+  const generation *generated; // in place of `record`
+  generation_figure figure;
 } bench_case;
 
 // The `record` and `peer` of a row, when the function has the same name in C and in Python.
@@ -50,7 +60,7 @@ typedef struct bench_case {
 // Each table ends with an empty row.
 extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
     model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[], torch_cases[],
-    jax_cases[];
+    jax_cases[], llm_cases[];
 
 // The cases of all suites in order, then NULL.
 const bench_case *case_at(size_t index);

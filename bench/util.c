@@ -80,3 +80,13 @@ double number_at(const json_t *object, const char *key) {
 void set_number(json_t *object, const char *key, double value) {
   json_object_set_new(object, key, isfinite(value) ? json_real(value) : json_null());
 }
+
+double status_bytes(const char *key) {
+  double bytes = NAN;
+  char line[256];
+  FILE *file = fopen("/proc/self/status", "r");
+  while (file && fgets(line, sizeof line, file))
+    if (strncmp(line, key, strlen(key)) == 0) bytes = 1024 * strtod(line + strlen(key), NULL);
+  if (file) fclose(file);
+  return bytes;
+}

@@ -20,6 +20,9 @@ void *allocate(size_t count, size_t item_size);
 // Seconds on a clock that never goes back.
 double now(void);
 
+// A field of /proc/self/status, such as "VmRSS:".
+double status_bytes(const char *key);
+
 // The path of `relative`, from the folder that holds this program. The caller frees it.
 char *beside_program(const char *relative);
 

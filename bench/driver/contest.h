@@ -25,7 +25,7 @@ typedef struct field {
   size_t count;
   process package; // `cpu` for the cases that are in Python; it starts with the first
   bool interpreter_competes, peers_on_gpu;
-  const workload *served; // the last one, and the replies of its processes by backend
+  const void *served; // the last workload or generation, and the replies of its trials by backend
   json_t *trials;
 } field;
 

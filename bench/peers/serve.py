@@ -2,17 +2,12 @@
 process, whose memory is measured."""
 
 import time
-from pathlib import Path
 
+from process import status_bytes
 from protocol import DEVICE, Array, Json, Tensors, write_tensors
 from safetensors.numpy import load_file
 
 PRESENT, PAST = "present.", "past_key_values."
-
-
-def status_bytes(key: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * int(next(line for line in lines if line.startswith(key)).split()[1])
 
 
 def read_requests(request: Json) -> list[Tensors]:

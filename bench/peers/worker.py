@@ -23,6 +23,8 @@ MODULES = {
     "c": "on_c",
     "scipy": "on_scipy",
     "onnxruntime": "on_onnxruntime",
+    "llama.cpp": "on_llama",
+    "llama.cpp-flash": "on_llama",
 }
 # The suites that have peers of their own, and the peers of all the others.
 OWN_PEERS = {"science": {"jax", "jax-loops", "c"}, "linalg": {"scipy"}}
@@ -137,10 +139,15 @@ class Worker:
 
         return serve(request)
 
-    def fetch(self, request: Json) -> Json:
-        from published import fetch
+    def generate(self, request: Json) -> Json:
+        from on_llama import generate
 
-        fetch(request["name"], Path(request["path"]))
+        return generate(request, flash=self.backend.endswith("flash"))
+
+    def fetch(self, request: Json) -> Json:
+        path = Path(request["path"])
+        module = importlib.import_module("make_gguf" if path.suffix == ".gguf" else "published")
+        module.fetch(request["name"], path)
         return {}
 
     def answer(self, request: Json) -> Json:

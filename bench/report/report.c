@@ -39,6 +39,7 @@ void report_to_terminal(FILE *out, const json_t *run, bool explain_failures) {
   page_table(&p, table_of_results(run), 2);
   page_table(&p, table_of_recording(run), 1);
   page_table(&p, table_of_serving(run), 2);
+  page_table(&p, table_of_generating(run), 2);
   page_list(&p, standing_notes(run, explain_failures));
 }
 
@@ -113,6 +114,9 @@ static void write_run(const page *p, const json_t *run) {
                 text_of("The targets: a process no larger than the peer's, and a new size in 10 "
                         "ms and 0.3 MB."),
                 table_of_serving(run));
+  write_section(p, "Language models",
+                text_of("The targets: a first token in 1.5 s, and 1.15× the file in memory."),
+                table_of_generating(run));
 }
 
 void report_document(FILE *out, const json_t *runs, bool as_html) {

@@ -162,6 +162,33 @@ json_t *table_of_serving(const json_t *run) {
   return rows;
 }
 
+// What the project aims for: the weights' memory over the file's, and the wait for a first token.
+#define MOST_OVER_FILE 1.15
+#define FIRST_TOKEN_US 1.5e6
+
+json_t *table_of_generating(const json_t *run) {
+  json_t *rows = table_new("case|backend|tokens/s|peak of the process|without Python and the KV "
+                           "cache, over the file|target"),
+         *result;
+  size_t i;
+  json_array_foreach(json_object_get(run, "results"), i, result) {
+    if (isnan(number_at(result, "file_bytes"))) continue;
+    bool is_judged = result == standing_speedup(run, text_at(result, "name"), NULL).own;
+    double speed = 1e6 * number_at(result, "tokens") / result_median(result);
+    double over = number_at(result, "model_bytes") / number_at(result, "file_bytes");
+    json_t *row = table_row(rows, text_at(result, "name"));
+    cell_text(row, text_at(result, "backend"));
+    cell_figure(row, speed, "");
+    cell_bytes(row, number_at(result, "resident_bytes"));
+    cell_figure(row, over, "×");
+    if (is_judged && isnan(speed))
+      verdict_cell(row, result_median(result), FIRST_TOKEN_US);
+    else
+      verdict_cell(row, over, is_judged ? MOST_OVER_FILE : NAN);
+  }
+  return rows;
+}
+
 json_t *table_of_kernels(const json_t *result) {
   const json_t *kernels = json_object_get(result, "profile");
   json_t *rows = table_new("kernel|µs a run|share|calls|GFLOP/s|GB/s"), *kernel;

@@ -17,6 +17,8 @@ json_t *table_of_recording(const json_t *run);
 
 // The processes' memory and the cost of a new size, for each result of the suite `serve`.
 json_t *table_of_serving(const json_t *run);
+// The speed and the memory, for each result of the suite `llm`.
+json_t *table_of_generating(const json_t *run);
 
 // A row for each kernel of a result that was profiled.
 json_t *table_of_kernels(const json_t *result);

@@ -3,7 +3,6 @@
 #include "tensors.h"
 #include "util.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,17 +22,6 @@ typedef struct server {
 } server;
 
 static int count_at(const server *s, const char *key) { return (int)number_at(s->request, key); }
-
-// A field of /proc/self/status, such as "VmRSS:".
-static double status_bytes(const char *key) {
-  double bytes = NAN;
-  char line[256];
-  FILE *file = fopen("/proc/self/status", "r");
-  while (file && fgets(line, sizeof line, file))
-    if (strncmp(line, key, strlen(key)) == 0) bytes = 1024 * strtod(line + strlen(key), NULL);
-  if (file) fclose(file);
-  return bytes;
-}
 
 static bool read_data(server *s) {
   plan_file *file = plan_file_open(text_at(s->request, "data"), &s->error);

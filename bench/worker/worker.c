@@ -1,6 +1,7 @@
 // The process that runs cases on one of Gradplan's backends.
 #include "worker.h"
 
+#include "generate.h"
 #include "gpu.h"
 #include "job.h"
 #include "serve.h"
@@ -203,14 +204,18 @@ static json_t *serve_model(worker *w, const json_t *request) {
 
 // ---- Answering ----
 
+static json_t *generate_text(worker *w, const json_t *request) {
+  return generate(request, options_of(w));
+}
+
 static json_t *answer(worker *w, const json_t *request) {
   static const struct {
     const char *name;
     json_t *(*handle)(worker *, const json_t *);
     bool needs_job;
-  } handlers[] = {{"hello", hello},       {"prepare", prepare},      {"data", data, true},
-                  {"check", check, true}, {"time", time_runs, true}, {"finish", finish, true},
-                  {"serve", serve_model}};
+  } handlers[] = {{"hello", hello},       {"prepare", prepare},       {"data", data, true},
+                  {"check", check, true}, {"time", time_runs, true},  {"finish", finish, true},
+                  {"serve", serve_model}, {"generate", generate_text}};
 
   for (size_t i = 0; i < COUNT_OF(handlers); i++) {
     if (strcmp(handlers[i].name, text_at(request, "do")) != 0) continue;

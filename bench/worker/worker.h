@@ -11,7 +11,8 @@
 //   time     runs, samples      {"seconds"}: for each sample, the time of `runs` runs
 //   finish   profile            frees the case; more fields for the result, such as "peak_bytes"
 //   serve    see serve.h
-//   fetch    name, path         writes a published model there (Python only)
+//   generate see generate.h
+//   fetch    name, path         writes a model there (Python only)
 //
 // Any reply may instead be {"error": why}, or {"skip": why} for what the contestant cannot do.
 #ifndef BENCH_WORKER_WORKER_H

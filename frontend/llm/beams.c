@@ -105,16 +105,16 @@ static bool extend(search *s, const float *logits, int32_t vocabulary) {
          live.items[0].score / (double)s->length > s->finished.items[s->beams - 1].score;
 }
 
-static plan_status run(search *s, const int32_t *prompt, float *first_logits, plan_error *err) {
+static plan_status run(search *s, const int32_t *prompt, float *logits, plan_error *err) {
   int32_t vocabulary = (int32_t)s->cache.model->config.vocabulary;
   plan_status status =
-      llm_read_prompt(&s->cache, 0, prompt, (int64_t)s->prompt, false, first_logits, err);
+      llm_read_prompt(&s->cache, 0, prompt, (int64_t)s->prompt, false, logits, err);
   for (int beam = 1; beam < s->beams; beam++) {
     llm_cache_copy(&s->cache, 0, beam, 0, (int64_t)s->prompt);
     s->scores[beam] = -INFINITY;
   }
   llm_pass pass = {0};
-  while (status == PLAN_OK && extend(s, s->length ? pass.logits : first_logits, vocabulary)) {
+  while (status == PLAN_OK && extend(s, logits, vocabulary)) {
     int32_t tokens[LLM_MAX_BATCH], positions[LLM_MAX_BATCH];
     for (int beam = 0; beam < s->beams; beam++) {
       tokens[beam] = tokens_of(s, beam)[s->length - 1];
@@ -122,6 +122,7 @@ static plan_status run(search *s, const int32_t *prompt, float *first_logits, pl
     }
     status = llm_step(&s->cache, &pass, tokens, positions, err);
     if (status == PLAN_OK) status = llm_pass_settle(&pass, err);
+    logits = pass.logits;
   }
   llm_pass_close(&pass);
   if (status != PLAN_OK || s->best_count) return status;

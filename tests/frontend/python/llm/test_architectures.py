@@ -193,7 +193,7 @@ def test_a_folder_that_cannot_run_says_why(settings, message, tmp_path):
 
 def test_an_unknown_format_is_named(llama, tmp_path):
     convert(llama[0], tmp_path / "m.gguf", gguf.GGMLQuantizationType.MXFP4)
-    with pytest.raises(RuntimeError, match="token_embd.weight.* MXFP4"):
+    with pytest.raises(RuntimeError, match=r"token_embd.weight.* MXFP4"):
         Model(tmp_path / "m.gguf", WORDS)
 
 
