@@ -140,8 +140,10 @@ static void record_while(transform *t, void *context) {
   closure_add(&c, &l->step, args);
   closure_forbid_effects(&c, &l->test);
   closure_state state = closure_read(&c, &l->step, 1);
-  if (l->turns) count_turns(t, l, c.draft, &args);
-  t->results = loop_record(&c, &state, OP_WHILE, (ir_attrs){.count = l->turns}, l, args);
+  ir_attrs attrs =
+      l->turns == INT64_MAX ? (ir_attrs){.remat = true} : (ir_attrs){.count = l->turns};
+  if (attrs.count) count_turns(t, l, c.draft, &args);
+  t->results = loop_record(&c, &state, OP_WHILE, attrs, l, args);
 }
 
 static plan_status while_loop(transform *t, plan_function test, plan_function step,

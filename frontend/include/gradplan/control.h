@@ -66,7 +66,8 @@ PLAN_API plan_status plan_while(plan_function test, plan_function step, const pl
 
 // The same, with a reverse derivative, which stores the values of up to `most_turns` turns and
 // takes time for those that are made. A run in which `test` is still true after that many turns
-// fails with PLAN_ASSERTION_FAILED.
+// fails with PLAN_ASSERTION_FAILED. INT64_MAX is no bound: the derivative then stores 16 to 1,024
+// turns at a time, as fit 16 MiB, and runs the loop again from its start for each such piece.
 PLAN_API plan_status plan_bounded_while(plan_function test, plan_function step,
                                         const plan_value *args, int64_t most_turns,
                                         plan_value *out_results);

@@ -50,6 +50,32 @@ TEST_ROWS_BACKENDS(a_turn_past_the_bound_fails_the_run, 2) {
                "bounded_while: the test still holds after 5 turns");
 }
 
+// A slow turn, so that the first of many still count.
+RECORDER(drift) {
+  out[0] = plan_sub(in[0], number(1));
+  out[1] =
+      plan_add(in[1], plan_mul(plan_sin(plan_mul(*(plan_value *)context, in[1])), number(1e-3)));
+}
+
+static plan_value drifted(plan_value a, plan_value x, int turns, int64_t bound) {
+  plan_value results[2];
+  plan_bounded_while(function(has_turns, 2, 1), plan_function_of(drift, &a, 2, 2),
+                     VALUES(INPUT(PLAN_I32, PLAN_SCALAR, turns), x), bound, results);
+  return dot(results[1], results[1]);
+}
+
+// A ring holds 1,024 of these turns.
+TEST_ROWS_BACKENDS(without_a_bound_the_derivatives_are_the_same, 3) {
+  int turns = (int[]){0, 3, 1030}[row];
+  plan_value a = random_f64(PLAN_SHAPE(3)), x = random_f64(PLAN_SHAPE(3)), v = random_like(x);
+  plan_value f = drifted(a, x, turns, INT64_MAX), g = drifted(a, x, turns, turns + 1);
+  plan_value df = grad_of(f, x), dg = grad_of(g, x);
+  ASSERT_PAIRS(f, g, df, dg, grad_of(f, a), grad_of(g, a));
+  if (row == 1)
+    ASSERT_PAIRS(grad_of(dot(df, v), a), grad_of(dot(dg, v), a), jvp_of(df, x, v),
+                 jvp_of(dg, x, v));
+}
+
 TEST(the_bound_is_positive) {
   plan_value a = random_f64(PLAN_SHAPE(2, 2)), results[2];
   plan_bounded_while(function(has_turns, 2, 1), plan_function_of(turn, &a, 2, 2),
