@@ -190,6 +190,39 @@ plan_value plan_atan(plan_value x) { return apply_to_float("atan", arc_tangent, 
 plan_value plan_sinh(plan_value x) { return apply_to_float("sinh", hyperbolic_sine, x, 0); }
 plan_value plan_cosh(plan_value x) { return apply_to_float("cosh", hyperbolic_cosine, x, 0); }
 
+// Beyond this, where a square could overflow, asinh and acosh are log(2 x). Each branch is given a
+// harmless number where it isn't taken, so that its gradient there is 0.
+#define HUGE_ARGUMENT 1e9
+
+static ir_node *or_log_of_double(ir_node *x, ir_node *(*moderate)(ir_node *x)) {
+  ir_node *huge = ir_with(OP_LT, ir_neg(x), -HUGE_ARGUMENT), *two = ir_like(x, 2);
+  ir_node *far = ir_with(OP_ADD, ir_unary(OP_LOG, ir_select(huge, x, two)), M_LN2);
+  return ir_select(huge, far, moderate(ir_select(huge, two, x)));
+}
+
+// log(x + sqrt(x^2 + 1)) = log1p(x (1 + x / (1 + sqrt(x^2 + 1)))), for x >= 0.
+static ir_node *moderate_asinh(ir_node *x) {
+  ir_node *root = ir_unary(OP_SQRT, ir_with(OP_ADD, ir_square(x), 1));
+  return ir_unary(OP_LOG1P, ir_mul(x, ir_with(OP_ADD, ir_div(x, ir_with(OP_ADD, root, 1)), 1)));
+}
+
+static ir_node *moderate_acosh(ir_node *x) {
+  ir_node *above = ir_with(OP_SUB, x, 1);
+  ir_node *root = ir_mul(ir_unary(OP_SQRT, above), ir_unary(OP_SQRT, ir_with(OP_ADD, x, 1)));
+  return ir_unary(OP_LOG1P, ir_add(above, root));
+}
+
+FORMULA(area_sine) {
+  ir_node *side = ir_select(is_negative(x), ir_like(x, -1), ir_like(x, 1)); // abs has no slope at 0
+  return ir_mul(side, or_log_of_double(ir_mul(side, x), moderate_asinh));
+}
+FORMULA(area_cosine) { return or_log_of_double(x, moderate_acosh); }
+FORMULA(area_tangent) { return half_of_pair(OP_LOG1P, OP_SUB, x); }
+
+plan_value plan_asinh(plan_value x) { return apply_to_float("asinh", area_sine, x, 0); }
+plan_value plan_acosh(plan_value x) { return apply_to_float("acosh", area_cosine, x, 0); }
+plan_value plan_atanh(plan_value x) { return apply_to_float("atanh", area_tangent, x, 0); }
+
 FORMULA(leaky_relu) { return ir_select(is_positive(x), x, ir_scale(x, number)); }
 FORMULA(log_sigmoid) { return ir_neg(ir_unary(OP_SOFTPLUS, ir_neg(x))); }
 FORMULA(silu) { return ir_mul(x, ir_unary(OP_SIGMOID, x)); }

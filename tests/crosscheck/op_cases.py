@@ -34,7 +34,10 @@ def elementwise(P):
         "reciprocal",
     ]:
         yield name, getattr(P, name), getattr(torch, name), randn(3, 11)
-    for name in ["sqrt", "rsqrt", "log", "log1p", "asin", "acos"]:
+    wide = torch.logspace(-12, 15, 28)
+    yield "asinh", P.asinh, torch.asinh, torch.cat([-wide, torch.zeros(1), wide])
+    yield "acosh", P.acosh, torch.acosh, wide + 1.5
+    for name in ["sqrt", "rsqrt", "log", "log1p", "asin", "acos", "atanh"]:
         yield name, getattr(P, name), getattr(torch, name), torch.rand(3, 11) * 0.9 + 0.05
     for name in [
         "sign",
@@ -47,6 +50,9 @@ def elementwise(P):
         "cosh",
         "asin",
         "acos",
+        "asinh",
+        "acosh",
+        "atanh",
         "rsqrt",
     ]:
         theirs = getattr(torch, name)

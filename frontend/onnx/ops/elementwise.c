@@ -91,42 +91,6 @@ static ir_node *power(onnx_node *n) {
   return ir_cast(ir_binary(OP_POW, ir_cast(x, PLAN_F64), ir_cast(exponent, PLAN_F64)), dtype);
 }
 
-// log(x + sqrt(x^2 + 1)) = log1p(x + x^2 / (1 + sqrt(x^2 + 1))) for x >= 0. Beyond HUGE_ARGUMENT,
-// where the square could overflow, it and acosh are log(2 x).
-#define HUGE_ARGUMENT 1e9
-
-static ir_node *or_log_of_double(ir_node *x, ir_node *(*moderate)(ir_node *x)) {
-  ir_node *huge = ir_with(OP_LT, ir_neg(x), -HUGE_ARGUMENT), *two = ir_like(x, 2);
-  ir_node *far = ir_with(OP_ADD, ir_unary(OP_LOG, ir_select(huge, x, two)), M_LN2);
-  return ir_select(huge, far, moderate(ir_select(huge, two, x)));
-}
-
-static ir_node *moderate_asinh(ir_node *x) {
-  ir_node *square = ir_square(x), *root = ir_unary(OP_SQRT, ir_with(OP_ADD, square, 1));
-  return ir_unary(OP_LOG1P, ir_add(x, ir_div(square, ir_with(OP_ADD, root, 1))));
-}
-
-static ir_node *moderate_acosh(ir_node *x) {
-  ir_node *above = ir_with(OP_SUB, x, 1);
-  ir_node *root = ir_mul(ir_unary(OP_SQRT, above), ir_unary(OP_SQRT, ir_with(OP_ADD, x, 1)));
-  return ir_unary(OP_LOG1P, ir_add(above, root));
-}
-
-static ir_node *inverse_sinh(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  ir_node *sign = ir_select(ir_with(OP_LT, x, 0), ir_like(x, -1), ir_like(x, 1));
-  return ir_mul(sign, or_log_of_double(ir_mul(sign, x), moderate_asinh));
-}
-
-static ir_node *inverse_cosh(onnx_node *n) {
-  return or_log_of_double(onnx_input(n, 0), moderate_acosh);
-}
-
-static ir_node *inverse_tanh(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  return ir_scale(ir_sub(ir_unary(OP_LOG1P, x), ir_unary(OP_LOG1P, ir_neg(x))), 0.5);
-}
-
 static ir_node *is_infinite(onnx_node *n) {
   ir_node *x = onnx_input(n, 0); // nothing equals a NaN
   ir_node *high = ir_with(OP_EQ, x, onnx_int(n, "detect_positive", 1) ? INFINITY : NAN);
@@ -198,6 +162,9 @@ static ir_node *gelu(onnx_node *n) {
   return ir_unary(onnx_is(n, "approximate", "tanh") ? OP_GELU_TANH : OP_GELU, onnx_input(n, 0));
 }
 
+static ir_node *gated_gelu(onnx_node *n) { return ir_mul(gelu(n), onnx_input(n, 1)); }
+static ir_node *gated_swish(onnx_node *n) { return ir_mul(swish(n), onnx_input(n, 1)); }
+
 static ir_node *shrink(onnx_node *n) {
   ir_node *given = onnx_input(n, 0);
   ir_node *x = dtype_is_float(ir_dtype(given)) ? given : ir_cast(given, PLAN_F64);
@@ -210,13 +177,13 @@ static ir_node *shrink(onnx_node *n) {
 const onnx_op onnx_elementwise_ops[] = {
     {"Abs", "x", "", unary, .unary = plan_abs},
     {"Acos", "x", "", unary, .unary = plan_acos},
-    {"Acosh", "x", "", inverse_cosh},
+    {"Acosh", "x", "", unary, .unary = plan_acosh},
     {"Add", "xx", "", binary, .binary = plan_add},
     {"And", "xx", "", binary, .binary = plan_and},
     {"Asin", "x", "", unary, .unary = plan_asin},
-    {"Asinh", "x", "", inverse_sinh},
+    {"Asinh", "x", "", unary, .unary = plan_asinh},
     {"Atan", "x", "", unary, .unary = plan_atan},
-    {"Atanh", "x", "", inverse_tanh},
+    {"Atanh", "x", "", unary, .unary = plan_atanh},
     {"BitCast", "x", "to", bit_cast},
     {"BitShift", "xx", "direction=LEFT|RIGHT", bit_shift},
     {"BitwiseAnd", "xx", "", binary, .binary = plan_and},
@@ -237,6 +204,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Exp", "x", "", unary, .unary = plan_exp},
     {"Expm1", "x", "", unary, .unary = plan_expm1},
     {"Floor", "x", "", unary, .unary = plan_floor},
+    {"GeGLU", "xx", "approximate=none|tanh", gated_gelu},
     {"Gelu", "x", "approximate=none|tanh", gelu},
     {"Greater", "xx", "", binary, .binary = plan_gt},
     {"GreaterOrEqual", "xx", "", binary, .binary = plan_ge},
@@ -274,6 +242,7 @@ const onnx_op onnx_elementwise_ops[] = {
     {"Sqrt", "x", "", unary, .unary = plan_sqrt},
     {"Sub", "xx", "", binary, .binary = plan_sub},
     {"Sum", "x*", "", binary, .binary = plan_add},
+    {"SwiGLU", "xx", "alpha", gated_swish},
     {"Swish", "x", "alpha", swish},
     {"Tan", "x", "", unary, .unary = plan_tan},
     {"Tanh", "x", "", unary, .unary = plan_tanh},

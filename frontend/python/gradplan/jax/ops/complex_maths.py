@@ -8,7 +8,7 @@ from typing import Any
 from gradplan import c
 from gradplan.c import Value
 from gradplan.errors import Unsupported
-from gradplan.jax.ops.special import asinh, with_sign_of
+from gradplan.jax.ops.special import with_sign_of
 from gradplan.jax.ops.table import Op, pointwise, translates
 from gradplan.jax.tensors import Complex, Tensor, by_parts, cast
 
@@ -225,19 +225,19 @@ def _roots_around_one(z: Complex) -> tuple[Complex, Complex]:
 @_of_complex("chlo.asin")
 def _asin(z: Complex) -> Complex:
     a, b = _roots_around_one(z)
-    return Complex(c.atan2(z.re, a.re * b.re - a.im * b.im), asinh(a.re * b.im - a.im * b.re))
+    return Complex(c.atan2(z.re, a.re * b.re - a.im * b.im), c.asinh(a.re * b.im - a.im * b.re))
 
 
 @_of_complex("chlo.acos")
 def _acos(z: Complex) -> Complex:
     a, b = _roots_around_one(z)
-    return Complex(2 * c.atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re))
+    return Complex(2 * c.atan2(a.re, b.re), c.asinh(b.re * a.im - b.im * a.re))
 
 
 @_of_complex("chlo.acosh")
 def _acosh(z: Complex) -> Complex:
     a, b = _sqrt(Complex(z.re - 1, z.im)), _sqrt(Complex(z.re + 1, z.im))
-    return Complex(asinh(a.re * b.re + a.im * b.im), 2 * c.atan2(a.im, b.re))
+    return Complex(c.asinh(a.re * b.re + a.im * b.im), 2 * c.atan2(a.im, b.re))
 
 
 @_of_complex("chlo.atanh")

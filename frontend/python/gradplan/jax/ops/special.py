@@ -8,8 +8,6 @@ from gradplan.c import Value
 from gradplan.jax.ops.table import composed
 from gradplan.jax.tensors import SIGNED, cast
 
-_HUGE = 1e9  # beyond this, x^2 + 1 is x^2 even in f64
-
 
 def with_sign_of(magnitude: Value, x: Value) -> Value:
     is_negative = c.bitcast(x, SIGNED[c.dtype_size(x.dtype)]) < 0
@@ -31,24 +29,6 @@ def _cube_root(x: Value) -> Value:
     y = c.pow(a, 1 / 3)
     y = y + (a / (y * y) - y) / 3
     return c.where((a > 0) & c.is_finite(a), with_sign_of(y, x), x)
-
-
-@composed("chlo.asinh")
-def asinh(x: Value) -> Value:
-    a = c.abs(x)
-    near = c.log1p(a + a * a / (1 + c.sqrt(1 + a * a)))
-    return with_sign_of(c.where(a > _HUGE, c.log(a) + math.log(2), near), x)
-
-
-@composed("chlo.acosh")
-def _acosh(x: Value) -> Value:
-    near = c.log1p(x - 1 + c.sqrt(x - 1) * c.sqrt(x + 1))
-    return c.where(x > _HUGE, c.log(x) + math.log(2), near)
-
-
-@composed("chlo.atanh")
-def _atanh(x: Value) -> Value:
-    return 0.5 * (c.log1p(x) - c.log1p(-x))
 
 
 @composed("chlo.bessel_i1e")

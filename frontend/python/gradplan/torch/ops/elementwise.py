@@ -23,7 +23,7 @@ for name in (
     *("neg", "abs", "sign", "floor", "ceil", "trunc", "reciprocal", "sqrt", "rsqrt", "exp"),
     *("expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"),
     *("tanh", "erf", "erfc", "lgamma", "digamma", "mul", "fmod", "remainder", "atan2"),
-    *("maximum", "minimum"),
+    *("maximum", "minimum", "asinh", "acosh", "atanh"),
 ):
     pointwise(getattr(aten, name), getattr(prims, name))(getattr(c, name))
 
@@ -135,29 +135,6 @@ def log2(x: Value) -> Value:
 @pointwise(aten.log10, prims.log10)
 def log10(x: Value) -> Value:
     return _logarithm(x, 10)
-
-
-_HUGE = 1e8  # from here on, x * x + 1 is x * x even in f64
-
-
-@pointwise(aten.asinh, prims.asinh)
-def asinh(x: Value) -> Value:
-    sign = c.where(x < 0, -1, c.full(x.graph, x.dtype, [], 1))  # abs has no slope at 0
-    a = x * sign
-    small = c.clamp(a, None, _HUGE)
-    near = c.log1p(small + small * small / (1 + c.sqrt(1 + small * small)))
-    return sign * c.where(a > _HUGE, c.log(c.clamp(a, 1, None)) + math.log(2), near)
-
-
-@pointwise(aten.acosh, prims.acosh)
-def acosh(x: Value) -> Value:
-    t = c.clamp(x, None, _HUGE) - 1
-    return c.where(x > _HUGE, c.log(x) + math.log(2), c.log1p(t + c.sqrt(t) * c.sqrt(t + 2)))
-
-
-@pointwise(aten.atanh, prims.atanh)
-def atanh(x: Value) -> Value:
-    return (c.log1p(x) - c.log1p(-x)) * 0.5
 
 
 @pointwise(aten.hypot, prims.hypot)
