@@ -56,6 +56,30 @@ void onnx_parse(plan_onnx_model *model) {
   if (!model->proto->graph) file_fail(file, PLAN_BAD_FORMAT, "not an ONNX model: it has no graph");
 }
 
+ProtobufCBinaryData onnx_newer_field(const ProtobufCMessage *message, uint32_t number,
+                                     unsigned *next) {
+  while (*next < message->n_unknown_fields) {
+    const ProtobufCMessageUnknownField *field = &message->unknown_fields[(*next)++];
+    if (field->tag != number || field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) continue;
+    size_t prefix = 1; // a varint, which protobuf-c has checked
+    while (field->data[prefix - 1] & 0x80) prefix++;
+    return (ProtobufCBinaryData){field->len - prefix, field->data + prefix};
+  }
+  return (ProtobufCBinaryData){0};
+}
+
+Onnx__AttributeProto *onnx_parse_attribute(plan_onnx_model *model, ProtobufCBinaryData bytes) {
+  enum { SPARE_BYTES = 1024 };
+  parser_memory memory = {&model->arena, (uintptr_t)__builtin_frame_address(0),
+                          SPARE_BYTES + PARSER_BYTES_PER_FILE_BYTE * bytes.len};
+  ProtobufCAllocator allocator = {parser_alloc, parser_free, &memory};
+  Onnx__AttributeProto *attribute =
+      onnx__attribute_proto__unpack(&allocator, bytes.len, bytes.data);
+  if (model->arena.error.code != PLAN_OK) arena_fail_with(&model->arena, &model->arena.error);
+  if (!attribute) file_fail(&model->file, PLAN_BAD_FORMAT, "a function's attribute is damaged");
+  return attribute;
+}
+
 const char *onnx_short_path(const char *path) {
   enum { MAX_LENGTH = 80 };
   size_t length = strlen(path);

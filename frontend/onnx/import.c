@@ -1,10 +1,8 @@
 // The model's outermost graph, or a part of it: initializers become variables, and the outputs make
 // an entry.
 #include "frontend/onnx/importer.h"
-#include "ir/base/text.h"
 
 #include <gradplan/ops.h>
-#include <string.h>
 
 // ---- The part ----
 
@@ -53,8 +51,11 @@ static bool is_whole(const plan_onnx_model *model, const plan_onnx_options *opti
 static void take_objections(onnx_importer *im) {
   const plan_onnx_model *model = im->model;
   int count = is_whole(model, im->options) ? model->unsupported.count : model->general_count;
-  for (int i = 0; i < count; i++)
-    VEC_PUSH(&im->arena, im->objections.unsupported, model->unsupported.items[i]);
+  for (int i = 0; i < count; i++) {
+    onnx_lack own = {model->unsupported.items[i].what};
+    VEC_EACH (place, model->unsupported.items[i].places) VEC_PUSH(&im->arena, own.places, *place);
+    VEC_PUSH(&im->arena, im->objections.unsupported, own);
+  }
 }
 
 // ---- Initializers and outputs ----
@@ -73,7 +74,7 @@ static void record_initializers(onnx_importer *im, onnx_scope *scope) {
     if (map_get_name(&im->given, name) || !onnx_is_needed(im, name)) continue;
     const onnx_tensor *tensor = onnx_tensor_of(im->model, graph->initializer[i]);
     if (tensor->lacks) {
-      onnx_define(im, scope, name, onnx_lacking(im, tensor->lacks));
+      onnx_define(im, scope, name, onnx_lacking(im, tensor->lacks, name));
       continue;
     }
     ir_node *x = tensor->kind == ONNX_CONSTANT ? onnx_stored_literal(&im->graph->ir, tensor)
@@ -85,6 +86,12 @@ static void record_initializers(onnx_importer *im, onnx_scope *scope) {
 static void record_output(onnx_importer *im, const onnx_scope *scope, int index) {
   const char *name = scope->body->results.items[index];
   const onnx_value *value = onnx_look_up(im, scope, name);
+  if (value == &onnx_nothing || (value && value->many_axes.count)) {
+    onnx_lacking(
+        im, value == &onnx_nothing ? "outputs that hold nothing" : "outputs of more than 8 axes",
+        name);
+    return;
+  }
   if (!value || !value->tensor)
     arena_fail(&im->arena, PLAN_BAD_FORMAT, "output \"%.100s\" is not a tensor", name);
   ir_node *y = value->tensor;
@@ -121,54 +128,13 @@ static void import(void *context) {
   onnx_check_graph(im);
 }
 
-// Lists what fits before `room`, and counts the rest.
-static void put_list(text *message, onnx_names list, size_t room) {
-  for (int i = 0; i < list.count; i++) {
-    if (message->length + strlen(", ") + strlen(list.items[i]) > room) {
-      text_printf(message, "%s%d more", i ? ", and " : "", list.count - i);
-      return;
-    }
-    text_printf(message, "%s%s", i ? ", " : "", list.items[i]);
-  }
-}
-
-static const char *refusal_text(arena *a, const onnx_importer *im, size_t room) {
-  const onnx_objections *o = &im->objections;
-  text message = {.arena = a};
-  text_printf(&message, "%s", onnx_short_path(im->model->file.path));
-  if (o->unsupported.count) text_printf(&message, " uses what Gradplan does not support: ");
-  put_list(&message, o->unsupported, room);
-  if (!o->obstacles.count) return text_string(&message);
-  if (o->wanting && !o->unsupported.count && !o->needs_stages)
-    text_printf(&message,
-                ": input \"%.60s\" decides a shape, so its value must be given to the "
-                "import, in host memory",
-                o->wanting);
-  text_printf(&message, "%s sizes depend on data, which %s, at ",
-              o->unsupported.count || !o->needs_stages ? ";" : ":",
-              im->graph->call ? "no stage can compute inside a scan"
-                              : "takes stages and not one plan");
-  put_list(&message, o->obstacles, room);
-  return text_string(&message);
-}
-
-static void refuse(void *context) {
-  const onnx_importer *im = context;
-  const onnx_objections *o = &im->objections;
-  arena *a = &im->graph->arena;
-  im->graph->whole_message = refusal_text(a, im, SIZE_MAX);
-  bool wants_data = o->wanting && !o->unsupported.count && !o->needs_stages;
-  arena_fail(a, wants_data ? PLAN_INVALID_ARGUMENT : PLAN_UNSUPPORTED, "%s",
-             refusal_text(a, im, sizeof a->error.message - sizeof ", and 9999 more"));
-}
-
 static void run_import(onnx_importer *im, void (*work)(void *context)) {
   plan_graph *g = im->graph;
   bool done = arena_guard(&im->arena, work, im);
   // What is unsupported comes first: no other fault is worth mending until that is.
   if (has_objections(im) && im->arena.error.code != PLAN_OUT_OF_MEMORY) {
     g->arena.error.code = PLAN_OK;
-    arena_guard(&g->arena, refuse, im);
+    arena_guard(&g->arena, onnx_refuse, im);
   } else if (!done) {
     onnx_blame_file(&g->arena.error, im->model->file.path, &im->arena.error);
   }

@@ -5,6 +5,7 @@
 //   walk.c    converts each node with its row of the op table (ops/)
 //   fold.c    computes the values that decide shapes
 //   sizes.c   cuts, holds or refuses where those depend on data
+//   refusal.c says what is in the way
 //
 // All of it runs under the guard of the importer's own arena, which is freed at the end.
 #ifndef FRONTEND_ONNX_IMPORTER_H
@@ -12,10 +13,17 @@
 
 #include "frontend/onnx/model.h"
 
-// What an ONNX name stands for. Sequences exist only while importing.
+typedef struct onnx_ints {
+  const int64_t *items; // NULL for a setting that is absent
+  int64_t count;
+} onnx_ints;
+
+// What an ONNX name stands for. All but plain tensors exist only while importing, and an optional
+// is just what it holds.
 typedef struct onnx_value {
-  ir_node *tensor; // NULL for a sequence
+  ir_node *tensor; // NULL for a sequence, or a tensor of more than PLAN_MAX_RANK axes
   ir_nodes items;
+  onnx_ints many_axes; // the shape of the latter, whose elements are those of its one item
 } onnx_value;
 
 // The names of one graph, subgraph or call of a function.
@@ -61,7 +69,7 @@ typedef struct onnx_guard {
 
 // What rules the import out. Each list has a thing once.
 typedef struct onnx_objections {
-  onnx_names unsupported;
+  onnx_lacks unsupported;
   onnx_names obstacles; // the nodes with a size that depends on data
   const char *wanting;  // an input whose value would get past one of those
   bool needs_stages;    // the values of such settings would not get past them all
@@ -111,10 +119,12 @@ void onnx_record_inputs(onnx_importer *im, onnx_scope *scope);
 // What a node gives if it, or one before it, cannot be converted; and the same for a tensor whose
 // value would have been known at import.
 extern const onnx_value onnx_unknown, onnx_unknown_size;
+// An optional that holds nothing.
+extern const onnx_value onnx_nothing;
 
 const onnx_value *onnx_tensor_value(onnx_importer *im, ir_node *tensor);
 // The unknown value of something that Gradplan lacks, which this notes.
-const onnx_value *onnx_lacking(onnx_importer *im, const char *what);
+const onnx_value *onnx_lacking(onnx_importer *im, const char *what, const char *place);
 void onnx_define(onnx_importer *im, onnx_scope *scope, const char *name, const onnx_value *value);
 // NULL if the name is not defined, or not yet.
 const onnx_value *onnx_find_value(const onnx_scope *scope, const char *name);
@@ -122,6 +132,11 @@ const onnx_value *onnx_look_up(onnx_importer *im, const onnx_scope *scope, const
 void onnx_convert_body(onnx_importer *im, onnx_scope *scope);
 // Fails with the error of the graph being recorded, if it has one.
 void onnx_check_graph(onnx_importer *im);
+
+// ---- refusal.c ----
+
+// Fails the graph of an onnx_importer with its objections, under the guard of the graph's arena.
+void onnx_refuse(void *importer);
 
 // ---- fold.c ----
 

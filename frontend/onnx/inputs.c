@@ -121,7 +121,8 @@ static plan_shape static_shape(onnx_importer *im, const plan_onnx_port *port, co
 static const onnx_value *record_input(onnx_importer *im, const char *name, const map *sizes) {
   const onnx_port *port = map_get_name(&im->model->inputs, name);
   const onnx_given *given = map_get_name(&im->given, name);
-  if (port && port->lacks) return onnx_lacking(im, port->lacks);
+  if (port && port->lacks) return onnx_lacking(im, port->lacks, name);
+  if (port && port->is_optional && !given) return &onnx_nothing;
   if (port && !plan_dtype_size(port->declared.dtype))
     arena_fail(&im->arena, PLAN_BAD_FORMAT, "input \"%.100s\" has no type", name);
   ir_node *x = given ? given->value : NULL;

@@ -19,6 +19,14 @@
 
 typedef VEC(const char *) onnx_names;
 
+// Something that Gradplan lacks, and the names of the nodes or tensors that have it.
+typedef struct onnx_lack {
+  const char *what;
+  onnx_names places;
+} onnx_lack;
+
+typedef VEC(onnx_lack) onnx_lacks;
+
 // The ways that a model uses a name, which decide what kind of node an initializer becomes.
 typedef enum onnx_use {
   USE_OPERAND = 1,
@@ -37,12 +45,14 @@ typedef struct onnx_step {
 typedef struct onnx_body {
   VEC(onnx_step) steps; // each after those that it reads from
   onnx_names results;
-  map defined; // its inputs, initializers and nodes' outputs
+  map defined;  // its inputs, initializers and nodes' outputs
+  map defaults; // of a function's attributes: name to Onnx__AttributeProto
 } onnx_body;
 
 typedef struct onnx_port {
   plan_onnx_port declared;
   const char *lacks; // what is unsupported about it, or NULL
+  bool is_optional;  // an input that holds nothing unless it is given
 } onnx_port;
 
 typedef VEC(const onnx_port *) onnx_ports;
@@ -62,7 +72,7 @@ struct plan_onnx_model {
   map external_files;  // location to file_view
   map inputs;          // name to onnx_port, with those that have a default
   onnx_ports required_inputs, outputs;
-  onnx_names unsupported; // each thing once
+  onnx_lacks unsupported; // each thing once
   int general_count;      // the first of those, which rule out any part of the model too
 };
 
@@ -79,6 +89,11 @@ plan_onnx_port onnx_port_at(const plan_onnx_model *model, bool is_input, size_t 
 
 // Sets model->proto, from model->file.
 void onnx_parse(plan_onnx_model *model);
+// The next string or message in field `number`, which onnx.proto 1.12 lacks. `*next` starts at 0.
+// The data is NULL if there is no more.
+ProtobufCBinaryData onnx_newer_field(const ProtobufCMessage *message, uint32_t number,
+                                     unsigned *next);
+Onnx__AttributeProto *onnx_parse_attribute(plan_onnx_model *model, ProtobufCBinaryData bytes);
 // The mapped file `location`, which must lie in the model's folder.
 const file_view *onnx_external_file(plan_onnx_model *model, const char *location);
 // Fails `err` for a reason that concerns the model at `path`, whose name it puts first.
@@ -135,12 +150,16 @@ void onnx_survey(plan_onnx_model *model);
 int onnx_uses(const plan_onnx_model *model, const char *name);
 // Adds `what` to the list, unless it is there.
 void onnx_note(arena *a, onnx_names *notes, const char *what);
+// The same for something that is unsupported at `place`, which may be NULL.
+void onnx_note_lack(arena *a, onnx_lacks *lacks, const char *what, const char *place);
+// A node's name, or else its first output's.
+const char *onnx_place(const Onnx__NodeProto *node);
 // The version of the standard ops among a model's or a function's imports, or 0.
 int onnx_opset(Onnx__OperatorSetIdProto *const *imports, size_t count);
-// Like "Conv" or "com.example.FusedConv".
+// Like "Conv", "com.example.FusedConv", or with an overload, "local.Block:wide".
 const char *onnx_op_name(arena *a, const Onnx__NodeProto *node);
-// Whether the op's row allows this attribute. If not, notes it.
-bool onnx_check_attribute(arena *a, onnx_names *notes, const struct onnx_op *op,
+// Whether the row of the step's op allows this attribute. If not, notes it.
+bool onnx_check_attribute(arena *a, onnx_lacks *lacks, const onnx_step *step,
                           const Onnx__AttributeProto *attribute);
 // What follows the attribute's name and = in the op's row, or NULL if the row lacks it.
 const char *onnx_allowed_values(const struct onnx_op *op, const char *name);

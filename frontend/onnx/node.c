@@ -10,16 +10,17 @@ void onnx_skip(const onnx_node *n) { arena_fail(n->arena, PLAN_UNSUPPORTED, "%s"
 
 const char *onnx_label(const onnx_node *n) {
   const Onnx__NodeProto *proto = n->step->proto;
-  const char *name = *onnx_text(proto->name) || !proto->n_output ? proto->name : proto->output[0];
   return arena_printf(n->arena, "%.40s node \"%.100s\"", onnx_text(proto->op_type),
-                      onnx_text(name));
+                      onnx_place(proto));
 }
 
 // ---- Inputs and outputs ----
 
 ir_node *onnx_optional(const onnx_node *n, int index) {
   if (index < 0 || index >= n->input_count || !n->inputs[index]) return NULL;
-  ONNX_REQUIRE(n, n->inputs[index]->tensor, "input %d is a sequence, expected a tensor", index + 1);
+  if (n->inputs[index]->many_axes.count) onnx_unsupported(n, "of more than 8 axes");
+  ONNX_REQUIRE(n, n->inputs[index]->tensor, "input %d is %s, expected a tensor", index + 1,
+               n->inputs[index] == &onnx_nothing ? "an empty optional" : "a sequence");
   return n->inputs[index]->tensor;
 }
 
@@ -144,11 +145,15 @@ ir_node *onnx_scalar(const onnx_node *n, const char *name, int index, plan_dtype
 
 // ---- Shapes ----
 
-int onnx_axis(const onnx_node *n, int64_t axis, int rank) {
+int onnx_any_axis(const onnx_node *n, int64_t axis, int64_t rank) {
   ONNX_REQUIRE(n, axis >= -rank && axis < rank, "axis %lld is out of range for %d axes",
-               (long long)axis, rank);
-  if (rank > PLAN_MAX_RANK) onnx_unsupported(n, "to more than 8 axes");
+               (long long)axis, (int)rank);
   return (int)(axis < 0 ? axis + rank : axis);
+}
+
+int onnx_axis(const onnx_node *n, int64_t axis, int rank) {
+  if (rank > PLAN_MAX_RANK) onnx_unsupported(n, "to more than 8 axes");
+  return onnx_any_axis(n, axis, rank);
 }
 
 plan_shape onnx_axis_list(const onnx_node *n, onnx_ints axes, int rank) {

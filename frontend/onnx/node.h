@@ -71,11 +71,6 @@ plan_dtype onnx_dtype_attribute(const onnx_node *n, const char *name, plan_dtype
 // Many settings are an attribute in one opset and an input in a later one. These read the attribute
 // `name` if the node has it, or else the value of input `index`. Either may be absent: NULL or -1.
 
-typedef struct onnx_ints {
-  const int64_t *items; // NULL if the node has neither
-  int64_t count;
-} onnx_ints;
-
 typedef struct onnx_reals {
   const double *items;
   int64_t count;
@@ -92,6 +87,8 @@ ir_node *onnx_scalar(const onnx_node *n, const char *name, int index, plan_dtype
 
 // `axis` among `rank` axes, counted from 0.
 int onnx_axis(const onnx_node *n, int64_t axis, int rank);
+// The same for a rank that may be above PLAN_MAX_RANK.
+int onnx_any_axis(const onnx_node *n, int64_t axis, int64_t rank);
 // The listed axes in order, counted from 0; all of them if the list is absent.
 plan_shape onnx_axis_list(const onnx_node *n, onnx_ints axes, int rank);
 ir_axes onnx_axis_set(plan_shape axes);
@@ -122,6 +119,14 @@ ir_node *onnx_wrap_index(ir_node *index, int64_t count);
 // MatMul and Conv, without a bias, of other operands.
 ir_node *onnx_matmul(ir_node *a, ir_node *b);
 ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight);
+// The window of a convolution of the first input with `weight`.
+ir_window onnx_conv_window(const onnx_node *n, const ir_node *weight);
+// The slices of x at `index` along `axis`.
+static inline ir_node *onnx_take(ir_node *x, int axis, ir_node *index) {
+  return node_of(plan_index_select(value_of(x), axis, value_of(index)));
+}
+// The row-major positions of the elements that are not zero. Their count decides a shape.
+ir_node *onnx_true_positions(const onnx_node *n, ir_node *x);
 // Cuts x along `axis` into parts of these sizes.
 ir_nodes onnx_split(const onnx_node *n, ir_node *x, int axis, onnx_ints sizes);
 // The sizes of parts of `chunk` elements that fill `length`, of which the last may be shorter.

@@ -42,7 +42,11 @@ const void *onnx_cut(const onnx_node *n, ir_node *x) {
 
 // Counting elements is what a model does to its data, not to a setting.
 static bool counts_elements(const onnx_node *n) {
-  return strcmp(n->op->name, "NonZero") == 0 || strcmp(n->op->name, "Compress") == 0;
+  static const char *const counting[] = {"Compress", "NonMaxSuppression", "NonZero", "RoiAlign",
+                                         "Unique"};
+  for (int i = 0; i < COUNT_OF(counting); i++)
+    if (strcmp(n->op->name, counting[i]) == 0) return true;
+  return false;
 }
 
 static bool is_data(const onnx_node *n, const ir_node *input) {

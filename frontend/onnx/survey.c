@@ -13,6 +13,18 @@ void onnx_note(arena *a, onnx_names *notes, const char *what) {
   if (notes->count < MAX_NOTES) VEC_PUSH(a, *notes, arena_strdup(a, what));
 }
 
+void onnx_note_lack(arena *a, onnx_lacks *lacks, const char *what, const char *place) {
+  int at = 0;
+  while (at < lacks->count && strcmp(lacks->items[at].what, what) != 0) at++;
+  if (at == MAX_NOTES) return;
+  if (at == lacks->count) VEC_PUSH(a, *lacks, (onnx_lack){arena_strdup(a, what)});
+  if (*onnx_text(place)) onnx_note(a, &lacks->items[at].places, place);
+}
+
+const char *onnx_place(const Onnx__NodeProto *node) {
+  return onnx_text(*onnx_text(node->name) || !node->n_output ? node->name : node->output[0]);
+}
+
 // ---- The op table ----
 
 static bool is_standard(const char *domain) {
@@ -26,12 +38,17 @@ int onnx_opset(Onnx__OperatorSetIdProto *const *imports, size_t count) {
   return 0;
 }
 
-static const char *full_name(arena *a, const char *domain, const char *name) {
-  return is_standard(domain) ? onnx_text(name) : arena_printf(a, "%s.%s", domain, onnx_text(name));
+enum { NODE_OVERLOAD = 8, FUNCTION_DEFAULT = 11, FUNCTION_OVERLOAD = 13 }; // fields' numbers
+
+static const char *full_name(arena *a, const char *domain, const char *name,
+                             ProtobufCBinaryData overload) {
+  name = is_standard(domain) ? onnx_text(name) : arena_printf(a, "%s.%s", domain, onnx_text(name));
+  return overload.len ? arena_printf(a, "%s:%s", name, onnx_string(a, overload)) : name;
 }
 
 const char *onnx_op_name(arena *a, const Onnx__NodeProto *node) {
-  return full_name(a, node->domain, node->op_type);
+  return full_name(a, node->domain, node->op_type,
+                   onnx_newer_field(&node->base, NODE_OVERLOAD, &(unsigned){0}));
 }
 
 char onnx_role(const onnx_op *op, int index) {
@@ -51,48 +68,47 @@ const char *onnx_allowed_values(const onnx_op *op, const char *name) {
   return NULL;
 }
 
-static bool check_dtype(arena *a, onnx_names *notes, int64_t code) {
-  plan_dtype dtype;
-  if (onnx_find_dtype(code, &dtype)) return true;
-  onnx_note(a, notes, onnx_dtype_text(a, code));
-  return false;
-}
-
-static bool check_value(arena *a, onnx_names *notes, const onnx_op *op, const char *name,
-                        const char *value) {
-  for (const char *at = onnx_allowed_values(op, name);; at++) {
+static bool is_listed(const char *values, const char *value) {
+  for (const char *at = values;; at++) {
     size_t length = strcspn(at, "| ");
     if (length == strlen(value) && strncmp(at, value, length) == 0) return true;
     at += length;
-    if (*at != '|') break;
+    if (*at != '|') return false;
   }
-  onnx_note(a, notes, arena_printf(a, "%s %s=%.40s", op->name, name, value));
-  return false;
 }
 
-bool onnx_check_attribute(arena *a, onnx_names *notes, const onnx_op *op,
+// Item `index` of an attribute, as the op's row would write it.
+static const char *value_text(arena *a, const Onnx__AttributeProto *attribute, size_t index) {
+  if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT)
+    return arena_printf(a, "%lld", (long long)attribute->i);
+  return onnx_string(a, attribute->n_strings ? attribute->strings[index] : attribute->s);
+}
+
+bool onnx_check_attribute(arena *a, onnx_lacks *lacks, const onnx_step *step,
                           const Onnx__AttributeProto *attribute) {
-  const char *name = onnx_text(attribute->name), *allowed = onnx_allowed_values(op, name);
+  const char *name = onnx_text(attribute->name), *allowed = onnx_allowed_values(step->op, name);
+  const char *op = step->op->name, *place = onnx_place(step->proto);
   if (!allowed) {
-    onnx_note(a, notes, arena_printf(a, "%s attribute %.40s", op->name, name));
+    onnx_note_lack(a, lacks, arena_printf(a, "%s attribute %.40s", op, name), place);
     return false;
   }
   if (*onnx_text(attribute->ref_attr_name)) return true; // checked at each call of its function
-  if (attribute->t) return check_dtype(a, notes, attribute->t->data_type);
-  if (strcmp(name, "to") == 0 || strstr(name, "dtype"))
-    return !attribute->i || check_dtype(a, notes, attribute->i);
+  if (attribute->t || strcmp(name, "to") == 0 || strstr(name, "dtype")) {
+    int64_t code = attribute->t ? attribute->t->data_type : attribute->i;
+    plan_dtype dtype;
+    if ((!code && !attribute->t) || onnx_find_dtype(code, &dtype)) return true;
+    onnx_note_lack(a, lacks, onnx_dtype_text(a, code), place);
+    return false;
+  }
   if (!*allowed || *allowed == ' ') return true;
-  switch (attribute->type) {
-  case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT:
-    return check_value(a, notes, op, name, arena_printf(a, "%lld", (long long)attribute->i));
-  case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS: {
-    bool all = true;
-    for (size_t i = 0; i < attribute->n_strings; i++)
-      all &= check_value(a, notes, op, name, onnx_string(a, attribute->strings[i]));
-    return all;
+  bool all = true, is_list = attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
+  for (size_t i = 0; i < (is_list ? attribute->n_strings : 1); i++) {
+    const char *value = value_text(a, attribute, i);
+    if (is_listed(allowed, value)) continue;
+    onnx_note_lack(a, lacks, arena_printf(a, "%s %s=%.40s", op, name, value), place);
+    all = false;
   }
-  default: return check_value(a, notes, op, name, onnx_string(a, attribute->s));
-  }
+  return all;
 }
 
 // ---- How names are used ----
@@ -127,8 +143,8 @@ static int use_of_input(const plan_onnx_model *model, const onnx_step *step, int
 
 // ---- The model ----
 
-static void note(plan_onnx_model *model, const char *what) {
-  if (what) onnx_note(&model->arena, &model->unsupported, what);
+static void note(plan_onnx_model *model, const char *what, const char *place) {
+  if (what) onnx_note_lack(&model->arena, &model->unsupported, what, place);
 }
 
 // A Dropout draws only in training mode, which its third input sets.
@@ -147,12 +163,13 @@ static void survey_body(plan_onnx_model *model, onnx_body *body) {
     // A model's own function comes before an op of another domain.
     bool is_call = map_get_name(&model->functions, name);
     step->op = is_call && !is_standard(node->domain) ? NULL : onnx_find_op(name);
-    if (!step->op && !is_call) note(model, arena_printf(a, "%.80s", name));
+    if (!step->op && !is_call) note(model, arena_printf(a, "%.80s", name), onnx_place(node));
     model->draws |= may_draw(step);
     for (size_t k = 0; k < node->n_attribute; k++) {
       const Onnx__AttributeProto *attribute = node->attribute[k];
-      if (step->op) onnx_check_attribute(a, &model->unsupported, step->op, attribute);
-      if (attribute->t) note(model, onnx_store_tensor(model, attribute->t, 0)->lacks);
+      if (step->op) onnx_check_attribute(a, &model->unsupported, step, attribute);
+      if (attribute->t)
+        note(model, onnx_store_tensor(model, attribute->t, 0)->lacks, onnx_place(node));
       if (attribute->g) survey_graph(model, attribute->g);
     }
   }
@@ -166,11 +183,25 @@ static void survey_body(plan_onnx_model *model, onnx_body *body) {
 
 static void survey_graph(plan_onnx_model *model, const Onnx__GraphProto *graph) {
   onnx_body *body = onnx_body_of(model, graph);
-  if (graph->n_sparse_initializer) note(model, "sparse initializers");
+  if (graph->n_sparse_initializer) note(model, "sparse initializers", NULL);
   VEC_EACH (name, body->results) add_uses(model, *name, USE_OPERAND);
   survey_body(model, body);
   for (size_t i = 0; body != model->body && i < graph->n_initializer; i++)
-    note(model, onnx_store_tensor(model, graph->initializer[i], 0)->lacks);
+    note(model, onnx_store_tensor(model, graph->initializer[i], 0)->lacks,
+         graph->initializer[i]->name);
+}
+
+// A subgraph as a default is left out, and so is refused where a call needs it.
+static void survey_function(plan_onnx_model *model, const Onnx__FunctionProto *function) {
+  onnx_body *body = onnx_body_of(model, function);
+  survey_body(model, body);
+  ProtobufCBinaryData bytes;
+  for (unsigned next = 0;
+       (bytes = onnx_newer_field(&function->base, FUNCTION_DEFAULT, &next)).data;) {
+    Onnx__AttributeProto *given = onnx_parse_attribute(model, bytes);
+    if (given->t) onnx_store_tensor(model, given->t, 0);
+    if (!given->g) map_put_name(&model->arena, &body->defaults, onnx_text(given->name), given);
+  }
 }
 
 static void read_shape(const Onnx__TensorShapeProto *shape, plan_onnx_port *port) {
@@ -184,13 +215,30 @@ static void read_shape(const Onnx__TensorShapeProto *shape, plan_onnx_port *port
   }
 }
 
+// A ZipMap's list of maps is the matrix that it is made of, with a key for each column.
+static bool read_table(const plan_onnx_model *model, plan_onnx_port *port) {
+  VEC_EACH (step, model->body->steps) {
+    const Onnx__NodeProto *node = step->proto;
+    if (!step->op || strcmp(step->op->name, "ai.onnx.ml.ZipMap") != 0 || !node->n_output ||
+        !node->n_attribute || strcmp(node->output[0], port->name) != 0)
+      continue;
+    port->dtype = PLAN_F32;
+    port->shape = PLAN_SHAPE(-1, (int64_t)node->attribute[0]->n_ints);
+    port->keys = node->attribute[0]->ints;
+    return true;
+  }
+  return false;
+}
+
 static onnx_port *survey_port(plan_onnx_model *model, const Onnx__ValueInfoProto *info) {
   onnx_port *port = ARENA_NEW(&model->arena, onnx_port, 1);
   port->declared = (plan_onnx_port){onnx_text(info->name), (plan_dtype)-1, {.rank = -1}};
   const Onnx__TypeProto *type = info->type;
   if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET) return port;
+  port->is_optional = type->value_case == ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE;
+  if (port->is_optional && type->optional_type->elem_type) type = type->optional_type->elem_type;
   if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
-    port->lacks = "inputs or outputs that are not tensors";
+    if (!read_table(model, &port->declared)) port->lacks = "inputs or outputs that are not tensors";
   } else {
     const Onnx__TypeProto__Tensor *tensor = type->tensor_type;
     if (tensor->elem_type && !onnx_find_dtype(tensor->elem_type, &port->declared.dtype))
@@ -200,7 +248,7 @@ static onnx_port *survey_port(plan_onnx_model *model, const Onnx__ValueInfoProto
     else if (tensor->shape)
       read_shape(tensor->shape, &port->declared);
   }
-  note(model, port->lacks);
+  note(model, port->lacks, info->name);
   return port;
 }
 
@@ -210,7 +258,7 @@ static void survey_interface(plan_onnx_model *model, const Onnx__GraphProto *gra
   map defaults = {0};
   for (size_t i = 0; i < graph->n_initializer; i++) {
     Onnx__TensorProto *proto = graph->initializer[i];
-    note(model, onnx_store_tensor(model, proto, onnx_uses(model, proto->name))->lacks);
+    note(model, onnx_store_tensor(model, proto, onnx_uses(model, proto->name))->lacks, proto->name);
     map_put_name(a, &defaults, onnx_text(proto->name), proto);
   }
   for (size_t i = 0; i < graph->n_input; i++) {
@@ -227,7 +275,8 @@ static void survey_interface(plan_onnx_model *model, const Onnx__GraphProto *gra
 
 static void survey_opset(plan_onnx_model *model, int opset) {
   if (opset > ONNX_LAST_OPSET)
-    note(model, arena_printf(&model->arena, "opset %d (the last is %d)", opset, ONNX_LAST_OPSET));
+    note(model, arena_printf(&model->arena, "opset %d (the last is %d)", opset, ONNX_LAST_OPSET),
+         NULL);
 }
 
 void onnx_survey(plan_onnx_model *model) {
@@ -237,15 +286,16 @@ void onnx_survey(plan_onnx_model *model) {
   for (size_t i = 0; i < proto->n_functions; i++) {
     Onnx__FunctionProto *function = proto->functions[i];
     survey_opset(model, onnx_opset(function->opset_import, function->n_opset_import));
-    const char *name = full_name(&model->arena, function->domain, function->name);
+    const char *name =
+        full_name(&model->arena, function->domain, function->name,
+                  onnx_newer_field(&function->base, FUNCTION_OVERLOAD, &(unsigned){0}));
     if (map_get_name(&model->functions, name))
-      note(model, "overloaded functions");
+      note(model, "functions of one name", name);
     else
       map_put_name(&model->arena, &model->functions, name, function);
   }
   model->general_count = model->unsupported.count;
   survey_graph(model, proto->graph);
-  for (size_t i = 0; i < proto->n_functions; i++)
-    survey_body(model, onnx_body_of(model, proto->functions[i]));
+  for (size_t i = 0; i < proto->n_functions; i++) survey_function(model, proto->functions[i]);
   survey_interface(model, proto->graph);
 }

@@ -9,14 +9,14 @@
 // Nodes converted, with each turn of an unrolled loop and each call of a function counted.
 #define MAX_STEPS 200000
 
-const onnx_value onnx_unknown = {0}, onnx_unknown_size = {0};
+const onnx_value onnx_unknown = {0}, onnx_unknown_size = {0}, onnx_nothing = {0};
 
 static bool is_unknown(const onnx_value *value) {
   return value == &onnx_unknown || value == &onnx_unknown_size;
 }
 
-const onnx_value *onnx_lacking(onnx_importer *im, const char *what) {
-  onnx_note(&im->arena, &im->objections.unsupported, what);
+const onnx_value *onnx_lacking(onnx_importer *im, const char *what, const char *place) {
+  onnx_note_lack(&im->arena, &im->objections.unsupported, what, place);
   return &onnx_unknown;
 }
 
@@ -98,7 +98,7 @@ const onnx_value **onnx_convert_subgraph(const onnx_node *n, const Onnx__GraphPr
   for (size_t i = 0; i < graph->n_initializer; i++) {
     const onnx_tensor *tensor = onnx_tensor_of(im->model, graph->initializer[i]);
     onnx_define(im, &scope, graph->initializer[i]->name,
-                tensor->lacks ? onnx_lacking(im, tensor->lacks)
+                tensor->lacks ? onnx_lacking(im, tensor->lacks, graph->initializer[i]->name)
                               : onnx_tensor_value(im, onnx_stored_literal(n->graph, tensor)));
   }
   onnx_convert_body(im, &scope);
@@ -136,12 +136,15 @@ static const Onnx__AttributeProto *resolve(const onnx_node *n, const Onnx__Attri
   if (!*onnx_text(own->ref_attr_name)) return own;
   ONNX_REQUIRE(n, n->scope->call, "an attribute refers to a function's, outside any function");
   const Onnx__AttributeProto *given = onnx_attribute(n->scope->call, own->ref_attr_name, own->type);
+  if (!given)
+    given = map_get_name(&onnx_body_of(n->importer->model, n->scope->function)->defaults,
+                         own->ref_attr_name);
   if (given) {
     Onnx__AttributeProto *renamed = arena_copy(n->arena, given, sizeof *given);
     renamed->name = own->name;
     return renamed;
   }
-  // This lists those without a default. Defaults are in a field that onnx.proto 1.12 lacks.
+  // This lists those without a default.
   for (size_t i = 0; i < n->scope->function->n_attribute; i++)
     if (strcmp(n->scope->function->attribute[i], own->ref_attr_name) == 0) return NULL;
   arena_fail(n->arena, PLAN_UNSUPPORTED, "the default of a function's attribute");
@@ -155,7 +158,7 @@ static bool gather_attributes(onnx_node *n) {
     const Onnx__AttributeProto *own = n->step->proto->attribute[i], *attribute = resolve(n, own);
     if (!attribute) continue;
     if (n->op && (attribute != own || im->model->unsupported.count))
-      supported &= onnx_check_attribute(n->arena, &im->objections.unsupported, n->op, attribute);
+      supported &= onnx_check_attribute(n->arena, &im->objections.unsupported, n->step, attribute);
     VEC_PUSH(n->arena, n->attributes, attribute);
   }
   return supported;
@@ -221,7 +224,7 @@ static void convert(void *context) {
   const char *name = n->op ? NULL : onnx_op_name(n->arena, proto);
   const Onnx__FunctionProto *function = name ? map_get_name(&im->model->functions, name) : NULL;
   if (name && !function) {
-    onnx_lacking(im, arena_printf(n->arena, "%.80s", name));
+    onnx_lacking(im, arena_printf(n->arena, "%.80s", name), onnx_place(proto));
     onnx_skip(n);
   }
   bool supported = gather_attributes(n), known = gather_inputs(n);
@@ -251,7 +254,7 @@ static void handle_failure(const onnx_node *n) {
   plan_error err = poisoned && !im->error_has_place ? im->graph->arena.error : im->arena.error;
   im->arena.error.code = PLAN_OK;
   if (err.code == PLAN_UNSUPPORTED && !poisoned && !im->error_is_final) {
-    if (*err.message) onnx_lacking(im, err.message);
+    if (*err.message) onnx_lacking(im, err.message, onnx_place(n->step->proto));
     return;
   }
   if (im->error_has_place) arena_fail_with(&im->arena, &err);

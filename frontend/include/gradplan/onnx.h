@@ -77,7 +77,9 @@ typedef struct plan_onnx_port {
   plan_dtype dtype; // not a dtype (its plan_dtype_size is 0) if it is undeclared or unsupported
   plan_shape shape; // -1 for a size, or the rank, that is left open
   const char *dim_names[PLAN_MAX_RANK]; // of the symbolic dimensions; NULL for the others
-  uint64_t reserved[4];
+  // For a classifier's list of maps (ZipMap), which is a matrix here: the key of each column.
+  const int64_t *keys;
+  uint64_t reserved[3];
 } plan_onnx_port;
 
 // The inputs that have no default, and the outputs. Past the end, the name is NULL.

@@ -2,8 +2,8 @@
 // the shapes rule a control op out, its condition is treated like any value that decides a shape.
 #include "frontend/onnx/node.h"
 
-// A loop whose turns are known at import is unrolled this far, which lets it have a gradient and
-// shapes that change. Further turns run as a while loop.
+// A loop whose turns are known at import is unrolled this far, which lets its shapes change.
+// Further turns run as a while loop.
 #define MAX_UNROLLED_TURNS 256
 
 static const Onnx__GraphProto *subgraph(const onnx_node *n, const char *name) {
@@ -14,7 +14,7 @@ static const Onnx__GraphProto *subgraph(const onnx_node *n, const char *name) {
 
 static ir_node *tensor_of(const onnx_node *n, const onnx_value *value) {
   ONNX_REQUIRE(n, value, "an input is missing");
-  if (!value->tensor) onnx_unsupported(n, "that passes a sequence on during a run");
+  if (!value->tensor) onnx_unsupported(n, "that passes on what is no tensor during a run");
   return value->tensor;
 }
 
@@ -166,8 +166,8 @@ static bool finish_in_a_run(onnx_node *n, loop *l, const onnx_value *const *stat
   size_t count = (size_t)l->body.arg_count;
   plan_value *args = ARENA_NEW(n->arena, plan_value, 2 * count), *results = args + count;
   for (size_t i = 0; i < count; i++) args[i] = value_of(tensor_of(n, state[i]));
-  plan_while(plan_function_of(record_test, l, count, 1),
-             plan_function_of(record_turn, l, count, count), args, results);
+  plan_bounded_while(plan_function_of(record_test, l, count, 1),
+                     plan_function_of(record_turn, l, count, count), args, INT64_MAX, results);
   if (onnx_recover(n)) {
     fall_back(n, &before, more);
     return false;

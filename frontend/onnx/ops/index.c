@@ -5,10 +5,6 @@ static ir_node *wrapped(const onnx_node *n, const ir_node *x, int axis) {
   return onnx_wrap_index(onnx_input(n, 1), ir_dim(x, axis));
 }
 
-static ir_node *take(ir_node *x, int axis, ir_node *index) {
-  return node_of(plan_index_select(value_of(x), axis, value_of(index)));
-}
-
 static ir_node *gather(onnx_node *n) {
   ir_node *x = onnx_input(n, 0), *index = onnx_input(n, 1);
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
@@ -17,7 +13,7 @@ static ir_node *gather(onnx_node *n) {
       index->value.integer >= -ir_dim(x, axis) && index->value.integer < ir_dim(x, axis))
     return node_of(plan_select(value_of(x), axis, index->value.integer));
   if (ir_rank(x) - 1 + ir_rank(index) > PLAN_MAX_RANK) onnx_unsupported(n, "to more than 8 axes");
-  return take(x, axis, wrapped(n, x, axis));
+  return onnx_take(x, axis, wrapped(n, x, axis));
 }
 
 static ir_node *gather_elements(onnx_node *n) {
@@ -26,15 +22,47 @@ static ir_node *gather_elements(onnx_node *n) {
   return node_of(plan_gather(value_of(x), axis, value_of(wrapped(n, x, axis))));
 }
 
-static ir_node *put(ir_node *x, int axis, ir_node *index, ir_node *source, bool adds) {
-  return node_of((adds ? plan_scatter_add : plan_scatter)(value_of(x), axis, value_of(index),
-                                                          value_of(source)));
+// Off `axis`, the indices may cover only a corner of x, which is then all that is combined.
+static ir_node *combine(ir_op op, ir_node *x, int axis, ir_node *index, ir_node *source) {
+  if (op == OP_SCATTER_ADD)
+    return node_of(plan_scatter_add(value_of(x), axis, value_of(index), value_of(source)));
+  for (int i = 0; i < ir_rank(x) && i < ir_rank(index); i++) {
+    int64_t used = ir_dim(index, i), rest = ir_dim(x, i) - used;
+    if (i == axis || rest <= 0) continue;
+    ir_node *corner = combine(op, ir_slice(x, i, 0, used, 1), axis, index, source);
+    return ir_concat((ir_node *[]){corner, ir_slice(x, i, used, rest, 1)}, 2, i);
+  }
+  index = ir_check(ir_cast(index, PLAN_I64), ir_dim(x, axis), "scatter: index");
+  return ir_record(x->graph,
+                   &(ir_node){op, IR_INPUTS(x, index, source), .attrs = &(ir_attrs){.axis = axis}});
+}
+
+// By the node's reduction. A mean counts the element that was there, and of integers rounds down.
+static ir_node *put(const onnx_node *n, ir_node *x, int axis, ir_node *index, ir_node *source) {
+  if (onnx_is(n, "reduction", "none"))
+    return node_of(plan_scatter(value_of(x), axis, value_of(index), value_of(source)));
+  plan_dtype dtype = ir_dtype(x);
+  bool averages = onnx_is(n, "reduction", "mean");
+  plan_dtype wide = dtype == PLAN_BOOL                                         ? PLAN_I32
+                    : averages && dtype_is_integer(dtype) && dtype != PLAN_U64 ? PLAN_I64
+                                                                               : dtype;
+  x = ir_cast(x, wide), source = ir_cast(source, wide);
+  ir_op op = onnx_is(n, "reduction", "mul")   ? OP_SCATTER_MUL
+             : onnx_is(n, "reduction", "max") ? OP_SCATTER_MAX
+             : onnx_is(n, "reduction", "min") ? OP_SCATTER_MIN
+                                              : OP_SCATTER_ADD;
+  ir_node *y = combine(op, x, axis, index, source);
+  if (!averages) return ir_cast(y, dtype);
+  ir_node *count = combine(op, ir_like(x, 1), axis, index, ir_like(source, 1));
+  return ir_cast(dtype_is_float(dtype) ? ir_div(y, count)
+                                       : node_of(plan_floor_div(value_of(y), value_of(count))),
+                 dtype);
 }
 
 static ir_node *scatter_elements(onnx_node *n) {
   ir_node *x = onnx_input(n, 0);
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
-  return put(x, axis, wrapped(n, x, axis), onnx_input(n, 2), onnx_is(n, "reduction", "add"));
+  return put(n, x, axis, wrapped(n, x, axis), onnx_input(n, 2));
 }
 
 // ---- Indexing several axes at once ----
@@ -50,12 +78,13 @@ static row_indexing index_rows(const onnx_node *n, int64_t batch_axes) {
   ir_node *x = onnx_input(n, 0), *tuples = ir_cast(onnx_ranked(n, 1, 1, PLAN_MAX_RANK), PLAN_I64);
   int last = ir_rank(tuples) - 1;
   int64_t width = ir_dim(tuples, last);
-  ONNX_REQUIRE(
-      n, batch_axes >= 0 && batch_axes <= last && width >= 1 && batch_axes + width <= ir_rank(x),
-      "indices of shape %s don't fit shape %s", shape_text(ir_shape(tuples)).text,
-      shape_text(ir_shape(x)).text);
+  ONNX_REQUIRE(n, batch_axes >= 0 && batch_axes <= last && batch_axes + width <= ir_rank(x),
+               "indices of shape %s don't fit shape %s", shape_text(ir_shape(tuples)).text,
+               shape_text(ir_shape(x)).text);
   int first = (int)batch_axes, end = first + (int)width;
-  ir_node *row = NULL;
+  plan_shape one_each = *ir_shape(tuples);
+  one_each.dims[last] = 1;
+  ir_node *row = width ? NULL : ir_fill(n->graph, PLAN_I64, &one_each, (ir_scalar){0});
   for (int axis = first; axis < end; axis++) {
     ir_node *index = onnx_wrap_index(ir_slice(tuples, last, axis - first, 1, 1), ir_dim(x, axis));
     index = ir_check(index, ir_dim(x, axis), arena_printf(n->arena, "%s: index", n->op->name));
@@ -79,11 +108,9 @@ static ir_node *gather_nd(onnx_node *n) {
 }
 
 static ir_node *scatter_nd(onnx_node *n) {
-  if (ir_dim(onnx_input(n, 1), -1) == 0) onnx_unsupported(n, "with empty tuples of indices");
   row_indexing at = index_rows(n, 0);
   ir_node *source = ir_reshape(onnx_input(n, 2), ir_shape(at.rows));
-  return ir_reshape(put(at.table, 1, at.rows, source, onnx_is(n, "reduction", "add")),
-                    ir_shape(onnx_input(n, 0)));
+  return ir_reshape(put(n, at.table, 1, at.rows, source), ir_shape(onnx_input(n, 0)));
 }
 
 // ---- Others ----
@@ -121,14 +148,13 @@ static ir_node *tensor_scatter(onnx_node *n) {
           *start = onnx_optional(n, 2);
   if (start) index = ir_add(index, onnx_along(start, 0, ir_rank(cache)));
   if (onnx_is(n, "mode", "circular")) index = ir_with(OP_FMOD, index, (double)ir_dim(cache, axis));
-  return put(cache, axis, index, update, false);
+  return node_of(plan_scatter(value_of(cache), axis, value_of(index), value_of(update)));
 }
 
 // ---- Ops whose result has a shape that depends on values ----
 
-// The row-major positions of the elements that are not zero. Only their count decides a shape, so
-// one plan serves every x that has as many. Each goes to its rank, and the others past the end.
-static ir_node *true_positions(const onnx_node *n, ir_node *x) {
+// One plan serves every x that has as many. Each goes to its rank, and the others past the end.
+ir_node *onnx_true_positions(const onnx_node *n, ir_node *x) {
   plan_shape line = PLAN_SHAPE(ir_count(x));
   ir_node *flags = ir_reshape(ir_cast(x, PLAN_BOOL), &line), *ones = ir_cast(flags, PLAN_I64);
   int64_t count = *(const int64_t *)onnx_evaluate(n, ir_over(OP_SUM, ones, axes_one(0)));
@@ -142,7 +168,7 @@ static ir_node *true_positions(const onnx_node *n, ir_node *x) {
 }
 
 static ir_node *non_zero(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0), *positions = true_positions(n, x);
+  ir_node *x = onnx_input(n, 0), *positions = onnx_true_positions(n, x);
   int64_t strides[PLAN_MAX_RANK];
   shape_strides(ir_shape(x), strides);
   ir_node *stride = onnx_along(onnx_int_vector(n->graph, strides, ir_rank(x)), 0, 2);
@@ -154,8 +180,10 @@ static ir_node *compress(onnx_node *n) {
   ir_node *x = onnx_input(n, 0);
   if (!ONNX_ATTRIBUTE(n, "axis", INT)) x = onnx_reshape(x, PLAN_SHAPE(ir_count(x)));
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
-  return take(x, axis, true_positions(n, onnx_input(n, 1)));
+  return onnx_take(x, axis, onnx_true_positions(n, onnx_input(n, 1)));
 }
+
+#define REDUCTIONS "reduction=none|add|mul|max|min|mean"
 
 const onnx_op onnx_index_ops[] = {
     {"Compress", "xd", "axis", compress},
@@ -166,8 +194,8 @@ const onnx_op onnx_index_ops[] = {
     {"OneHot", "kdk", "axis", one_hot},
     {"ReverseSequence", "xx", "batch_axis time_axis", reverse_sequence},
     {"Scatter", "xxx", "axis reduction=none", scatter_elements},
-    {"ScatterElements", "xxx", "axis reduction=none|add", scatter_elements},
-    {"ScatterND", "xxx", "reduction=none|add", scatter_nd},
+    {"ScatterElements", "xxx", "axis " REDUCTIONS, scatter_elements},
+    {"ScatterND", "xxx", REDUCTIONS, scatter_nd},
     {"TensorScatter", "xx|x", "axis mode=linear|circular", tensor_scatter},
     {0},
 };

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix products, and the determinant.
 #include "frontend/onnx/node.h"
 
 // Gradplan multiplies only float matrices, so integers are multiplied out and summed.
@@ -47,9 +47,32 @@ static ir_node *einsum(onnx_node *n) {
   return node_of(plan_einsum(onnx_string(n->arena, equation->s), operands, (size_t)n->input_count));
 }
 
+static ir_node *determinant(onnx_node *n) { return node_of(plan_det(value_of(onnx_input(n, 0)))); }
+
+// Each row of x[m, k] times those of weights[groups, k, n] that chosen[m, s] names. A few rows read
+// their own matrices. For more, products with every matrix run so much faster that they cost less.
+static ir_node *grouped_matmul(onnx_node *n) {
+  enum { PRODUCT_SPEEDUP = 8 };
+  ir_node *x = onnx_ranked(n, 0, 2, 2), *weights = onnx_ranked(n, 1, 3, 3);
+  ir_node *chosen = onnx_ranked(n, 2, 2, 2), *bias = onnx_optional(n, 3), *y;
+  if (onnx_int(n, "transB", 0)) weights = ir_transpose(weights);
+  int64_t groups = ir_dim(weights, 0);
+  if (ir_count(chosen) <= groups || ir_dim(chosen, 1) * PRODUCT_SPEEDUP < groups) {
+    ir_node *rows = onnx_reshape(x, PLAN_SHAPE(ir_dim(x, 0), 1, ir_dim(x, 1), 1));
+    ir_node *terms = ir_mul(rows, onnx_take(weights, 0, chosen));
+    y = ir_squeeze(ir_over(OP_SUM, terms, axes_one(2)), axes_one(2));
+  } else {
+    plan_value all = value_of(ir_swap_axes(ir_matmul(x, weights), 0, 1)), index = value_of(chosen);
+    y = node_of(plan_index(all, PLAN_AXES(1), &index, &(plan_index_options){.batch_axes = 1}));
+  }
+  return bias ? ir_add(y, onnx_take(bias, 0, chosen)) : y;
+}
+
 const onnx_op onnx_matrix_ops[] = {
+    {"Det", "x", "", determinant},
     {"Einsum", "x*", "equation", einsum},
     {"Gemm", "xw|w", "alpha beta transA transB", gemm},
+    {"GroupedMatMul", "xwx|w", "transB", grouped_matmul},
     {"MatMul", "xw", "", matmul},
     {0},
 };

@@ -1,5 +1,6 @@
 // Ops that work along axes: reductions, running sums, the softmax family and the top k.
 #include "frontend/onnx/node.h"
+#include "ir/along.h"
 
 static ir_node *kept_or_dropped(const onnx_node *n, ir_node *reduced, ir_axes axes) {
   return onnx_int(n, "keepdims", 1) ? reduced : ir_squeeze(reduced, axes);
@@ -30,29 +31,29 @@ static ir_node *reduce_log_sum(onnx_node *n) {
   return ir_cast(ir_unary(OP_LOG, real), ir_dtype(sum));
 }
 
-static ir_node *reversed(ir_node *x, int axis) {
-  return node_of(plan_flip(value_of(x), PLAN_AXES(axis)));
-}
-
 static ir_node *arg_extreme(onnx_node *n) {
   ir_node *x = onnx_input(n, 0);
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), ir_rank(x));
   ONNX_REQUIRE(n, ir_dim(x, axis) > 0, "axis %d is empty", axis);
   bool last = onnx_int(n, "select_last_index", 0);
-  ir_node *at = ir_over((ir_op)n->op->variant, last ? reversed(x, axis) : x, axes_one(axis));
+  ir_node *at = ir_over((ir_op)n->op->variant, last ? ir_flip(x, axis) : x, axes_one(axis));
   if (last) at = ir_sub(ir_like(at, (double)ir_dim(x, axis) - 1), at);
   return kept_or_dropped(n, at, axes_one(axis));
 }
 
-static ir_node *cumsum(onnx_node *n) {
+// The row's variant is the sum or the product.
+static ir_node *running(onnx_node *n) {
   ir_node *x = onnx_input(n, 0);
   int axis = onnx_axis(n, onnx_int_input(n, 1, 0), ir_rank(x));
   bool reverse = onnx_int(n, "reverse", 0);
-  if (reverse) x = reversed(x, axis);
-  if (onnx_int(n, "exclusive", 0))
-    x = ir_slice(ir_pad(x, axis, 1, 0, 0), axis, 0, ir_dim(x, axis), 1);
-  x = ir_apply(OP_CUMSUM, x, NULL, &(ir_attrs){.axis = axis}, NULL);
-  return reverse ? reversed(x, axis) : x;
+  if (reverse) x = ir_flip(x, axis);
+  if (onnx_int(n, "exclusive", 0)) x = ir_delay(x, axis, 1, n->op->variant == OP_CUMPROD);
+  x = ir_running((ir_op)n->op->variant, x, axis);
+  return reverse ? ir_flip(x, axis) : x;
+}
+
+static ir_node *running_log_sum(onnx_node *n) {
+  return node_of(plan_logcumsumexp(value_of(onnx_input(n, 0)), onnx_int(n, "axis", 0)));
 }
 
 // Before opset 13, these ops worked over all the axes from `axis` on.
@@ -90,8 +91,10 @@ static ir_node *top_k(onnx_node *n) {
 const onnx_op onnx_reduce_ops[] = {
     {"ArgMax", "x", "axis keepdims=1|0 select_last_index=0|1", arg_extreme, OP_ARGMAX},
     {"ArgMin", "x", "axis keepdims=1|0 select_last_index=0|1", arg_extreme, OP_ARGMIN},
-    {"CumSum", "xd", "exclusive=0|1 reverse=0|1", cumsum},
+    {"CumProd", "xd", "exclusive=0|1 reverse=0|1", running, OP_CUMPROD},
+    {"CumSum", "xd", "exclusive=0|1 reverse=0|1", running, OP_CUMSUM},
     {"Hardmax", "x", "axis", hardmax},
+    {"LogCumSumExp", "x", "axis", running_log_sum},
     {"LogSoftmax", "x", "axis", softmax, OP_LOG_SOFTMAX},
     {"ReduceL1", "x|d", REDUCE_ATTRIBUTES, reduce, OP_SUM, plan_abs},
     {"ReduceL2", "x|d", REDUCE_ATTRIBUTES, reduce, OP_NORM},

@@ -32,9 +32,6 @@ static line source_line(const onnx_node *n, const axis_resize *r) {
   double from = (double)r->from, to = (double)r->to, exact_to = from * r->over / r->under;
   if (is_legacy(n) || maps(n, "asymmetric")) return (line){r->under, r->over};
   if (maps(n, "align_corners") || maps(n, "tf_crop_and_resize")) {
-    // ONNX's reference then divides by the fraction, and PyTorch and ONNX Runtime by the length.
-    if (fabs(exact_to - to) > 1e-4 * to)
-      onnx_unsupported(n, "between corners, with a scale that gives a fractional length");
     double start = r->roi_start * (from - 1), extent = (r->roi_end - r->roi_start) * (from - 1);
     if (r->to > 1) return (line){extent, to - 1, start};
     return (line){0, 1, maps(n, "align_corners") ? 0 : start + extent / 2};
@@ -54,8 +51,7 @@ static int64_t inside(double position, int64_t length) {
 }
 
 static ir_node *take(ir_node *x, int axis, const int64_t *indices, int64_t count) {
-  return node_of(
-      plan_index_select(value_of(x), axis, value_of(onnx_int_vector(x->graph, indices, count))));
+  return onnx_take(x, axis, onnx_int_vector(x->graph, indices, count));
 }
 
 // ---- Nearest ----
@@ -99,7 +95,6 @@ static double filter_weight(const filter *f, double distance) {
 }
 
 static ir_node *interpolate(const onnx_node *n, ir_node *x, const axis_resize *r, const line *l) {
-  if (!dtype_is_float(ir_dtype(x))) onnx_unsupported(n, "that interpolates integers");
   filter f = {onnx_is(n, "mode", "cubic"), onnx_int(n, "exclude_outside", 0),
               onnx_float(n, "cubic_coeff_a", -0.75F),
               onnx_int(n, "antialias", 0) ? fmax(r->under / r->over, 1) : 1};
@@ -180,8 +175,8 @@ static int read_axes(const onnx_node *n, const ir_node *x, axis_resize out_axes[
   return axes.rank;
 }
 
-static ir_node *resize(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0), *all_covered = NULL;
+static ir_node *resized(const onnx_node *n, ir_node *x) {
+  ir_node *all_covered = NULL;
   axis_resize axes[PLAN_MAX_RANK];
   for (int i = 0, count = read_axes(n, x, axes); i < count && !ir_failed(n->graph); i++) {
     const axis_resize *r = &axes[i];
@@ -197,6 +192,18 @@ static ir_node *resize(onnx_node *n) {
   }
   if (!all_covered) return x;
   return ir_select(all_covered, x, ir_like(x, onnx_float(n, "extrapolation_value", 0)));
+}
+
+// Integers are interpolated as floats. As in ONNX Runtime, a plain linear result is truncated, and
+// here a whole number that rounding has left just short is not.
+static ir_node *resize(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0);
+  plan_dtype dtype = ir_dtype(x);
+  if (dtype_is_float(dtype) || onnx_is(n, "mode", "nearest")) return resized(n, x);
+  ir_node *y = resized(n, ir_cast(x, plan_dtype_size(dtype) == 1 ? PLAN_F32 : PLAN_F64));
+  if (!onnx_is(n, "mode", "linear") || onnx_int(n, "antialias", 0))
+    return ir_cast(ir_unary(OP_ROUND, y), dtype);
+  return ir_cast(ir_add(y, ir_scale(node_of(plan_sign(value_of(y))), 0x1p-13)), dtype);
 }
 
 #define RESIZE_ATTRIBUTES                                                                          \

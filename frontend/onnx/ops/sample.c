@@ -35,14 +35,10 @@ static ir_node *cubic_weight(ir_node *d, bool is_near) {
   return ir_scale(ir_with(OP_SUB, ir_mul(quadratic, d), 4), CUBIC_A);
 }
 
-// `unit` runs from -1 to 1 across the axis.
-static taps taps_of(const onnx_node *n, ir_node *unit, double length) {
-  double extent = onnx_int(n, "align_corners", 0) ? length - 1 : length;
-  ir_node *at = ir_scale(
-      ir_with(OP_ADD, ir_scale(ir_with(OP_ADD, unit, 1), extent), length - 1 - extent), 0.5);
-  bool cubic = onnx_is(n, "mode", "cubic") || onnx_is(n, "mode", "bicubic");
-  taps t = {.count = cubic ? 4 : onnx_is(n, "mode", "nearest") ? 1 : 2};
-  if (!cubic) at = padded(n, at, length);
+// The `count` taps around positions that count elements. Only a cubic's are padded here.
+static taps taps_around(const onnx_node *n, ir_node *at, double length, int count) {
+  bool cubic = count == 4;
+  taps t = {count};
   ir_node *base = ir_unary(t.count == 1 ? OP_ROUND : OP_FLOOR, at), *past = ir_sub(at, base);
   for (int k = 0; k < t.count; k++) {
     int offset = cubic ? k - 1 : k;
@@ -61,29 +57,23 @@ static taps taps_of(const onnx_node *n, ir_node *unit, double length) {
   return t;
 }
 
-// x[n, c, length...] at grid[n, positions..., axes], whose coordinates list the last axis first.
-static ir_node *grid_sample(onnx_node *n) {
-  ir_node *x = onnx_ranked(n, 0, 3, PLAN_MAX_RANK),
-          *grid = onnx_ranked(n, 1, ir_rank(x), ir_rank(x));
-  int rank = ir_rank(x) - 2;
-  if (rank > MAX_SAMPLED_AXES) onnx_unsupported(n, "over more than 3 axes");
-  if (!dtype_is_float(ir_dtype(x))) onnx_unsupported(n, "of integers");
-  ONNX_REQUIRE(n, ir_dim(grid, -1) == rank && ir_dim(grid, 0) == ir_dim(x, 0),
-               "grid %s doesn't fit input %s", shape_text(ir_shape(grid)).text,
-               shape_text(ir_shape(x)).text);
-  plan_shape result = PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1)), table = result, flat = result;
-  for (int i = 0; i < rank; i++) shape_append(&result, ir_dim(grid, 1 + i));
-  shape_append(&table, shape_count_over(ir_shape(x), ~axes_all(2)));
-  shape_append(&flat, shape_count_over(ir_shape(grid), onnx_axes_from(1, rank + 1)));
+// `unit` runs from -1 to 1 across the axis.
+static taps taps_of(const onnx_node *n, ir_node *unit, double length) {
+  double extent = onnx_int(n, "align_corners", 0) ? length - 1 : length;
+  ir_node *at = ir_scale(
+      ir_with(OP_ADD, ir_scale(ir_with(OP_ADD, unit, 1), extent), length - 1 - extent), 0.5);
+  if (onnx_is(n, "mode", "cubic") || onnx_is(n, "mode", "bicubic"))
+    return taps_around(n, at, length, 4);
+  return taps_around(n, padded(n, at, length), length, onnx_is(n, "mode", "nearest") ? 1 : 2);
+}
 
-  taps along[MAX_SAMPLED_AXES];
-  int terms = 1;
-  for (int i = 0; i < rank; i++) {
-    ir_node *unit = ir_slice(grid, rank + 1, rank - 1 - i, 1, 1);
-    unit = onnx_reshape(unit, PLAN_SHAPE(flat.dims[0], 1, flat.dims[2]));
-    along[i] = taps_of(n, unit, (double)ir_dim(x, 2 + i));
-    terms *= along[i].count;
-  }
+// x[n, c, length...] at taps [n, 1, points] along each axis, as [n, c, points].
+static ir_node *sampled(ir_node *x, const taps *along) {
+  int rank = ir_rank(x) - 2, terms = 1;
+  for (int i = 0; i < rank; i++) terms *= along[i].count;
+  plan_shape table = PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1)), flat = table;
+  shape_append(&table, shape_count_over(ir_shape(x), ~axes_all(2)));
+  shape_append(&flat, ir_dim(along[0].index[0], -1));
   ir_node *sum = NULL, *elements = ir_reshape(x, &table);
   for (int term = 0; term < terms; term++) {
     ir_node *index = NULL, *weight = NULL, *is_inside = NULL;
@@ -99,7 +89,29 @@ static ir_node *grid_sample(onnx_node *n) {
     read = ir_mul(ir_mask(is_inside, read), ir_cast(weight, ir_dtype(x)));
     sum = sum ? ir_add(sum, read) : read;
   }
-  return ir_reshape(sum, &result);
+  return sum;
+}
+
+// x[n, c, length...] at grid[n, positions..., axes], whose coordinates list the last axis first.
+static ir_node *grid_sample(onnx_node *n) {
+  ir_node *x = onnx_ranked(n, 0, 3, PLAN_MAX_RANK),
+          *grid = onnx_ranked(n, 1, ir_rank(x), ir_rank(x));
+  int rank = ir_rank(x) - 2;
+  if (rank > MAX_SAMPLED_AXES) onnx_unsupported(n, "over more than 3 axes");
+  if (!dtype_is_float(ir_dtype(x))) onnx_unsupported(n, "of integers");
+  ONNX_REQUIRE(n, ir_dim(grid, -1) == rank && ir_dim(grid, 0) == ir_dim(x, 0),
+               "grid %s doesn't fit input %s", shape_text(ir_shape(grid)).text,
+               shape_text(ir_shape(x)).text);
+  plan_shape result = PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1));
+  for (int i = 0; i < rank; i++) shape_append(&result, ir_dim(grid, 1 + i));
+  int64_t points = shape_count_over(ir_shape(grid), onnx_axes_from(1, rank + 1));
+  taps along[MAX_SAMPLED_AXES];
+  for (int i = 0; i < rank; i++) {
+    ir_node *unit = ir_slice(grid, rank + 1, rank - 1 - i, 1, 1);
+    unit = onnx_reshape(unit, PLAN_SHAPE(ir_dim(x, 0), 1, points));
+    along[i] = taps_of(n, unit, (double)ir_dim(x, 2 + i));
+  }
+  return ir_reshape(sampled(x, along), &result);
 }
 
 // The grid that theta[n, axes, axes + 1] makes of the centres of an image's elements.
@@ -125,8 +137,46 @@ static ir_node *affine_grid(onnx_node *n) {
   return ir_reshape(ir_matmul(homogeneous, ir_transpose(theta)), &points);
 }
 
+// A convolution whose taps are moved by offsets[n, offset groups * taps * axes, positions...]: they
+// are sampled into columns, which the weights then multiply.
+static ir_node *deformed_conv(onnx_node *n) {
+  ir_node *x = onnx_input(n, 0), *weight = onnx_input(n, 1), *bias = onnx_optional(n, 3);
+  ir_node *offsets = onnx_ranked(n, 2, ir_rank(x), ir_rank(x)), *mask = onnx_optional(n, 4);
+  ir_window w = onnx_conv_window(n, weight);
+  int rank = (int)w.rank;
+  int64_t batch = ir_dim(x, 0), channels = ir_dim(x, 1), filters = ir_dim(weight, 0);
+  int64_t groups = onnx_int(n, "group", 1), parts = onnx_int(n, "offset_group", 1);
+  ONNX_REQUIRE(
+      n, groups > 0 && parts > 0 && channels > 0 && channels % groups == 0 && channels % parts == 0,
+      "its groups don't divide %lld channels", (long long)channels);
+  plan_shape split = *ir_shape(x), result = *ir_shape(offsets), grid = plan_shape_of(rank, w.size);
+  split.dims[0] *= parts, split.dims[1] /= parts, result.dims[1] = filters;
+  int64_t tap_count = shape_count(&grid), positions = shape_count_over(&result, ~axes_all(2));
+  for (int i = 0; i < rank; i++) shape_append(&grid, result.dims[2 + i]);
+  plan_shape points = PLAN_SHAPE(batch * parts, 1, onnx_product(tap_count, positions));
+  offsets = onnx_reshape(offsets, PLAN_SHAPE(batch * parts, tap_count, rank, positions));
+  taps along[MAX_SAMPLED_AXES] = {0};
+  for (int i = 0; i < rank; i++) {
+    ir_node *tap = ir_scale(ir_iota(n->graph, ir_dtype(x), &grid, i), (double)w.dilation[i]);
+    ir_node *start = ir_scale(ir_iota(n->graph, ir_dtype(x), &grid, rank + i), (double)w.stride[i]);
+    ir_node *usual = onnx_along(ir_with(OP_SUB, ir_add(start, tap), (double)w.before[i]), 0, 1);
+    ir_node *at = ir_add(usual, ir_reshape(ir_slice(offsets, 2, i, 1, 1), &points));
+    along[i] = taps_around(n, at, (double)ir_dim(x, 2 + i), 2);
+  }
+  x = ir_reshape(x, &split);
+  onnx_check_graph(n->importer);
+  ir_node *columns = sampled(x, along);
+  if (mask) columns = ir_mul(columns, ir_reshape(mask, &points));
+  int64_t depth = onnx_product(channels / groups, tap_count);
+  ir_node *y = ir_matmul(onnx_reshape(weight, PLAN_SHAPE(groups, filters / groups, depth)),
+                         onnx_reshape(columns, PLAN_SHAPE(batch, groups, depth, positions)));
+  y = ir_reshape(y, &result);
+  return bias ? ir_add(y, onnx_along(bias, 1, rank + 2)) : y;
+}
+
 const onnx_op onnx_sample_ops[] = {
     {"AffineGrid", "xd", "align_corners", affine_grid},
+    {"DeformConv", "xwx|wx", ONNX_WINDOW_ATTRIBUTES " group offset_group", deformed_conv},
     {"GridSample", "xx",
      "align_corners mode=linear|bilinear|nearest|cubic|bicubic "
      "padding_mode=zeros|border|reflection",

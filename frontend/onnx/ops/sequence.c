@@ -1,12 +1,16 @@
-// Sequences of tensors, which exporters use for Python's lists. They are taken apart at import, so
-// every length and position must be known then.
+// Sequences of tensors and optionals, which exporters use for Python's lists and None. They are
+// taken apart at import, so every length and position must be known then.
 #include "frontend/onnx/node.h"
 
 // Each change to a sequence copies its list, so a longer one would take quadratic memory.
 #define MAX_GROWN_LENGTH 4096
 
+static bool is_sequence(const onnx_value *value) {
+  return value && !value->tensor && !value->many_axes.count && value != &onnx_nothing;
+}
+
 static ir_nodes sequence_input(const onnx_node *n) {
-  ONNX_REQUIRE(n, !n->inputs[0]->tensor, "input 1 is a tensor, expected a sequence");
+  ONNX_REQUIRE(n, is_sequence(n->inputs[0]), "input 1 is a tensor or nothing, expected a sequence");
   return n->inputs[0]->items;
 }
 
@@ -25,8 +29,12 @@ static int position(const onnx_node *n, int index, int last) {
   return (int)(at < 0 ? at + count : at);
 }
 
+static const onnx_value *first_or_nothing(const onnx_node *n) {
+  return n->input_count && n->inputs[0] ? n->inputs[0] : &onnx_nothing;
+}
+
 static ir_node *identity(onnx_node *n) {
-  if (n->output_count > 0) n->outputs[0] = n->inputs[0];
+  if (n->output_count > 0) n->outputs[0] = first_or_nothing(n);
   return NULL;
 }
 
@@ -89,15 +97,56 @@ static ir_node *concat_from_sequence(onnx_node *n) {
   return ir_concat(parts.items, parts.count, onnx_axis(n, axis, ir_rank(parts.items[0])));
 }
 
+// The body takes an item of each sequence among the inputs, and each tensor as it is.
+static ir_node *map_items(onnx_node *n) {
+  const Onnx__AttributeProto *body = ONNX_ATTRIBUTE(n, "body", GRAPH);
+  ONNX_REQUIRE(n, body && body->g, "attribute body is missing");
+  int count = sequence_input(n).count;
+  const onnx_value **args = ARENA_NEW(n->arena, const onnx_value *, n->input_count);
+  onnx_value *lists = ARENA_NEW(n->arena, onnx_value, n->output_count);
+  for (int at = 0; at < count; at++) {
+    for (int i = 0; i < n->input_count; i++) {
+      bool is_list = is_sequence(n->inputs[i]);
+      ONNX_REQUIRE(n, !is_list || n->inputs[i]->items.count == count,
+                   "its sequences differ in length");
+      args[i] = onnx_tensor_value(n->importer,
+                                  is_list ? n->inputs[i]->items.items[at] : onnx_input(n, i));
+    }
+    const onnx_value **results =
+        onnx_convert_subgraph(n, body->g, args, n->input_count, n->output_count);
+    for (int i = 0; i < n->output_count; i++) {
+      ONNX_REQUIRE(n, results[i]->tensor, "output %d of its body is not a tensor", i + 1);
+      VEC_PUSH(n->arena, lists[i].items, results[i]->tensor);
+      VEC_PUSH(n->arena, n->pinned, results[i]->tensor);
+    }
+  }
+  for (int i = 0; i < n->output_count; i++) n->outputs[i] = &lists[i];
+  return NULL;
+}
+
+static ir_node *has_element(onnx_node *n) {
+  return node_of(
+      plan_full(n->importer->graph, PLAN_BOOL, PLAN_SCALAR, first_or_nothing(n) != &onnx_nothing));
+}
+
+static ir_node *get_element(onnx_node *n) {
+  ONNX_REQUIRE(n, n->inputs[0] != &onnx_nothing, "the optional holds nothing");
+  return identity(n);
+}
+
 const onnx_op onnx_sequence_ops[] = {
     {"ConcatFromSequence", "x", "axis new_axis", concat_from_sequence},
     {"Identity", "x", "", identity},
+    {"Optional", "|x", "type", identity},
+    {"OptionalGetElement", "x", "", get_element},
+    {"OptionalHasElement", "|z", "", has_element},
     {"SequenceAt", "xd", "", item_at},
     {"SequenceConstruct", "x*", "", construct},
     {"SequenceEmpty", "", "dtype", construct},
     {"SequenceErase", "x|d", "", erase},
     {"SequenceInsert", "xx|d", "", insert},
     {"SequenceLength", "z", "", length},
+    {"SequenceMap", "x*", "body", map_items},
     {"SplitToSequence", "x|d", "axis keepdims=1|0", split_to_sequence},
     {0},
 };

@@ -35,23 +35,6 @@ static ir_node *constant_of_shape(onnx_node *n) {
   return ir_fill(n->graph, dtype, &shape, interp_load(dtype, value->values->bytes, 0));
 }
 
-// Python's meaning of a bound of a slice.
-static int64_t clamp_bound(int64_t bound, int64_t length) {
-  return max_i64(0, min_i64(bound < 0 ? bound + length : bound, length));
-}
-
-static ir_node *shape(onnx_node *n) {
-  const plan_shape *of = ir_shape(onnx_input(n, 0));
-  int64_t start = clamp_bound(onnx_int(n, "start", 0), of->rank);
-  int64_t end = clamp_bound(onnx_int(n, "end", of->rank), of->rank);
-  return onnx_int_vector(n->graph, of->dims + start, max_i64(end - start, 0));
-}
-
-static ir_node *size(onnx_node *n) {
-  return ir_fill(n->graph, PLAN_I64, &(plan_shape){0},
-                 (ir_scalar){.integer = ir_count(onnx_input(n, 0))});
-}
-
 // Integers count in i64, since the span may not fit their own dtype.
 static ir_node *range(onnx_node *n) {
   plan_dtype dtype = ir_dtype(onnx_input(n, 0));
@@ -74,61 +57,7 @@ static ir_node *eye_like(onnx_node *n) {
                  onnx_dtype_attribute(n, "dtype", ir_dtype(x)));
 }
 
-// ---- The same elements in another shape ----
-
-static ir_node *reshape(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  plan_shape to = onnx_shape_of(n, onnx_int_list(n, NULL, 1));
-  for (int i = 0; i < to.rank && !onnx_int(n, "allowzero", 0); i++) {
-    if (to.dims[i] != 0) continue;
-    ONNX_REQUIRE(n, i < ir_rank(x), "a 0 copies axis %d, which shape %s lacks", i,
-                 shape_text(ir_shape(x)).text);
-    to.dims[i] = ir_dim(x, i);
-  }
-  return node_of(plan_reshape(value_of(x), to));
-}
-
-static ir_node *flatten(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  int64_t given = onnx_int(n, "axis", 1);
-  ir_axes rows = axes_all(given == ir_rank(x) ? ir_rank(x) : onnx_axis(n, given, ir_rank(x)));
-  return onnx_reshape(
-      x, PLAN_SHAPE(shape_count_over(ir_shape(x), rows), shape_count_over(ir_shape(x), ~rows)));
-}
-
-static ir_node *squeeze(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  onnx_ints listed = onnx_int_list(n, "axes", 1);
-  ir_axes axes = listed.count ? onnx_axis_set(onnx_axis_list(n, listed, ir_rank(x))) : 0;
-  for (int i = 0; i < ir_rank(x); i++) {
-    if (!listed.count && ir_dim(x, i) == 1) axes |= axes_one(i);
-    ONNX_REQUIRE(n, !axes_has(axes, i) || ir_dim(x, i) == 1, "axis %d of shape %s is not of size 1",
-                 i, shape_text(ir_shape(x)).text);
-  }
-  return ir_squeeze(x, axes);
-}
-
-static ir_node *unsqueeze(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  onnx_ints listed = onnx_int_list(n, "axes", 1);
-  ONNX_REQUIRE(n, listed.items, "its axes are missing");
-  int rank = ir_rank(x) + onnx_shape_of(n, listed).rank;
-  ir_axes axes = onnx_axis_set(onnx_axis_list(n, listed, rank));
-  plan_shape to = {0};
-  for (int i = 0, old = 0; i < rank; i++)
-    shape_append(&to, axes_has(axes, i) ? 1 : ir_dim(x, old++));
-  return ir_reshape(x, &to);
-}
-
-static ir_node *transpose(onnx_node *n) {
-  ir_node *x = onnx_input(n, 0);
-  onnx_ints given = onnx_int_list(n, "perm", -1);
-  plan_shape order = onnx_axis_list(n, given, ir_rank(x));
-  for (int i = 0; !given.items && i < order.rank; i++) order.dims[i] = order.rank - 1 - i;
-  ONNX_REQUIRE(n, order.rank == ir_rank(x), "got %d axes in perm, expected %d", order.rank,
-               ir_rank(x));
-  return onnx_permute(x, order);
-}
+// ---- Blocks of pixels ----
 
 static int64_t block_size(const onnx_node *n) {
   int64_t block = onnx_int(n, "blocksize", 0);
@@ -153,7 +82,9 @@ static ir_node *space_to_depth(onnx_node *n) {
   ir_node *x = onnx_ranked(n, 0, 4, 4);
   int64_t b = block_size(n), batch = ir_dim(x, 0), c = ir_dim(x, 1);
   int64_t h = ir_dim(x, 2) / b, w = ir_dim(x, 3) / b;
-  x = onnx_permute(onnx_reshape(x, PLAN_SHAPE(batch, c, h, b, w, b)), PLAN_AXES(0, 3, 5, 1, 2, 4));
+  plan_shape order =
+      onnx_is(n, "mode", "DCR") ? PLAN_AXES(0, 3, 5, 1, 2, 4) : PLAN_AXES(0, 1, 3, 5, 2, 4);
+  x = onnx_permute(onnx_reshape(x, PLAN_SHAPE(batch, c, h, b, w, b)), order);
   return onnx_reshape(x, PLAN_SHAPE(batch, onnx_product(c, b * b), h, w));
 }
 
@@ -240,7 +171,7 @@ static ir_node *pad_round(const onnx_node *n, ir_node *x, int axis, int64_t befo
   ir_node *at = ir_with(OP_SUB, ir_iota(n->graph, PLAN_I64, &line, 0), (double)before);
   at = node_of(plan_remainder(value_of(at), value_of(ir_like(at, period))));
   if (!wraps) at = ir_binary(OP_MIN, at, ir_sub(ir_like(at, period), at));
-  return node_of(plan_index_select(value_of(x), axis, value_of(at)));
+  return onnx_take(x, axis, at);
 }
 
 static ir_node *pad_axis(const onnx_node *n, ir_node *x, int axis, int64_t before, int64_t after,
@@ -314,19 +245,12 @@ const onnx_op onnx_shape_ops[] = {
     {"DepthToSpace", "x", "blocksize mode=DCR|CRD", depth_to_space},
     {"Expand", "xd", "", expand},
     {"EyeLike", "z", "dtype k", eye_like},
-    {"Flatten", "x", "axis", flatten},
     {"Pad", "x|dkd", "mode=constant|reflect|edge|wrap pads value", pad},
     {"Range", "ddd", "stash_type", range},
-    {"Reshape", "xd", "allowzero=0|1", reshape},
-    {"Shape", "z", "start end", shape},
-    {"Size", "z", "", size},
     {"Slice", "x|dddd", "starts ends axes", slice},
-    {"SpaceToDepth", "x", "blocksize", space_to_depth},
+    {"SpaceToDepth", "x", "blocksize mode=DCR|CRD", space_to_depth},
     {"Split", "x|d", "axis split num_outputs", split},
-    {"Squeeze", "x|d", "axes", squeeze},
     {"Tile", "xd", "", tile},
-    {"Transpose", "x", "perm", transpose},
     {"Trilu", "x|k", "upper", trilu},
-    {"Unsqueeze", "x|d", "axes", unsqueeze},
     {0},
 };

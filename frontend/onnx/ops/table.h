@@ -27,7 +27,10 @@ typedef struct onnx_op {
 } onnx_op;
 
 extern const onnx_op onnx_attention_ops[];
+extern const onnx_op onnx_axes_ops[];
+extern const onnx_op onnx_classical_ops[];
 extern const onnx_op onnx_control_ops[];
+extern const onnx_op onnx_detection_ops[];
 extern const onnx_op onnx_elementwise_ops[];
 extern const onnx_op onnx_index_ops[];
 extern const onnx_op onnx_layer_ops[];
@@ -41,6 +44,8 @@ extern const onnx_op onnx_sample_ops[];
 extern const onnx_op onnx_sequence_ops[];
 extern const onnx_op onnx_shape_ops[];
 extern const onnx_op onnx_signal_ops[];
+extern const onnx_op onnx_stateful_ops[];
+extern const onnx_op onnx_unique_ops[];
 extern const onnx_op onnx_window_ops[];
 
 extern const onnx_op *const onnx_families[];

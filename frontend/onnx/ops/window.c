@@ -85,10 +85,13 @@ static ir_node *with_bias(const onnx_node *n, ir_node *y) {
   return bias ? ir_add(y, ir_expand(onnx_along(bias, 1, ir_rank(y)), ir_shape(y))) : y;
 }
 
+ir_window onnx_conv_window(const onnx_node *n, const ir_node *weight) {
+  const ir_node *x = spatial_input(n, 0);
+  return window_over(n, x, kernel_of(n, weight, x));
+}
+
 ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight) {
-  const ir_node *given = spatial_input(n, 0);
-  ir_attrs attrs = {.window = window_over(n, given, kernel_of(n, weight, given)),
-                    .groups = onnx_int(n, "group", 1)};
+  ir_attrs attrs = {.window = onnx_conv_window(n, weight), .groups = onnx_int(n, "group", 1)};
   return ir_conv(x, weight, attrs);
 }
 
@@ -141,8 +144,18 @@ static ir_node *col2im(onnx_node *n) {
 
 // ---- Pooling ----
 
+// ONNX Runtime counts windows with a quotient that is truncated. So one that is longer than its
+// input, by less than a stride, still gives a result, of the taps that fit.
 static ir_window pool_window(const onnx_node *n) {
-  return window_over(n, spatial_input(n, 0), onnx_int_list(n, "kernel_shape", -1));
+  const ir_node *x = spatial_input(n, 0);
+  ir_window w = window_over(n, x, onnx_int_list(n, "kernel_shape", -1));
+  for (int i = 0; i < w.rank; i++) {
+    int64_t length = w.before[i] + ir_dim(x, 2 + i) + w.after[i], excess = span(&w, i) - length;
+    if (length == 0 || excess <= 0 || excess >= w.stride[i]) continue;
+    w.size[i] = ceil_div(length, w.dilation[i]);
+    w.stride[i] = length;
+  }
+  return w;
 }
 
 // With ceil_mode, pads for a last, partial window, unless that would start in the padding.

@@ -1,5 +1,6 @@
 """Runs an ONNX file at any size, with the calls of ONNX Runtime's InferenceSession."""
 
+import contextlib
 import itertools
 import os
 import tempfile
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gradplan import _core, c
 from gradplan.calling import from_text
+from gradplan.errors import Unsupported
 
 # ONNX's name, and NumPy's. It has bfloat16 once the package ml_dtypes has been imported.
 _NAMES: dict[int, tuple[str, str]] = {
@@ -38,7 +40,9 @@ def _node_arg(port: c.OnnxPort) -> NodeArg:
     sizes = zip(port.shape.dims[: max(port.shape.rank, 0)], port.dim_names, strict=False)
     return NodeArg(
         from_text(port.name),
-        f"tensor({_NAMES.get(port.dtype, ['undefined'])[0]})",
+        "seq(map(int64,tensor(float)))"
+        if port.keys
+        else f"tensor({_NAMES.get(port.dtype, ['undefined'])[0]})",
         [size if size >= 0 else from_text(name) for size, name in sizes],
     )
 
@@ -50,6 +54,17 @@ def _open(model: str | os.PathLike[str] | bytes) -> c.OnnxModel:
         file.write(model)
         file.flush()
         return c.onnx_open(file.name)
+
+
+def _tracer(model: c.OnnxModel, options: dict[str, Any]) -> c.Tracer:
+    try:
+        return c.onnx_tracer(model, None, {"plan": options})
+    except Unsupported as refusal:  # a graph keeps the list that an error may have to cut short
+        graph = c.graph_new()
+        with contextlib.suppress(Unsupported):
+            c.onnx_record(graph, model)
+        refusal.args = (c.graph_message(graph) or str(refusal),)
+        raise
 
 
 class InferenceSession:
@@ -75,12 +90,14 @@ class InferenceSession:
         model = _open(path_or_bytes)
         inputs = _ports(lambda index: c.onnx_input(model, index))
         self._inputs = [_node_arg(port) for port in inputs]
-        self._outputs = [_node_arg(port) for port in _ports(lambda i: c.onnx_output(model, i))]
+        outputs = _ports(lambda index: c.onnx_output(model, index))
+        self._outputs = [_node_arg(port) for port in outputs]
+        self._keys = {from_text(y.name): y.keys[: y.shape.dims[1]] for y in outputs if y.keys}
         self._output_names = tuple(output.name for output in self._outputs)
         self._list_dtypes = {
             from_text(port.name): _NAMES[port.dtype][1] for port in inputs if port.dtype in _NAMES
         }
-        self._tracer = c.onnx_tracer(model, None, {"plan": options})
+        self._tracer = _tracer(model, options)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)
@@ -95,10 +112,15 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The outputs that are named, or all of them, as NumPy arrays. An input is an array, nested
-        lists, or any tensor that speaks DLPack. A row-major one is read in place."""
+        lists, or any tensor that speaks DLPack. A row-major one is read in place. A classifier's
+        ZipMap gives a dict for each row, and an optional input may be None."""
         names = tuple(dict.fromkeys(output_names)) if output_names else self._output_names
-        feeds = tuple((name, self._feed(name, tensor)) for name, tensor in input_feed.items())
+        feeds = tuple((k, self._feed(k, x)) for k, x in input_feed.items() if x is not None)
         outputs = [self._array(*each) for each in _core.call(self._tracer.address, feeds, names)]
+        for name, keys in self._keys.items():
+            if name in names:
+                at = names.index(name)
+                outputs[at] = [dict(zip(keys, row, strict=True)) for row in outputs[at].tolist()]
         return [outputs[names.index(name)] for name in output_names] if output_names else outputs
 
     def _feed(self, name: str, tensor: Any) -> Any:

@@ -160,9 +160,11 @@ TEST(one_message_lists_everything_unsupported) {
   set_int(add_node(g, "Relu", "d", "e"), "leak", 1);
   add_node(branch, "Unheard", "e", "inner");
   set_graph(add_node(g, "If", "e", "y"), "then_branch", branch);
-  ASSERT_REFUSED(new_model(g, 99), NULL, PLAN_UNSUPPORTED,
-                 "opset 99 (the last is 29), Bogus, com.example.FusedConv, Pad mode=mirror, "
-                 "Relu attribute leak, Unheard, dtype string");
+  ASSERT_REFUSED(
+      new_model(g, 99), NULL, PLAN_UNSUPPORTED,
+      "opset 99 (the last is 29), Bogus (at \"a\" and 1 more), "
+      "com.example.FusedConv (at \"c\"), Pad mode=mirror (at \"d\"), "
+      "Relu attribute leak (at \"e\"), Unheard (at \"inner\"), dtype string (at \"words\")");
 }
 
 TEST(what_only_shapes_reveal_is_listed_too) {
@@ -170,7 +172,8 @@ TEST(what_only_shapes_reveal_is_listed_too) {
   add_input(g, "x", ONNX_F32, "1 1 2 2 2 2");
   add_node(g, "Bogus", "x", "y");
   add_node(g, "Conv", "x x", "z");
-  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_UNSUPPORTED, "Bogus, Conv over more than 3 axes");
+  ASSERT_REFUSED(new_model(g, 17), NULL, PLAN_UNSUPPORTED,
+                 "Bogus (at \"y\"), Conv over more than 3 axes (at \"z\")");
 }
 
 TEST(a_long_list_counts_what_it_leaves_out) {

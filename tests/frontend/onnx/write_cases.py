@@ -10,9 +10,12 @@ from onnx.backend.test.case.node import collect_testcases
 
 
 def write_tensors(folder, kind, values, infos):
-    """Sequences and optionals are left out: a model that takes or gives one is refused."""
+    """Sequences are left out, as a model that takes or gives one is refused; so is a None."""
     for index, (value, info) in enumerate(zip(values, infos, strict=False)):
-        if not info.type.HasField("tensor_type"):
+        held = (
+            info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type
+        )
+        if value is None or not held.HasField("tensor_type"):
             continue
         if not isinstance(value, onnx.TensorProto):
             value = onnx.numpy_helper.from_array(np.asarray(value))
