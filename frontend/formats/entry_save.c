@@ -2,6 +2,7 @@
 #include "codegen/stablehlo/stablehlo.h"
 #include "frontend/extract.h"
 #include "frontend/lower/lower.h"
+#include "frontend/record.h"
 #include "ir/text/print.h"
 #include "runtime/files/file_io.h"
 #include "runtime/state/state.h"
@@ -16,9 +17,21 @@ typedef struct saving {
   arena arena;
 } saving;
 
+// A plan ignores a feed of any other input of its graph, and so must the one made from the text.
+static void add_unread_inputs(ir_graph *g, const ir_graph *recorded) {
+  map seen = {0};
+  VEC_EACH (node, g->nodes)
+    if ((*node)->op == OP_INPUT) map_put_name(g->arena, &seen, (*node)->attrs->name, *node);
+  VEC_EACH (node, recorded->nodes) {
+    if ((*node)->op != OP_INPUT || map_get_name(&seen, (*node)->attrs->name)) continue;
+    map_put_name(g->arena, &seen, (*node)->attrs->name, ir_clone(g, *node, NULL));
+  }
+}
+
 static void save(void *context) {
   saving *job = context;
-  const ir_graph *g = entry_extract(&job->arena, job->entry);
+  ir_graph *g = entry_extract(&job->arena, job->entry);
+  if (!job->as_stablehlo) add_unread_inputs(g, &job->entry->graph->ir);
   file_writer *file = file_create(&job->arena, job->path);
   stream out = {{.arena = &job->arena}, file_take, file};
   pass_options passes = lower_pass_options(GOAL_EXPORT);

@@ -48,6 +48,22 @@ TEST_BACKENDS(a_loaded_entry_is_an_ordinary_one) {
   ck_assert_ptr_eq(plan_find_variable(test_graph(), "w \"é\"").handle, w.handle);
 }
 
+TEST(an_input_that_is_never_read_may_still_be_fed) {
+  plan_graph *g = plan_graph_new();
+  plan_entry *entry = plan_entry_new(g);
+  plan_input(g, "spare", PLAN_F32, PLAN_SCALAR);
+  plan_output(entry, "y", plan_neg(plan_input(g, "x", PLAN_F32, PLAN_SCALAR)));
+  plan_t *plan = plan_lower(load(saved(entry)), &(plan_options){.backend = PLAN_INTERP}, &err);
+  float x = 2, y = 0;
+  plan_feed feeds[] = {plan_feed_of("spare", PLAN_F32, PLAN_SCALAR, &x),
+                       plan_feed_of("x", PLAN_F32, PLAN_SCALAR, &x)};
+  plan_fetch fetch = plan_fetch_of("y", PLAN_F32, PLAN_SCALAR, &y);
+  ASSERT_OK(plan_run(plan, NULL, feeds, 2, &fetch, 1, &err), err);
+  ck_assert(y == -2 && plan_input_count(plan) == 1);
+  plan_free(plan);
+  plan_graph_free(g);
+}
+
 TEST(spaces_line_ends_and_comments_do_not_matter) {
   char *messy = test_alloc(8 * sizeof model),
        *end = stpcpy(messy, "\xEF\xBB\xBF # a model\r\n\r\n");

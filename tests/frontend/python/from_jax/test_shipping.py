@@ -24,9 +24,10 @@ int main(void) {
   double x[] = {1, 2, 3}, z[2];
   for (double w = 2; plan; w -= 4) {
     plan_feed feeds[] = {plan_feed_of("params['w']", PLAN_F64, PLAN_SCALAR, &w),
-                         plan_feed_of("x", PLAN_F64, PLAN_SHAPE(3), x)};
+                         plan_feed_of("x", PLAN_F64, PLAN_SHAPE(3), x),
+                         plan_feed_of("unused", PLAN_F64, PLAN_SCALAR, &w)};
     plan_fetch fetch = plan_fetch_of("result['z'][0]", PLAN_F64, PLAN_SHAPE(2), z);
-    if (plan_run(plan, NULL, feeds, 2, &fetch, 1, &err) != PLAN_OK) break;
+    if (plan_run(plan, NULL, feeds, 3, &fetch, 1, &err) != PLAN_OK) break;
     printf("%g %g\n", z[0], z[1]);
   }
   puts(err.message);
