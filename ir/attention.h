@@ -12,6 +12,9 @@
 
 #include "ir/graph.h"
 
+// A score as low as this, such as the lowest f32, has a weight of 0 beside an ordinary one.
+#define IR_AS_GOOD_AS_HIDDEN (-1e30)
+
 typedef struct ir_attention {
   ir_node *dy; // NULL going forward
   ir_node *q;  // [batch..., l, d]

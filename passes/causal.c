@@ -7,8 +7,6 @@
 // Bounds on the expression of a bias, which the interpreter has to compute.
 #define MAX_NODES 64
 #define MAX_ELEMENTS (1 << 24)
-// A bias as low as this, such as the lowest f32, leaves a weight of 0 beside a bias of 0.
-#define AS_GOOD_AS_HIDDEN (-1e30)
 
 typedef struct expression {
   const ir_node *nodes[MAX_NODES]; // operands first
@@ -45,7 +43,7 @@ static finding examine(const pass_evaluator *evaluator, const ir_node *bias, con
       double x = evaluator->load(ir_dtype(bias), data, row * keys + key).real;
       bool is_later = key > row % queries;
       f.later_are_infinite &= !is_later || x == -INFINITY;
-      f.later_are_hidden &= !is_later || x <= AS_GOOD_AS_HIDDEN;
+      f.later_are_hidden &= !is_later || x <= IR_AS_GOOD_AS_HIDDEN;
       f.earlier_are_zero &= is_later || x == 0;
     }
   }

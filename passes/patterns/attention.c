@@ -61,10 +61,32 @@ static ir_node *dropped_softmax(ir_node *weights, ir_attention *a, double *out_g
   return softmax;
 }
 
-// Which operand of a select is not -inf everywhere, if the other is; otherwise 0.
-static int unmasked_side(const ir_node *x) {
-  if (x->op != OP_SELECT) return 0;
-  return ir_is_number(x->inputs[2], -INFINITY) ? 1 : ir_is_number(x->inputs[1], -INFINITY) ? 2 : 0;
+// Which operand of a select is not a number that hides, if the other is; otherwise 0.
+static int unmasked_side(const ir_node *x, double *out_filling) {
+  for (int side = 1; x->op == OP_SELECT && side < 3; side++)
+    if (ir_is_uniform(x->inputs[3 - side], out_filling) && *out_filling <= IR_AS_GOOD_AS_HIDDEN)
+      return side;
+  return 0;
+}
+
+// The mask before it was repeated for each head.
+static ir_node *unrepeated(ir_node *mask) {
+  if (mask->op == OP_EXPAND) return unrepeated(mask->inputs[0]);
+  for (int i = 0; mask->op == OP_AND && i < 2; i++)
+    if (ir_is_number(mask->inputs[i], 1)) return unrepeated(mask->inputs[1 - i]);
+  return mask;
+}
+
+// A finite filling hides a key as -inf does, but a row that has nothing else weighs all keys alike.
+// So does one that sees them all with a query of 0.
+static void hide_finitely(ir_attention *a, const ir_node *select, int side) {
+  ir_node *mask = unrepeated(select->inputs[0]);
+  ir_node *visible = side == 1 ? mask : ir_with(OP_EQ, mask, 0);
+  ir_node *sees = ir_over(OP_AMAX, visible, axes_one(ir_rank(visible) - 1));
+  ir_node *hidden = ir_binary(OP_AND, sees, ir_with(OP_EQ, visible, 0));
+  ir_node *zeros = ir_fill(mask->graph, ir_dtype(select), ir_shape(hidden), (ir_scalar){0});
+  a->bias = ir_expand(ir_select(hidden, ir_like(zeros, -INFINITY), zeros), ir_shape(select));
+  a->q = ir_mask(sees, a->q);
 }
 
 // The product in `scores`, if that is one times a number.
@@ -89,19 +111,23 @@ ir_node *raise_attention(ir_node *node) {
   }
   if (!softmax) return NULL;
   ir_node *masked = softmax->inputs[0];
-  int side = unmasked_side(masked);
+  double filling = 0;
+  int side = unmasked_side(masked, &filling);
+  bool is_finite = side && isfinite(filling);
   ir_node *scores = side ? masked->inputs[side] : masked, *product = scaled_product(scores, &scale);
-  for (int i = 0; !product && scores->op == OP_ADD && i < 2; i++) {
+  for (int i = 0; !product && !is_finite && scores->op == OP_ADD && i < 2; i++) {
     product = scaled_product(scores->inputs[i], &scale);
     a.bias = scores->inputs[1 - i];
   }
   if (!product) return NULL;
 
-  if (side) {
+  a.q = with_batch_of(scores, product->inputs[0]);
+  if (is_finite) {
+    hide_finitely(&a, masked, side);
+  } else if (side) {
     ir_node *sides[] = {a.bias ? a.bias : ir_like(scores, 0), ir_like(scores, -INFINITY)};
     a.bias = ir_select(masked->inputs[0], sides[side - 1], sides[2 - side]);
   }
-  a.q = with_batch_of(scores, product->inputs[0]);
   a.k = ir_transpose(with_batch_of(scores, product->inputs[1]));
   a.v = with_batch_of(scores, transposed ? ir_transpose(node->inputs[0]) : node->inputs[1]);
   ir_attrs attrs = {.masked_zero = softmax->attrs->masked_zero, .drops = side != 0};

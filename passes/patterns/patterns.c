@@ -4,6 +4,8 @@
 #include "passes/rules.h"
 
 #define ANY_ELEMENTWISE OP_COUNT
+// How many views and masks may lie between a softmax and its product.
+#define MAX_WEIGHTS_DEPTH 8
 
 // Each pattern, under the op of the node that ends it.
 typedef struct entry {
@@ -38,8 +40,25 @@ ir_node *pattern_raise(ir_node *node) {
   return dtype_is_float(ir_dtype(node)) ? first_match(raising, COUNT_OF(raising), node) : NULL;
 }
 
+// Whether a product takes a softmax that has other readers, as in a gradient that is written out.
+// Attention would then compute the weights a second time.
+static bool takes_shared_weights(const ir_rewriter *r, const ir_node *product) {
+  for (int i = 0; i < 2; i++) {
+    const ir_node *x = product->inputs[i];
+    bool is_shared = false;
+    for (int depth = 0; depth < MAX_WEIGHTS_DEPTH && x->input_count; depth++) {
+      is_shared |= r->uses[x->id] > 1;
+      if (r->copies[x->id]->op == OP_SOFTMAX) // its exponentials are read by it and by their sum
+        return is_shared || (x->op == OP_DIV && r->uses[x->inputs[0]->id] > 2);
+      if (!op_class_info(x->op).inlinable) break;
+      x = x->inputs[x->op == OP_SELECT];
+    }
+  }
+  return false;
+}
+
 ir_node *rule_raise(ir_rewriter *r, const ir_node *old, ir_node *node) {
-  (void)r, (void)old;
+  if (old->op == OP_MATMUL && takes_shared_weights(r, old)) return node;
   ir_node *raised = pattern_raise(node);
   return raised ? raised : node;
 }

@@ -62,6 +62,26 @@ TEST_ROWS_COMPILED(it_is_raised_through_reshapes_a_masked_fill_and_dropout, 2) {
   ASSERT_LACKS(graph, "= matmul");
 }
 
+// As JAX writes it. The first query sees no key, and so weighs all alike, with no gradient.
+TEST_ROWS_COMPILED(it_is_raised_through_a_finite_mask, 2) {
+  plan_shape shape = PLAN_SHAPE(3, 40, 8);
+  plan_value q = floats(shape), k = floats(shape), v = floats(shape), low = number(-2e38);
+  plan_value key = plan_iota(test_graph(), PLAN_I64, 40), query = plan_unsqueeze(key, 1);
+  plan_value scores = plan_matmul(q, plan_transpose(k, 1, 2));
+  plan_value masked = row ? plan_where(plan_ge(key, query), low, scores)
+                          : plan_where(plan_lt(key, query), scores, low);
+  plan_value weights = plan_softmax(masked, -1), y = plan_matmul(weights, v);
+  ASSERT_LACKS(COMPILE(y).graph, "= matmul");
+  ASSERT_LACKS(COMPILE(y, weights).graph, "= attention"); // which would compute them twice
+
+  plan_value inputs[] = {q, k, v}, raised[3], plain[3], dy = floats(shape);
+  plan_value unraised = plan_matmul(plan_neg(plan_neg(weights)), v);
+  plan_grad(plan_sum(plan_mul(y, dy)), inputs, 3, raised);
+  plan_grad(plan_sum(plan_mul(unraised, dy)), inputs, 3, plain);
+  ASSERT_CONTAINS(COMPILE(raised[0]).graph, "= attention_grad %");
+  for (int i = 0; i < 3; i++) ASSERT_CLOSE(test_eval(raised[i]), test_eval(plain[i]), 1e-4);
+}
+
 // With equal scores and the identity for values, the result is the mask.
 TEST_BACKENDS(dropout_is_independent_across_heads_rows_and_rectangles) {
   enum { HEADS = 4, N = 96 };

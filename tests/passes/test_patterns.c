@@ -171,6 +171,10 @@ TEST_COMPILED(softmax_and_gelu_are_raised) {
       COMPILE(plan_mul(half, plan_add(number(1), plan_erf(plan_div(x, number(sqrt(2)))))))
           .description,
       "gelu");
+  plan_value tail = plan_erfc(plan_mul(plan_neg(x), number(M_SQRT1_2)));
+  ASSERT_CONTAINS(COMPILE(plan_mul(half, tail)).description, "gelu");
+  ASSERT_LACKS(COMPILE(plan_mul(half, plan_erfc(plan_mul(x, number(M_SQRT1_2))))).description,
+               "gelu");
   plan_value inner = plan_mul(number(sqrt(2 / M_PI)),
                               plan_add(x, plan_mul(number(0.044715), plan_pow(x, number(3)))));
   ASSERT_CONTAINS(COMPILE(plan_mul(half, plan_add(plan_tanh(inner), number(1)))).description,

@@ -14,6 +14,8 @@ from gradplan.jax import jit
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(5, 6))
 EDGES = np.array([0, -0.0, 0.5, -0.5, 1, -1, 2.5, -2.5, 1e-20, 25, 1e30, np.inf, -np.inf, np.nan])
+CAUSAL = np.tri(64, dtype=np.float32)[None, None]
+SOME_ROWS_HIDDEN = RANDOM.random((2, 1, 64, 64)) < 0.02
 STRAY = np.array([1, -9, 4, 5, 1, 2**31 - 1, -1], np.int32)
 
 
@@ -151,6 +153,10 @@ def flax_norm(x):
         ("gelu_tanh", jax.nn.gelu),
         ("attention", lambda x: jax.nn.dot_product_attention(x[:, :40], -x, x * x)),
         ("attention", lambda x: nn.dot_product_attention(x[:, :40], -x, x * x)),
+        ("gelu:", lambda x: jax.nn.gelu(x, approximate=False)),
+        ("attention", lambda x: jax.nn.dot_product_attention(x, -x, x * x, is_causal=True)),
+        ("attention", lambda x: nn.dot_product_attention(x, -x, x * x, mask=CAUSAL)),
+        ("attention", lambda x: jax.nn.dot_product_attention(x, -x, x * x, mask=SOME_ROWS_HIDDEN)),
         ("max_pool", lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME")),
         ("sum_pool", lambda x: nn.avg_pool(x, (2, 2), (2, 2))),
     ],
