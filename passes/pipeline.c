@@ -5,6 +5,7 @@
 #include "passes/causal.h"
 #include "passes/rules.h"
 #include "passes/small/small.h"
+#include "passes/stacks.h"
 #include "passes/transforms/loops.h"
 #include "passes/updates.h"
 
@@ -83,7 +84,10 @@ static const struct pass {
     {"decompose", rule_decompose, ~FOR(EXPORT), rule_would_decompose, true},
     {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify", rule_simplify, FOR(FAST)},
+    {"simplify loops", NULL, FOR(FAST), is_control, .whole = simplify_loops},
+    {"drop checks", rule_drop_checks, FOR(FAST), is_check},
     {"sparse sums", NULL, FOR(FAST), is_sparse, .whole = updates_from_sums},
+    {"recompute stacks", NULL, FOR(FAST), is_control, .whole = stacks_recompute},
     {"legalize", rule_legalize, FOR(FAST)},
     {"simplify", rule_simplify, FOR(FAST)},
     {"fuse loops", NULL, FOR(FAST), is_control, .whole = small_fuse_loops},

@@ -117,9 +117,18 @@ static ir_node *transpose_product(const ir_rewriter *r, const ir_node *old, ir_n
   return ir_apply(OP_MATMUL, factors[0], factors[1], NULL, NULL);
 }
 
+static bool joins_equal_fills(const ir_node *concat) {
+  for (int i = 0; i < concat->input_count; i++) {
+    const ir_node *part = concat->inputs[i];
+    if (part->op != OP_FILL || part->value.integer != concat->inputs[0]->value.integer)
+      return false;
+  }
+  return true;
+}
+
 static ir_node *simplify_view(ir_node *node, ir_node *x) {
-  bool only_selects = node->op != OP_PAD && node->op != OP_CONCAT && node->op != OP_FOLD_TERMS &&
-                      node->op != OP_WORDS &&
+  bool only_selects = node->op != OP_PAD && node->op != OP_FOLD_TERMS &&
+                      (node->op != OP_CONCAT || joins_equal_fills(node)) && node->op != OP_WORDS &&
                       !(node->op == OP_UNFOLD && window_is_padded(&node->attrs->window));
   bool has_index = node->op == OP_GATHER || node->op == OP_SLICE_AT; // whose check must stay
   if (x->op == OP_FILL && only_selects && !has_index)

@@ -257,7 +257,38 @@ static ir_node *select_part(ir_node *node) {
   return node;
 }
 
+// Padding on two axes is recorded as two pads, each of which would have a mask and a select.
+static ir_node *merge_pads(ir_node *node) {
+  const ir_node *inner = node->inputs[0];
+  if (inner->op != OP_PAD || inner->value.integer != node->value.integer) return node;
+  ir_attrs attrs = *node->attrs;
+  for (int i = 0; i < ir_rank(node); i++) {
+    if (attrs.step[i] != 1) return node;
+    attrs.start[i] += inner->attrs->start[i];
+    attrs.step[i] = inner->attrs->step[i];
+  }
+  return ir_record(node->graph, &(ir_node){OP_PAD, IR_INPUTS(inner->inputs[0]), .type = node->type,
+                                           .attrs = &attrs, .value = node->value});
+}
+
+// An update of nearly all of an axis, as of a grid's interior, saves nothing by being in place. As
+// a select it joins the kernels around it.
+static ir_node *select_most(ir_node *node) {
+  ir_node *x = node->inputs[0], *start = node->inputs[1], *part = node->inputs[2];
+  int axis = (int)node->attrs->axis;
+  int64_t rest = ir_dim(x, axis) - ir_dim(part, axis), before = start->value.integer;
+  if (start->op != OP_FILL || before < 0 || before > rest || rest > ir_dim(x, axis) / SMALL_SHARE)
+    return node;
+  plan_shape line = *ir_shape(part);
+  for (int i = 0; i < line.rank; i++) line.dims[i] = i == axis ? line.dims[i] : 1;
+  ir_node *inside = ir_fill(x->graph, PLAN_BOOL, &line, (ir_scalar){.integer = 1});
+  return ir_select(ir_pad(inside, axis, before, rest - before, 0),
+                   ir_pad(part, axis, before, rest - before, 0), x);
+}
+
 static ir_node *rule(ir_rewriter *r, const ir_node *old, ir_node *node) {
+  if (old->op == OP_PAD) return merge_pads(node);
+  if (old->op == OP_UPDATE_AT) return select_most(node);
   if (old->op == OP_SELECT) return select_part(node);
   if (old->op != OP_ADD || is_partial_sum(r, old)) return node;
   arena *a = r->to->arena;

@@ -3,6 +3,8 @@
 #include "ir/rewrite.h"
 #include "passes/transforms/flow.h"
 
+#include <math.h>
+
 // ---- Merging twins: scans of the same operands, one with the other's outputs and then more ----
 
 static bool is_twin(const void *item, const void *key) {
@@ -59,6 +61,13 @@ typedef struct signature {
 
 static ir_graph *prune(const ir_graph *g, signature keep);
 
+// One that a double holds exactly.
+static bool is_one_number(const ir_node *x) {
+  double value;
+  if (!dtype_is_float(ir_dtype(x)) && x->op != OP_FILL) return false;
+  return ir_is_uniform(x, &value) && (dtype_is_float(ir_dtype(x)) || fabs(value) < 0x1p53);
+}
+
 static ir_nodes prune_control(ir_graph *to, const ir_node *old, ir_nodes inputs,
                               const flow_need *need) {
   arena *a = to->arena;
@@ -69,10 +78,8 @@ static ir_nodes prune_control(ir_graph *to, const ir_node *old, ir_nodes inputs,
   ir_node **uniform = ARENA_NEW(a, ir_node *, old->input_count);
   attrs.carried = attrs.scanned = 0;
   for (int i = first; i < old->input_count; i++) {
-    double value;
     bool is_carried = i < old->attrs->carried;
-    if (!is_carried && dtype_is_float(ir_dtype(old->inputs[i])) &&
-        ir_is_uniform(old->inputs[i], &value)) {
+    if (!is_carried && is_one_number(old->inputs[i])) {
       uniform[i] = old->inputs[i];
       operands[i] = false;
     }
