@@ -36,11 +36,18 @@ bool python_has_strides(const python_tensor *tensor, const int64_t *strides);
 bool python_to_shape(PyObject *sizes, plan_shape *out_shape);
 PyObject *python_from_shape(plan_shape shape);
 
+// ---- runner.c ----
+
+// Runs a Runner's plan on the memory of its inputs and then its outputs. It needs no GIL, and sets
+// no exception. If it finds no memory itself, `err` is left alone.
+bool python_run_at(const PyObject *self, void *const *places, plan_error *err);
+
 // ---- The module's contents, which _core.pyi describes ----
 
-PyObject *python_describe(PyObject *module, PyObject *args);   // tensor.c
-PyObject *python_call(PyObject *module, PyObject *args);       // call.c
-PyObject *python_use_openmp(PyObject *module, PyObject *args); // openmp.c
-extern PyType_Spec python_runner_spec;                         // runner.c
+PyObject *python_describe(PyObject *module, PyObject *args);       // tensor.c
+PyObject *python_call(PyObject *module, PyObject *args);           // call.c
+PyObject *python_use_openmp(PyObject *module, PyObject *args);     // openmp.c
+PyObject *python_xla_handler(PyObject *module, PyObject *no_args); // xla.c
+extern PyType_Spec python_runner_spec;                             // runner.c
 
 #endif

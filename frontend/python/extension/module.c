@@ -4,6 +4,7 @@
 static PyMethodDef functions[] = {{"describe", python_describe, METH_VARARGS},
                                   {"call", python_call, METH_VARARGS},
                                   {"use_openmp", python_use_openmp, METH_VARARGS},
+                                  {"xla_handler", python_xla_handler, METH_NOARGS},
                                   {0}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gradplan._core", NULL, -1, functions};

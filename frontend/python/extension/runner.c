@@ -4,6 +4,8 @@
 // After the header that sets Py_LIMITED_API.
 #include "bytes.h"
 
+#include <stdlib.h>
+
 // How a tensor of the caller's must lie, to be a row-major tensor of the plan's.
 typedef struct port {
   const char *name;
@@ -174,6 +176,25 @@ static PyObject *runner_run(PyObject *self, PyObject *tensors) {
   if (ran) return outputs;
   Py_XDECREF(outputs);
   return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+bool python_run_at(const PyObject *self, void *const *places, plan_error *err) {
+  const runner *r = (const runner *)self;
+  size_t inputs = (size_t)r->input_count, outputs = (size_t)r->output_count;
+  plan_feed *feeds = malloc((inputs + 1) * sizeof *feeds);
+  plan_fetch *fetches = malloc((outputs + 1) * sizeof *fetches);
+  for (size_t i = 0; feeds && fetches && i < inputs + outputs; i++) {
+    const port *p = &r->ports[i];
+    if (i < inputs)
+      feeds[i] = plan_feed_of(p->name, p->dtype, p->shape, places[i]);
+    else
+      fetches[i - inputs] = plan_fetch_of(p->name, p->dtype, p->shape, places[i]);
+  }
+  bool ran = feeds && fetches &&
+             plan_run(r->plan, r->state, feeds, inputs, fetches, outputs, err) == PLAN_OK;
+  free(feeds);
+  free(fetches);
+  return ran;
 }
 
 static PyMethodDef methods[] = {{"run", runner_run, METH_O}, {0}};

@@ -15,6 +15,10 @@ def use_openmp(parallel: int, max_threads: int, threads: int, /) -> bool:
     """Takes the addresses of GOMP_parallel and omp_get_max_threads, or 0 for the library's own
     threads. False if a run is using the threads."""
 
+def xla_handler() -> object:
+    """A capsule for jax.ffi. The call's attribute is the id of a Runner of a plan, which must
+    outlive it, and its operands and results are just that one's ports."""
+
 class Runner:
     """See gradplan.running."""
 

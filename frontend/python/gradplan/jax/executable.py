@@ -6,10 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from gradplan import c, running
+from gradplan import _core, c, running
 from gradplan.jax import internals
 from gradplan.jax.internals import array_from
 from gradplan.jax.program import Program
+
+_FEW_ARRAYS = 3  # up to so many inputs and outputs, a direct call is the quicker
+_TARGET = "gradplan"
+jax.ffi.register_ffi_target(_TARGET, _core.xla_handler(), platform="cpu")
 
 
 def _is_key(aval: Any) -> bool:
@@ -22,13 +26,15 @@ def _stored(aval: Any) -> Any:
     return internals.stored_type(aval)
 
 
-def _row_major(x: Any, aval: Any) -> Any:
-    """An argument as the bytes of its type. This copies only what is not that already."""
+def _to_stored(x: Any, aval: Any) -> Any:
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, bool)
-    if _is_key(aval):
-        x, aval = jax.random.key_data(x), _stored(aval)
-    return np.require(x, aval.dtype, "CA").reshape(-1).view(np.uint8)
+    return jax.random.key_data(x) if _is_key(aval) else x
+
+
+def _row_major(x: Any, aval: Any) -> Any:
+    """An argument as the bytes of its type. This copies only what is not that already."""
+    return np.require(_to_stored(x, aval), _stored(aval).dtype, "CA").reshape(-1).view(np.uint8)
 
 
 def _from_stored(x: Any, aval: Any) -> Any:
@@ -37,10 +43,19 @@ def _from_stored(x: Any, aval: Any) -> Any:
     return internals.keys_from(x, aval)
 
 
+@jax.tree_util.register_static
 class Executable:
     def __init__(self, program: Program, options: Mapping[str, Any]) -> None:
         plan = c.lower(program.entry, options)
-        self._run = running.runner(plan, None, program.inputs, program.outputs).run
+        self._runner = running.runner(plan, None, program.inputs, program.outputs)
+        self._run = self._runner.run
+        self.calls = 0
+        self.gains_from_dispatch = (
+            len(program.inputs) + len(program.outputs) > _FEW_ARRAYS
+            and bool(program.outputs)
+            and not (program.calls_python or program.has_effects)
+            and jax.default_backend() == "cpu"
+        )
         self._token = [b"\0"] if program.has_effects else []
         self._input_types = program.input_types
         self._outputs = [(a, a.shape, a.dtype) for a in map(_stored, program.output_types)]
@@ -60,6 +75,15 @@ class Executable:
         for (aval, shape, dtype), (memory, offset) in zip(self._outputs, blocks):  # noqa: B905
             numbers = np.ndarray(shape, dtype, memory, offset)
             arrays.append(array_from(aval, sharding, [numbers], devices, False))
+        return self.results(arrays)
+
+    def foreign_call(self, leaves: list[Any]) -> list[Any]:
+        """The stored results, while JAX traces."""
+        call = jax.ffi.ffi_call(_TARGET, [aval for aval, _, _ in self._outputs])
+        operands = map(_to_stored, leaves, self._input_types)
+        return list(call(*operands, runner=np.uint64(id(self._runner))))
+
+    def results(self, arrays: list[Any]) -> Any:
         if self._wrapped:
             for i, aval in self._wrapped.items():
                 arrays[i] = _from_stored(arrays[i], aval)

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 
 from gradplan import c
+from gradplan.jax import dispatch
 from gradplan.jax.executable import Executable
 from gradplan.jax.internals import Array, is_outside_transforms, trace_context, type_of
 from gradplan.jax.program import Program
@@ -73,6 +74,8 @@ class Jitted:
         self._static_numbers, self._static_names = static_numbers, static_names
         self._options = dict(options or {})
         self._executables: dict[Any, Executable] = {}
+        self._is_hot = False
+        self._dispatch = dispatch.dispatcher(self._leaves, static_numbers, static_names)
         self._jitted = jax.jit(
             f,
             static_argnums=static_numbers,
@@ -83,6 +86,13 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_outside_transforms():
             return self._jitted(*args, **kwargs)
+        if self._is_hot:
+            try:
+                arrays, executable = self._dispatch(*args, **kwargs)
+                arrays[0].block_until_ready()
+                return executable.results(arrays)
+            except dispatch.MISSES:
+                self._is_hot = False
         if self._static_numbers or self._static_names:
             dynamic, static = self._split(args, kwargs)
         else:
@@ -95,6 +105,12 @@ class Jitted:
         if executable is None:
             program = Program(self._jitted.trace(*args, **kwargs), may_call_python=True)
             executable = self._executables[signature] = Executable(program, self._options)
+        executable.calls += 1
+        is_due = executable.gains_from_dispatch and executable.calls % dispatch.HOT_CALLS == 0
+        if is_due and dispatch.keeps_leaves(tree, leaves):
+            self._is_hot = True
+            with dispatch.offering(executable):
+                return self(*args, **kwargs)
         return executable.run(leaves)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -116,10 +132,14 @@ class Jitted:
                 raise ValueError(f"static argument {place} cannot be hashed: {error}") from None
         return (positional, named), tuple((place, type(x), x) for place, x in static)
 
+    def _leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return _flatten(self._split(args, kwargs)[0])[0]
+
     def clear_cache(self) -> None:
         """Frees the plans."""
         self._executables.clear()
         self._jitted.clear_cache()
+        self._dispatch.clear_cache()
 
     # In these three, an argument may be a jax.ShapeDtypeStruct, and static ones are compiled in.
 

@@ -52,6 +52,7 @@ class Program:
 
         translation.run(main.nodes)
         translation.check()
+        self.calls_python = translation.calls_python
 
         names = _distinct(["result" + jax.tree_util.keystr(path) for path, _ in leaves])
         self.outputs = [_port(name, var) for name, var in zip(names, results, strict=True)]

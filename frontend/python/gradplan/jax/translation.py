@@ -22,6 +22,7 @@ class Translation:
         self.graph, self.callbacks, self.may_call_python = graph, callbacks, may_call_python
         self.values: dict[Var, Any] = {}
         self.obstacles: list[str] = []
+        self.calls_python = False
         # Each callback with an effect takes this and gives the next, so that it runs once, and in
         # order. JAX's own tokens are left out.
         self.token: Value | None = None

@@ -14,6 +14,7 @@ from jax.experimental import io_callback
 
 import gradplan
 from gradplan.jax import jit
+from gradplan.jax.dispatch import HOT_CALLS
 
 X = np.linspace(-1, 2, 12).reshape(3, 4)
 
@@ -120,6 +121,59 @@ def test_results_are_not_written_again_and_threads_share_a_plan():
         results = list(pool.map(lambda i: f(jnp.asarray(X + i)), range(100)))
     for i, y in enumerate(results):
         np.testing.assert_array_equal(y, 2 * (X + i))
+
+
+def heat(f, *args, **kwargs):
+    """Calls until they go through JAX's dispatch."""
+    for _ in range(HOT_CALLS):
+        f(*args, **kwargs)
+    assert f._is_hot
+
+
+def test_a_function_that_is_called_often_gives_the_same():
+    def f(tree, key, n, *, scale):
+        dx, dn = jax.grad(lambda x, i: jnp.sum(x**n * i), (0, 1), allow_int=True)(tree["x"], 2)
+        tiny = tree["tiny"] * 0.5
+        return [dx, dn, jax.random.split(key)], {"z": scale * 1j, "t": tiny, "e": tree["x"][:0]}
+
+    fast, key = jit(f, static_argnums=2), jax.random.key(1)
+    calls = [({"x": x, "tiny": 1e-310}, key, n) for x, n in ((X, 2), (jnp.asarray(X), 3), (X.T, 2))]
+    first = [fast(*args, scale=2.0) for args in calls]
+    for args in calls:
+        heat(fast, *args, scale=2.0)
+    for args, expected in zip(calls, first, strict=True):
+        assert_close(fast(*args, scale=2.0), expected)
+        assert np.asarray(fast(*args, scale=2.0)[1]["t"]) == 1e-310 * 0.5
+    assert fast._is_hot
+    assert fast(*calls[0], scale=np.float32(3))[1]["z"].dtype == np.complex64
+    assert_close(jax.jit(lambda s: fast(*calls[0], scale=s))(2.0)[1]["z"], first[0][1]["z"])
+
+
+def test_a_hot_function_still_waits_and_raises():
+    f = jit(lambda x, y: (eqx.error_if(x, x < 0, "negative!"), x + y))
+    heat(f, jnp.ones(()), jnp.ones(()))
+    pending = jax.jit(lambda a: jnp.sum(a @ a))(jnp.ones((300, 300)))
+    assert all(y.is_ready() for y in f(pending, pending))
+    with pytest.raises(gradplan.Error, match="negative!"):
+        f(-pending, pending)
+    assert f(pending, pending)[1] == 2 * 300**3
+
+
+def test_a_pytree_that_changes_its_leaves_does_so_once():
+    @jax.tree_util.register_pytree_node_class
+    class Doubled:
+        def __init__(self, x):
+            self.x = 2 * x if isinstance(x, float | jax.Array) else x
+
+        def tree_flatten(self):
+            return [self.x], None
+
+        @classmethod
+        def tree_unflatten(cls, _, leaves):
+            return cls(*leaves)
+
+    f = jit(lambda d: [d.x, d.x + 1, d.x + 2])
+    assert {float(f(Doubled(1.0))[0]) for _ in range(HOT_CALLS + 2)} == {4.0}
 
 
 def test_every_obstacle_is_listed_with_its_line():

@@ -53,6 +53,7 @@ def _callback(op: Op, *operands: Any) -> list[Any]:
     callback = translation.callbacks[node.setting("index")]
     if not translation.may_call_python:
         raise Unsupported(f"{_name_of(op, callback)} needs Python, which an export is without")
+    translation.calls_python = True
     tokens = [None for var in node.operands if var.is_token]
     inputs = [var for var in node.operands if not var.is_token]
     outputs = [var for var in node.results if not var.is_token]

@@ -127,10 +127,11 @@ def _unless_raised(op: Op, index: Value) -> list[Any] | None:
             translation.run(regions[1].nodes[:position])
             choice = translation.values[node.operands[0]]
             parts = to_parts(translation.call(regions[0], []))
-            for i, message in enumerate(messages):
-                passes = c.eq(index, 0) if len(messages) == 1 else c.eq(index, 0) | c.ne(choice, i)
-                parts = [c.assert_(x, passes, message or "error_if") for x in parts]
-            return from_parts(op.node.results, parts)
+            passes = c.eq(index, 0)
+            *earlier, last = (message or "error_if" for message in messages)
+            for i, message in enumerate(earlier):
+                passes = c.assert_(passes, passes | c.ne(choice, i), message)
+            return from_parts(op.node.results, [c.assert_(x, passes, last) for x in parts])
     return None
 
 
