@@ -1,5 +1,6 @@
 """A program's plan, which runs on JAX's arrays where they lie."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +13,13 @@ from gradplan.jax.internals import array_from
 from gradplan.jax.program import Program
 
 _FEW_ARRAYS = 3  # up to so many inputs and outputs, a direct call is the quicker
-_TARGET = "gradplan"
-jax.ffi.register_ffi_target(_TARGET, _core.xla_handler(), platform="cpu")
+
+
+@functools.cache
+def _foreign_target() -> str:
+    """It is registered late, so that an XLA that refuses it costs only speed."""
+    jax.ffi.register_ffi_target("gradplan", _core.xla_handler(), platform="cpu")
+    return "gradplan"
 
 
 def _is_key(aval: Any) -> bool:
@@ -79,7 +85,7 @@ class Executable:
 
     def foreign_call(self, leaves: list[Any]) -> list[Any]:
         """The stored results, while JAX traces."""
-        call = jax.ffi.ffi_call(_TARGET, [aval for aval, _, _ in self._outputs])
+        call = jax.ffi.ffi_call(_foreign_target(), [aval for aval, _, _ in self._outputs])
         operands = map(_to_stored, leaves, self._input_types)
         return list(call(*operands, runner=np.uint64(id(self._runner))))
 

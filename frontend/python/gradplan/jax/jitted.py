@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
@@ -108,10 +109,14 @@ class Jitted:
         executable.calls += 1
         is_due = executable.gains_from_dispatch and executable.calls % dispatch.HOT_CALLS == 0
         if is_due and dispatch.keeps_leaves(tree, leaves):
-            self._is_hot = True
-            with dispatch.offering(executable):
-                return self(*args, **kwargs)
-        return executable.run(leaves)
+            with contextlib.suppress(Exception), dispatch.offering(executable):
+                arrays, _ = jax.block_until_ready(self._dispatch(*args, **kwargs))
+                self._is_hot = True
+                return executable.results(arrays)
+        results = executable.run(leaves)
+        if is_due:  # the run was not at fault, so JAX is not asked again
+            executable.gains_from_dispatch = False
+        return results
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental import io_callback
 
 import gradplan
-from gradplan.jax import jit
+from gradplan.jax import executable, jit
 from gradplan.jax.dispatch import HOT_CALLS
 
 X = np.linspace(-1, 2, 12).reshape(3, 4)
@@ -157,6 +157,17 @@ def test_a_hot_function_still_waits_and_raises():
     with pytest.raises(gradplan.Error, match="negative!"):
         f(-pending, pending)
     assert f(pending, pending)[1] == 2 * 300**3
+
+
+@pytest.mark.parametrize("refusal", [lambda: "an unknown target", lambda: 1 / 0])
+def test_calls_stay_direct_if_xla_refuses_the_foreign_call(monkeypatch, refusal):
+    asked = []
+    monkeypatch.setattr(executable, "_foreign_target", lambda: asked.append(1) or refusal())
+    f = jit(lambda x, y: (x + y, x * y))
+    for i in range(3 * HOT_CALLS):
+        assert f(float(i), 2.0) == (i + 2, 2 * i)
+    assert asked == [1]
+    assert not f._is_hot
 
 
 def test_a_pytree_that_changes_its_leaves_does_so_once():
