@@ -116,11 +116,10 @@ ir_node *onnx_wrap_index(ir_node *index, int64_t count);
 #define ONNX_WINDOW_ATTRIBUTES                                                                     \
   "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides"
 
-// MatMul and Conv, without a bias, of other operands.
+// MatMul of other operands.
 ir_node *onnx_matmul(ir_node *a, ir_node *b);
-ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight);
-// The window of a convolution of the first input with `weight`.
-ir_window onnx_conv_window(const onnx_node *n, const ir_node *weight);
+// The window and the groups of a convolution of the first input with `weight`.
+ir_attrs onnx_conv_attrs(const onnx_node *n, const ir_node *weight);
 // The slices of x at `index` along `axis`.
 static inline ir_node *onnx_take(ir_node *x, int axis, ir_node *index) {
   return node_of(plan_index_select(value_of(x), axis, value_of(index)));

@@ -1,7 +1,7 @@
 // Matrix products, and the determinant.
-#include "frontend/onnx/node.h"
+#include "frontend/onnx/quantized.h"
 
-// Gradplan multiplies only float matrices, so integers are multiplied out and summed.
+// Gradplan multiplies only floats and bytes, so other integers are multiplied out and summed.
 static ir_node *integer_matmul(ir_node *a, ir_node *b) {
   bool row = ir_rank(a) == 1, column = ir_rank(b) == 1;
   if (row) a = ir_unsqueeze(a, 0);
@@ -17,7 +17,8 @@ static ir_node *integer_matmul(ir_node *a, ir_node *b) {
 
 ir_node *onnx_matmul(ir_node *a, ir_node *b) {
   if (dtype_is_integer(ir_dtype(a))) return integer_matmul(a, b);
-  return node_of(plan_matmul(value_of(a), value_of(b)));
+  ir_node *y = onnx_dequantized_product(a, b, NULL);
+  return y ? y : node_of(plan_matmul(value_of(a), value_of(b)));
 }
 
 static ir_node *matmul(onnx_node *n) { return onnx_matmul(onnx_input(n, 0), onnx_input(n, 1)); }

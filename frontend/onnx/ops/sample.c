@@ -142,7 +142,7 @@ static ir_node *affine_grid(onnx_node *n) {
 static ir_node *deformed_conv(onnx_node *n) {
   ir_node *x = onnx_input(n, 0), *weight = onnx_input(n, 1), *bias = onnx_optional(n, 3);
   ir_node *offsets = onnx_ranked(n, 2, ir_rank(x), ir_rank(x)), *mask = onnx_optional(n, 4);
-  ir_window w = onnx_conv_window(n, weight);
+  ir_window w = onnx_conv_attrs(n, weight).window;
   int rank = (int)w.rank;
   int64_t batch = ir_dim(x, 0), channels = ir_dim(x, 1), filters = ir_dim(weight, 0);
   int64_t groups = onnx_int(n, "group", 1), parts = onnx_int(n, "offset_group", 1);

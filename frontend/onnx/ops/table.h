@@ -35,6 +35,8 @@ extern const onnx_op onnx_elementwise_ops[];
 extern const onnx_op onnx_index_ops[];
 extern const onnx_op onnx_layer_ops[];
 extern const onnx_op onnx_matrix_ops[];
+extern const onnx_op onnx_ort_quantize_ops[];
+extern const onnx_op onnx_packed_ops[];
 extern const onnx_op onnx_quantize_ops[];
 extern const onnx_op onnx_random_ops[];
 extern const onnx_op onnx_recurrent_ops[];

@@ -1,5 +1,5 @@
 // Ops that slide a window over the spatial axes of x[batch, channels, length...].
-#include "frontend/onnx/node.h"
+#include "frontend/onnx/quantized.h"
 #include "ir/decompose.h"
 
 // Keeps the products of a window's numbers and a length far from overflow.
@@ -85,18 +85,19 @@ static ir_node *with_bias(const onnx_node *n, ir_node *y) {
   return bias ? ir_add(y, ir_expand(onnx_along(bias, 1, ir_rank(y)), ir_shape(y))) : y;
 }
 
-ir_window onnx_conv_window(const onnx_node *n, const ir_node *weight) {
+ir_attrs onnx_conv_attrs(const onnx_node *n, const ir_node *weight) {
   const ir_node *x = spatial_input(n, 0);
-  return window_over(n, x, kernel_of(n, weight, x));
-}
-
-ir_node *onnx_convolve(const onnx_node *n, ir_node *x, ir_node *weight) {
-  ir_attrs attrs = {.window = onnx_conv_window(n, weight), .groups = onnx_int(n, "group", 1)};
-  return ir_conv(x, weight, attrs);
+  return (ir_attrs){.window = window_over(n, x, kernel_of(n, weight, x)),
+                    .groups = onnx_int(n, "group", 1)};
 }
 
 static ir_node *conv(onnx_node *n) {
-  return with_bias(n, onnx_convolve(n, onnx_input(n, 0), onnx_input(n, 1)));
+  ir_node *x = onnx_input(n, 0), *weight = onnx_input(n, 1);
+  ir_attrs attrs = onnx_conv_attrs(n, weight);
+  ONNX_REQUIRE(n, dtype_is_float(ir_dtype(x)), "got %s, expected floats",
+               ir_type_text(x->type).text);
+  ir_node *y = onnx_dequantized_product(x, weight, &attrs);
+  return with_bias(n, y ? y : ir_conv(x, weight, attrs));
 }
 
 // The gradient of a convolution gives all of the result that windows reach. What the output
