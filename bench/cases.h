@@ -31,6 +31,13 @@ typedef struct generation {
 
 typedef enum generation_figure { TIME_FIRST, TIME_PROMPT, TIME_DECODE } generation_figure;
 
+// A LoRA adapter for such a model.
+typedef struct finetuning {
+  const char *model;
+  int steps;                      // of which the first is not timed
+  double least_speed, most_bytes; // targets, if set: tokens a second, and the process's peak
+} finetuning;
+
 typedef struct bench_case {
   const char *name; // SUITE/CASE
   plan_value (*record)(recording *r);
@@ -52,6 +59,7 @@ typedef struct bench_case {
   const char *python_module, *framework;
   const generation *generated; // in place of `record`
   generation_figure figure;
+  const finetuning *tuned; // in place of `record`
 } bench_case;
 
 // The `record` and `peer` of a row, when the function has the same name in C and in Python.
@@ -60,7 +68,7 @@ typedef struct bench_case {
 // Each table ends with an empty row.
 extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
     model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[], torch_cases[],
-    jax_cases[], llm_cases[];
+    jax_cases[], llm_cases[], lora_cases[];
 
 // The cases of all suites in order, then NULL.
 const bench_case *case_at(size_t index);

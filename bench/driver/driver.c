@@ -1,6 +1,7 @@
 // The `run` command: sets the stage, holds a contest for each case, and keeps the results.
 #include "driver.h"
 
+#include "finetuning.h"
 #include "generating.h"
 #include "machine.h"
 #include "report/report.h"
@@ -104,6 +105,7 @@ static bool hold_contests(field *f, const run_options *options, json_t *run) {
     const bench_case *row = case_find(name);
     json_t *results = row->served      ? serving_hold(f, row)
                       : row->generated ? generating_hold(f, row)
+                      : row->tuned     ? finetuning_hold(f, row)
                                        : contest_hold(f, row);
     if (!interrupt_signal()) {
       json_array_extend(json_object_get(run, "results"), results);

@@ -1,6 +1,5 @@
 #include "generating.h"
 
-#include "results.h"
 #include "trials.h"
 #include "util.h"
 
@@ -74,18 +73,9 @@ static json_t *hold_trials(const field *f, const generation *g) {
 
 static void add_figures(json_t *result, const bench_case *row, const json_t *replies) {
   static const char *const lists[] = {[TIME_FIRST] = "first", "prompt", "decode"};
-  json_t *samples = json_array(), *reply, *seconds;
   const json_t *any = json_array_get(replies, 0);
-  double peak = 0;
-  size_t i, j;
-  json_array_foreach(replies, i, reply) {
-    json_array_foreach(json_object_get(reply, lists[row->figure]), j, seconds) {
-      json_array_append_new(samples, json_real(1e6 * json_number_value(seconds)));
-    }
-    peak = fmax(peak, number_at(reply, "peak"));
-  }
-  json_object_set_new(result, "samples_us", samples);
-  result_summarize(result);
+  double peak = trials_most(replies, "peak");
+  trials_set_samples(result, replies, lists[row->figure]);
   set_number(result, "file_bytes", number_at(any, "file"));
   if (row->figure != TIME_FIRST)
     set_number(result, "tokens", row->figure == TIME_PROMPT ? number_at(any, "prompt_tokens") : 1);

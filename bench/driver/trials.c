@@ -1,7 +1,9 @@
 #include "trials.h"
 
+#include "results.h"
 #include "util.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -58,6 +60,25 @@ json_t *trials_hold(const field *f, const trial_rules *rules, json_t *problem) {
     }
   }
   return trials;
+}
+
+void trials_set_samples(json_t *result, const json_t *replies, const char *key) {
+  json_t *samples = json_array(), *reply, *seconds;
+  size_t i, j;
+  json_array_foreach(replies, i, reply) {
+    json_array_foreach(json_object_get(reply, key), j, seconds) {
+      json_array_append_new(samples, json_real(1e6 * json_number_value(seconds)));
+    }
+  }
+  json_object_set_new(result, "samples_us", samples);
+  result_summarize(result);
+}
+
+double trials_most(const json_t *replies, const char *key) {
+  double most = 0;
+  for (size_t i = 0; i < json_array_size(replies); i++)
+    most = fmax(most, number_at(json_array_get(replies, i), key));
+  return most;
 }
 
 static json_t *result_of(const field *f, const bench_case *row, const char *backend,

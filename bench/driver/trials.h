@@ -29,6 +29,9 @@ json_t *trials_hold(const field *f, const trial_rules *rules, json_t *problem);
 // Adds the figures of a row to a result, from the replies of a contestant that did all that it
 // should.
 typedef void trial_figures(json_t *result, const bench_case *row, const json_t *replies);
+// Makes a result's samples of the seconds that each reply lists under `key`.
+void trials_set_samples(json_t *result, const json_t *replies, const char *key);
+double trials_most(const json_t *replies, const char *key);
 // As contest_hold, from f->trials.
 json_t *trials_results(const field *f, const bench_case *row, trial_figures *add_figures);
 

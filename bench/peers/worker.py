@@ -144,6 +144,12 @@ class Worker:
 
         return generate(request, flash=self.backend.endswith("flash"))
 
+    def finetune(self, request: Json) -> Json:
+        from torch_lora import finetune
+
+        keep_freed_memory()
+        return finetune(request, compiled=self.backend == "torch-compile")
+
     def fetch(self, request: Json) -> Json:
         path = Path(request["path"])
         module = importlib.import_module("make_gguf" if path.suffix == ".gguf" else "published")

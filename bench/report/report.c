@@ -40,6 +40,7 @@ void report_to_terminal(FILE *out, const json_t *run, bool explain_failures) {
   page_table(&p, table_of_recording(run), 1);
   page_table(&p, table_of_serving(run), 2);
   page_table(&p, table_of_generating(run), 2);
+  page_table(&p, table_of_finetuning(run), 2);
   page_list(&p, standing_notes(run, explain_failures));
 }
 
@@ -117,6 +118,9 @@ static void write_run(const page *p, const json_t *run) {
   write_section(p, "Language models",
                 text_of("The targets: a first token in 1.5 s, and 1.15× the file in memory."),
                 table_of_generating(run));
+  write_section(p, "Fine-tuning",
+                text_of("The targets for the 1.1B models: 30 tokens a second, in under 2 GB."),
+                table_of_finetuning(run));
 }
 
 void report_document(FILE *out, const json_t *runs, bool as_html) {

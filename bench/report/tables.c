@@ -189,6 +189,22 @@ json_t *table_of_generating(const json_t *run) {
   return rows;
 }
 
+json_t *table_of_finetuning(const json_t *run) {
+  json_t *rows = table_new("case|backend|tokens/s|target|peak of the process|target"), *result;
+  size_t i;
+  json_array_foreach(json_object_get(run, "results"), i, result) {
+    double speed = 1e6 * number_at(result, "trained_tokens") / result_median(result);
+    if (isnan(speed)) continue;
+    json_t *row = table_row(rows, text_at(result, "name"));
+    cell_text(row, text_at(result, "backend"));
+    cell_figure(row, speed, "");
+    verdict_cell(row, number_at(result, "target_tokens_per_s"), speed);
+    cell_bytes(row, number_at(result, "resident_bytes"));
+    verdict_cell(row, number_at(result, "resident_bytes"), number_at(result, "target_bytes"));
+  }
+  return rows;
+}
+
 json_t *table_of_kernels(const json_t *result) {
   const json_t *kernels = json_object_get(result, "profile");
   json_t *rows = table_new("kernel|µs a run|share|calls|GFLOP/s|GB/s"), *kernel;

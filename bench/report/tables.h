@@ -19,6 +19,8 @@ json_t *table_of_recording(const json_t *run);
 json_t *table_of_serving(const json_t *run);
 // The speed and the memory, for each result of the suite `llm`.
 json_t *table_of_generating(const json_t *run);
+// The same for the suite `lora`.
+json_t *table_of_finetuning(const json_t *run);
 
 // A row for each kernel of a result that was profiled.
 json_t *table_of_kernels(const json_t *result);

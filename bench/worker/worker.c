@@ -1,6 +1,7 @@
 // The process that runs cases on one of Gradplan's backends.
 #include "worker.h"
 
+#include "finetune.h"
 #include "generate.h"
 #include "gpu.h"
 #include "job.h"
@@ -208,14 +209,18 @@ static json_t *generate_text(worker *w, const json_t *request) {
   return generate(request, options_of(w));
 }
 
+static json_t *train_adapter(worker *w, const json_t *request) {
+  return finetune(request, options_of(w));
+}
+
 static json_t *answer(worker *w, const json_t *request) {
   static const struct {
     const char *name;
     json_t *(*handle)(worker *, const json_t *);
     bool needs_job;
-  } handlers[] = {{"hello", hello},       {"prepare", prepare},       {"data", data, true},
-                  {"check", check, true}, {"time", time_runs, true},  {"finish", finish, true},
-                  {"serve", serve_model}, {"generate", generate_text}};
+  } handlers[] = {{"hello", hello},       {"prepare", prepare},        {"data", data, true},
+                  {"check", check, true}, {"time", time_runs, true},   {"finish", finish, true},
+                  {"serve", serve_model}, {"generate", generate_text}, {"finetune", train_adapter}};
 
   for (size_t i = 0; i < COUNT_OF(handlers); i++) {
     if (strcmp(handlers[i].name, text_at(request, "do")) != 0) continue;

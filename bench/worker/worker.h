@@ -12,6 +12,7 @@
 //   finish   profile            frees the case; more fields for the result, such as "peak_bytes"
 //   serve    see serve.h
 //   generate see generate.h
+//   finetune see finetune.h
 //   fetch    name, path         writes a model there (Python only)
 //
 // Any reply may instead be {"error": why}, or {"skip": why} for what the contestant cannot do.

@@ -6,6 +6,7 @@
 #include "ir/base/arena.h"
 
 #include <gradplan.h>
+#include <gradplan_finetune.h>
 
 typedef struct named_file {
   const char *name; // NULL for every tensor in the file
@@ -14,7 +15,7 @@ typedef struct named_file {
 
 typedef VEC(plan_onnx_dim) dim_list;
 
-// The command line. What was not given is zero, except for `tokens`.
+// The command line. What was not given is zero, except for `tokens` and `tuning`.
 typedef struct request {
   arena arena;
   const char *model;        // the one to load
@@ -28,7 +29,8 @@ typedef struct request {
   const char *backend, *stage, *to, *out, *state, *save_state, *only, *trace, *cpu, *name;
   int64_t threads, seed, cuda_arch, cores;
   VEC(const char *) prompts;
-  const char *system, *lora;
+  const char *system, *lora, *data;
+  plan_finetune_options tuning;
   int64_t tokens, top_k, beams;
   double temperature, top_p;
   bool chat, no_stop, float_activations;
@@ -41,6 +43,7 @@ void command_compare(request *r);
 void command_export(request *r);
 void command_check(request *r);
 void command_generate(request *r);
+void command_finetune(request *r);
 
 // sizes.c: adds those of one --size to the request.
 void parse_sizes(request *r, const char *words);

@@ -1,11 +1,10 @@
 // gradplan generate: continues prompts with a language model.
-#include "frontend/cli/model.h"
+#include "frontend/cli/language_model.h"
 
 #if GRADPLAN_HAS_LLM
 
 #include "ir/base/text.h"
 
-#include <gradplan_llm.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -17,26 +16,12 @@ typedef struct writer {
   double started, opened, first_token; // by running_seconds
 } writer;
 
-static void free_model(void *llm) { plan_llm_free(llm); }
-static void free_tokenizer(void *tokenizer) { plan_tokenizer_free(tokenizer); }
 static void free_tokens(void *tokens) { plan_tokens_free(tokens); }
 static void free_stream(void *stream) { plan_text_stream_free(stream); }
 
 // A clock that stands still while the model compiles.
 static double running_seconds(const writer *w) {
   return seconds_now() - plan_llm_get_info(w->model).compile_seconds;
-}
-
-static void open_model(writer *w) {
-  request *r = w->request;
-  plan_error err;
-  plan_llm_options options = {model_options(r), r->lora, r->float_activations};
-  w->model = plan_llm_open(r->model, &options, &err);
-  require(r, w->model, &err);
-  arena_defer(&r->arena, free_model, w->model);
-  w->tokenizer = plan_tokenizer_open(r->model, &err);
-  require(r, w->tokenizer, &err);
-  arena_defer(&r->arena, free_tokenizer, w->tokenizer);
 }
 
 static plan_sequence sequence_of(const writer *w, const char *prompt) {
@@ -118,8 +103,9 @@ static void print_text(const writer *w, const plan_sequence *s) {
 }
 
 void command_generate(request *r) {
-  writer w = {r, .started = seconds_now()};
-  open_model(&w);
+  double started = seconds_now();
+  language_model m = language_model_open(r);
+  writer w = {r, m.llm, m.tokenizer, .started = started};
   plan_sequence *sequences = ARENA_NEW(&r->arena, plan_sequence, r->prompts.count);
   for (int i = 0; i < r->prompts.count; i++) sequences[i] = sequence_of(&w, r->prompts.items[i]);
   if (r->prompts.count == 1 && !r->json) w.stream = new_stream(&w);

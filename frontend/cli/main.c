@@ -11,12 +11,12 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_UNSUPPORTED = 3 };
 
 // One bit for each row of `commands`.
-enum { RUN = 1, DESCRIBE = 2, COMPARE = 4, EXPORT = 8, CHECK = 16, GENERATE = 32 };
+enum { RUN = 1, DESCRIBE = 2, COMPARE = 4, EXPORT = 8, CHECK = 16, GENERATE = 32, FINETUNE = 64 };
 enum {
   MODELS = RUN | DESCRIBE | COMPARE | EXPORT,
-  LOWERS = RUN | DESCRIBE | COMPARE | CHECK | GENERATE
+  LLMS = GENERATE | FINETUNE, // their MODEL is a language model
+  LOWERS = RUN | DESCRIBE | COMPARE | CHECK | LLMS
 };
-enum { LLMS = GENERATE }; // their MODEL is a language model
 enum { DEFAULT_TOKENS = 256 };
 
 static const struct {
@@ -36,6 +36,9 @@ static const struct {
      "Runs every op and pattern, with gradients, against the interpreter."},
     {"generate", command_generate, "MODEL --prompt TEXT [--tokens N] [--temperature T] [--chat]",
      "Continues a text with a language model: a .gguf file, or a Hugging Face folder."},
+    {"finetune", command_finetune, "MODEL --data FILE --out ADAPTER.gguf",
+     "Trains a LoRA adapter for a language model. After an interruption, the same command "
+     "resumes."},
 };
 
 typedef enum option_kind {
@@ -67,7 +70,7 @@ static const option options[] = {
     {"--dim", DIM, 0, MODELS, 0, "NAME=N", "the size of a symbolic dimension of an ONNX model"},
     {"--grad", FLAG, AT(grad), MODELS, 0, "",
      "adds grad.NAME, the gradient of the first output's sum, for each float input and weight"},
-    {"--out", TEXT, AT(out), RUN | EXPORT, RUN | EXPORT, "FILE",
+    {"--out", TEXT, AT(out), RUN | EXPORT | FINETUNE, RUN | EXPORT | FINETUNE, "FILE",
      "where to write; for run, a .npz, a .safetensors or, for one output, a .npy"},
     {"--to", CHOICE, AT(to), EXPORT, EXPORT, "object|stablehlo|text", "the format to export"},
     {"--cpu", TEXT, AT(cpu), EXPORT, 0, "CPU",
@@ -99,10 +102,26 @@ static const option options[] = {
     {"--top-p", REAL, AT(top_p), GENERATE, 0, "P",
      "draws from the fewest tokens whose probabilities add up to P"},
     {"--beams", COUNT, AT(beams), GENERATE, 0, "N", "searches with N beams, up to 16"},
-    {"--lora", TEXT, AT(lora), GENERATE, 0, "FILE", "an adapter, from finetune or for llama.cpp"},
-    {"--float-activations", FLAG, AT(float_activations), GENERATE, 0, "",
+    {"--data", TEXT, AT(data), FINETUNE, FINETUNE, "FILE", "plain text, or chats in JSON or JSONL"},
+    {"--epochs", COUNT, AT(tuning.epochs), FINETUNE, 0, "N", "passes over the data (default: 3)"},
+    {"--steps", COUNT, AT(tuning.steps), FINETUNE, 0, "N", "how many steps, instead of epochs"},
+    {"--rate", REAL, AT(tuning.rate), FINETUNE, 0, "R",
+     "the highest learning rate (default: 0.0005)"},
+    {"--rank", COUNT, AT(tuning.rank), FINETUNE, 0, "N", "of the adapter (default: 8)"},
+    {"--alpha", REAL, AT(tuning.alpha), FINETUNE, 0, "A",
+     "scales the adapter by A over its rank (default: twice the rank)"},
+    {"--length", COUNT, AT(tuning.length), FINETUNE, 0, "N",
+     "tokens in a row (default: 256, or the longest chat, up to 2048)"},
+    {"--batch", COUNT, AT(tuning.batch), FINETUNE, 0, "N", "rows in a step (default: 1)"},
+    {"--held-out", REAL, AT(tuning.held_out), FINETUNE, 0, "SHARE",
+     "the share of the data that only measures (default: 0.05)"},
+    {"--kept-mb", COUNT, AT(tuning.kept_megabytes), FINETUNE, 0, "N",
+     "memory for the backward pass; layers that don't fit are computed twice (default: 768)"},
+    {"--lora", TEXT, AT(lora), LLMS, 0, "FILE",
+     "an adapter in llama.cpp's format, to apply or to train further"},
+    {"--float-activations", FLAG, AT(float_activations), LLMS, 0, "",
      "rounds neither activations nor the KV cache of a quantized model, which is slower"},
-    {"--json", FLAG, AT(json), COMPARE | GENERATE, 0, "", "prints JSON"},
+    {"--json", FLAG, AT(json), COMPARE | LLMS, 0, "", "prints JSON"},
     {"--trace", TEXT, AT(trace), COMPARE, 0, "FILE",
      "also writes each kernel's calls as a Chrome trace, for Perfetto"},
     {"--backend", CHOICE, AT(backend), LOWERS, 0, "interp|cpu|cuda",
@@ -116,7 +135,7 @@ static const option options[] = {
      "loads the model's variables from a checkpoint"},
     {"--save-state", TEXT, AT(save_state), RUN | EXPORT, 0, "FILE",
      "writes the variables to a checkpoint, after the run if there is one"},
-    {"--seed", COUNT, AT(seed), RUN | COMPARE | EXPORT | CHECK | GENERATE, 0, "N",
+    {"--seed", COUNT, AT(seed), RUN | COMPARE | EXPORT | CHECK | LLMS, 0, "N",
      "the seed of random initial values, inputs and draws (default: 0)"},
     {"--only", TEXT, AT(only), CHECK, 0, "TEXT", "checks only the cases whose names contain TEXT"},
     {"--save-cases", TEXT, AT(out), CHECK, 0, "FOLDER",
@@ -313,6 +332,9 @@ int main(int argc, char **argv) {
     return EXIT_USAGE;
   }
   invocation call = {argv + 1, COUNT_OF(commands) - 1, .request.tokens = DEFAULT_TOKENS};
+#if GRADPLAN_HAS_LLM
+  call.request.tuning = plan_finetune_options_default();
+#endif
   while (call.command >= 0 && strcmp(commands[call.command].name, argv[1]) != 0) call.command--;
   if (strcmp(argv[1], "--version") == 0) {
     printf("gradplan %s\n", plan_version());

@@ -1,5 +1,5 @@
 # These programs run gradplan-bench as a user would.
-foreach(name cases commands reports serve)
+foreach(name cases commands lora reports serve)
   if(TARGET gradplan-bench)
     add_dependencies(test_bench_${name} gradplan-bench)
   else()
