@@ -5,8 +5,8 @@
 
 // With no more rows than this, memory sets the pace.
 #define MAX_STREAMING_ROWS 4
-// The shares of L1 for the sums of an integer tile, and for a panel of floats; and of L2 for each
-// of the blocks that a task keeps.
+// The shares of L1 for the sums of an integer tile, and for a panel of floats; and of L2 for a
+// task's results.
 #define SUMS_SHARE_OF_L1 0.5
 #define PANEL_SHARE_OF_L1 0.5
 #define BLOCK_SHARE_OF_L2 0.25
@@ -14,6 +14,14 @@
 #define INTEGER_WORK 0.15
 #define FLOAT_WORK 0.5
 #define READING_WORK 2.0
+
+// In floats, a task decodes each weight and copies each element of x once. Those cost as much as
+// this many more rows and columns. Past the largest block, its scratch costs more than that saves.
+#define DECODING_ROWS 8
+#define COPYING_COLUMNS 12
+#define MAX_FLOAT_ROWS 288
+#define MAX_FLOAT_COLUMNS 576
+#define FEW_FLOAT_COLUMNS 128 // beside few rows, what is decoded should stay in L2
 
 static bool is_in_integers(const ir_node *anchor) { return anchor->input_count > BLOCK_SCALES; }
 
@@ -33,14 +41,42 @@ static void plan_integers(contraction *c, const ir_target *target) {
   cut(rows, (SUMS_SHARE_OF_L1 * (double)target->l1_bytes / (double)(4 * columns->tile)), 2);
 }
 
-static void plan_floats(contraction *c, const ir_target *target, const block_format *f) {
+// The block with which the cores finish soonest.
+static void cut_floats(con_axis *rows, con_axis *columns, int64_t granule, int64_t cores) {
+  double least = INFINITY;
+  con_axis r = *rows, c = *columns;
+  for (int64_t most_rows = MAX_FLOAT_ROWS; most_rows >= 4 * r.tile; most_rows /= 2) {
+    cut(&r, (double)most_rows, r.tile);
+    int64_t widest = min_i64(max_i64(3 * r.block, FEW_FLOAT_COLUMNS), MAX_FLOAT_COLUMNS);
+    for (int64_t most = max_i64(widest, granule); most >= granule; most -= granule) {
+      cut(&c, (double)most, granule);
+      int64_t turns = ceil_div(ceil_div(r.extent, r.block) * ceil_div(c.extent, c.block), cores);
+      double cost = (double)(turns * (min_i64(r.block, r.extent) + DECODING_ROWS) *
+                             (c.block + COPYING_COLUMNS));
+      if (cost >= least) continue;
+      least = cost;
+      *rows = r;
+      *columns = c;
+    }
+  }
+}
+
+static void plan_floats(generator *g, contraction *c, const block_format *f) {
+  const ir_target *target = g->kernels->target;
   con_axis *rows = &c->axes[BLOCKS_ROW], *columns = &c->axes[BLOCKS_COLUMN],
            *terms = &c->axes[BLOCKS_TERM];
+  bool transposed = g->step->anchor->attrs->transposed;
   columns->tile = (c->streams ? 4 : 2) * (int64_t)c->lanes;
   contraction_choose_tile(c, target);
   cut(terms, PANEL_SHARE_OF_L1 * (double)target->l1_bytes / (double)(4 * columns->tile),
-      c->sides[OUT].node->attrs->transposed ? c->lanes : f->values);
-  cut(rows, BLOCK_SHARE_OF_L2 * (double)target->l2_bytes / (double)(4 * terms->block), rows->tile);
+      transposed ? c->lanes : f->values);
+  double work = (double)rows->extent * FLOAT_WORK + READING_WORK;
+  int64_t tasks = launch_tasks_for(g, work * (double)columns->extent * (double)terms->extent);
+  int64_t granule = max_i64(columns->tile, transposed ? f->values : 1);
+  cut_floats(rows, columns, granule, min_i64(tasks, target->cores));
+  if (c->streams) columns->block = granule; // what is decoded then stays in L1
+  c->parallel = tasks > 1;
+  c->streams = false;
 }
 
 contraction blocks_plan(generator *g) {
@@ -61,22 +97,20 @@ contraction blocks_plan(generator *g) {
       .lanes = (int)anchor->attrs->groups,
       .parts = 1,
       .streams = m <= MAX_STREAMING_ROWS};
-  if (is_in_integers(anchor))
-    plan_integers(&c, target);
-  else
-    plan_floats(&c, target, &f);
+  if (!is_in_integers(anchor)) {
+    plan_floats(g, &c, &f);
+    return c;
+  }
+  plan_integers(&c, target);
 
   con_axis *rows = &c.axes[BLOCKS_ROW], *columns = &c.axes[BLOCKS_COLUMN];
-  double work = (double)m * (is_in_integers(anchor) ? INTEGER_WORK : FLOAT_WORK) + READING_WORK;
+  double work = (double)m * INTEGER_WORK + READING_WORK;
   int64_t tasks = launch_tasks_for(g, work * (double)n * (double)terms);
   tasks = min_i64(tasks, (16));
-  int64_t longer = max_i64(rows->block, is_in_integers(anchor) ? 1 : c.axes[BLOCKS_TERM].block);
-  double most = fmin(BLOCK_SHARE_OF_L2 * (double)target->l2_bytes / (double)(4 * longer),
+  double most = fmin(BLOCK_SHARE_OF_L2 * (double)target->l2_bytes / (double)(4 * rows->block),
                      (double)ceil_div(n, ceil_div(tasks, ceil_div(m, rows->block))));
-  if (c.streams && !is_in_integers(anchor)) most = 1; // what is decoded then stays in L1
-  cut(columns, most, max_i64(columns->tile, anchor->attrs->transposed ? f.values : 1));
+  cut(columns, most, columns->tile);
   c.parallel = tasks > 1;
-  c.streams &= is_in_integers(anchor);
   return c;
 }
 
