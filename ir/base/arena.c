@@ -9,11 +9,17 @@
 // Chunks double between these sizes: small graphs stay small, large ones allocate rarely.
 #define FIRST_CHUNK_BYTES 8192
 #define LAST_CHUNK_BYTES (1 << 20)
+// An arena that has outgrown this goes on in fresh pages. They cost faults, but return to the
+// system when it ends, where the C library would keep hundreds of megabytes after one large
+// compile.
+#define MOST_HEAP_BYTES (32 << 20)
+#define FRESH_CHUNK_BYTES (8 << 20)
 #define ITEM_ALIGNMENT 16
 
 typedef struct arena_chunk {
   struct arena_chunk *previous;
   size_t size, used;
+  size_t total; // in the newest: the bytes of all, with their headers
   _Alignas(ITEM_ALIGNMENT) unsigned char bytes[];
 } arena_chunk;
 
@@ -34,12 +40,7 @@ void arena_free(arena *a) {
   *a = (arena){0};
 }
 
-size_t arena_size(const arena *a) {
-  size_t size = 0;
-  for (const arena_chunk *chunk = a->chunk; chunk; chunk = chunk->previous)
-    size += sizeof *chunk + chunk->size;
-  return size;
-}
+size_t arena_size(const arena *a) { return a->chunk ? a->chunk->total : 0; }
 
 static bool run_trapped(arena *a, void (*work)(void *context), void *context) {
   jmp_buf trap, *outer = a->trap;
@@ -86,13 +87,17 @@ void arena_fail(arena *a, plan_status code, const char *format, ...) {
 static arena_chunk *add_chunk(arena *a, size_t bytes) {
   size_t size = (size_t)min_i64(
       max_i64(a->chunk ? 2 * (int64_t)a->chunk->size : 0, FIRST_CHUNK_BYTES), LAST_CHUNK_BYTES);
+  size_t total = arena_size(a);
+  bool is_fresh = total > MOST_HEAP_BYTES;
+  if (is_fresh) size = FRESH_CHUNK_BYTES;
   bool is_alone = bytes > size / 2 || arena_separates_items;
   if (is_alone) size = bytes;
-  arena_chunk *chunk = mem_alloc(sizeof *chunk + size);
+  arena_chunk *chunk = (is_fresh ? mem_alloc_zero : mem_alloc)(sizeof *chunk + size);
   arena_chunk **link = is_alone && a->chunk ? &a->chunk->previous : &a->chunk;
   if (chunk) {
     *chunk = (arena_chunk){.previous = *link, .size = size};
     *link = chunk;
+    a->chunk->total = total + sizeof *chunk + size;
   }
   return chunk;
 }
