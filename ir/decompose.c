@@ -132,18 +132,19 @@ static ir_node *softmax(ir_node *x, ir_axes axes, bool masked_zero) {
   return ir_mul(weights, open ? ir_mask(open, scale) : scale);
 }
 
-static ir_node *log_sum_of_exp(ir_node *shifted, ir_axes axes) {
-  return ir_unary(OP_LOG, ir_over(OP_SUM, ir_unary(OP_EXP, shifted), axes));
-}
-
+// The peak's weight is 1. Where it outweighs the others, they are summed without it, or a class
+// that is nearly certain would have a log probability of 0.
 static ir_node *log_softmax(ir_node *x, ir_axes axes) {
-  ir_node *shifted = ir_sub(x, ir_over(OP_AMAX, x, axes));
-  return ir_sub(shifted, log_sum_of_exp(shifted, axes));
+  ir_node *shifted = ir_sub(x, ir_over(OP_AMAX, x, axes)), *weights = ir_unary(OP_EXP, shifted);
+  ir_node *all = ir_over(OP_SUM, weights, axes);
+  ir_node *small = ir_over(OP_SUM, ir_mask(ir_with(OP_LT, weights, 0.75), weights), axes);
+  ir_node *others = ir_select(ir_with(OP_LT, all, 1.5), small, ir_with(OP_SUB, all, 1));
+  return ir_sub(shifted, ir_unary(OP_LOG1P, others));
 }
 
 static ir_node *logsumexp(ir_node *x, ir_axes axes) {
   ir_node *peak = finite_or_zero(ir_over(OP_AMAX, x, axes));
-  return ir_add(log_sum_of_exp(ir_sub(x, peak), axes), peak);
+  return ir_add(ir_unary(OP_LOG, ir_over(OP_SUM, ir_unary(OP_EXP, ir_sub(x, peak)), axes)), peak);
 }
 
 // ---- Positions of extremes ----

@@ -84,6 +84,14 @@ TEST_BACKENDS(softmax_of_extremes) {
   ASSERT_VALUES(test_eval(plan_log_softmax(plan_mul(F32(3e10, 0), F32(1.3, 1)), 0)), 0, -3.9e10);
 }
 
+// Of one 0 among others at `-gap`, and so of ties too.
+TEST_ROWS_BACKENDS(a_nearly_certain_class_keeps_its_log_probability, 4) {
+  double gap = (double[]){0, 3.6, 4, 30}[row], expected = -log1p(20 * exp(-gap));
+  plan_value x = plan_pad(F32(0), 0, 13, 7, -gap);
+  double got = test_at(test_eval(plan_log_softmax(x, 0)), 13);
+  ck_assert_double_eq_tol(got / expected, 1, 1e-6);
+}
+
 TEST_ROWS_BACKENDS(attention_over_a_masked_row_is_zero, COUNT_OF(lengths)) {
   plan_shape keys = PLAN_SHAPE(lengths[row], 2);
   plan_value q = test_random(PLAN_F32, PLAN_SHAPE(2, 2), -1, 1);
