@@ -15,15 +15,18 @@ static PyObject *hand_over(plan_fetch *fetch) {
                        PyLong_FromVoidPtr(data), owner);
 }
 
-// `owners` gets what keeps each feed's data valid.
+// Each is (name, tensor, whether that is a u16 that holds the bits of a bf16). `owners`
+// gets what keeps each feed's data valid.
 static bool read_feeds(PyObject *pairs, PyObject *owners, plan_feed *out_feeds) {
   for (Py_ssize_t i = 0; i < PyTuple_Size(pairs); i++) {
     const char *name;
     PyObject *object;
     python_tensor tensor;
-    if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "sO", &name, &object) ||
+    int is_bf16 = 0;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "sOp", &name, &object, &is_bf16) ||
         !python_view_row_major(object, name, &tensor) || PyList_SetItem(owners, i, tensor.owner))
       return false;
+    if (is_bf16 && tensor.dtype == PLAN_U16) tensor.dtype = PLAN_BF16;
     out_feeds[i] = plan_feed_of(name, tensor.dtype, tensor.shape, tensor.data);
   }
   return true;

@@ -7,7 +7,7 @@ _Memory = tuple[int, tuple[int, ...], int, object]
 
 def describe(tensor: Any, name: str, written: bool, /) -> _Memory: ...
 def call(
-    tracer: int, feeds: tuple[tuple[str, Any], ...], outputs: tuple[str, ...], /
+    tracer: int, feeds: tuple[tuple[str, Any, bool], ...], outputs: tuple[str, ...], /
 ) -> list[_Memory]:
     """plan_tracer_call, on the tracer's own state."""
 

@@ -115,7 +115,7 @@ class InferenceSession:
         lists, or any tensor that speaks DLPack. A row-major one is read in place. A classifier's
         ZipMap gives a dict for each row, and an optional input may be None."""
         names = tuple(dict.fromkeys(output_names)) if output_names else self._output_names
-        feeds = tuple((k, self._feed(k, x)) for k, x in input_feed.items() if x is not None)
+        feeds = tuple(self._feed(k, x) for k, x in input_feed.items() if x is not None)
         outputs = [self._array(*each) for each in _core.call(self._tracer.address, feeds, names)]
         for name, keys in self._keys.items():
             if name in names:
@@ -123,15 +123,18 @@ class InferenceSession:
                 outputs[at] = [dict(zip(keys, row, strict=True)) for row in outputs[at].tolist()]
         return [outputs[names.index(name)] for name in output_names] if output_names else outputs
 
-    def _feed(self, name: str, tensor: Any) -> Any:
+    def _feed(self, name: str, tensor: Any) -> tuple[str, Any, bool]:
         numpy = self._numpy
         if isinstance(tensor, list | tuple | int | float):
-            return numpy.array(tensor, self._list_dtypes.get(name))
-        if isinstance(tensor, numpy.ndarray | numpy.generic):
-            if isinstance(tensor, numpy.ndarray) and tensor.flags.carray and tensor.dtype.isnative:
-                return tensor
-            return numpy.require(tensor, tensor.dtype.newbyteorder("="), ["C", "A"])
-        return tensor.contiguous() if hasattr(tensor, "contiguous") else tensor
+            tensor = numpy.array(tensor, self._list_dtypes.get(name))
+        if not isinstance(tensor, numpy.ndarray | numpy.generic):
+            return name, tensor.contiguous() if hasattr(tensor, "contiguous") else tensor, False
+        if not (
+            isinstance(tensor, numpy.ndarray) and tensor.flags.carray and tensor.dtype.isnative
+        ):
+            tensor = numpy.require(tensor, tensor.dtype.newbyteorder("="), ["C", "A"])
+        is_bf16 = tensor.dtype.type.__name__ == "bfloat16"  # NumPy doesn't pass it by DLPack
+        return name, tensor.view("uint16") if is_bf16 else tensor, is_bf16
 
     def _array(self, dtype: int, shape: tuple[int, ...], address: int, owner: object) -> Any:
         if not address:
