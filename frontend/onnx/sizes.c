@@ -42,8 +42,8 @@ const void *onnx_cut(const onnx_node *n, ir_node *x) {
 
 // Counting elements is what a model does to its data, not to a setting.
 static bool counts_elements(const onnx_node *n) {
-  static const char *const counting[] = {"Compress", "NonMaxSuppression", "NonZero", "RoiAlign",
-                                         "Unique"};
+  static const char *const counting[] = {"Compress", "MaxRoiPool", "NonMaxSuppression",
+                                         "NonZero",  "RoiAlign",   "Unique"};
   for (int i = 0; i < COUNT_OF(counting); i++)
     if (strcmp(n->op->name, counting[i]) == 0) return true;
   return false;

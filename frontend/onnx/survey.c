@@ -183,7 +183,10 @@ static void survey_body(plan_onnx_model *model, onnx_body *body) {
 
 static void survey_graph(plan_onnx_model *model, const Onnx__GraphProto *graph) {
   onnx_body *body = onnx_body_of(model, graph);
-  if (graph->n_sparse_initializer) note(model, "sparse initializers", NULL);
+  for (size_t i = 0; i < graph->n_sparse_initializer; i++) {
+    const Onnx__TensorProto *values = graph->sparse_initializer[i]->values;
+    note(model, "sparse initializers", values ? values->name : NULL);
+  }
   VEC_EACH (name, body->results) add_uses(model, *name, USE_OPERAND);
   survey_body(model, body);
   for (size_t i = 0; body != model->body && i < graph->n_initializer; i++)

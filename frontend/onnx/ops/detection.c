@@ -5,16 +5,28 @@
 #include <float.h>
 #include <math.h>
 
+// The greatest of some counts, rounded up to a power of two so that few stages serve all data, but
+// no more than `limit`.
+static int64_t room_for(const onnx_node *n, ir_node *counts, int64_t limit) {
+  ir_node *most = ir_over(OP_AMAX, counts, axes_all(ir_rank(counts))), *room = ir_like(most, 1);
+  for (int64_t reach = 1; reach < limit; reach *= 2)
+    room = ir_select(ir_binary(OP_LT, room, most), ir_scale(room, 2), room);
+  return min_i64(*(const int64_t *)onnx_evaluate(n, ir_cast(room, PLAN_I64)), limit);
+}
+
 // ---- NonMaxSuppression ----
 //
 // A loop picks the best box that is left, for every image and class at once, and strikes out those
 // that overlap it. It carries the turn, the scores [images, classes, boxes] with -inf for what is
 // struck out, and the picks [images, classes, turns], with -1 where there was none.
 
+// With more boxes, a stage that finds how few pass the threshold costs less than it saves.
+#define FEW_BOXES 128
+
 enum { TURN, LEFT, PICKS, CARRIED_COUNT };
 
 typedef struct suppression {
-  ir_node *low[2], *high[2]; // along each axis, [images, 1, boxes]
+  ir_node *low[2], *high[2]; // along each axis, [images, 1 or classes, boxes]
   ir_node *threshold;
 } suppression;
 
@@ -68,23 +80,44 @@ static suppression read_boxes(const onnx_node *n) {
   return s;
 }
 
+// Leaves each class only its best boxes, among which are all that count. Returns their numbers, or
+// NULL if that would drop too few.
+static ir_node *shortlist(const onnx_node *n, suppression *s, ir_node *counts, ir_node **left) {
+  plan_shape all = *ir_shape(*left);
+  int64_t room = room_for(n, ir_over(OP_SUM, ir_cast(counts, PLAN_I32), axes_one(2)), all.dims[2]);
+  if (2 * room > all.dims[2]) return NULL;
+  ir_node *best = ir_argsort(*left, 2, room, true);
+  *left = ir_gather(*left, 2, best);
+  for (int i = 0; i < 2; i++) {
+    s->low[i] = ir_gather(ir_expand(s->low[i], &all), 2, best);
+    s->high[i] = ir_gather(ir_expand(s->high[i], &all), 2, best);
+  }
+  return best;
+}
+
 // A row (image, class, box) for each box that is kept.
 static ir_node *suppress(onnx_node *n) {
   suppression s = read_boxes(n);
   ir_node *scores = ir_cast(onnx_ranked(n, 1, 3, 3), PLAN_F32), *least = setting(n, 4, PLAN_F32);
   int64_t classes = ir_dim(scores, 1), most = setting(n, 2, PLAN_I64) ? onnx_int_input(n, 2, 0) : 0;
-  most = min_i64(most, ir_dim(scores, 2));
   plan_graph *g = n->importer->graph;
   if (most <= 0 || ir_count(scores) == 0)
     return node_of(plan_full(g, PLAN_I64, PLAN_SHAPE(0, 3), 0));
   ir_node *counts = least ? ir_binary(OP_LT, least, scores) : ir_binary(OP_EQ, scores, scores);
   ir_node *left = ir_select(counts, ir_with(OP_MAX, scores, -FLT_MAX), ir_like(scores, -INFINITY));
+  ir_node *listed = least && ir_dim(left, 2) > FEW_BOXES ? shortlist(n, &s, counts, &left) : NULL;
+  onnx_check_graph(n->importer);
+  most = min_i64(most, ir_dim(left, 2));
   plan_value results[CARRIED_COUNT],
       args[] = {plan_full(g, PLAN_I64, PLAN_SCALAR, 0), value_of(left),
                 plan_full(g, PLAN_I64, PLAN_SHAPE(ir_dim(scores, 0), classes, most), -1)};
   plan_while(plan_function_of(record_any_left, NULL, CARRIED_COUNT, 1),
              plan_function_of(record_pick, &s, CARRIED_COUNT, CARRIED_COUNT), args, results);
-  ir_node *picks = onnx_along(node_of(results[PICKS]), 0, 1);
+  ir_node *picks = node_of(results[PICKS]);
+  if (listed)
+    picks = ir_select(ir_with(OP_EQ, picks, -1), picks,
+                      ir_gather(listed, 2, ir_with(OP_MAX, picks, 0)));
+  picks = onnx_along(picks, 0, 1);
   VEC_PUSH(n->arena, n->pinned, picks);
   ir_node *at = onnx_true_positions(n, ir_with(OP_NE, picks, -1));
   ir_node *list = ir_with(OP_DIV, at, (double)most);
@@ -93,7 +126,7 @@ static ir_node *suppress(onnx_node *n) {
   return onnx_stack(n, (ir_nodes){columns, 3}, 1);
 }
 
-// ---- RoiAlign ----
+// ---- Pooling over boxes ----
 
 // What each bin of each box reads along one axis, as [boxes, bins, taps]: two taps a sample.
 typedef struct bin_taps {
@@ -102,17 +135,12 @@ typedef struct bin_taps {
   ir_node *samples; // that number, [boxes, 1, 1]
 } bin_taps;
 
-// Without a sampling_ratio a bin has a sample for each element that it spans. There is room for the
-// most, rounded up to a power of two so that few stages serve all boxes.
-static int64_t room_for(const onnx_node *n, ir_node *samples) {
-  enum { MAX_BITS = 12 };
-  ir_node *most = ir_over(OP_AMAX, samples, axes_all(3)), *room = ir_like(most, 1);
-  for (int bit = 0; bit < MAX_BITS; bit++)
-    room = ir_select(ir_binary(OP_LT, room, most), ir_scale(room, 2), room);
-  room = ir_select(ir_binary(OP_LT, room, most), ir_like(room, 0), room);
-  int64_t count = *(const int64_t *)onnx_evaluate(n, ir_cast(room, PLAN_I64));
-  if (!count) onnx_unsupported(n, "with more than 4096 samples along a bin");
-  return count;
+// For bins that have a sample for each element that they span.
+static int64_t room_in_bins(const onnx_node *n, ir_node *samples) {
+  enum { MAX_SAMPLES = 4096 };
+  int64_t room = room_for(n, samples, MAX_SAMPLES + 1);
+  if (room > MAX_SAMPLES) onnx_unsupported(n, "with more than 4096 samples along a bin");
+  return room;
 }
 
 // `corner` is 0 for the boxes' x, and 1 for their y.
@@ -126,7 +154,7 @@ static bin_taps taps_along(const onnx_node *n, int corner, double length, int64_
   ir_node *bin = ir_with(OP_DIV, is_shifted ? size : ir_with(OP_MAX, size, 1), (double)bins);
   int64_t ratio = onnx_int(n, "sampling_ratio", 0);
   ir_node *samples = ratio > 0 ? ir_like(bin, (double)ratio) : node_of(plan_ceil(value_of(bin)));
-  plan_shape grid = PLAN_SHAPE(bins, onnx_product(2, ratio > 0 ? ratio : room_for(n, samples)));
+  plan_shape grid = PLAN_SHAPE(bins, onnx_product(2, ratio > 0 ? ratio : room_in_bins(n, samples)));
   ir_node *tap = ir_iota(n->graph, ir_dtype(bin), &grid, 1),
           *sample = ir_unary(OP_FLOOR, ir_scale(tap, 0.5));
   ir_node *bin_start = ir_add(start, ir_mul(ir_iota(n->graph, ir_dtype(bin), &grid, 0), bin));
@@ -147,19 +175,24 @@ static ir_node *crossed(ir_op op, ir_node *of_rows, ir_node *of_columns) {
                    ir_unsqueeze(ir_unsqueeze(of_columns, 1), 3));
 }
 
-// Channels go last, so that each tap reads a whole row of them.
-static ir_node *roi_align(onnx_node *n) {
-  ir_node *x = onnx_ranked(n, 0, 4, 4);
+// The first input's pixels at those taps of each box's image, with a last axis for the channels, so
+// that each tap reads a whole row of them.
+static ir_node *read_taps(const onnx_node *n, ir_node *images, ir_node *rows, ir_node *columns) {
+  ir_node *x = onnx_input(n, 0);
   int64_t channels = ir_dim(x, 1), height = ir_dim(x, 2), width = ir_dim(x, 3);
-  bin_taps rows = taps_along(n, 1, (double)height, onnx_int(n, "output_height", 1));
-  bin_taps columns = taps_along(n, 0, (double)width, onnx_int(n, "output_width", 1));
-  ir_node *image = ir_check(ir_cast(onnx_along(onnx_input(n, 2), 0, 3), PLAN_I64), ir_dim(x, 0),
-                            "RoiAlign: batch index");
-  ir_node *row = ir_add(ir_scale(image, (double)height), rows.index);
+  images = ir_check(ir_cast(onnx_along(images, 0, 3), PLAN_I64), ir_dim(x, 0),
+                    arena_printf(n->arena, "%s: batch index", n->op->name));
+  rows = ir_add(ir_scale(images, (double)height), rows);
   ir_node *pixels =
       onnx_reshape(ir_move_axis(x, 1, 3), PLAN_SHAPE(ir_dim(x, 0) * height * width, channels));
-  ir_node *read =
-      onnx_take(pixels, 0, crossed(OP_ADD, ir_scale(row, (double)width), columns.index));
+  return onnx_take(pixels, 0, crossed(OP_ADD, ir_scale(rows, (double)width), columns));
+}
+
+static ir_node *roi_align(onnx_node *n) {
+  ir_node *x = onnx_ranked(n, 0, 4, 4);
+  bin_taps rows = taps_along(n, 1, (double)ir_dim(x, 2), onnx_int(n, "output_height", 1));
+  bin_taps columns = taps_along(n, 0, (double)ir_dim(x, 3), onnx_int(n, "output_width", 1));
+  ir_node *read = read_taps(n, onnx_input(n, 2), rows.index, columns.index);
   read = ir_mul(ir_widen(read), ir_unsqueeze(crossed(OP_MUL, rows.weight, columns.weight), 5));
   ir_axes taps = axes_one(3) | axes_one(4);
   ir_node *y;
@@ -174,7 +207,43 @@ static ir_node *roi_align(onnx_node *n) {
   return ir_cast(ir_move_axis(ir_squeeze(y, taps), 3, 1), ir_dtype(x));
 }
 
+// For MaxRoiPool, whose bins are whole elements: a short one repeats its last, and an empty one is
+// not used. `corner` is 1 for the boxes' x, and 2 for their y.
+static bin_taps elements_along(const onnx_node *n, int corner, double length, int64_t bins) {
+  ir_node *boxes = ir_unsqueeze(ir_widen(onnx_ranked(n, 1, 2, 2)), 2);
+  boxes = ir_scale(boxes, onnx_float(n, "spatial_scale", 1));
+  ir_node *half = ir_scale(node_of(plan_sign(value_of(boxes))), 0.5);
+  boxes = node_of(plan_trunc(value_of(ir_add(boxes, half))));
+  ir_node *start = ir_slice(boxes, 1, corner, 1, 1);
+  ir_node *size = ir_with(OP_ADD, ir_sub(ir_slice(boxes, 1, 2 + corner, 1, 1), start), 1);
+  ir_node *bin = ir_div(ir_with(OP_MAX, size, 1), ir_like(size, (double)bins));
+  plan_shape column = PLAN_SHAPE(bins, 1);
+  ir_node *number = ir_iota(n->graph, ir_dtype(bin), &column, 0);
+  ir_node *first = ir_add(start, ir_unary(OP_FLOOR, ir_mul(number, bin)));
+  ir_node *end =
+      ir_add(start, node_of(plan_ceil(value_of(ir_mul(ir_with(OP_ADD, number, 1), bin)))));
+  first = ir_with(OP_MAX, first, 0), end = ir_with(OP_MIN, end, length);
+  plan_shape line = PLAN_SHAPE(room_in_bins(n, ir_sub(end, first)));
+  ir_node *at = ir_add(first, ir_iota(n->graph, ir_dtype(bin), &line, 0));
+  at = ir_with(OP_MAX, ir_binary(OP_MIN, at, ir_with(OP_SUB, end, 1)), 0);
+  return (bin_taps){ir_cast(at, PLAN_I64), .is_used = ir_binary(OP_LT, first, end)};
+}
+
+static ir_node *roi_pool(onnx_node *n) {
+  ir_node *x = onnx_ranked(n, 0, 4, 4);
+  onnx_ints bins = onnx_int_list(n, "pooled_shape", -1);
+  ONNX_REQUIRE(n, bins.count == 2, "got %lld sizes in pooled_shape, expected 2",
+               (long long)bins.count);
+  bin_taps rows = elements_along(n, 2, (double)ir_dim(x, 2), bins.items[0]);
+  bin_taps columns = elements_along(n, 1, (double)ir_dim(x, 3), bins.items[1]);
+  ir_node *read = read_taps(n, ir_slice(onnx_input(n, 1), 1, 0, 1, 1), rows.index, columns.index);
+  ir_axes taps = axes_one(3) | axes_one(4);
+  ir_node *is_used = ir_unsqueeze(crossed(OP_AND, rows.is_used, columns.is_used), 5);
+  return ir_move_axis(ir_squeeze(ir_mask(is_used, ir_over(OP_AMAX, read, taps)), taps), 3, 1);
+}
+
 const onnx_op onnx_detection_ops[] = {
+    {"MaxRoiPool", "xd", "pooled_shape spatial_scale", roi_pool},
     {"NonMaxSuppression", "dd|dkk", "center_point_box=0|1", suppress},
     {"RoiAlign", "xkk",
      "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height "

@@ -27,6 +27,17 @@ static ir_node *spectrum(ir_node *x, int axis, bool onesided) {
   return onesided ? ir_slice(y, axis, 0, ir_dim(y, axis) / 2 + 1, 1) : y;
 }
 
+// Of a real signal, the frequency that is its own mirror image is real too. Rounding would leave it
+// an imaginary part, whose sign flips its phase.
+static ir_node *with_real_middle(ir_node *y, int axis, int64_t length) {
+  if (length % 2) return y;
+  ir_node *frequency = ir_iota(y->graph, PLAN_I64, ir_shape(y), axis);
+  ir_node *part = ir_iota(y->graph, PLAN_I64, ir_shape(y), ir_rank(y) - 1);
+  return ir_mask(ir_binary(OP_OR, ir_with(OP_NE, ir_scale(frequency, 2), (double)length),
+                           ir_with(OP_EQ, part, 0)),
+                 y);
+}
+
 static ir_node *dft(onnx_node *n) {
   ir_node *x = checked_signal(n, onnx_ranked(n, 0, 2, PLAN_MAX_RANK));
   int64_t given = n->scope->opset < 20 ? onnx_int(n, "axis", 1) : onnx_int_input(n, 2, -2);
@@ -40,8 +51,10 @@ static ir_node *dft(onnx_node *n) {
   if (inverse && onesided)
     return node_of(plan_unsqueeze(plan_irfft(as_complex(x), axes, length, PLAN_FFT_BACKWARD), -1));
   x = node_of(with_length(x, axis, length));
-  return inverse ? node_of(plan_ifft(as_complex(x), axes, PLAN_FFT_BACKWARD))
-                 : spectrum(x, axis, onesided);
+  ir_node *y = inverse ? node_of(plan_ifft(as_complex(x), axes, PLAN_FFT_BACKWARD))
+                       : spectrum(x, axis, onesided);
+  onnx_check_graph(n->importer);
+  return ir_dim(x, -1) == 1 ? with_real_middle(y, axis, length) : y;
 }
 
 // [batch, samples, parts] to [batch, frames, frequencies, 2]. PyTorch leaves out a real one's

@@ -152,7 +152,10 @@ static ir_window pool_window(const onnx_node *n) {
   ir_window w = window_over(n, x, onnx_int_list(n, "kernel_shape", -1));
   for (int i = 0; i < w.rank; i++) {
     int64_t length = w.before[i] + ir_dim(x, 2 + i) + w.after[i], excess = span(&w, i) - length;
-    if (length == 0 || excess <= 0 || excess >= w.stride[i]) continue;
+    if (length == 0 || excess <= 0) continue;
+    ONNX_REQUIRE(n, excess < w.stride[i],
+                 "a window of %lld has no place in a padded length of %lld", (long long)span(&w, i),
+                 (long long)length);
     w.size[i] = ceil_div(length, w.dilation[i]);
     w.stride[i] = length;
   }
@@ -195,16 +198,28 @@ static ir_node *max_pool(onnx_node *n) {
   return y;
 }
 
+// Whether what ceil_mode adds counts as padding is in dispute. Without dilations PyTorch settles
+// it.
 static ir_node *average_pool(onnx_node *n) {
-  ir_window w = pool_window(n);
+  ir_window w = pool_window(n), whole = rounded_up(n, w);
   int rank = (int)w.rank;
+  for (int i = 0; i < rank && onnx_int(n, "count_include_pad", 0); i++)
+    if (w.dilation[i] > 1 && whole.after[i] > w.after[i])
+      onnx_unsupported(n, "that counts the padding of a dilated window past the end");
   plan_pool_options options = {.stride = plan_shape_of(rank, w.stride),
                                .padding = plan_shape_of(rank, w.before),
                                .padding_after = plan_shape_of(rank, w.after),
                                .dilation = plan_shape_of(rank, w.dilation),
                                .ceil_mode = onnx_int(n, "ceil_mode", 0),
                                .exclude_padding = !onnx_int(n, "count_include_pad", 0)};
-  return node_of(plan_avg_pool(value_of(onnx_input(n, 0)), plan_shape_of(rank, w.size), &options));
+  plan_shape size = plan_shape_of(rank, w.size);
+  ir_node *y = node_of(plan_avg_pool(value_of(onnx_input(n, 0)), size, &options));
+  if (options.exclude_padding || options.ceil_mode || n->scope->opset >= 19) return y;
+  // Before that opset, ONNX Runtime also counts the taps that don't fit.
+  double share = 1;
+  for (int i = 0; i < rank; i++)
+    share *= (double)w.size[i] / (double)onnx_int_list(n, "kernel_shape", -1).items[i];
+  return share < 1 ? ir_scale(y, share) : y;
 }
 
 static ir_node *to_the_p(const onnx_node *n) {

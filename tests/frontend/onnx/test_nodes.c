@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 // Of the 2,228 cases of the release in make_cases.
-#define LEAST_PASSED 1770
+#define LEAST_PASSED 1910
 #define MAX_TENSORS 32
 
 typedef enum verdict { PASSED, REFUSED, DISPUTED, FAILED } verdict;
@@ -59,18 +59,20 @@ static bool read_case(node_case *c) {
 }
 
 // ONNX's runner allows 1e-3 of each element, and two steps of a bfloat16. Its float16 cases round
-// inside an op where Gradplan does not, so they get two steps too.
+// inside an op where Gradplan does not, so they get two steps too. A case about tiny results has no
+// absolute tolerance.
 static bool matches(node_case *c, const plan_feed *expected, void *data) {
   if (!data || !expected->data) return false;
   test_tensor actual = {expected->dtype, expected->shape, plan_shape_count(expected->shape), data};
   test_tensor wanted = actual;
   wanted.data = (void *)expected->data;
   double relative = actual.dtype == PLAN_BF16 ? 0x1p-6 : actual.dtype == PLAN_F16 ? 0x1p-9 : 1e-3;
+  double absolute = access(test_printf("%s/only_relative", c->folder), F_OK) == 0 ? 0 : 1e-6;
   size_t size = plan_dtype_size(actual.dtype);
   for (int64_t i = 0; i < actual.count; i++) {
     double got = test_at(actual, i), want = test_at(wanted, i);
     bool is_close = got == want || (isnan(got) && isnan(want)) ||
-                    (isfinite(want) && fabs(got - want) <= 1e-6 + relative * fabs(want));
+                    (isfinite(want) && fabs(got - want) <= absolute + relative * fabs(want));
     if (dtype_is_float(actual.dtype)
             ? is_close
             : memcmp((char *)actual.data + i * size, (char *)wanted.data + i * size, size) == 0)
@@ -134,20 +136,18 @@ static bool passes_in_stages(node_case *c) {
 }
 
 // The cases whose stored outputs are not the only right ones: docs/onnx.md says why.
-static const char *const disputed[] = {
-    "*/test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "*/test_bernoulli*",
-    "*/test_logsoftmax_small_log_probability_float16_*_expanded*",
-};
+static bool is_disputed(const node_case *c) {
+  if (!strstr(c->err.message, "expected")) return false;
+  return fnmatch("*/test_bernoulli*", c->folder, 0) == 0 ||
+         (test_options().backend == PLAN_INTERP &&
+          fnmatch("*/test_logsoftmax_small_log_probability_*_expanded*", c->folder, 0) == 0);
+}
 
 static verdict judge(node_case *c) {
   bool readable = read_case(c);
   if ((c->in_stages ? passes_in_stages : passes_whole)(c)) return readable ? PASSED : FAILED;
   if (c->err.code == PLAN_UNSUPPORTED) return REFUSED;
-  for (int i = 0; i < COUNT_OF(disputed); i++)
-    if (fnmatch(disputed[i], c->folder, 0) == 0 && strstr(c->err.message, "expected"))
-      return DISPUTED;
-  return FAILED;
+  return is_disputed(c) ? DISPUTED : FAILED;
 }
 
 static glob_t find_cases(void) {

@@ -29,6 +29,8 @@ def main():
         folder = Path(sys.argv[1]) / case.name
         folder.mkdir(parents=True, exist_ok=True)
         onnx.save(case.model, folder / "model.onnx")
+        if case.atol == 0:
+            (folder / "only_relative").touch()
         inputs, outputs = case.data_sets[0]
         write_tensors(folder, "input", inputs, case.model.graph.input)
         write_tensors(folder, "output", outputs, case.model.graph.output)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -52,6 +53,15 @@ def test_every_version_of_a_supported_op_has_its_attributes_known():
     }
 
 
+@pytest.mark.parametrize("kind", ["int64", "float"])
+def test_a_large_stored_table_needs_no_stage(kind, tmp_path):
+    table = ", ".join("01"[i % 3 == 0] for i in range(300))
+    path = tmp_path / "table.onnx"
+    path.write_bytes(model_of(f"() => (y) <{kind}[300] t = {{{table}}}> {{ y = NonZero(t) }}"))
+    entry = c.onnx_import(c.graph_new(), path)
+    assert list(c.find_output(entry, "y").shape) == [1, 100]
+
+
 def test_a_refusal_names_every_node():
     nodes = " ".join(f"y{i} = Unheard{i % 50}(x)" for i in range(100))
     with pytest.raises(gradplan.Error, match=r'Unheard0 .*Unheard49 \(at "y49", "y99"\)$'):
@@ -90,6 +100,12 @@ def test_int16_audio_through_a_spectrogram():
     check(text, x=np.random.randint(-32768, 32768, (1, 203), np.int16))
 
 
+def test_bfloat16_arrays_go_in_and_out():
+    x = normal(3, 2).astype(ml_dtypes.bfloat16).T
+    (y,) = run("(bfloat16[2, 3] x) => (y) { y = Neg(x) }", x=x)
+    assert y.dtype == x.dtype and (y == -x).all()
+
+
 def test_patches_cut_through_ten_axes():
     text = """(float[2, 4, 3, 8, 12] x) => (y, sizes)
       <int64[10] cut = {0, 2, 2, 3, 2, 2, 2, -1, 2, 2}, int64[2] rows = {96, 24},
@@ -110,6 +126,13 @@ def test_patches_cut_through_ten_axes():
 def test_a_window_that_is_larger_than_its_input(op):
     text = f"(float[1, 3, 2, 8] x) => (y) {{ y = {op}<kernel_shape=[3, 2], strides=[3, 2]>(x) }}"
     assert check(text, x=normal(1, 3, 2, 8))["y"].shape == (1, 3, 1, 4)
+
+
+@pytest.mark.parametrize(("opset", "ceil"), [(11, 0), (11, 1), (19, 0)])
+def test_what_an_average_over_such_a_window_counts(opset, ceil):
+    text = f"""(float[1, 3, 2, 8] x) => (y) {{ y = AveragePool<kernel_shape = [4, 2],
+      strides = [3, 2], pads = [1, 0, 0, 0], count_include_pad = 1, ceil_mode = {ceil}>(x) }}"""
+    check(text, opset, x=normal(1, 3, 2, 8))
 
 
 # ---- Indices ----
@@ -155,14 +178,15 @@ def test_grouped_products_by_either_way(rows, groups):
 # ---- Boxes ----
 
 
-def test_suppression_for_several_images_and_classes():
+@pytest.mark.parametrize(("boxes", "high"), [(50, 1), (700, 2.3)])
+def test_suppression_for_several_images_and_classes(boxes, high):
     both = Both(
         model_of("""(float[2, n, 4] boxes, float[2, 3, n] scores, float least) => (y)
           <int64 most = {12}, float overlap = {0.3}> {
           y = NonMaxSuppression(boxes, scores, most, overlap, least) }""")
     )
-    feeds = {"boxes": normal(2, 50, 4), "scores": normal(2, 3, 50).round(1)}
-    counts = [len(both.check(feeds | {"least": np.array(x)})["y"]) for x in np.float32([-9, 1, 9])]
+    feeds = {"boxes": normal(2, boxes, 4), "scores": normal(2, 3, boxes).round(1)}
+    counts = [len(both.check(feeds | {"least": np.array(x, "f")})["y"]) for x in (-9, high, 9)]
     assert counts[0] == 72 and 0 < counts[1] < 72 and counts[2] == 0
 
 
@@ -173,6 +197,17 @@ def test_pooling_boxes_with_as_many_samples_as_they_span(mode, opset):
         x, boxes, images) }}"""
     boxes = np.float32([[1, 2, 27, 21], [-7, -5, 9, 8], [20, 15, 40, 33], [4, 4, 4.5, 5]])
     check(text, opset, x=normal(2, 3, 12, 15), boxes=boxes, images=np.array([1, 0, 1, 0]))
+
+
+def test_the_greatest_element_of_each_bin():
+    both = Both(
+        model_of("""(float[2, 3, 12, 15] x, float[n, 5] boxes) => (y) {
+          y = MaxRoiPool<pooled_shape = [3, 7], spatial_scale = 0.5>(x, boxes) }""")
+    )
+    for count in 1, 60:
+        boxes = np.random.randint(-9, 40, (count, 5)).astype(np.float32)
+        boxes[:, 0] %= 2
+        both.check({"x": normal(2, 3, 12, 15), "boxes": boxes}, 0)
 
 
 def test_a_deformed_convolution_in_groups():
