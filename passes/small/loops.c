@@ -11,6 +11,8 @@
 #define MOST_GPU_CODE 4000
 #define MOST_NODES 16000
 #define MOST_DEPTH 12
+// A batch is chosen even if it seems this much slower than none, for its far shorter code.
+#define BATCH_ALLOWANCE 1.1
 
 static bool is_taken_whole(const ir_node *node, int depth, int *budget) {
   if (--*budget < 0 || depth > MOST_DEPTH || !survey_takes(node)) return false;
@@ -58,7 +60,7 @@ static program best_program(const ir_node *control, bool is_nested, const pass_o
     const small_kernel *kernel = survey_program(tried.body, &tried.batch, options);
     if (!kernel || kernel->code > most_code || cost_of_kernel(kernel, options) >= least_time)
       continue;
-    least_time = cost_of_kernel(kernel, options);
+    least_time = cost_of_kernel(kernel, options) * (bits ? 1 : BATCH_ALLOWANCE);
     best = tried;
   }
   return best;

@@ -232,7 +232,7 @@ static ir_node *operand_of(scope *s, const small_value *v, int index) {
   placement axes;
   follow(b->tree, node, index, placement_of(b, v), &axes);
   bool starts_sum = is_summed(b, v) && b->batch->starts_sum[v->number];
-  if (ir_class_of(node) == CLASS_REDUCE) axes = placement_of(b, source);
+  if (ir_class_of(node) == CLASS_REDUCE && !source->literal) axes = placement_of(b, source);
   if (starts_sum && node->op == OP_MATMUL)
     axes.of[ir_rank(x) - 1 - index] = batch_axis(b, v, AXIS_INNER);
   ir_node *made = request(s, x, axes, 0);

@@ -311,3 +311,14 @@ TEST_COMPILED(the_code_of_stretches_has_a_budget) {
   ck_assert_int_lt(count_arithmetic(kernels_of(links(reals(PLAN_SHAPE(3)), 1800))),
                    shorter * 3 / 2);
 }
+
+RECORDER(add_column_sums) {
+  plan_value table = plan_full(test_graph(), PLAN_F64, PLAN_SHAPE(5, 40), 0.25);
+  out[0] = plan_sin(plan_add(in[0], plan_sum_over(table, PLAN_AXES(0), false)));
+}
+
+TEST_COMPILED(a_batch_may_run_along_the_sums_of_a_literal) {
+  plan_value x = reals(PLAN_SHAPE(40)), y;
+  plan_scan(test_graph(), plan_function_of(add_column_sums, NULL, 1, 1), &x, 1, 30, NULL, &y);
+  ASSERT_CONTAINS(COMPILE(y).description, "a batch of 40");
+}
