@@ -141,8 +141,10 @@ static inline term is_before(const crew *c, kir_index a, kir_index b) {
   term first = position(c, a);
   return less(first, position(c, b));
 }
-// x - a b.
-static inline term less_product(term x, term a, term b) { return mul_add(negate(a), b, x); }
+// x - a b. The FMA takes in a vector's negation, but not a scalar's, which would need a register.
+static inline term less_product(term x, term a, term b) {
+  return a.value->lanes < b.value->lanes ? mul_add(a, negate(b), x) : mul_add(negate(a), b, x);
+}
 // OP_ADD, OP_MAX or OP_MIN over the lanes.
 term across_lanes(ir_op combiner, term x);
 

@@ -34,8 +34,12 @@ static void solve_strips(generator *g) {
   pad_diagonal(&l);
   crew_meet(c);
 
+  // A member's strips are neighbours, or two cores would write to each line of the result.
+  int64_t share = ceil_div(x.count, c->members);
+  kir_index first = times(c, c->member, share);
   x.data = own_array(c, x.stride);
-  strip_part sides = {kir_fixed(0), crew_share(c, kir_fixed(0), x.count), span_of(n)};
+  strip_part sides = {kir_fixed(0), range(c, first, capped(c, kir_plus(first, share), x.count)),
+                      span_of(n)};
   strips_copy_in(&x, sides, 1);
   strips_eliminate(&(elimination){&x, sides.strip, kir_fixed(0), kir_fixed(0), kir_fixed(l.height),
                                   kir_fixed(n), &l, true, node->attrs->unit_diagonal, upper});
