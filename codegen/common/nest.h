@@ -25,6 +25,7 @@ typedef struct nest_spec {
   // Describes the body at position `at` of the box. It may be called more than once.
   void (*describe)(recipe *b, const kir_index *at, void *context);
   void *context;
+  bool skips_tests; // it is worth a second body, for positions that are far from any padding
   bool narrow; // the body keeps a CPU busy as it is, or runs too seldom for wider vectors to pay
 } nest_spec;
 
@@ -43,6 +44,7 @@ typedef struct nest {
   int transposed;  // a loop whose accesses are read as vectors and transposed to fit, or -1
   bool repeatable; // doing a position twice does no harm
   bool unroll_rows;
+  bool skips_tests;
   bool is_small; // two copies of a row are better than a loop over two
 } nest;
 

@@ -10,6 +10,7 @@
 #include "codegen/cpu/nest.h"
 
 #include "codegen/common/elementwise.h"
+#include "codegen/cpu/interior.h"
 
 // An f32 sum of more terms than this in one lane is accumulated in f64.
 #define MAX_F32_TERMS 2048
@@ -28,6 +29,7 @@ typedef struct emitter {
   int lanes;                     // of the position being emitted
   kir_value *mask;               // those of them that are inside the loop, or NULL for all
   int pass;
+  bool in_interior;
   // By effect.
   kir_value **totals;  // a reduction's variable; in an unrolled row, its value so far
   kir_value **results; // a reduction's result
@@ -176,6 +178,7 @@ static instance instance_here(emitter *e) {
   in.result = result_of;
   in.context = e;
   in.mask = e->mask;
+  if (e->in_interior) interior_assume(&in);
   return in;
 }
 
@@ -270,6 +273,21 @@ static void do_effects(emitter *e) {
   }
 }
 
+static void do_position(emitter *e) {
+  instance in = instance_here(e);
+  kir_value *is_inside = interior_holds(&in, e->lanes);
+  if (is_inside) {
+    kir_if(e->k, is_inside);
+    e->in_interior = true;
+    do_effects(e);
+    e->in_interior = false;
+    kir_end(e->k);
+    kir_if(e->k, kir_binary(e->k, OP_XOR, is_inside, kir_int(e->k, PLAN_BOOL, 1)));
+  }
+  do_effects(e);
+  if (is_inside) kir_end(e->k);
+}
+
 // ---- One row ----
 
 static kir_value *start_total(const emitter *e, const effect *reduction) {
@@ -300,7 +318,7 @@ static void do_row(emitter *e) {
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->totals[i] = n->unroll_rows ? NULL : start_total(e, &effects[i]);
-    walk(e, n->row_start, n->count, do_effects);
+    walk(e, n->row_start, n->count, n->skips_tests ? do_position : do_effects);
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->results[i] = n->unroll_rows ? e->totals[i] : finish_total(e, &effects[i], e->totals[i]);

@@ -135,4 +135,5 @@ static void vectorize(nest *n, const survey *s, bool narrow) {
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest) {
   survey s = nest_find_loops(k, spec, out_nest);
   vectorize(out_nest, &s, spec->narrow);
+  out_nest->skips_tests = spec->skips_tests && !spec->reduced && !k->target->sizes_vary;
 }

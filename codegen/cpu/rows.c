@@ -10,6 +10,8 @@
 #define MAX_PARTS 256
 // What a load or a store counts for, beside an instruction.
 #define ACCESS_COST 3
+// Fewer don't repay compiling a padded kernel's interior apart from its border.
+#define MIN_TWO_BODY_ELEMENTS 4096
 
 double rows_cost(const generator *g) {
   double cost = ACCESS_COST * (g->step->reads.count + 1);
@@ -111,5 +113,6 @@ void generate_rows(generator *g) {
   members_job job = {g, {&step->domain}};
   rows_launch(g, &t,
               &(nest_spec){step->domain.rank, .reduced = step->reduced,
-                           .describe = describe_members, .context = &job});
+                           .describe = describe_members, .context = &job,
+                           .skips_tests = shape_count(&step->domain) >= MIN_TWO_BODY_ELEMENTS});
 }

@@ -105,3 +105,20 @@ TEST_ROWS_COMPILED(an_update_of_a_grids_interior_joins_its_kernel, COUNT_OF(widt
   plan_scan(test_graph(), plan_function_of(diffuse, &one, 1, 1), &u, 1, 3, NULL, &y);
   ASSERT_LACKS(COMPILE(y, gradient(y, u)).graph, "update_at");
 }
+
+// Large enough that the interior has a body of its own. The pads run forwards, backwards and across
+// the lanes, and one is too wide to count as a border.
+static const int64_t grids[][2] = {{70, 67}, {64, 128}, {1500, 9}, {9, 1501}};
+
+TEST_ROWS_COMPILED(a_padded_grid_is_right_in_its_interior_and_at_its_border, 2 * COUNT_OF(grids)) {
+  int64_t rows = grids[row / 2][0], columns = grids[row / 2][1];
+  plan_dtype dtype = row % 2 ? PLAN_F64 : PLAN_F32;
+  plan_value x = test_random(dtype, PLAN_SHAPE(rows - 2, columns - 3), -1, 1),
+             turned = test_random(dtype, PLAN_SHAPE(columns, rows - 1), -1, 1);
+  plan_value terms[] = {
+      plan_pad(plan_pad(x, 0, 1, 1, 2), 1, 3, 0, 3),
+      plan_flip(plan_pad(plan_pad(plan_exp(x), 0, 0, 2, 4), 1, 1, 2, 5), PLAN_AXES(0, 1)),
+      plan_transpose(plan_pad(turned, 1, 1, 0, 6), 0, 1),
+      plan_pad(plan_pad(plan_slice(x, 1, 0, 3, 1), 0, 2, 0, 7), 1, 2, columns - 5, 8)};
+  for (size_t i = 0; i < COUNT_OF(terms); i++) COMPILE(plan_mul(terms[i], terms[0]));
+}
