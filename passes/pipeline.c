@@ -4,6 +4,7 @@
 #include "passes/blocks.h"
 #include "passes/causal.h"
 #include "passes/rules.h"
+#include "passes/settle.h"
 #include "passes/small/small.h"
 #include "passes/stacks.h"
 #include "passes/transforms/loops.h"
@@ -85,6 +86,7 @@ static const struct pass {
     {"collectives", rule_collectives, ALWAYS, is_collective},
     {"simplify", rule_simplify, FOR(FAST)},
     {"simplify loops", NULL, FOR(FAST), is_control, .whole = simplify_loops},
+    {"settle control", NULL, FOR(FAST), is_control, .whole = settle_control},
     {"drop checks", rule_drop_checks, FOR(FAST), is_check},
     {"sparse sums", NULL, FOR(FAST), is_sparse, .whole = updates_from_sums},
     {"recompute stacks", NULL, FOR(FAST), is_control, .whole = stacks_recompute},

@@ -24,6 +24,9 @@ static bool absorbs(const emitter *e, const kir_value *x) {
 }
 
 static kir_value *multiply(const emitter *e, kir_value *a, kir_value *b) {
+  if (a->op == KIR_CONST && b->op == KIR_CONST && dtype_is_float(a->dtype) &&
+      a->constant.real * b->constant.real == 0)
+    return kir_real(e->k, a->dtype, a->constant.real * b->constant.real);
   for (int i = 0; i < 2; i++) {
     kir_value *x = i ? a : b, *factor = i ? b : a;
     if (absorbs(e, factor)) return factor;
@@ -42,7 +45,8 @@ static kir_value *add(emitter *e, kir_value *a, kir_value *b) {
 }
 
 static kir_value *multiply_add(emitter *e, kir_value *a, kir_value *b, kir_value *c) {
-  bool folds = is_number(c, 0);
+  bool folds = is_number(c, 0) || (a->op == KIR_CONST && is_number(b, 0)) ||
+               (b->op == KIR_CONST && is_number(a, 0));
   for (int i = 0; i < 2; i++) {
     const kir_value *factor = i ? b : a;
     folds |= absorbs(e, factor) || is_number(factor, 1) || is_number(factor, -1);
