@@ -45,12 +45,16 @@ static const double log_f64[] = {0.6666666666666734,  0.39999999999416286, 0.285
                                  0.14795999798747286};
 
 // For f = m - 1, which is exact, 2 s = f - s f. The rounding of s then touches only a small term.
+static term log_of_mantissa(term m) {
+  term f = sub(m, like(m, 1));
+  term s = divide(f, add(m, like(m, 1))), z = mul(s, s);
+  return mul_add(s, mul_add(z, POLYNOMIAL(z, log), negate(f)), f);
+}
+
 term maths_log(term x) {
   factors parts = factor(x);
-  term f = sub(parts.mantissa, like(x, 1));
-  term s = divide(f, add(parts.mantissa, like(x, 1))), z = mul(s, s);
-  term log_mantissa = mul_add(s, mul_add(z, POLYNOMIAL(z, log), negate(f)), f);
-  return mul_add(parts.exponent, like(x, M_LN2), log_mantissa);
+  term rest = log_of_mantissa(parts.mantissa);
+  return mul_add(parts.exponent, like(x, M_LN2), rest);
 }
 
 // log u for the rounded u = 1 + x, plus what the rounding lost times the slope 1 / u.
@@ -106,6 +110,11 @@ static const double pow_log_f64[] = {0.3999999999999998,  0.28571428571443847, 0
                                      0.18181818844348105, 0.15384558399818438, 0.13336265749421702,
                                      0.11675752779519039, 0.11982004681869421};
 
+static pair times_ln2(term e) {
+  pair product = maths_exact_product(e, like(e, M_LN2));
+  return (pair){product.high, mul_add(e, like(e, 0x1.abc9e3b39803fp-56), product.low)};
+}
+
 // The high part is right even if the result isn't finite.
 static pair precise_log(term x) {
   factors parts = factor(x);
@@ -115,19 +124,31 @@ static pair precise_log(term x) {
   pair cubic =
       pair_add((pair){like(x, 2.0 / 3), like(x, 0x1.5555555555555p-55)}, (pair){tail, zero});
   pair series = pair_mul(s, pair_add((pair){like(x, 2), zero}, pair_mul(z, cubic)));
-  pair powers = maths_exact_product(parts.exponent, like(x, M_LN2));
-  powers.low = mul_add(parts.exponent, like(x, 0x1.abc9e3b39803fp-56), powers.low);
-  return pair_add(powers, series);
+  return pair_add(times_ln2(parts.exponent), series);
 }
 
 // ---- pow ----
+
+static bool is_root(term y) {
+  const kir_value *v = y.value->op == KIR_SPLAT ? y.value->args[0] : y.value;
+  return v->op == KIR_CONST && fabs(v->constant.real) <= 1;
+}
+
+// y log x. A root does not magnify the rounding of log m, so that needs no second part.
+static pair scaled_log(term x, term y) {
+  pair scale = {y, like(y, 0)};
+  if (!is_root(y)) return pair_mul(precise_log(x), scale);
+  factors parts = factor(x);
+  pair powers = pair_mul(times_ln2(parts.exponent), scale);
+  return pair_add(powers, (pair){mul(y, log_of_mantissa(parts.mantissa)), scale.low});
+}
 
 static term power_of_size(term size, term y) {
   if (!is_f64(size)) {
     term logarithm = mul(convert(y, PLAN_F64), maths_log(convert(size, PLAN_F64)));
     return convert(maths_exp(logarithm), PLAN_F32);
   }
-  pair logarithm = pair_mul(precise_log(size), (pair){y, like(y, 0)});
+  pair logarithm = scaled_log(size, y);
   term in_range = less(absolute(logarithm.high), like(y, 1000));
   term low = choose(in_range, logarithm.low, like(y, 0));
   return maths_exp_of_sum(logarithm.high, &low);

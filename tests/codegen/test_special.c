@@ -146,6 +146,27 @@ TEST_ROWS_BACKENDS(nextafter_is_libms, 2) {
               1 - (row ? 0x1p-8 : 0x1p-11), row ? -0x1p-133 : -0x1p-24);
 }
 
+TEST_ROWS_COMPILED(constant_roots_are_as_exact_as_other_powers, 2) {
+  static const double exponents[] = {0.2, -0.2, 1.0 / 3, 0.999, -0.97, 1e-9, 1.3};
+  enum { COUNT = 4001 };
+  double *bases = test_alloc(COUNT * sizeof *bases);
+  for (int i = 0; i < COUNT; i++) {
+    double reach = i % 2 ? 2 : row ? 1080 : 150;
+    bases[i] = i < COUNT_OF(edges) ? edges[i] : exp2(test_uniform(-reach, reach));
+  }
+  plan_value x = test_input(row ? PLAN_F64 : PLAN_F32, PLAN_SHAPE(COUNT), bases, COUNT);
+  test_tensor given = test_eval(x);
+  for (int e = 0; e < COUNT_OF(exponents); e++) {
+    double exponent = row ? exponents[e] : (double)(float)exponents[e];
+    test_tensor y = test_eval(plan_pow(x, plan_scalar(test_graph(), exponent)));
+    for (int i = 0; i < COUNT; i++) {
+      double error = error_in_ulps(test_at(y, i), powl(test_at(given, i), exponent), row);
+      if (error > POWER_ULPS)
+        ck_abort_msg("%a^%g is off by %.3g ULP", test_at(given, i), exponent, error);
+    }
+  }
+}
+
 TEST_ROWS_COMPILED(small_powers_are_as_exact_without_pow, 2) {
   static const double exponents[] = {0.5, -0.5, 1.5, -1.5, 2.5, -2,    -3,
                                      5,   6,    7,   -12,  9.5, -31.5, 32};
