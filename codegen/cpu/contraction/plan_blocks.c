@@ -172,10 +172,12 @@ static void fit_caches(contraction *c, const ir_target *target) {
     continue;
 }
 
-// Under a few rows, reading `right` takes longer than multiplying by it.
+// Under a few rows, reading `right` takes longer than multiplying by it. After a short sum, so may
+// the epilogue; but where sizes vary, more ways to cut would be more kernels to compile.
 static int64_t wanted_tasks(const contraction *c, const generator *g) {
   double multiplying = FMA_WORK * volume(c, is_kept, false) * volume(c, is_summed, false);
-  return launch_tasks_for(g, fmax(multiplying, count_of(c, RIGHT)));
+  double finishing = g->kernels->target->sizes_vary ? 0 : rows_cost(g) * volume(c, is_kept, false);
+  return launch_tasks_for(g, fmax(fmax(multiplying, finishing), count_of(c, RIGHT)));
 }
 
 int64_t contraction_busy_cores(const contraction *c, const generator *g) {
