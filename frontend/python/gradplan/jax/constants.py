@@ -100,6 +100,8 @@ def known(var: Var, given: Mapping[Var, NDArray[Any]] | None = None) -> NDArray[
         node = var.node
         if not node or var.lack or depth > _MOST_DEPTH or math.prod(var.shape) > _MOST_ELEMENTS:
             return None
+        if var.varies and not given:
+            return None
         if node.name == "constant":
             return elements(node)
         if not _is_followed(node):
@@ -113,4 +115,8 @@ def known(var: Var, given: Mapping[Var, NDArray[Any]] | None = None) -> NDArray[
         return None if x is None else np.asarray(x).astype(var.dtype)
 
     with np.errstate(all="ignore"):
-        return find(var, 0)
+        value = find(var, 0)
+    path = [each for each, x in found.items() if x is None]  # to what stopped the search
+    for each in path if len(path) <= _MOST_DEPTH and not given else ():
+        each.varies = True
+    return value

@@ -10,10 +10,12 @@ from contextvars import ContextVar
 from typing import Any
 
 import jax
+import numpy as np
 
 from gradplan.jax.executable import Executable
 
 HOT_CALLS = 32  # a signature is offered after so many calls
+_MOST_COPIED_BYTES = 1 << 15  # JAX may copy NumPy's arrays, which a direct call reads in place
 
 _offered: ContextVar[Executable | None] = ContextVar("offered", default=None)
 
@@ -41,8 +43,10 @@ def dispatcher(
     return jax.jit(gradplan_call, static_argnums=numbers, static_argnames=names)
 
 
-def keeps_leaves(tree: Any, leaves: list[Any]) -> bool:
-    """Whether a pytree that is built again has the same leaves, as the dispatcher needs."""
+def suits(tree: Any, leaves: list[Any]) -> bool:
+    """The dispatcher needs a pytree that has the same leaves when it is built again."""
+    if sum(x.nbytes for x in leaves if isinstance(x, np.ndarray)) > _MOST_COPIED_BYTES:
+        return False
     return list(map(id, jax.tree.leaves(tree.unflatten(leaves)))) == list(map(id, leaves))
 
 

@@ -12,8 +12,6 @@ from gradplan.jax import internals
 from gradplan.jax.internals import array_from
 from gradplan.jax.program import Program
 
-_FEW_ARRAYS = 3  # up to so many inputs and outputs, a direct call is the quicker
-
 
 @functools.cache
 def _foreign_target() -> str:
@@ -57,8 +55,7 @@ class Executable:
         self._run = self._runner.run
         self.calls = 0
         self.gains_from_dispatch = (
-            len(program.inputs) + len(program.outputs) > _FEW_ARRAYS
-            and bool(program.outputs)
+            bool(program.outputs)
             and not (program.calls_python or program.has_effects)
             and jax.default_backend() == "cpu"
         )

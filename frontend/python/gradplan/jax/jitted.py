@@ -108,7 +108,7 @@ class Jitted:
             executable = self._executables[signature] = Executable(program, self._options)
         executable.calls += 1
         is_due = executable.gains_from_dispatch and executable.calls % dispatch.HOT_CALLS == 0
-        if is_due and dispatch.keeps_leaves(tree, leaves):
+        if is_due and dispatch.suits(tree, leaves):
             with contextlib.suppress(Exception), dispatch.offering(executable):
                 arrays, _ = jax.block_until_ready(self._dispatch(*args, **kwargs))
                 self._is_hot = True

@@ -30,7 +30,17 @@ _NO_OPS = {"stablehlo.optimization_barrier", "sdy.sharding_constraint", "sdy.res
 class Var:
     """A value of the module. It is the result of `node`, or else a region's argument."""
 
-    __slots__ = ("dtype", "is_complex", "is_token", "lack", "node", "same", "shape", "uses")
+    __slots__ = (
+        "dtype",
+        "is_complex",
+        "is_token",
+        "lack",
+        "node",
+        "same",
+        "shape",
+        "uses",
+        "varies",
+    )
 
     def __init__(self, kind: tuple[Any, ...], node: Node | None) -> None:
         self.shape: tuple[int, ...]
@@ -38,6 +48,7 @@ class Var:
         self.lack: str | None  # why Gradplan cannot hold it
         self.shape, self.dtype, self.is_complex, self.is_token, self.lack = kind
         self.node, self.uses = node, 0
+        self.varies = False  # it has been found not to follow from constants
         self.same: Var | None = None  # for what a loop carries unchanged: the value outside
 
     def made_by(self, name: str) -> Node | None:

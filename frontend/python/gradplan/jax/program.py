@@ -1,6 +1,8 @@
 """A traced JAX function as an entry, whose inputs and outputs are named after their paths."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -27,9 +29,25 @@ def _distinct(paths: Sequence[str | None]) -> list[str]:
     return [str(path) if are_distinct else f"{path or 'args'}#{i}" for i, path in enumerate(paths)]
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A module's many small objects would set off full collections, each through all of JAX's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Program:
     def __init__(self, traced: Any, may_call_python: bool) -> None:
         lowered = traced.lower(lowering_platforms=("cpu",))
+        with _without_collecting():
+            self._translate(traced, lowered, may_call_python)
+
+    def _translate(self, traced: Any, lowered: Any, may_call_python: bool) -> None:
         self.input_types, self.output_types = traced.jaxpr.in_avals, traced.jaxpr.out_avals
         leaves, self.output_tree = jax.tree.flatten_with_path(lowered.out_info)
         callbacks = internals.callbacks_of(lowered)

@@ -159,6 +159,12 @@ def test_a_hot_function_still_waits_and_raises():
     assert f(pending, pending)[1] == 2 * 300**3
 
 
+def test_large_numpy_arguments_stay_direct():
+    f, x = jit(jnp.sum), np.ones(10**5)
+    assert {float(f(x)) for _ in range(HOT_CALLS + 2)} == {1e5}
+    assert not f._is_hot
+
+
 @pytest.mark.parametrize("refusal", [lambda: "an unknown target", lambda: 1 / 0])
 def test_calls_stay_direct_if_xla_refuses_the_foreign_call(monkeypatch, refusal):
     asked = []
