@@ -251,23 +251,6 @@ kir_value *kir_dot_bytes(kir_function *k, kir_bytes in_a, kir_value *a, kir_valu
   return kir_make(k, v);
 }
 
-// Without a dot product, sums stay in 16 bits for as long as they fit.
-kir_value *kir_dot_small_bytes(kir_function *k, int most, kir_value *const *a, kir_value *const *b,
-                               int count, kir_value *sum) {
-  int run = k->target->byte_dot == BYTE_DOT_PAIRS ? INT8_MAX / (int)max_i64(most, 1) : 0;
-  kir_value *zero = kir_int(k, PLAN_I32, 0), *pairs = zero;
-  for (int i = 0; i < count; i++) {
-    if (run < 2) {
-      sum = kir_dot_bytes(k, most <= INT8_MAX ? KIR_BYTES_U7 : KIR_BYTES_U8, a[i], b[i], sum);
-      continue;
-    }
-    pairs = kir_dot_bytes(k, KIR_BYTES_TO_PAIRS, a[i], b[i], i % run ? pairs : zero);
-    if (i % run == run - 1 || i == count - 1)
-      sum = kir_dot_bytes(k, KIR_BYTES_FROM_PAIRS, pairs, zero, sum);
-  }
-  return sum;
-}
-
 kir_value *kir_any(kir_function *k, kir_value *mask) {
   return mask->lanes == 1
              ? mask

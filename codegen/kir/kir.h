@@ -152,7 +152,7 @@ typedef enum kir_bytes {
   KIR_BYTES_U7,
   KIR_BYTES_U8,
   KIR_BYTES_I8,
-  // The two steps of U7, for kir_dot_small_bytes: into a lane's two i16s, and from those in `a`.
+  // The two steps of U7: into a lane's two i16s, and from those in `a`.
   KIR_BYTES_TO_PAIRS,
   KIR_BYTES_FROM_PAIRS
 } kir_bytes;
@@ -160,9 +160,6 @@ typedef enum kir_bytes {
 // is signed. It is exact, and wraps. U7 is the fastest everywhere, and then kir_full_bytes.
 kir_value *kir_dot_bytes(kir_function *k, kir_bytes in_a, kir_value *a, kir_value *b,
                          kir_value *sum);
-// `sum` plus `count` of those, where no byte of `a` is negative or more than `most`.
-kir_value *kir_dot_small_bytes(kir_function *k, int most, kir_value *const *a, kir_value *const *b,
-                               int count, kir_value *sum);
 static inline kir_bytes kir_full_bytes(const ir_target *target) {
   return target->byte_dot == BYTE_DOT_SIGNED ? KIR_BYTES_I8 : KIR_BYTES_U8;
 }

@@ -54,10 +54,13 @@ static LLVMValueRef add_pairs(const translator *t, dot d, LLVMValueRef x, LLVMVa
   return LLVMBuildAdd(t->b, d.sum, pairs, "");
 }
 
-// The sums of each two products, added to the i16s of d.sum.
+// The sums of each two products, added to the i16s of d.sum. Without the fence, which is no
+// instruction, LLVM turns a tile's chains of these into trees, and runs out of registers.
 static LLVMValueRef into_pairs(const translator *t, dot d, LLVMValueRef pairs) {
   LLVMValueRef sum = LLVMBuildBitCast(t->b, d.sum, LLVMTypeOf(pairs), "");
-  return LLVMBuildBitCast(t->b, LLVMIsNull(sum) ? pairs : LLVMBuildAdd(t->b, sum, pairs, ""),
+  if (!LLVMIsNull(sum)) pairs = LLVMBuildAdd(t->b, sum, pairs, "");
+  LLVMTypeRef floats = stored_type(t, PLAN_F32, d.lanes);
+  return LLVMBuildBitCast(t->b, call_on_bits(t, "llvm.arithmetic.fence", &floats, 1, &pairs),
                           LLVMTypeOf(d.sum), "");
 }
 

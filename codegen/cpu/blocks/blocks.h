@@ -7,6 +7,8 @@
 #include "ir/blocks/panels.h"
 
 enum { BLOCKS_ROW, BLOCKS_COLUMN, BLOCKS_TERM }; // the contraction's axes
+// The most rows whose integer sums are in registers at once.
+#define BLOCKS_MAX_TILE_ROWS 4
 
 void generate_block_panels(generator *g); // pack.c
 

@@ -5,6 +5,11 @@
 
 // With no more rows than this, memory sets the pace.
 #define MAX_STREAMING_ROWS 4
+// Then a task reads this many panels in turn, which keeps more loads in flight. With long blocks,
+// prefetching does that, and one saves code.
+#define STREAMS 2
+// Otherwise this many share each pass over the rows' codes. More leave room for fewer rows in L1.
+#define PANELS_A_TILE 4
 // The shares of L1 for the sums of an integer tile, and for a panel of floats; and of L2 for a
 // task's results.
 #define SUMS_SHARE_OF_L1 0.5
@@ -33,12 +38,23 @@ static void cut(con_axis *axis, double most, int64_t granule) {
                granule);
 }
 
-// The codes of 32 values take 8 registers for each vector of the tile, and stay there.
-static void plan_integers(contraction *c, const ir_target *target) {
+static void plan_integers(generator *g, contraction *c, const block_format *f) {
+  const ir_target *target = g->kernels->target;
   con_axis *rows = &c->axes[BLOCKS_ROW], *columns = &c->axes[BLOCKS_COLUMN];
-  int64_t vectors = c->streams ? (2) : (target->registers / 16);
-  columns->tile = vectors * c->lanes;
-  cut(rows, (SUMS_SHARE_OF_L1 * (double)target->l1_bytes / (double)(4 * columns->tile)), 2);
+  double work = (double)rows->extent * INTEGER_WORK + READING_WORK;
+  int64_t tasks =
+      launch_tasks_for(g, work * (double)columns->extent * (double)c->axes[BLOCKS_TERM].extent);
+  c->parallel = tasks > 1;
+  if (c->streams) {
+    rows->block = rows->extent;
+    columns->tile = (f->bytes > MEM_ALIGNMENT ? 1 : STREAMS) * (int64_t)c->lanes;
+    double most = BLOCK_SHARE_OF_L2 * (double)target->l2_bytes / (double)(4 * rows->block);
+    cut(columns, fmin(most, (double)ceil_div(columns->extent, tasks)), columns->tile);
+    return;
+  }
+  columns->block = columns->tile = PANELS_A_TILE * (int64_t)c->lanes;
+  rows->tile = ceil_div(rows->extent, ceil_div(rows->extent, BLOCKS_MAX_TILE_ROWS));
+  cut(rows, SUMS_SHARE_OF_L1 * (double)target->l1_bytes / (double)(4 * columns->tile), rows->tile);
 }
 
 // The block with which the cores finish soonest.
@@ -80,7 +96,6 @@ static void plan_floats(generator *g, contraction *c, const block_format *f) {
 }
 
 contraction blocks_plan(generator *g) {
-  const ir_target *target = g->kernels->target;
   const ir_node *anchor = g->step->anchor, *x = anchor->inputs[BLOCK_X];
   block_format f = block_format_of(anchor->attrs);
   int64_t m = ir_dim(anchor, 0), n = ir_dim(anchor, 1), terms = ir_count(x) / m;
@@ -97,20 +112,7 @@ contraction blocks_plan(generator *g) {
       .lanes = (int)anchor->attrs->groups,
       .parts = 1,
       .streams = m <= MAX_STREAMING_ROWS};
-  if (!is_in_integers(anchor)) {
-    plan_floats(g, &c, &f);
-    return c;
-  }
-  plan_integers(&c, target);
-
-  con_axis *rows = &c.axes[BLOCKS_ROW], *columns = &c.axes[BLOCKS_COLUMN];
-  double work = (double)m * INTEGER_WORK + READING_WORK;
-  int64_t tasks = launch_tasks_for(g, work * (double)n * (double)terms);
-  tasks = min_i64(tasks, (16));
-  double most = fmin(BLOCK_SHARE_OF_L2 * (double)target->l2_bytes / (double)(4 * rows->block),
-                     (double)ceil_div(n, ceil_div(tasks, ceil_div(m, rows->block))));
-  cut(columns, most, columns->tile);
-  c.parallel = tasks > 1;
+  (is_in_integers(anchor) ? plan_integers : plan_floats)(g, &c, &f);
   return c;
 }
 
