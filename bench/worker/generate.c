@@ -5,13 +5,14 @@
 #if GRADPLAN_HAS_LLM
 
 #include <gradplan_llm.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum { CHECKED_LOGITS = 256 };
 
 typedef struct timer {
   plan_llm *model;
-  double last;
+  double last, first_token_at;
   json_t *first, *rest; // the seconds to a sequence's first token, and to each later one
   size_t seen;
   plan_error error;
@@ -26,6 +27,7 @@ static bool note_token(void *context, size_t sequence, int32_t token) {
   (void)sequence, (void)token;
   timer *t = context;
   double time = running_time(t);
+  if (t->first_token_at == 0) t->first_token_at = now();
   json_array_append_new(t->seen++ ? t->rest : t->first, json_real(time - t->last));
   t->last = time;
   return true;
@@ -63,9 +65,9 @@ json_t *generate(const json_t *request, plan_options options) {
   double start = now();
   timer t = {0};
   t.model = plan_llm_open(text_at(request, "model"), &(plan_llm_options){options}, &t.error);
-  bool fine = t.model && continue_prompt(&t, prompt, first, 1);
-  json_t *reply =
-      json_pack("{s[f] s[] s[] si}", "first", now() - start, "prompt", "decode", "python", 0);
+  bool fine = t.model && continue_prompt(&t, prompt, first, 2); // so it compiles decoding too
+  json_t *reply = json_pack("{s[f] s[] s[] si}", "first", fmax(t.first_token_at - start, 0),
+                            "prompt", "decode", "python", 0);
   t.first = json_object_get(reply, "prompt");
   t.rest = json_object_get(reply, "decode");
   for (int i = 0; fine && i < (int)number_at(request, "repeats"); i++)

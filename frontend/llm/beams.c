@@ -138,6 +138,7 @@ plan_status llm_search(plan_llm *model, const plan_sequence *sequence,
   s.tokens = calloc((size_t)s.beams * s.room, sizeof *s.tokens);
   float *logits = malloc((size_t)model->config.vocabulary * sizeof *logits);
   plan_status status = llm_cache_new(model, s.beams, (int64_t)(s.prompt + s.room), &s.cache, err);
+  if (status == PLAN_OK && s.room > 1) status = llm_compile_step(&s.cache, err);
   if (status == PLAN_OK)
     status = s.tokens && logits ? run(&s, sequence->prompt, logits, err)
                                 : llm_fail(err, PLAN_OUT_OF_MEMORY, "out of memory");

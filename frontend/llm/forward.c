@@ -114,20 +114,24 @@ static plan_value attend(const plan_llm *model, plan_value x, int64_t layer, con
 
 // ---- The model ----
 
-static plan_value feed_forward(const plan_llm *model, plan_value x, int64_t layer) {
-  plan_value gate = plan_silu(project(model, x, layer, LLM_GATE));
-  return project(model, plan_mul(gate, project(model, x, layer, LLM_UP)), layer, LLM_DOWN);
-}
-
 plan_value llm_embed(const plan_llm *model, plan_value tokens) {
   return plan_embedding_with(tokens, weight(model, tokens, "token_embd.weight"));
 }
 
-plan_value llm_block(const plan_llm *model, plan_value x, int64_t layer, const llm_past *past) {
+plan_value llm_attend(const plan_llm *model, plan_value x, int64_t layer, const llm_past *past) {
   plan_value normed = norm(model, x, llm_layer_name(layer, "attn_norm", ".weight").text);
-  x = plan_add(x, attend(model, normed, layer, past ? past : &(llm_past){0}));
-  normed = norm(model, x, llm_layer_name(layer, "ffn_norm", ".weight").text);
-  return plan_add(x, feed_forward(model, normed, layer));
+  return plan_add(x, attend(model, normed, layer, past ? past : &(llm_past){0}));
+}
+
+plan_value llm_feed_forward(const plan_llm *model, plan_value x, int64_t layer) {
+  plan_value normed = norm(model, x, llm_layer_name(layer, "ffn_norm", ".weight").text);
+  plan_value gate = plan_silu(project(model, normed, layer, LLM_GATE));
+  plan_value hidden = plan_mul(gate, project(model, normed, layer, LLM_UP));
+  return plan_add(x, project(model, hidden, layer, LLM_DOWN));
+}
+
+plan_value llm_block(const plan_llm *model, plan_value x, int64_t layer, const llm_past *past) {
+  return llm_feed_forward(model, llm_attend(model, x, layer, past), layer);
 }
 
 plan_value llm_head(const plan_llm *model, plan_value x) {

@@ -58,13 +58,16 @@ static plan_status read_prompts(batch *b, llm_cache *cache, plan_error *err) {
 
 static plan_status sample(batch *b, plan_error *err) {
   size_t longest = 0;
+  bool steps = false;
   for (size_t i = b->first; i < b->first + b->count; i++) {
     size_t length = b->sequences[i].prompt_count + llm_room(b->model, &b->sequences[i]);
     if (length > longest) longest = length;
+    steps |= length > b->sequences[i].prompt_count + 1;
   }
   llm_cache cache;
   llm_pass pass = {0};
   plan_status status = llm_cache_new(b->model, (int64_t)b->count, (int64_t)longest, &cache, err);
+  if (status == PLAN_OK && steps) status = llm_compile_step(&cache, err);
   if (status == PLAN_OK) status = read_prompts(b, &cache, err);
   while (status == PLAN_OK && b->ended_count < b->count) {
     status = llm_step(&cache, &pass, b->tokens, b->positions, err);

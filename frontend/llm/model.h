@@ -103,6 +103,9 @@ plan_dtype llm_cache_dtype(const plan_llm *model);
 plan_value llm_embed(const plan_llm *model, plan_value tokens);
 // A NULL `past` stands for {0}.
 plan_value llm_block(const plan_llm *model, plan_value x, int64_t layer, const llm_past *past);
+// Its two halves. The second takes each token by itself.
+plan_value llm_attend(const plan_llm *model, plan_value x, int64_t layer, const llm_past *past);
+plan_value llm_feed_forward(const plan_llm *model, plan_value x, int64_t layer);
 // x[..., width] to logits [..., vocabulary].
 plan_value llm_head(const plan_llm *model, plan_value x);
 

@@ -2,6 +2,7 @@
 
 #include "frontend/llm/support.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -93,13 +94,17 @@ static plan_t *compile(const plan_llm *model, const llm_sizes *sizes, plan_error
   plan_value last = plan_input(g, "last", PLAN_I32, PLAN_SCALAR);
   plan_value x = llm_embed(
       model, plan_input(g, "tokens", PLAN_I32, PLAN_SHAPE(sizes->sequences, sizes->tokens)));
-  for (int64_t layer = 0; layer < model->config.layers; layer++)
-    x = llm_block(model, x, layer, &past);
-  if (sizes->rows < sizes->tokens) x = plan_slice_at(x, 1, last, 1);
+  for (int64_t layer = 0; layer < model->config.layers; layer++) {
+    x = llm_attend(model, x, layer, &past);
+    if (layer == model->config.layers - 1 && sizes->rows < sizes->tokens)
+      x = plan_slice_at(x, 1, last, 1);
+    x = llm_feed_forward(model, x, layer);
+  }
   plan_entry *entry = plan_entry_new(g);
   plan_output(entry, "logits", llm_head(model, x));
   plan_t *plan = plan_lower(entry, &model->options.plan, err);
   plan_graph_free(g);
+  malloc_trim(0); // or the tens of MB that compiling took would stay, beside the weights
   return plan;
 }
 
@@ -110,6 +115,12 @@ void llm_forget_plans(llm_compiled **link) {
     plan_free(gone->plan);
     free(gone);
   }
+}
+
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 // The plan moves to the front of the list, whose end is dropped.
@@ -134,12 +145,6 @@ static const plan_t *find_plan(plan_llm *model, const llm_sizes *sizes, plan_err
 }
 
 // ---- Passes ----
-
-static double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 static plan_shape logits_shape(const llm_pass *pass) {
   return PLAN_SHAPE(pass->sizes.sequences, pass->sizes.rows, pass->vocabulary);
@@ -191,10 +196,21 @@ static plan_status run(llm_pass *pass, const int32_t *tokens, const int32_t *pos
   return plan_runner_run(pass->runner, feeds, 3, &logits, 1, err);
 }
 
+static llm_sizes step_sizes(const llm_cache *cache) {
+  return (llm_sizes){cache->sequences, 1, cache->capacity, 1};
+}
+
+plan_status llm_compile_step(llm_cache *cache, plan_error *err) {
+  llm_sizes sizes = step_sizes(cache);
+  double start = seconds_now();
+  const plan_t *plan = find_plan(cache->model, &sizes, err);
+  cache->model->compile_seconds += seconds_now() - start;
+  return plan ? PLAN_OK : err->code;
+}
+
 plan_status llm_step(llm_cache *cache, llm_pass *pass, const int32_t *tokens,
                      const int32_t *positions, plan_error *err) {
-  llm_sizes sizes = {cache->sequences, 1, cache->capacity, 1};
-  plan_status status = pass->runner ? PLAN_OK : open_pass(cache, 0, sizes, pass, err);
+  plan_status status = pass->runner ? PLAN_OK : open_pass(cache, 0, step_sizes(cache), pass, err);
   return status == PLAN_OK ? run(pass, tokens, positions, 0, err) : status;
 }
 

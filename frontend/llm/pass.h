@@ -37,6 +37,9 @@ typedef struct llm_pass {
   float *logits; // [sequences, rows, vocabulary]
 } llm_pass;
 
+// Compiles llm_step's plan ahead. Before the first prompt, no weight is resident yet, so the
+// compiler's memory does not come on top of theirs.
+plan_status llm_compile_step(llm_cache *cache, plan_error *err);
 // Takes one token of each of the cache's sequences, at its position, and fills pass->logits. The
 // first call opens the pass.
 plan_status llm_step(llm_cache *cache, llm_pass *pass, const int32_t *tokens,
