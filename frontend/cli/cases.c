@@ -245,6 +245,22 @@ static void byte_products(sample *s) {
   out(s, plan_conv_with(x, filters, PLAN_NONE, &(plan_conv_options){.padding = PLAN_SHAPE(1)}));
 }
 
+// Of 19 rows. Every second byte is small, as the high byte of a scale must be.
+static plan_value quantized_weight(sample *s, plan_block_format format, int64_t values) {
+  plan_block_info block = plan_block_format_info(format);
+  plan_shape shape = PLAN_SHAPE(19, values / block.values * block.bytes / 2, 1);
+  plan_value bytes[] = {integers(s, shape, 2e9, PLAN_U8),
+                        plan_cast(indices(s, shape, 48), PLAN_U8)};
+  return plan_dequantize(plan_flatten(plan_concat(bytes, 2, 2), 1, 2), format);
+}
+
+static void quantized(sample *s) {
+  plan_value narrow = quantized_weight(s, PLAN_Q4_0, 64), wide = quantized_weight(s, PLAN_Q8_0, 64);
+  out(s, plan_linear_with(plan_round_to_int8(REAL(7, 64)), narrow, PLAN_NONE));
+  out(s, plan_linear_with(plan_round_to_int8(noise(s, PLAN_SHAPE(1, 64))), wide, PLAN_NONE));
+  out(s, plan_embedding_with(indices(s, PLAN_SHAPE(3), 19), quantized_weight(s, PLAN_Q6_K, 256)));
+}
+
 static void convolutions(sample *s) {
   plan_conv_options options = plan_conv_options_default();
   options.padding = PLAN_SHAPE(1);
@@ -461,7 +477,7 @@ static const struct {
     CASE(spelled_out, WIDE),    CASE(control_flow, WIDE), CASE(collectives, F32),
     CASE(training_step, WIDE),  CASE(several_axes, WIDE), CASE(sorting, ALL),
     CASE(running_totals, WIDE), CASE(solves, WIDE),       CASE(orthogonal_factors, WIDE),
-    CASE(fourier, WIDE),        CASE(byte_products, F32),
+    CASE(fourier, WIDE),        CASE(byte_products, F32), CASE(quantized, F32),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

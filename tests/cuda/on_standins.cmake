@@ -68,3 +68,9 @@ if(TARGET gradplan-bench)
               COMMAND gradplan-bench run -B cuda --no-timing -v -b pattern hot model/mlp-step
                       model/cnn-step model/block-step model/resnet18)
 endif()
+
+on_standins(frontend.llm.generate)
+if(TEST frontend.python.llm.command)
+  on_standins(frontend.python.llm.command SLOW ENV PYTHONPATH=${PROJECT_BINARY_DIR}/python COMMAND
+    ${GRADPLAN_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/frontend/python/llm/test_command.py -k batch)
+endif()

@@ -55,6 +55,24 @@ TEST(a_loop_has_the_same_bits_on_any_threads) {
   assert_same_bits(plan, plan_lower(entry, NULL, &err));
 }
 
+// The table's rows are looked up in the same packed copy that the product and its gradient read.
+TEST(quantized_weights_have_the_bits_of_the_jit) {
+  enum { ROWS = 21, BYTES = 2 * 18 };
+  uint8_t bytes[ROWS * BYTES];
+  for (int i = 0; i < ROWS * BYTES; i++)
+    bytes[i] = i % 18 == 1 ? 0x2c : (uint8_t)test_random_bits();
+  plan_value w = plan_dequantize(
+      plan_buffer(test_graph(), "w", PLAN_U8, PLAN_SHAPE(ROWS, BYTES), plan_init_data(bytes)),
+      PLAN_Q4_0);
+  plan_value x = plan_embedding_with(test_random(PLAN_I32, PLAN_SHAPE(6), 0, ROWS), w), dx;
+  plan_value y = plan_tanh(plan_linear_with(plan_round_to_int8(x), w, PLAN_NONE));
+  plan_grad(plan_sum(y), &x, 1, &dx);
+  plan_entry *entry = entry_of(dx);
+  plan_t *exported = through_export(entry, NULL, NULL);
+  ASSERT_CONTAINS(plan_describe(exported), "block_matmul");
+  assert_same_bits(exported, plan_lower(entry, NULL, &err));
+}
+
 static void has_turns(void *context, const plan_value *args, plan_value *out_results) {
   (void)context;
   out_results[0] = plan_gt(args[0], plan_scalar(test_graph(), 0));

@@ -123,10 +123,11 @@ TEST_ROWS(exact_cases_match, CPU_COUNT *case_count()) {
   check_on(row % CPU_COUNT, case_record(row / CPU_COUNT, test_graph(), PLAN_F32), near_zero, false);
 }
 
-TEST_ROWS(products_of_bytes_match, CPU_COUNT) {
+TEST_ROWS(products_of_bytes_match, 2 * CPU_COUNT) {
   int index = 0;
-  while (strcmp(case_name(index), "byte_products") != 0) index++;
-  check_on(CPU_COUNT + row, case_record(index, test_graph(), PLAN_F32), near_zero, false);
+  while (strcmp(case_name(index), row / CPU_COUNT ? "quantized" : "byte_products") != 0) index++;
+  check_on(CPU_COUNT + row % CPU_COUNT, case_record(index, test_graph(), PLAN_F32), near_zero,
+           false);
 }
 
 static plan_value input(const char *name, plan_shape shape) {
