@@ -1,4 +1,4 @@
-"""Compares the public headers and the libraries with abi.txt, which pins their binary interface.
+"""Compares the public headers and the libraries with abi.txt and abi_llm.txt, which pin their ABI.
 
 usage: abi.py BUILD_FOLDER [--update]
 
@@ -16,7 +16,6 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parent.parent / "frontend" / "include"
-PINNED = HERE / "abi.txt"
 COMPILER = [os.environ.get("CC", "cc"), f"-I{INCLUDE}", "-x", "c"]
 
 # What a good guest never calls. mem_alloc alone may allocate, with posix_memalign.
@@ -33,6 +32,14 @@ def output_of(*command, stdin=None):
     ).stdout
 
 
+def preprocessed(header):
+    return output_of(*COMPILER, "-E", "-P", str(INCLUDE / header))
+
+
+def declared_in(header):
+    return set(re.findall(r'visibility\("default"\)\)\)[^(]*?(\w+)\(', preprocessed(header)))
+
+
 def field_names(body):
     for declaration in body.split(";")[:-1]:
         function = re.search(r"\(\*(\w+)\)", declaration)
@@ -43,11 +50,11 @@ def field_names(body):
                 yield re.findall(r"\w+", declarator)[-1]
 
 
-def types(headers):
+def types(header):
     """A line for each struct and enum, with numbers that the compiler gives."""
     prints = []
     for kind, body, name in re.findall(
-        r"typedef (struct|enum) plan_\w+ \{(.*?)\} (\w+);", headers, re.S
+        r"typedef (struct|enum) plan_\w+ \{(.*?)\} (\w+);", preprocessed(header), re.S
     ):
         prints.append(f'printf("{kind} {name} (%zu):", sizeof({name}));')
         if kind == "enum":
@@ -58,7 +65,7 @@ def types(headers):
                 place = f"offsetof({name}, {field}), sizeof((({name} *)0)->{field})"
                 prints.append(f'printf(" {field}@%zu+%zu", {place});')
         prints.append('puts("");')
-    source = "#include <gradplan.h>\n#include <stdio.h>\nint main(void) {" + "\n".join(prints) + "}"
+    source = f"#include <{header}>\n#include <stdio.h>\nint main(void) {{{''.join(prints)}}}"
     with tempfile.TemporaryDirectory() as folder:
         output_of(*COMPILER, "-", "-o", f"{folder}/layout", stdin=source)
         return sorted(output_of(f"{folder}/layout").splitlines())
@@ -76,9 +83,9 @@ def exported(library):
     return symbols(library, "--defined-only")
 
 
-def functions(headers, build):
+def functions(build):
     """A line for each exported function, which says if libgradplan_rt has it too."""
-    declared = set(re.findall(r'visibility\("default"\)\)\)[^(]*?(\w+)\(', headers))
+    declared = declared_in("gradplan.h")
     whole, runtime = exported(build / "libgradplan.so"), exported(build / "libgradplan_rt.so")
     if declared != whole or not runtime <= whole:
         sys.exit(
@@ -87,15 +94,29 @@ def functions(headers, build):
     return [f"function {name}{' (rt)' if name in runtime else ''}" for name in sorted(whole)]
 
 
-def main():
-    headers = output_of(*COMPILER, "-E", "-P", str(INCLUDE / "gradplan.h"))
-    found = types(headers) + functions(headers, Path(sys.argv[1]))
+def of_llm(library):
+    """What its headers add to gradplan.h. Unlike the others, it may call malloc."""
+    declared = declared_in("gradplan_finetune.h") - declared_in("gradplan.h")
+    if differing := declared ^ symbols(library, "--defined-only"):
+        sys.exit(f"the headers and {library.name} differ in {differing}")
+    added = set(types("gradplan_finetune.h")) - set(types("gradplan.h"))
+    return sorted(added) + [f"function {name}" for name in sorted(declared)]
+
+
+def compare(name, found):
     if "--update" in sys.argv:
-        PINNED.write_text("\n".join(found) + "\n")
-    pinned = PINNED.read_text().splitlines()
+        (HERE / name).write_text("\n".join(found) + "\n")
+    pinned = (HERE / name).read_text().splitlines()
     if found != pinned:
-        print(*difflib.unified_diff(pinned, found, "abi.txt", "now", n=0, lineterm=""), sep="\n")
+        print(*difflib.unified_diff(pinned, found, name, "now", n=0, lineterm=""), sep="\n")
         sys.exit(f"If that is compatible, run: python3 {__file__} {sys.argv[1]} --update")
+
+
+def main():
+    build = Path(sys.argv[1])
+    compare("abi.txt", types("gradplan.h") + functions(build))
+    if (build / "libgradplan_llm.so").exists():
+        compare("abi_llm.txt", of_llm(build / "libgradplan_llm.so"))
 
 
 if __name__ == "__main__":
