@@ -180,6 +180,30 @@ TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS",
   ck_assert_double_le(error_over_largest(fused, expected), WINOGRAD_ERROR);
 }
 
+TEST_ROWS(winograd_runs_along_one_axis, ON_CPU(test_setting("GRADPLAN_SEEDS", 16))) {
+  start_row(row);
+  int64_t taps = 3 + row % 10, dilation = row % 3 ? any_size(13) : 1;
+  plan_shape shape = PLAN_SHAPE(any_size(2), 39 + any_size(40), 110 * dilation + any_size(500));
+  plan_conv_options conv = {.dilation = PLAN_SHAPE(dilation),
+                            .padding = PLAN_SHAPE(PICK(0, taps / 2 * dilation, 250))};
+  plan_value x = test_random(PLAN_F32, shape, -1, 1);
+  plan_value values[2] = {plan_conv(x, "conv", 57 + any_size(7), PLAN_SHAPE(taps), &conv)};
+  values[1] = plan_sum_over(plan_abs(values[0]), PLAN_AXES(0, 2), false);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", values[0]);
+  plan_options options = plan_options_default();
+  options.vector_width = (int32_t)PICK(0, 0, 4, 16);
+  ck_assert(plan_says(entry, &options, "by Winograd 4"));
+  ck_assert(!plan_says(entry, &(plan_options){.no_winograd = true}, "by Winograd"));
+
+  plan_error err;
+  test_tensor expected[2], fused[2];
+  test_interpret_all(values, 2, expected);
+  ASSERT_OK(test_try_eval(values, 2, &options, fused, &err), err);
+  for (int i = 0; i < 2; i++)
+    ck_assert_double_le(error_over_largest(fused[i], expected[i]), WINOGRAD_ERROR);
+}
+
 // The small tile only halves and quarters, so on whole numbers it is exact.
 TEST_ROWS(winograd_trains, ON_CPU(test_setting("GRADPLAN_SEEDS", 8))) {
   start_row(row);

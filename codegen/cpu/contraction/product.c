@@ -1,9 +1,5 @@
 #include "codegen/cpu/contraction/product.h"
 
-// The tile for a product of unknown size. With more registers, it is taller.
-#define TILE_VECTORS 2
-#define TILE_ROWS(target) ((target)->registers >= 32 ? 12 : 6)
-
 static const int axes_of[SIDES][2] = {
     {PRODUCT_ROW, PRODUCT_TERM}, {PRODUCT_TERM, PRODUCT_COLUMN}, {PRODUCT_ROW, PRODUCT_COLUMN}};
 
@@ -31,11 +27,12 @@ contraction product_plan(const ir_target *target, plan_dtype dtype,
 product_matrix product_matrix_new(kir_function *k, plan_dtype dtype, int64_t rows,
                                   int64_t columns) {
   int64_t element = (int64_t)plan_dtype_size(dtype);
-  int64_t stride = round_up(columns, TILE_VECTORS * k->target->vector_bytes / element);
+  int64_t stride = round_up(columns, PRODUCT_TILE_VECTORS * k->target->vector_bytes / element);
   if (stride * element % 256 == 0) stride += MEM_ALIGNMENT / element; // spreads over the sets
   // The extra row is for a tile that reads it transposed, past the last column.
-  int64_t room = round_up(rows, TILE_ROWS(k->target)) + 1;
-  return (product_matrix){kir_scratch(k, dtype, room * stride + TILE_ROWS(k->target)), {stride, 1}};
+  int64_t room = round_up(rows, PRODUCT_TILE_ROWS(k->target)) + 1;
+  return (product_matrix){kir_scratch(k, dtype, room * stride + PRODUCT_TILE_ROWS(k->target)),
+                          {stride, 1}};
 }
 
 void product_emit(kir_function *k, const product *p) {
@@ -44,8 +41,8 @@ void product_emit(kir_function *k, const product *p) {
   c.lanes = k->target->vector_bytes / (int)plan_dtype_size(c.dtype);
   c.rows[0] = PRODUCT_ROW;
   c.rows[1] = -1;
-  c.axes[PRODUCT_ROW].tile = TILE_ROWS(k->target);
-  c.axes[PRODUCT_COLUMN].tile = (int64_t)TILE_VECTORS * c.lanes;
+  c.axes[PRODUCT_ROW].tile = PRODUCT_TILE_ROWS(k->target);
+  c.axes[PRODUCT_COLUMN].tile = (int64_t)PRODUCT_TILE_VECTORS * c.lanes;
 
   con_block *block = ARENA_NEW(k->arena, con_block, 1);
   block->continues = p->adds ? kir_int(k, PLAN_BOOL, 1) : NULL;

@@ -4,6 +4,10 @@
 
 #include "codegen/cpu/contraction/contraction.h"
 
+// The tile for a product of unknown size. With more registers, it is taller.
+#define PRODUCT_TILE_VECTORS 2
+#define PRODUCT_TILE_ROWS(target) ((target)->registers >= 32 ? 12 : 6)
+
 // out[batch, row, column] = sum of left[batch, row, term] * right[batch, term, column]
 enum { PRODUCT_BATCH, PRODUCT_ROW, PRODUCT_COLUMN, PRODUCT_TERM, PRODUCT_AXES };
 

@@ -4,13 +4,9 @@
 
 #include <math.h>
 
-// The share of the direct form's time that it must stay under to be worth its rounding.
-#define MAX_COST_RATIO 0.8
-#define MIN_CHANNELS 16
 // With fewer, the large tile's transforms eat what it saves.
 #define MIN_CHANNELS_FOR_LARGE 32
-// Cycles to transform one vector of a point, and to store a tile's sums.
-#define TRANSFORM_CYCLES 1.6
+// Cycles to store a tile's sums.
 #define TILE_CYCLES 1.0
 // Cycles that an element adds by coming from the shared cache, and the least it takes from memory.
 #define SHARED_CACHE_CYCLES 0.1
@@ -90,10 +86,10 @@ static double block_cycles(const contraction *c, const ir_target *target) {
                            c->axes[WINOGRAD_BATCH].block) *
                   ins;
   double pixels = staged + tiles * c->winograd * c->winograd * outs;
-  double cycles =
-      (filters * fmax(tiles + 1, FMA_LATENCY) / FMAS_A_CYCLE + transformed * TRANSFORM_CYCLES) /
-          c->lanes +
-      (pixels + staged) * COPY_CYCLES;
+  double cycles = (filters * fmax(tiles + 1, FMA_LATENCY) / FMAS_A_CYCLE +
+                   transformed * WINOGRAD_TRANSFORM_CYCLES) /
+                      c->lanes +
+                  (pixels + staged) * COPY_CYCLES;
   // The filters' gradients are added to in every block. The filters themselves pass through.
   bool sums_tiles = winograd_sums_tiles(c);
   double room = SHARE_OF_L2 * (double)target->l2_bytes / sizeof(float);
@@ -148,7 +144,7 @@ static void try_channel_blocks(contraction c, const generator *g, contraction *b
       estimate(&c, g);
       if (c.cycles < best->cycles) *best = c;
     } while (next_block(outs, 2 * (int64_t)c.lanes, 1.5));
-  } while (winograd_sums_tiles(&c) && next_block(ins, MIN_CHANNELS, 1.5));
+  } while (winograd_sums_tiles(&c) && next_block(ins, WINOGRAD_MIN_CHANNELS, 1.5));
 }
 
 // Blocks of tiles are whole images, or else whole rows, or else parts of one.
@@ -172,13 +168,16 @@ contraction winograd_product(const contraction *c, const ir_target *target) {
 bool winograd_plan(generator *g, contraction *c) {
   const ir_node *node = c->sides[OUT].node,
                 *filters = winograd_sums_tiles(c) ? node : node->inputs[1];
-  if (g->kernels->no_winograd || !has_the_shape(node)) return false;
+  if (g->kernels->no_winograd) return false;
+  if (winograd_is_line(c)) return winograd_plan_line(g, c);
+  if (!has_the_shape(node)) return false;
   int64_t channels = min_i64(ir_dim(filters, 0), ir_dim(filters, 1));
-  if (channels < MIN_CHANNELS || (winograd_sums_tiles(c) && g->step->reduced)) return false;
+  if (channels < WINOGRAD_MIN_CHANNELS || (winograd_sums_tiles(c) && g->step->reduced))
+    return false;
   // Training keeps to the small tile, which rounds about as little as the direct form.
   bool infers = node->op == OP_CONV && sched_value_of(g->block, filters)->invariant;
   int largest = infers && channels >= MIN_CHANNELS_FOR_LARGE ? 4 : 2;
-  contraction best = {.cycles = MAX_COST_RATIO *
+  contraction best = {.cycles = WINOGRAD_MAX_COST_RATIO *
                                 fmax(c->cycles, MEMORY_CYCLES * (double)ir_count(filters))};
   for (int tile = 2; tile <= largest; tile += 2) try_blocks(form(c, tile), g, &best);
   if (!best.winograd) return false;

@@ -3,11 +3,6 @@
 #include "codegen/cpu/winograd/winograd.h"
 #include "codegen/cpu/contraction/product.h"
 
-#include <math.h>
-
-// A task transforms the filters of this many input channels, for one panel.
-#define PACKED_INS 16
-
 // ---- Transforms ----
 
 // An array of squares, whose rows run along axis `square`, and columns along the next.
@@ -26,45 +21,12 @@ typedef struct transform {
   squares half; // from M', if that goes through scratch
 } transform;
 
-static kir_value *add_scaled(kir_function *k, kir_value *sum, kir_value *x, double weight) {
-  kir_value *factor = kir_real(k, PLAN_F32, weight);
-  if (!sum) return weight == 1 ? x : kir_binary(k, OP_MUL, x, factor);
-  if (fabs(weight) == 1) return kir_binary(k, weight == 1 ? OP_ADD : OP_SUB, sum, x);
-  return kir_apply(k, OP_FMA, x, factor, sum);
-}
-
-// The sum of weights[i] * terms[i] over every `step`th i. It starts from a weight of 1, if it can.
-static kir_value *dot(kir_function *k, const double *weights, kir_value *const *terms, int count,
-                      int step) {
-  kir_value *sum = NULL;
-  for (int ones = 1; ones >= 0; ones--)
-    for (int i = 0; i < count; i += step)
-      if (weights[i] != 0 && (weights[i] == 1) == ones)
-        sum = add_scaled(k, sum, terms[i], weights[i]);
-  return sum;
-}
-
-// The same over all of them. The matrices' points come in opposite pairs, and this is written so
-// that the builder shares what they have in common.
-static kir_value *combine(kir_function *k, const transform *t, int row,
-                          kir_value *const *operands) {
+static kir_value *combine(kir_function *k, const transform *t, int row, kir_value *const *terms) {
   int count = (int)t->c->axes[t->from.square].extent;
-  bool from_points = t->to.square != WINOGRAD_POINT;
-  double weights[WINOGRAD_MAX_SIDE] = {0}, odd_scale = 0;
-  kir_value *terms[WINOGRAD_MAX_SIDE] = {NULL};
-  for (int i = 0; i < count; i++) {
+  double weights[WINOGRAD_MAX_SIDE] = {0};
+  for (int i = 0; i < count; i++)
     weights[i] = t->transposed ? t->matrix[i][row] : t->matrix[row][i];
-    terms[i] = operands[i];
-    if (i % 2 && weights[i] != 0) odd_scale = weights[i];
-  }
-  for (int i = 1; from_points && i + 2 < count; i += 2) { // a pair's sum, or its difference
-    terms[i] = add_scaled(k, terms[i], terms[i + 1], weights[i + 1] / weights[i]);
-    weights[i + 1] = 0;
-  }
-  if (from_points || odd_scale == 0) return dot(k, weights, terms, count, 1);
-  for (int i = 1; i < count; i += 2) weights[i] /= odd_scale; // a pair differs only in this sign
-  return add_scaled(k, dot(k, weights, terms, count, 2),
-                    dot(k, weights + 1, terms + 1, count - 1, 2), odd_scale);
+  return winograd_combine(k, weights, terms, count, t->to.square != WINOGRAD_POINT);
 }
 
 static kir_index element(kir_function *k, const transform *t, const squares *array,
@@ -203,14 +165,15 @@ static squares packed_filters(kir_function *k, const contraction *c, bool writte
 }
 
 void winograd_pack(generator *g, contraction *c) {
-  if (winograd_sums_tiles(c)) return;
-  winograd_matrices matrices = winograd_matrices_for(c->winograd);
+  if (winograd_is_line(c)) winograd_pack_line(g, c);
+  if (winograd_is_line(c) || winograd_sums_tiles(c)) return;
+  winograd_matrices matrices = winograd_matrices_for(c->winograd, 3);
   int64_t block = c->axes[WINOGRAD_OUTS].block;
   int64_t size = points_of(c) * c->axes[WINOGRAD_INS].extent * c->axes[WINOGRAD_OUTS].extent;
 
   contraction piece = *c;
   piece.axes[WINOGRAD_OUTS].block = c->axes[WINOGRAD_OUTS].tile;
-  piece.axes[WINOGRAD_INS].block = PACKED_INS;
+  piece.axes[WINOGRAD_INS].block = WINOGRAD_PACKED_INS;
   tiling t = {.count = 0};
   for (int i = WINOGRAD_AXES - 1; i >= 0; i--)
     if (con_moves(&c->axes[i], RIGHT)) tiling_add(&t, i, c->axes[i].extent, piece.axes[i].block);
@@ -251,7 +214,11 @@ static void multiply(kir_function *k, const contraction *c, const squares *const
 
 void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
                        con_block *block) {
-  winograd_matrices m = winograd_matrices_for(c->winograd);
+  if (winograd_is_line(c)) {
+    winograd_emit_line(g, k, c, block);
+    return;
+  }
+  winograd_matrices m = winograd_matrices_for(c->winograd, 3);
   const span *spans = block->spans;
   bool sums_tiles = winograd_sums_tiles(c);
   squares right, results = {block->places[OUT], sums_tiles ? WINOGRAD_TAP : WINOGRAD_PIXEL};

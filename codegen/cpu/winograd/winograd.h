@@ -12,19 +12,29 @@
 
 #include "codegen/cpu/contraction/contraction.h"
 
-#define WINOGRAD_MAX_SIDE 6
+#define WINOGRAD_MAX_SIDE 8
+// The share of the direct form's time that it must stay under to be worth its rounding.
+#define WINOGRAD_MAX_COST_RATIO 0.8
+#define WINOGRAD_MIN_CHANNELS 16
+// Cycles to transform one vector of a point.
+#define WINOGRAD_TRANSFORM_CYCLES 1.6
+// A task transforms the filters of this many input channels, for one panel.
+#define WINOGRAD_PACKED_INS 16
 
 // ---- matrices.c ----
 
 typedef struct winograd_matrices {
-  int tile, side;                                      // m and m + 2
+  int tile, side;                                      // m, and m + taps - 1
   double input[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE];  // B', side x side
-  double filter[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // G, side x 3
+  double filter[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // G, side x taps
   double output[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // A', tile x side
 } winograd_matrices;
 
-// `tile` is 2 or 4.
-winograd_matrices winograd_matrices_for(int tile);
+// A tile of 2 for 3 taps, or one of 4 for 3 to 5.
+winograd_matrices winograd_matrices_for(int tile, int taps);
+// The sum of row[i] * operands[i], which are `from_points`, or else are on their way to those.
+kir_value *winograd_combine(kir_function *k, const double *row, kir_value *const *operands,
+                            int count, bool from_points);
 
 // ---- plan.c ----
 
@@ -59,5 +69,15 @@ static inline bool winograd_sums_tiles(const contraction *c) {
 void winograd_pack(generator *g, contraction *c);
 void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
                        con_block *block);
+
+// ---- line.c: the same three, for a convolution along one axis ----
+
+static inline bool winograd_is_line(const contraction *c) {
+  return c->sides[OUT].node->attrs->window.rank == 1;
+}
+
+bool winograd_plan_line(generator *g, contraction *c);
+void winograd_pack_line(generator *g, contraction *c);
+void winograd_emit_line(generator *g, kir_function *k, const contraction *c, con_block *block);
 
 #endif

@@ -30,7 +30,7 @@ typedef struct plan_options {
   int32_t vector_width;
   // Plain matrix products call OpenBLAS. Their bits then change with OpenBLAS's thread count.
   bool use_blas;
-  // Keeps 3 x 3 convolutions and their gradients direct. On the CPU they may otherwise use
+  // Keeps convolutions and their gradients direct. On the CPU, 3 x 3 and 1-D ones may otherwise use
   // Winograd's algorithm, which rounds more, and spreads a NaN or an infinity, as NaN, over a tile.
   bool no_winograd;
   // For debugging: no two values share memory.
