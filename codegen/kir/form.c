@@ -11,10 +11,11 @@ static bool constant_of_index_is_number(const kir_value *v) {
   return v->op != KIR_TASKS && v->index->count < KIR_MAX_TERMS;
 }
 
-// A vector that is contiguous, or is divided, is fast only if its code knows.
+// A vector that is contiguous is fast only if its code knows. One of 32 bits divides in floats.
 static bool own_constant_is_number(const kir_value *v) {
   if (v->memory) return v->lanes > 1 && v->constant.integer != 0 && v->constant.integer != 1;
-  return v->op == KIR_SIZE || (is_division(v) && v->lanes == 1);
+  return v->op == KIR_SIZE ||
+         (is_division(v) && (v->lanes == 1 || kir_most(v->index) <= INT32_MAX));
 }
 
 static bool operand_is_number(const kir_value *x) {
@@ -166,6 +167,18 @@ static kir_value *lift_operand(lifter *l, const kir_value *x) {
                      x->dtype);
 }
 
+// No CPU divides vectors of integers. Half a step up, rounding cannot cross a whole number.
+static kir_value *divide_lanes(kir_function *k, const kir_value *v, kir_value *divisor) {
+  kir_value *x = kir_index_value(k, *v->index, PLAN_I32);
+  kir_value *inverse =
+      kir_binary(k, OP_DIV, kir_real(k, PLAN_F64, 1), kir_convert(k, divisor, PLAN_F64));
+  kir_value *above = kir_binary(k, OP_ADD, kir_convert(k, x, PLAN_F64), kir_real(k, PLAN_F64, 0.5));
+  kir_value *quotient = kir_convert(k, kir_binary(k, OP_MUL, above, inverse), PLAN_I32);
+  if (v->op == KIR_QUOT) return quotient;
+  return kir_binary(k, OP_SUB, x,
+                    kir_binary(k, OP_MUL, quotient, kir_convert(k, divisor, PLAN_I32)));
+}
+
 // The stride of an access becomes a part of its irregular offsets, and a divisor an operand.
 static void lift_own_constant(lifter *l, kir_value *v, kir_value *number) {
   kir_function *k = l->k;
@@ -175,10 +188,10 @@ static void lift_own_constant(lifter *l, kir_value *v, kir_value *number) {
     v->args[1] = v->args[1] ? kir_binary(k, OP_ADD, v->args[1], offsets) : offsets;
     return;
   }
-  v->alu = v->op == KIR_QUOT ? OP_DIV : OP_FMOD;
+  v->alu = v->lanes > 1 ? OP_CAST : v->op == KIR_QUOT ? OP_DIV : OP_FMOD;
+  v->args[0] = v->lanes > 1 ? divide_lanes(k, v, number) : kir_index_value(k, *v->index, PLAN_I64);
+  v->args[1] = v->lanes > 1 ? NULL : number;
   v->op = KIR_ALU;
-  v->args[0] = kir_index_value(k, *v->index, PLAN_I64);
-  v->args[1] = number;
   v->index = NULL;
 }
 

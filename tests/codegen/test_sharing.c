@@ -36,6 +36,20 @@ static plan_value audio(int64_t length) {
   return plan_flip(plan_conv(x, "b", 2, PLAN_SHAPE(5), &options), PLAN_AXES(2));
 }
 
+// In Winograd's form.
+static plan_value vocoder(int64_t length) {
+  plan_conv_options options = {.padding = PLAN_SHAPE(6), .dilation = PLAN_SHAPE(2)};
+  plan_value x = numbers(PLAN_SHAPE(1, 16, 200 + 3 * length));
+  return plan_tanh(plan_conv(x, "a", 32, PLAN_SHAPE(7), &options));
+}
+
+// Attention by relative positions shears its scores, so vectors are divided by the length.
+static plan_value sheared(int64_t length) {
+  plan_value x = plan_pad(numbers(PLAN_SHAPE(length, 2 * length - 1)), 1, 0, 1, 0);
+  x = plan_pad(plan_flatten(x, 0, 1), 0, 0, length - 1, 0);
+  return plan_neg(plan_reshape(x, PLAN_SHAPE(length + 1, 2 * length - 1)));
+}
+
 static plan_value gradient(int64_t length) {
   plan_value logits = plan_linear(
       plan_relu(plan_linear(numbers(PLAN_SHAPE(length, 20)), "a", 24, NULL)), "b", 10, NULL);
@@ -52,8 +66,8 @@ static plan_value strides(int64_t length) {
   return plan_cumsum(plan_log_softmax(plan_pad(turned, 0, 1, length, 0.5), 0), 0);
 }
 
-static plan_value (*const models[])(int64_t length) = {encoder, growing_past, audio, gradient,
-                                                       strides};
+static plan_value (*const models[])(int64_t length) = {encoder, growing_past, audio,  vocoder,
+                                                       sheared, gradient,     strides};
 
 // ---- Lowering ----
 
@@ -105,9 +119,10 @@ TEST_ROWS(sizes_share_code_and_are_right, ON_CPU(COUNT_OF(models))) {
     *(i < FIRST ? &early : &late) += count_new_code(made.plan, seen, &seen_count);
     test_reset();
   }
-  // In the last model, vectors are divided by the length, which only the code can hold.
+  // In the last model, which divisions cancel depends on the factors of the length.
   ck_assert_msg(4 * late <= early || models[row] == strides,
-                "%d kernels for the first sizes, and %d for as many more", early, late);
+                "model %d: %d kernels for the first sizes, and %d for as many more", row, early,
+                late);
   code_store_free(store);
   for (int i = 0; i < SIZES; i++) plan_free(plans[i]);
 }

@@ -81,10 +81,20 @@ static span span_inside(kir_function *k, const contraction *c, con_side side, in
       tiling_add(&t, i, c->axes[i].extent, contraction_task_block(&c->axes[i]));
   }
   int64_t blocks = tiling_blocks(&t);
-  for (int64_t number = 0; number < min_i64(blocks, MAX_LISTED_BLOCKS); number++) {
-    tiling_locate(k, &t, kir_fixed(number < MAX_LISTED_BLOCKS - 1 ? number : blocks - 1), tried,
-                  NULL);
-    span_allow(&inside, clip(k, c, side, dim, tried).count.constant);
+  // Along one axis, the blocks between two that are whole are whole too.
+  bool is_one_axis = false;
+  for (int i = 0; i < t.count; i++) is_one_axis |= tiling_blocks_along(&t, t.order[i]) == blocks;
+  for (int64_t number = 0; 2 * number < min_i64(blocks, MAX_LISTED_BLOCKS); number++) {
+    bool are_whole = is_one_axis && number > 0;
+    for (int end = 0; end < 2; end++) {
+      tiling_locate(k, &t, kir_fixed(end ? blocks - 1 - number : number), tried, NULL);
+      kir_index first, last;
+      reach(k, c, side, dim, tried, &first, &last);
+      int64_t length = clip(k, c, side, dim, tried).count.constant;
+      span_allow(&inside, length);
+      are_whole &= length == last.constant - first.constant;
+    }
+    if (are_whole) break;
   }
   if (blocks > MAX_LISTED_BLOCKS && contraction_overhangs(c, side, dim))
     inside = (span){inside.origin, inside.count, 0, contraction_box_size(c, side, dim), UINT64_MAX};

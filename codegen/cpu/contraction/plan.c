@@ -24,7 +24,7 @@
 #define MIN_WEIGHT_VECTORS 2
 // At the end, each other core waits for about this much of the last task.
 #define IDLE_SHARE_OF_TASK 0.4
-// Where sizes vary: fewer rows of a matmul, or positions of a convolution, get a tile of their own.
+// Where sizes vary: fewer rows of a matmul or a sequence, or of an image, get a tile of their own.
 // The classes go up to twice their middles, which are whole numbers of the usual tiles.
 #define MIN_VARYING_ROWS 5
 #define MIN_VARYING_POSITIONS 64
@@ -159,11 +159,13 @@ static bool can_stream(const contraction *c, const generator *g) {
 // Where sizes vary, a long row axis is planned for the middle of its class, so that all extents in
 // that class get the same tiles, placements and other blocks.
 static void stand_in_for_rows(contraction *c) {
-  bool is_matmul = c->sides[OUT].node->op == OP_MATMUL;
+  const ir_node *out = c->sides[OUT].node;
+  bool is_line = out->op != OP_CONV_WEIGHT && out->attrs->window.rank == 1;
   for (int i = 0; i < c->count; i++) {
     con_axis *axis = &c->axes[i];
+    bool is_sequence = out->op == OP_MATMUL || (is_line && axis->moves[OUT].dim == 2);
     if (!is_row(c, i) || axis->is_tap ||
-        axis->extent < (is_matmul ? MIN_VARYING_ROWS : MIN_VARYING_POSITIONS))
+        axis->extent < (is_sequence ? MIN_VARYING_ROWS : MIN_VARYING_POSITIONS))
       continue;
     int64_t middle = SMALLEST_CLASS;
     while (axis->extent > 2 * middle) middle *= 4;
@@ -187,9 +189,10 @@ contraction contraction_plan(generator *g) {
     c->sides[RIGHT].placement = place_right(c, g);
     c->streams = can_stream(c, g);
     try_placements(c, g, &best);
-    if (is_large_weight(&c->sides[RIGHT]) &&
-        c->axes[c->vector].extent >= MIN_WEIGHT_VECTORS * c->lanes)
-      break;
+    // The other form has the rows along its lanes, so its code would serve few counts of them.
+    bool stays =
+        is_large_weight(&c->sides[RIGHT]) || (target->sizes_vary && c->sides[RIGHT].is_weight);
+    if (stays && c->axes[c->vector].extent >= MIN_WEIGHT_VECTORS * c->lanes) break;
   }
   for (con_axis *axis = best.axes; axis < best.axes + best.count; axis++)
     if (axis->varies) contraction_refit(&best, axis, contraction_busy_cores(&best, g));
