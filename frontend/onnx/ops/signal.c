@@ -2,6 +2,7 @@
 // or the two parts of a complex one.
 #include "frontend/onnx/node.h"
 
+#include <float.h>
 #include <math.h>
 
 // ---- Transforms ----
@@ -57,6 +58,15 @@ static ir_node *dft(onnx_node *n) {
   return ir_dim(x, -1) == 1 ? with_real_middle(y, axis, length) : y;
 }
 
+// Exporters write a phase as atan(imaginary / real), turned by pi in the imaginary part's
+// direction. For an exact 0, as in a real signal's first bin, that is -pi where the model had pi,
+// or else NaN. ONNX Runtime's rounding hides this. Here the least normal number is added to every
+// imaginary part.
+static ir_node *just_above_the_real_axis(ir_node *y) {
+  ir_node *part = ir_iota(y->graph, ir_dtype(y), &(plan_shape){1, {2}}, 0);
+  return ir_add(y, ir_scale(part, ir_dtype(y) == PLAN_F64 ? DBL_MIN : FLT_MIN));
+}
+
 // [batch, samples, parts] to [batch, frames, frequencies, 2]. PyTorch leaves out a real one's
 // parts.
 static ir_node *stft(onnx_node *n) {
@@ -71,7 +81,8 @@ static ir_node *stft(onnx_node *n) {
   ir_node *frames = node_of(plan_windows(value_of(ir_transpose(x)), PLAN_SHAPE(length), &options));
   if (window) frames = ir_mul(frames, onnx_along(window, 0, 1));
   onnx_check_graph(n->importer);
-  return spectrum(ir_move_axis(frames, 1, 3), 2, onnx_int(n, "onesided", 1));
+  return just_above_the_real_axis(
+      spectrum(ir_move_axis(frames, 1, 3), 2, onnx_int(n, "onesided", 1)));
 }
 
 // ---- Windows ----
