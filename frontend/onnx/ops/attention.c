@@ -1,23 +1,28 @@
 // Attention and rotary embeddings. Both take [batch, heads, time, features], or
 // [batch, time, heads * features] with an attribute that counts the heads.
-#include "frontend/onnx/node.h"
+#include "frontend/onnx/ops/attention.h"
 
 #include <math.h>
 
-static ir_node *split_heads(const onnx_node *n, int index, const char *attribute) {
-  ir_node *x = onnx_ranked(n, index, 3, 4);
+ir_node *onnx_split_heads(const onnx_node *n, ir_node *x, int64_t heads) {
   if (ir_rank(x) == 4) return x;
-  int64_t heads = onnx_int(n, attribute, 0);
-  ONNX_REQUIRE(n, heads > 0, "an input of 3 axes needs a positive %s", attribute);
+  ONNX_REQUIRE(n, heads > 0, "an input of 3 axes needs a positive number of heads");
   x = onnx_reshape(x, PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1), heads, ir_dim(x, 2) / heads));
   return ir_swap_axes(x, 1, 2);
 }
 
-// Back to the layout of the first input.
-static ir_node *join_heads(const onnx_node *n, ir_node *y) {
-  if (ir_rank(onnx_input(n, 0)) == 4) return y;
+ir_node *onnx_join_heads(ir_node *y) {
   plan_shape joined = PLAN_SHAPE(ir_dim(y, 0), ir_dim(y, 2), ir_dim(y, 1) * ir_dim(y, 3));
   return ir_reshape(ir_swap_axes(y, 1, 2), &joined);
+}
+
+static ir_node *split_heads(const onnx_node *n, int index, const char *attribute) {
+  return onnx_split_heads(n, onnx_ranked(n, index, 3, 4), onnx_int(n, attribute, 0));
+}
+
+// Back to the layout of the first input.
+static ir_node *join_heads(const onnx_node *n, ir_node *y) {
+  return ir_rank(onnx_input(n, 0)) == 4 ? y : onnx_join_heads(y);
 }
 
 // ---- Attention ----
@@ -29,8 +34,7 @@ static ir_node *with_past(const onnx_node *n, int index, int past_index) {
   return parts[0] ? ir_concat(parts, 2, 2) : parts[1];
 }
 
-// Adds -inf to `bias`, which may be NULL, where `visible` is false.
-static ir_node *hide(ir_node *bias, ir_node *visible, plan_dtype dtype) {
+ir_node *onnx_hide(ir_node *bias, ir_node *visible, plan_dtype dtype) {
   ir_node *zero = ir_fill(visible->graph, dtype, &(plan_shape){0}, (ir_scalar){0});
   return ir_select(visible, bias ? bias : zero, ir_like(zero, -INFINITY));
 }
@@ -49,7 +53,8 @@ static ir_node *score_bias(const onnx_node *n, const ir_node *q, const ir_node *
   plan_shape scores = PLAN_SHAPE(ir_dim(q, 2), ir_dim(k, 2));
   plan_dtype dtype = ir_dtype(q);
   ir_node *bias = onnx_optional(n, MASK), *counts = onnx_optional(n, KEY_COUNTS);
-  if (bias) bias = ir_dtype(bias) == PLAN_BOOL ? hide(NULL, bias, dtype) : ir_cast(bias, dtype);
+  if (bias)
+    bias = ir_dtype(bias) == PLAN_BOOL ? onnx_hide(NULL, bias, dtype) : ir_cast(bias, dtype);
   // From opset 24 on, a short mask hides the keys that it doesn't reach.
   if (bias && n->scope->opset >= 24 && ir_rank(bias) > 0 && ir_dim(bias, -1) < scores.dims[1])
     bias = ir_pad(bias, ir_rank(bias) - 1, 0, scores.dims[1] - ir_dim(bias, -1), -INFINITY);
@@ -57,10 +62,10 @@ static ir_node *score_bias(const onnx_node *n, const ir_node *q, const ir_node *
   ir_node *ahead = ir_sub(key, query_positions(n, &scores));
   int64_t most_ahead = causal ? 0 : onnx_int(n, "right_window_size", -1);
   int64_t most_behind = onnx_int(n, "left_window_size", -1);
-  if (most_ahead >= 0) bias = hide(bias, ir_with(OP_LE, ahead, (double)most_ahead), dtype);
+  if (most_ahead >= 0) bias = onnx_hide(bias, ir_with(OP_LE, ahead, (double)most_ahead), dtype);
   if (most_behind >= 0)
-    bias = hide(bias, ir_with(OP_LE, ir_neg(ahead), (double)most_behind), dtype);
-  return counts ? hide(bias, ir_binary(OP_LT, key, onnx_along(counts, 0, 4)), dtype) : bias;
+    bias = onnx_hide(bias, ir_with(OP_LE, ir_neg(ahead), (double)most_behind), dtype);
+  return counts ? onnx_hide(bias, ir_binary(OP_LT, key, onnx_along(counts, 0, 4)), dtype) : bias;
 }
 
 // A query that may see no key gives zeros, even if it holds a NaN.
@@ -70,8 +75,7 @@ static ir_node *zero_blind_rows(ir_node *rows, ir_node *bias) {
   return ir_mask(ir_with(OP_NE, peak, -INFINITY), rows);
 }
 
-// Gives each head of the queries its group's keys or values.
-static ir_node *for_each_head(const onnx_node *n, ir_node *x, int64_t heads) {
+ir_node *onnx_for_each_head(const onnx_node *n, ir_node *x, int64_t heads) {
   int64_t batch = ir_dim(x, 0), groups = ir_dim(x, 1), time = ir_dim(x, 2), width = ir_dim(x, 3);
   ONNX_REQUIRE(n, groups > 0 && heads % groups == 0, "got %lld heads of queries for %lld of keys",
                (long long)heads, (long long)groups);
@@ -84,7 +88,8 @@ static ir_node *spelled_out(onnx_node *n, ir_node *q, ir_node *k, ir_node *v, do
   enum { PRODUCT, CAPPED, BIASED, WEIGHTS, STAGE_COUNT };
   ir_node *stage[STAGE_COUNT], *bias = score_bias(n, q, k, onnx_int(n, "is_causal", 0));
   double cap = onnx_float(n, "softcap", 0);
-  stage[PRODUCT] = ir_scale(ir_matmul(q, ir_transpose(for_each_head(n, k, ir_dim(q, 1)))), scale);
+  stage[PRODUCT] =
+      ir_scale(ir_matmul(q, ir_transpose(onnx_for_each_head(n, k, ir_dim(q, 1)))), scale);
   stage[CAPPED] = stage[PRODUCT];
   if (cap > 0)
     stage[CAPPED] = ir_scale(ir_unary(OP_TANH, ir_with(OP_DIV, stage[PRODUCT], cap)), cap);
@@ -92,7 +97,7 @@ static ir_node *spelled_out(onnx_node *n, ir_node *q, ir_node *k, ir_node *v, do
   ir_attrs rows = {.axes = axes_one(3), .masked_zero = true};
   stage[WEIGHTS] = zero_blind_rows(ir_apply(OP_SOFTMAX, stage[BIASED], NULL, &rows, NULL), bias);
   onnx_set_output(n, 3, stage[onnx_int(n, "qk_matmul_output_mode", 0)]);
-  return ir_matmul(stage[WEIGHTS], for_each_head(n, v, ir_dim(q, 1)));
+  return ir_matmul(stage[WEIGHTS], onnx_for_each_head(n, v, ir_dim(q, 1)));
 }
 
 static ir_node *attention(onnx_node *n) {
@@ -117,22 +122,20 @@ static ir_node *attention(onnx_node *n) {
 
 // ---- Rotary embeddings ----
 
-// The cosines or sines, as [batch, 1, time, pairs].
+// The cosines or sines, as [batch, time, pairs].
 static ir_node *angles(const onnx_node *n, int index) {
   ir_node *positions = onnx_optional(n, 3);
   ir_node *table = onnx_ranked(n, index, positions ? 2 : 3, positions ? 2 : 3);
-  if (positions) table = node_of(plan_index_select(value_of(table), 0, value_of(positions)));
-  return ir_unsqueeze(table, 1);
+  return positions ? node_of(plan_index_select(value_of(table), 0, value_of(positions))) : table;
 }
 
-// Turns each pair of features, neighbours or half a vector apart, by its position's angle.
-static ir_node *rotary_embedding(onnx_node *n) {
-  ir_node *x = split_heads(n, 0, "num_heads"), *cosine = angles(n, 1), *sine = angles(n, 2);
-  int64_t width = ir_dim(x, 3), turned = onnx_int(n, "rotary_embedding_dim", 0);
-  if (turned == 0) turned = width;
+ir_node *onnx_rotate(const onnx_node *n, ir_node *x, int64_t turned, bool interleaved,
+                     ir_node *cosine, ir_node *sine) {
+  int64_t width = ir_dim(x, 3);
   ONNX_REQUIRE(n, turned > 0 && turned <= width && turned % 2 == 0,
                "cannot turn %lld of %lld features", (long long)turned, (long long)width);
-  bool interleaved = onnx_int(n, "interleaved", 0);
+  cosine = ir_unsqueeze(cosine, 1);
+  sine = ir_unsqueeze(sine, 1);
   int64_t pairs = turned / 2, step = interleaved ? 2 : 1;
   ir_node *a = ir_slice(x, 3, 0, pairs, step),
           *b = ir_slice(x, 3, interleaved ? 1 : pairs, pairs, step);
@@ -142,7 +145,15 @@ static ir_node *rotary_embedding(onnx_node *n) {
   y = onnx_reshape(y, PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1), ir_dim(x, 2), turned));
   if (turned < width)
     y = ir_concat((ir_node *[]){y, ir_slice(x, 3, turned, width - turned, 1)}, 2, 3);
-  return join_heads(n, y);
+  return y;
+}
+
+static ir_node *rotary_embedding(onnx_node *n) {
+  ir_node *x = split_heads(n, 0, "num_heads"), *cosine = angles(n, 1), *sine = angles(n, 2);
+  int64_t turned = onnx_int(n, "rotary_embedding_dim", 0);
+  bool interleaved = onnx_int(n, "interleaved", 0);
+  return join_heads(n,
+                    onnx_rotate(n, x, turned ? turned : ir_dim(x, 3), interleaved, cosine, sine));
 }
 
 const onnx_op onnx_attention_ops[] = {

@@ -1,7 +1,5 @@
 // RNN, GRU and LSTM: one scan a direction, after the inputs of all steps have been projected.
-#include "frontend/onnx/node.h"
-
-#include <string.h>
+#include "frontend/onnx/ops/activation.h"
 
 // A row's variant is its number of gates.
 enum { PLAIN = 1, GRU = 3, LSTM = 4 };
@@ -14,9 +12,9 @@ typedef struct cell {
   ir_node *recurrence;      // [hidden, gates * hidden]
   ir_node *recurrence_bias; // these three may be NULL
   ir_node *peepholes, *lengths;
-  ir_op activations[3];
+  onnx_activation activations[3];
   double clip; // 0 for none
-  bool linear_before_reset;
+  bool linear_before_reset, forgets_what_enters;
 } cell;
 
 static ir_node *gate_of(const cell *c, ir_node *all, int gate) {
@@ -25,7 +23,7 @@ static ir_node *gate_of(const cell *c, ir_node *all, int gate) {
 
 static ir_node *activate(const cell *c, int which, ir_node *x) {
   if (c->clip > 0) x = ir_with(OP_MIN, ir_with(OP_MAX, x, -c->clip), c->clip);
-  return ir_unary(c->activations[which], x);
+  return onnx_activate(c->activations[which], x);
 }
 
 static ir_node *plus(ir_node *x, ir_node *bias) { return bias ? ir_add(x, bias) : x; }
@@ -59,10 +57,13 @@ static ir_node *lstm_gate(const cell *c, ir_node *all, int gate, ir_node *state)
 // The gates are input, output, forget and candidate.
 static void lstm_step(const cell *c, ir_node *x, ir_node **state) {
   ir_node *all = ir_add(x, recur(c, state[0]));
-  ir_node *kept = ir_mul(lstm_gate(c, all, 2, state[1]), state[1]);
+  ir_node *input = lstm_gate(c, all, 0, state[1]);
+  ir_node *forget =
+      c->forgets_what_enters ? ir_sub(ir_like(input, 1), input) : lstm_gate(c, all, 2, state[1]);
+  ir_node *kept = ir_mul(forget, state[1]);
   ir_node *candidate = activate(c, 1, gate_of(c, all, 3));
-  state[1] = ir_add(kept, ir_mul(lstm_gate(c, all, 0, state[1]), candidate));
-  ir_node *shown = ir_unary(c->activations[2], state[1]);
+  state[1] = ir_add(kept, ir_mul(input, candidate));
+  ir_node *shown = onnx_activate(c->activations[2], state[1]);
   state[0] = ir_mul(lstm_gate(c, all, 1, state[1]), shown);
 }
 
@@ -95,25 +96,29 @@ static ir_node *part(const onnx_node *n, int index, int rank, int direction) {
   return node_of(plan_select(value_of(x), 0, direction));
 }
 
+// Each takes the next alpha and beta if it has a use for one, so those before it count too.
 static void read_activations(const onnx_node *n, cell *c, int direction) {
   size_t count = c->gates == PLAIN ? 1 : (size_t)c->gates - 1, first = (size_t)direction * count;
   const Onnx__AttributeProto *named = ONNX_ATTRIBUTE(n, "activations", STRINGS);
   ONNX_REQUIRE(n, !named || named->n_strings >= first + count, "it names too few activations");
-  for (size_t i = 0; i < count; i++) {
-    const char *usual = i == 0 && c->gates != PLAIN ? "Sigmoid" : "Tanh";
-    const char *name = named ? onnx_string(n->arena, named->strings[first + i]) : usual;
-    c->activations[i] = strcmp(name, "Tanh") == 0   ? OP_TANH
-                        : strcmp(name, "Relu") == 0 ? OP_RELU
-                                                    : OP_SIGMOID;
+  onnx_reals alphas = onnx_real_list(n, "activation_alpha", -1),
+             betas = onnx_real_list(n, "activation_beta", -1);
+  for (size_t i = 0; i < first + count; i++) {
+    const char *usual = i % count == 0 && c->gates != PLAIN ? "Sigmoid" : "Tanh";
+    const char *name = named ? onnx_string(n->arena, named->strings[i]) : usual;
+    c->activations[i % count] = onnx_activation_of(n, name, &alphas, &betas);
   }
 }
 
 // Gives the last state, and then the output of each step.
 static void run_direction(const onnx_node *n, int direction, plan_value *out_results) {
   ir_node *x = batch_second(n, onnx_ranked(n, INPUT, 3, 3)), *lengths = onnx_optional(n, LENGTHS);
-  cell c = {n->op->variant, n->op->variant == LSTM ? 2 : 1, ir_dim(onnx_input(n, RECURRENCE), 2),
+  cell c = {n->op->variant,
+            n->op->variant == LSTM ? 2 : 1,
+            ir_dim(onnx_input(n, RECURRENCE), 2),
             .clip = onnx_float(n, "clip", 0),
-            .linear_before_reset = onnx_int(n, "linear_before_reset", 0)};
+            .linear_before_reset = onnx_int(n, "linear_before_reset", 0),
+            .forgets_what_enters = onnx_int(n, "input_forget", 0)};
   int64_t width = c.gates * c.hidden;
   ONNX_REQUIRE(n,
                ir_dim(onnx_input(n, RECURRENCE), 1) == width &&
@@ -162,12 +167,13 @@ static ir_node *recurrent(onnx_node *n) {
 }
 
 #define RECURRENT_ATTRIBUTES                                                                       \
-  "activations=Sigmoid|Tanh|Relu clip direction=forward|reverse|bidirectional hidden_size "        \
+  "activations=" ONNX_ACTIVATIONS " activation_alpha activation_beta "                             \
+  "clip direction=forward|reverse|bidirectional hidden_size "                                      \
   "layout=0|1"
 
 const onnx_op onnx_recurrent_ops[] = {
     {"GRU", "xww|wkk", RECURRENT_ATTRIBUTES " linear_before_reset", recurrent, GRU},
-    {"LSTM", "xww|wkkkw", RECURRENT_ATTRIBUTES " input_forget=0", recurrent, LSTM},
+    {"LSTM", "xww|wkkkw", RECURRENT_ATTRIBUTES " input_forget", recurrent, LSTM},
     {"RNN", "xww|wkk", RECURRENT_ATTRIBUTES, recurrent, PLAIN},
     {0},
 };

@@ -37,6 +37,8 @@ extern const onnx_op onnx_layer_ops[];
 extern const onnx_op onnx_matrix_ops[];
 extern const onnx_op onnx_ort_quantize_ops[];
 extern const onnx_op onnx_packed_ops[];
+extern const onnx_op onnx_ort_attention_ops[];
+extern const onnx_op onnx_ort_layer_ops[];
 extern const onnx_op onnx_quantize_ops[];
 extern const onnx_op onnx_random_ops[];
 extern const onnx_op onnx_recurrent_ops[];

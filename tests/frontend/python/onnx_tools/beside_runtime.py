@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -48,12 +47,11 @@ def ops_of(path):
     return {node.op_type for node in nodes_of(onnx.load(path).graph)}
 
 
-def write_with(tool, packages, folder):
-    """Runs write_with_TOOL.py with these packages in front of the installed ones."""
+def write_with(script, packages, folder):
+    """Runs `script FOLDER` with these packages in front of the installed ones."""
     install = "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps", "--target"
-    script = Path(__file__).with_name(f"write_with_{tool}.py")
     with tempfile.TemporaryDirectory() as site:
         subprocess.check_call([sys.executable, *install, site, *packages.split()])
         env = os.environ | {"PYTHONPATH": site}
-        subprocess.check_call([sys.executable, "-B", "-Wignore", script, folder], env=env)
+        subprocess.check_call([sys.executable, "-Wignore", script, folder], env=env)
     return folder

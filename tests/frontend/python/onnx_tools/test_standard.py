@@ -45,7 +45,7 @@ def test_every_version_of_a_supported_op_has_its_attributes_known():
     with pytest.raises(gradplan.Error) as refusal:
         gradplan.InferenceSession(model.SerializeToString())
     assert "opset" not in str(refusal.value)
-    assert set(re.findall(r"(\w+) attribute (?!activation_)(\w+)", str(refusal.value))) == {
+    assert set(re.findall(r"(\w+) attribute (\w+)", str(refusal.value))) == {
         ("Constant", "sparse_value"),
         ("Constant", "value_string"),
         ("Constant", "value_strings"),
@@ -320,3 +320,24 @@ def test_threads_and_stages_never_draw_the_same():
     with ThreadPoolExecutor(4) as pool:
         runs = pool.map(lambda _: session.run(None, {"x": np.ones(2, np.float32)}), range(40))
     assert len({x for outputs in runs for y in outputs for x in y.flat}) == 160
+
+
+@pytest.mark.parametrize("signal", [[-1, -1, -1, -1], [-3, 1, -1, 2], [1, 2, 4, 2]])
+def test_the_exported_phase_of_a_bin_on_the_real_axis(signal):
+    """Without the STFT's help, an imaginary part of 0 would make it -pi, or NaN."""
+    text = """(float[1, 4, 1] x) => (float[1, 1, 3, 1] y)
+        <int64 four = {4}, float zero = {0}, float pi = {3.1415927}> {
+          bins = STFT(x, four, "", four)
+          re, im = Split<axis = 3, num_outputs = 2>(bins)
+          slope = Div(im, re)
+          angle = Atan(slope)
+          left = Less(re, zero)
+          above = Greater(im, zero)
+          more = Add(angle, pi)
+          less = Sub(angle, pi)
+          turned = Where(above, more, less)
+          y = Where(left, turned, angle)
+        }"""
+    phases, bins = run(text, x=np.float32(signal).reshape(1, 4, 1))[0].ravel(), np.fft.rfft(signal)
+    assert np.isfinite(phases).all()
+    np.testing.assert_allclose(phases[bins != 0], np.angle(bins + 0j)[bins != 0], atol=1e-6)
