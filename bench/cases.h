@@ -21,6 +21,10 @@ typedef struct workload {
   int requests;
   int least, most; // a request's length is drawn from these, both included
   bool decodes;    // instead, its past starts at `least`, and grows by a token a request
+  bool speaks;     // its tokens are phonemes
+  // If set, results are checked against the peer's instead of the interpreter's, and may be this
+  // far off in the L2 norm. That is for a model that magnifies rounding errors.
+  double tolerance;
 } workload;
 
 // Text from a language model with random weights.

@@ -80,7 +80,7 @@ void tensors_clear(tensor_list *list) {
 
 typedef struct comparison {
   plan_file *expected, *actual;
-  double least_scale;
+  double least_scale, l2_tolerance;
   double worst; // the largest error of an output so far
 } comparison;
 
@@ -105,21 +105,23 @@ static json_t *compare_tensor(comparison *c, plan_tensor_info t) {
     return text_of("the %.*s '%s' is missing", role, t.name, name);
   plan_difference d;
   if (!measure(c, t, &d, NULL))
-    return text_of("the %.*s '%s' differs from the interpreter's in dtype or shape", role, t.name,
+    return text_of("the %.*s '%s' differs from the reference's in dtype or shape", role, t.name,
                    name);
   bool is_moment = strncmp(t.name, "moment/", strlen("moment/")) == 0;
   if (!is_moment) c->worst = fmax(c->worst, d.error);
-  if (is_moment ? d.l2_error <= MOMENT_TOLERANCE : d.first < 0) return NULL;
-  return text_of(
-      "wrong result: the %.*s '%s' is off the interpreter's by %.2g, and %.0e is allowed", role,
-      t.name, name, is_moment ? d.l2_error : d.error, is_moment ? MOMENT_TOLERANCE : d.tolerance);
+  double l2_tolerance = is_moment ? MOMENT_TOLERANCE : c->l2_tolerance;
+  bool by_norm = l2_tolerance > 0;
+  if (by_norm ? d.l2_error <= l2_tolerance : d.first < 0) return NULL;
+  return text_of("wrong result: the %.*s '%s' is off the reference's by %.2g, and %.0e is allowed",
+                 role, t.name, name, by_norm ? d.l2_error : d.error,
+                 by_norm ? l2_tolerance : d.tolerance);
 }
 
 json_t *tensors_compare(const char *expected_path, const char *actual_path, double least_scale,
-                        double *out_error) {
+                        double l2_tolerance, double *out_error) {
   plan_error err;
   comparison c = {plan_file_open(expected_path, &err), plan_file_open(actual_path, &err),
-                  least_scale};
+                  least_scale, l2_tolerance};
   json_t *problem = c.expected && c.actual ? NULL : text_of("%s", err.message);
   for (size_t i = 0; !problem && i < plan_file_count(c.expected); i++)
     problem = compare_tensor(&c, plan_file_info(c.expected, i));

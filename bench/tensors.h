@@ -26,8 +26,9 @@ void tensors_clear(tensor_list *list);
 
 // Compares every tensor of one file with its namesake in another. Returns NULL if they agree, or
 // else a string that says how they differ. *out_error is the largest error of an output, over its
-// largest magnitude or `least_scale`.
+// largest magnitude or `least_scale`. An `l2_tolerance` other than 0 replaces the usual bound on
+// that.
 json_t *tensors_compare(const char *expected_path, const char *actual_path, double least_scale,
-                        double *out_error);
+                        double l2_tolerance, double *out_error);
 
 #endif

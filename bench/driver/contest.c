@@ -105,7 +105,7 @@ static void check(const contest *c, entrant *e) {
   if (!actual) return;
   double error;
   json_t *problem = tensors_compare(text_at(c->expected, "path"), text_at(actual, "path"),
-                                    c->row->least_scale, &error);
+                                    c->row->least_scale, 0, &error);
   set_number(e->result, "max_rel_error", error);
   if (problem) rule_out(e, "failed", problem);
   discard_file(actual);

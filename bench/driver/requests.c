@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-// Ordinary words of both vocabularies lie between these.
-enum { FIRST_TOKEN = 1000, TOKENS = 19000 };
+// Ordinary words of both vocabularies lie between these, and phonemes of both voices.
+enum { FIRST_WORD = 1000, WORDS = 19000, FIRST_PHONEME = 43, PHONEMES = 25 };
 
 // SplitMix64's finalizer.
 static uint64_t scramble(uint64_t x) {
@@ -19,14 +19,27 @@ int64_t request_length(const workload *w, int number) {
   return w->least + (int64_t)(scramble((uint64_t)number + 1) % (uint64_t)(w->most - w->least + 1));
 }
 
-// Floats in [-1, 1), random tokens, a mask of ones, and zeros for any other integers.
-static void fill(plan_tensor_info t, uint64_t seed, void *data) {
-  bool is_tokens = strcmp(t.name, "input_ids") == 0, is_mask = strstr(t.name, "mask");
+static bool is_named(plan_tensor_info t, const char *name) { return strcmp(t.name, name) == 0; }
+
+// In [-1, 1), but a voice speaks at its usual pace, and draws no noise, which would change lengths.
+static float real_input(plan_tensor_info t, int64_t i, uint64_t bits) {
+  if (is_named(t, "speed")) return 1;
+  if (is_named(t, "scales")) return i == 1 ? 1 : 0;
+  return ((float)(bits >> 40) * 0x1p-23F - 1) * (is_named(t, "style") ? 0.1F : 1);
+}
+
+// Random tokens, their count, a mask of ones, and zeros for anything else.
+static int64_t whole_input(const workload *w, plan_tensor_info t, int64_t length, uint64_t bits) {
+  if (is_named(t, "input_ids") || is_named(t, "input"))
+    return (int64_t)(w->speaks ? FIRST_PHONEME + bits % PHONEMES : FIRST_WORD + bits % WORDS);
+  return is_named(t, "input_lengths") ? length : strstr(t.name, "mask") != NULL;
+}
+
+static void fill(const workload *w, plan_tensor_info t, int64_t length, uint64_t seed, void *data) {
   for (int64_t i = 0, count = plan_shape_count(t.shape); i < count; i++) {
     uint64_t bits = scramble(seed + (uint64_t)i);
-    if (t.dtype == PLAN_F32) ((float *)data)[i] = (float)(bits >> 40) * 0x1p-23F - 1;
-    if (t.dtype == PLAN_I64)
-      ((int64_t *)data)[i] = is_tokens ? FIRST_TOKEN + (int64_t)(bits % TOKENS) : is_mask;
+    if (t.dtype == PLAN_F32) ((float *)data)[i] = real_input(t, i, bits);
+    if (t.dtype == PLAN_I64) ((int64_t *)data)[i] = whole_input(w, t, length, bits);
   }
 }
 
@@ -40,7 +53,8 @@ static void add_request(tensor_list *list, const workload *w, const plan_onnx_mo
     plan_tensor_info t = {input.name, input.dtype, input.shape};
     for (int axis = 0; axis < t.shape.rank; axis++)
       if (t.shape.dims[axis] < 0) t.shape.dims[axis] = axis ? request_length(w, number) : 1;
-    fill(t, scramble(list->count + 1), tensors_add(list, role, t));
+    uint64_t seed = scramble(list->count + 1);
+    fill(w, t, request_length(w, number), seed, tensors_add(list, role, t));
   }
 }
 

@@ -47,10 +47,14 @@ static json_t *serve(const stage *s, const bench_backend *backend, bool is_refer
 }
 
 static json_t *write_expected(const stage *s) {
-  json_t *reply = serve(s, REFERENCE_BACKEND, true), *problem = NULL;
-  if (trial_went_wrong(reply))
+  const bench_backend *judge = s->workload->tolerance > 0 ? backend_find(PEER) : REFERENCE_BACKEND;
+  json_t *reply = serve(s, judge, true), *problem = NULL;
+  if (json_object_get(reply, "error"))
     problem =
-        json_pack("{so}", "error", text_of("the interpreter failed: %s", text_at(reply, "error")));
+        json_pack("{so}", "error",
+                  text_of("the reference, %s, failed: %s", judge->name, text_at(reply, "error")));
+  else if (trial_went_wrong(reply))
+    problem = json_incref(reply);
   json_decref(reply);
   return problem;
 }
@@ -62,8 +66,8 @@ static json_t *checked_trial(void *context, const bench_backend *backend) {
   json_t *reply = serve(s, backend, false);
   if (trial_went_wrong(reply) || s->field->options.unchecked) return reply;
   double error;
-  json_t *problem =
-      tensors_compare(json_string_value(s->expected), json_string_value(s->actual), 0, &error);
+  json_t *problem = tensors_compare(json_string_value(s->expected), json_string_value(s->actual), 0,
+                                    s->workload->tolerance, &error);
   set_number(reply, "max_rel_error", error);
   if (problem) json_object_set_new(reply, "error", problem);
   return reply;

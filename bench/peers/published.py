@@ -1,6 +1,6 @@
 """Gets the published models of the suite `serve` as ONNX files: `published.py FOLDER [NAME...]`.
 
-MiniLM is published as one. The others' weights come from the hub, and PyTorch exports them with the
+Most are published as such. The others' weights come from the hub, and PyTorch exports them with the
 inputs and outputs that Optimum gives them.
 """
 
@@ -115,8 +115,8 @@ def export(
         )
 
 
-def get_minilm(path: Path) -> None:
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+def as_published(repository: str, name: str) -> Callable[[Path], object]:
+    return lambda path: shutil.copyfile(hf_hub_download(repository, name), path)
 
 
 def get_vit_small(path: Path) -> None:
@@ -139,8 +139,13 @@ def get_whisper_decoder(path: Path) -> None:
     export(WhisperDecoder("openai/whisper-tiny", "model.decoder."), inputs, outputs, axes, path)
 
 
-MODELS: dict[str, Callable[[Path], None]] = {
-    "minilm": get_minilm,
+MODELS: dict[str, Callable[[Path], object]] = {
+    "minilm": as_published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "int8-minilm": as_published("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": as_published(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ),
+    "kokoro": as_published("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "vit-small": get_vit_small,
     "whisper-decoder": get_whisper_decoder,
 }

@@ -35,9 +35,11 @@ def serve(request: Json) -> Json:
     carried = {i: PAST + y.removeprefix(PRESENT) for i, y in enumerate(names) if PRESENT in y}
     checked: dict[int, Array] = {}
     feeds: Tensors = {}
-    for which in ("first", "again"):
+    for which in ("first", "again")[: request["passes"]]:
         reply[which] = []
         for number, given in enumerate(inputs):
+            if request["only_checked"] and number not in request["checked"]:
+                continue
             feeds |= given
             start = time.perf_counter()
             outputs = session.run(names, feeds)
@@ -45,7 +47,7 @@ def serve(request: Json) -> Json:
             reply[which].append(time.perf_counter() - start)
             if which == "first":
                 reply["resident"].append(status_bytes("VmRSS:"))
-            elif number in request["checked"]:
+            if number in request["checked"]:
                 checked[number] = outputs[0].copy()
     reply["peak"] = status_bytes("VmHWM:")
     write_tensors(request["path"], (("output", str(number), y) for number, y in checked.items()))

@@ -132,7 +132,7 @@ TEST(a_result_of_another_shape_fails) {
   fake_peers("request=$(echo \"$request\" | sed s,block-step,block-forward,)");
   outcome o =
       shell_expect(1, "gradplan-bench run -b model/block-step -B jax --small --no-timing -v");
-  ASSERT_CONTAINS(o.out, "differs from the interpreter's in dtype or shape");
+  ASSERT_CONTAINS(o.out, "differs from the reference's in dtype or shape");
 }
 
 TEST(a_crash_fails_one_case) {

@@ -71,3 +71,17 @@ TEST(a_model_that_cannot_be_had_is_skipped) {
   ASSERT_CONTAINS(shell_expect(3, RUN "-b serve/vit-small -B interp --no-timing").out,
                   "cannot get the model vit-small: cannot start Python");
 }
+
+// Its peer runs another model, which gives twice the result.
+TEST(a_model_with_a_tolerance_is_checked_against_the_peer) {
+  write_models();
+  for (int i = 0; i < 2; i++)
+    test_write_onnx(i ? "other.onnx" : "piper.onnx",
+                    test_printf("%s%s", input("input", "length"),
+                                test_onnx_output(i ? "Add" : "Max", "input", "input", "y")));
+  fake_peer("");
+  shell_expect(0, RUN "-b serve/piper-first -B interp --small --no-timing");
+  fake_peer("s/piper/other/");
+  ASSERT_CONTAINS(shell_expect(1, RUN "-b serve/piper-first -B interp --small --no-timing").out,
+                  "by 0.5, and 1e-02 is allowed");
+}
