@@ -8,6 +8,7 @@
 // Bounds the work of one product, which the interpreter must do many times.
 #define MOST_MULTIPLIES 20000000
 // From here on a convolution may use Winograd's algorithm, which rounds even small integers.
+// Along one axis, half as many are enough.
 #define WIDE_CHANNELS 32
 
 // A size for a new axis that multiplies `work`.
@@ -97,7 +98,7 @@ static plan_value conv_by(generator *gen, plan_value x,
   window w = any_window(x, false);
   int64_t groups = any_groups(plan_dim(x, 1)), inputs = plan_dim(x, 1) / groups;
   int64_t outputs = affordable_size(gen, count_of(x) * shape_count(&w.size) * (inputs < 8 ? 8 : 1));
-  if (inputs >= WIDE_CHANNELS) gen->all_exact = false;
+  if (inputs >= (w.size.rank == 1 ? WIDE_CHANNELS / 2 : WIDE_CHANNELS)) gen->all_exact = false;
   if (groups > 1) outputs = min_i64(outputs, 2 * inputs);
   plan_shape shape = w.size;
   shape_insert(&shape, 0, inputs);
