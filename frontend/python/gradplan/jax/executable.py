@@ -82,9 +82,11 @@ class Executable:
 
     def foreign_call(self, leaves: list[Any]) -> list[Any]:
         """The stored results, while JAX traces."""
-        call = jax.ffi.ffi_call(_foreign_target(), [aval for aval, _, _ in self._outputs])
+        types = [aval for aval, _, _ in self._outputs]
         operands = map(_to_stored, leaves, self._input_types)
-        return list(call(*operands, runner=np.uint64(id(self._runner))))
+        call = jax.ffi.ffi_call(_foreign_target(), types)
+        arrays = call(*operands, runner=np.uint64(id(self._runner)))
+        return list(map(internals.as_weak_as, arrays, types))
 
     def results(self, arrays: list[Any]) -> Any:
         if self._wrapped:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax._src import config, core
 from jax._src.array import ArrayImpl as Array
+from jax._src.lax.lax import _convert_element_type
 from jax._src.lib import xla_client
 
 from gradplan.errors import Unsupported
@@ -25,6 +26,11 @@ array_from: Callable[..., Any] = xla_client.batched_device_put
 def stored_type(aval: Any) -> Any:
     """That of the numbers in an array, which for PRNG keys has another axis."""
     return core.physical_aval(aval)
+
+
+def as_weak_as(x: Any, aval: Any) -> Any:
+    """An older JAX's foreign calls give only strong types."""
+    return _convert_element_type(x, aval.dtype, weak_type=aval.weak_type)
 
 
 def keys_from(data: Any, aval: Any) -> Any:
