@@ -68,12 +68,12 @@ static taps taps_of(const onnx_node *n, ir_node *unit, double length) {
 }
 
 // x[n, c, length...] at taps [n, 1, points] along each axis, as [n, c, points].
-static ir_node *sampled(ir_node *x, const taps *along) {
+static ir_node *sampled(ir_node *x, const taps *along, int64_t points) {
   int rank = ir_rank(x) - 2, terms = 1;
   for (int i = 0; i < rank; i++) terms *= along[i].count;
   plan_shape table = PLAN_SHAPE(ir_dim(x, 0), ir_dim(x, 1)), flat = table;
   shape_append(&table, shape_count_over(ir_shape(x), ~axes_all(2)));
-  shape_append(&flat, ir_dim(along[0].index[0], -1));
+  shape_append(&flat, points);
   ir_node *sum = NULL, *elements = ir_reshape(x, &table);
   for (int term = 0; term < terms; term++) {
     ir_node *index = NULL, *weight = NULL, *is_inside = NULL;
@@ -111,7 +111,7 @@ static ir_node *grid_sample(onnx_node *n) {
     unit = onnx_reshape(unit, PLAN_SHAPE(ir_dim(x, 0), 1, points));
     along[i] = taps_of(n, unit, (double)ir_dim(x, 2 + i));
   }
-  return ir_reshape(sampled(x, along), &result);
+  return ir_reshape(sampled(x, along, points), &result);
 }
 
 // The grid that theta[n, axes, axes + 1] makes of the centres of an image's elements.
@@ -165,7 +165,7 @@ static ir_node *deformed_conv(onnx_node *n) {
   }
   x = ir_reshape(x, &split);
   onnx_check_graph(n->importer);
-  ir_node *columns = sampled(x, along);
+  ir_node *columns = sampled(x, along, points.dims[2]);
   if (mask) columns = ir_mul(columns, ir_reshape(mask, &points));
   int64_t depth = onnx_product(channels / groups, tap_count);
   ir_node *y = ir_matmul(onnx_reshape(weight, PLAN_SHAPE(groups, filters / groups, depth)),
