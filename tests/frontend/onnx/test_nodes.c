@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 // Of the 2,228 cases of the release in make_cases.
-#define LEAST_PASSED 1910
+#define LEAST_PASSED 1925
 #define MAX_TENSORS 32
 
 typedef enum verdict { PASSED, REFUSED, DISPUTED, FAILED } verdict;
