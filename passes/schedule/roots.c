@@ -21,11 +21,11 @@ typedef struct placing {
 
   // From the users.
   int users;
-  bool waits;    // one of them is of a later stage
-  uint64_t path; // names the root that needs it and the views on the way; 0 if nothing does
-  int owner;     // that root
-  bool shared;   // needed along several paths
-  bool repeated; // each element is read many times, as by an expand or a contraction
+  int last_stage; // of theirs
+  uint64_t path;  // names the root that needs it and the views on the way; 0 if nothing does
+  int owner;      // that root
+  bool shared;    // needed along several paths
+  bool repeated;  // each element is read many times, as by an expand or a contraction
   bool feeds_varying;
   bool meets_weight; // as the first operand of a matmul on a CPU
   int tree_nodes;    // of a root
@@ -113,9 +113,11 @@ static void find_stage(const ir_node *node, placing *all) {
   for (int i = 0; i < node->input_count; i++) {
     placing *operand = &all[node->inputs[i]->id];
     operand->users += i == 0 || node->inputs[i] != node->inputs[i - 1];
-    operand->waits |= p->stage > operand->stage;
+    operand->last_stage = (int)max_i64(operand->last_stage, p->stage);
   }
 }
+
+static bool waits(const placing *p) { return p->last_stage > p->stage; }
 
 typedef struct leaf_search {
   const ir_node *first;
@@ -129,8 +131,13 @@ static void find_leaves(const scheduling *s, const ir_node *node, const placing 
   for (int i = 0; i < node->input_count && --search->budget > 0; i++) {
     const ir_node *x = node->inputs[i];
     const placing *p = &all[x->id];
-    if (p->stage != all[node->id].stage || ir_count(x) < ir_count(node)) continue;
-    search->some_wait |= p->waits;
+    int stage = all[node->id].stage;
+    if (ir_count(x) < ir_count(node)) continue;
+    // A convolution's residual, which nothing needs after that.
+    search->has_second |= p->stage && p->stage < stage && p->last_stage == stage &&
+                          node->op == OP_ADD && s->block->graph->nodes.items[stage]->op == OP_CONV;
+    if (p->stage != stage) continue;
+    search->some_wait |= waits(p);
     bool is_shared = shared || p->users > 1;
     if (!sched_value_of(s->block, x)->root && (p->cheap || !is_shared))
       find_leaves(s, x, all, is_shared, search);
@@ -146,7 +153,7 @@ static void find_leaves(const scheduling *s, const ir_node *node, const placing 
 static bool is_better_early(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
   leaf_search search = {.budget = MAX_TREE_NODES};
-  if (p->stage == 0 || !p->waits || ir_class_of(node) != CLASS_ELEMENTWISE) return false;
+  if (p->stage == 0 || !waits(p) || ir_class_of(node) != CLASS_ELEMENTWISE) return false;
   find_leaves(s, node, all, false, &search);
   return search.has_second && !search.some_wait && search.budget > 0;
 }

@@ -42,6 +42,18 @@ TEST_CPU(an_activation_keeps_its_slope_alone) {
                    5 * 256 * 512 * sizeof(float) / 2);
 }
 
+// Not each block's input and result, but the sum so far.
+TEST_CPU(residual_blocks_side_by_side_are_summed_as_they_end) {
+  plan_value sum = PLAN_NONE;
+  for (int i = 0; i < 5; i++) {
+    plan_value weight = floats(PLAN_SHAPE(8, 8, 1));
+    plan_value x = plan_conv_with(floats(PLAN_SHAPE(1, 8, 4096)), weight, PLAN_NONE, NULL);
+    x = plan_add(x, plan_conv_with(x, weight, PLAN_NONE, NULL));
+    sum = i ? plan_add(sum, x) : x;
+  }
+  ck_assert_int_lt(COMPILE(sum).stats.arena_bytes, 4 * 8 * 4096 * sizeof(float));
+}
+
 // ---- Random programs that update their variables ----
 
 #define VARIABLES 4
