@@ -88,12 +88,12 @@ void workspace_give_back(workspace *w) {
   if (!stays) workspace_release(w);
 }
 
-void workspace_forget(const plan_t *plan) {
+static void forget(const plan_t *plan, bool (*test)(const plan_t *plan)) {
   workspace *idle = NULL;
   fork_mutex_lock(&lock);
   for (workspace *w = spares, *next; w; w = next) {
     next = w->next;
-    if (w->maker != plan) continue;
+    if (test ? !w->maker || !test(w->maker) : w->maker != plan) continue;
     w->maker = NULL;
     if (atomic_load(&w->busy)) continue;
     unlist(w);
@@ -106,3 +106,6 @@ void workspace_forget(const plan_t *plan) {
     workspace_release(idle);
   }
 }
+
+void workspace_forget(const plan_t *plan) { forget(plan, NULL); }
+void workspace_forget_all(bool (*test)(const plan_t *plan)) { forget(NULL, test); }

@@ -34,5 +34,7 @@ workspace *workspace_take(const plan_t *plan, int64_t bytes, int64_t touched);
 void workspace_give_back(workspace *w);
 // The plan is ending, so the spares that grew for it go.
 void workspace_forget(const plan_t *plan);
+// So do those that grew for any plan that passes the test.
+void workspace_forget_all(bool (*test)(const plan_t *plan));
 
 #endif

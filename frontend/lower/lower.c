@@ -12,6 +12,7 @@
 #include "runtime/host/blas.h"
 #include "runtime/interp/interp.h"
 #include "runtime/options.h"
+#include "runtime/workspace.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -213,6 +214,14 @@ static codegen_binaries compile(const lowering *l, const codegen_kernels *kernel
   return l->backend->compile(l->arena, kernels, plan);
 }
 
+// So does a tracer's large arena. The compiler then leaves before a large stage runs, even if it
+// came for a small one.
+static _Atomic bool has_compiled_a_stage;
+
+static bool has_large_shared_arena(const plan_t *plan) {
+  return plan->tables && plan->stats.arena_bytes >= LARGE_PLAN_BYTES;
+}
+
 static void get_shared_code(lowering *l) {
   sharing *s = sharing_begin(l->arena, l->store, &l->kernels, l->plan);
   const codegen_kernels *missing = sharing_missing(s);
@@ -221,7 +230,11 @@ static void get_shared_code(lowering *l) {
   const cached_plan *cached = find_in_cache(l, missing);
   codegen_binaries binaries = {0};
   bool from_cache = l->plan->stats.from_cache = cached && cached_restore(cached, NULL, &binaries);
-  if (!from_cache) binaries = compile(l, missing);
+  if (!from_cache) {
+    workspace_forget_all(has_large_shared_arena);
+    atomic_store(&has_compiled_a_stage, true);
+    binaries = compile(l, missing);
+  }
   sharing_finish(s, &binaries);
   if (cached && !from_cache) cached_keep(cached, NULL, &binaries);
 }
@@ -265,7 +278,9 @@ static void lower(void *context) {
   if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
   if (l->plan) {
     fill_plan(l, make_plan);
-    if (l->backend->make_room && !l->found_all_code && is_large(l->plan)) l->backend->make_room();
+    if (l->backend->make_room && is_large(l->plan) &&
+        (atomic_exchange(&has_compiled_a_stage, false) || !l->found_all_code))
+      l->backend->make_room();
     return;
   }
   if (l->last_stage != PLAN_STAGE_GRAPH) compile_to_kernel_ir(l);

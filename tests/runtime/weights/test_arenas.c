@@ -26,6 +26,29 @@ TEST_CPU(plan_run_has_one_arena_for_all_plans_until_they_end) {
   ck_assert_int_eq(held_bytes(), 0);
 }
 
+static void record_running_sums(void *unused, plan_graph *g, plan_entry *entry,
+                                const plan_value *inputs) {
+  (void)unused, (void)g;
+  plan_value x = plan_pad(inputs[0], 0, 0, plan_dim(inputs[0], 0) << 16, 1);
+  plan_output(entry, "y", plan_sum(plan_cumsum(x, 0)));
+}
+
+TEST_CPU(a_tracers_large_arena_makes_way_for_the_compiler) {
+  enum { LARGE = 32 << 20 };
+  count_bytes();
+  plan_tracer_options options = {.plan = {PLAN_CPU, .no_cache = true}};
+  plan_tracer *tracer =
+      plan_tracer_new(record_running_sums, NULL, (const char *[]){"x"}, 1, &options, &err);
+  static const double zeros[80];
+  plan_feed feeds[] = {plan_feed_of("x", PLAN_F64, PLAN_SHAPE(80), zeros),
+                       plan_feed_of("x", PLAN_F32, PLAN_SHAPE(1), zeros)};
+  for (int turn = 0; turn < 3; turn++) {
+    ASSERT_OK(plan_tracer_run(tracer, NULL, &feeds[turn % 2], 1, NULL, 0, &err), err);
+    ck_assert((held_bytes() > LARGE) == (turn != 1));
+  }
+  plan_tracer_free(tracer);
+}
+
 typedef struct worker {
   const plan_t *plans[2];
   plan_state *state;
