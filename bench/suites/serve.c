@@ -7,7 +7,7 @@ static const workload minilm = {"minilm", .requests = 200, .least = 5, .most = 1
 
 static const workload int8_minilm = {"int8-minilm", .requests = 200, .least = 5, .most = 128,
                                      .tolerance = 0.2},
-                      piper = {"piper",     .requests = 20, .least = 20,
+                      piper = {"piper",     .requests = 40, .least = 20,
                                .most = 150, .speaks = true, .tolerance = 0.01};
 // No two ways of running it give the same samples, so this checks only their count and loudness.
 static const workload kokoro = {"kokoro",   .requests = 15, .least = 10,
