@@ -1,6 +1,7 @@
 // Chooses which of a nest's loops becomes the lanes of vectors, and how wide those are.
 #include "codegen/cpu/nest.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 // A loop's body is repeated up to 4 times, as wider vectors, while it stays within these costs.
@@ -45,6 +46,14 @@ typedef struct choice {
   bool gathers;
 } choice;
 
+// Lanes that each take a row of a scatter would only fight for the cache's sets, and wait for each
+// other's stores. One row at a time is many times as fast.
+static bool is_scatter(const nest *n, const kir_index *index) {
+  for (int i = 0; i < n->count; i++)
+    if (n->loops[i].serial && nest_stride(n, i, index) == IRREGULAR) return true;
+  return false;
+}
+
 static choice estimate(const nest *n, const survey *s, int vector, int transposed, int lanes) {
   const nest_loop *loop = &n->loops[vector];
   choice c = {vector, transposed, s->cost, false};
@@ -59,8 +68,10 @@ static choice estimate(const nest *n, const survey *s, int vector, int transpose
     double cost = 0;
     if (each->size == 0 || stride == 0 || stride == 1) continue;
     if ((transposed >= 0 && nest_transposes(n, vector, transposed, each->index, each->mask)) ||
-        (!each->stores && !each->mask && (stride == -1 || llabs(stride) == 2))) {
+        (!each->stores && (stride == -1 || (!each->mask && llabs(stride) == 2)))) {
       cost = SHUFFLED_ACCESS_COST;
+    } else if (each->stores && is_scatter(n, each->index)) {
+      cost = INFINITY;
     } else {
       cost = (double)used * (stride == IRREGULAR || each->mask ? 4 : 2);
       c.gathers = true;

@@ -62,11 +62,23 @@ static kir_value *load_spread(kir_function *k, const kir_value *v) {
   return kir_shuffle(k, mixed, mixed, middle_swapped, 8);
 }
 
+// Under a mask, lanes that run backwards are loaded forwards, under the mask reversed.
+static kir_value *load_reversed(kir_function *k, const kir_value *v, kir_value *mask) {
+  int picks[KIR_MAX_LANES];
+  for (int i = 0; i < v->lanes; i++) picks[i] = v->lanes - 1 - i;
+  kir_index first = kir_add_scaled(k, kir_plus(*v->index, 1 - v->lanes), kir_lanes(k, v->lanes), 1);
+  if (mask->lanes > 1) mask = kir_shuffle(k, mask, mask, picks, v->lanes);
+  kir_value *forwards = kir_load(k, v->memory, first, mask);
+  return kir_shuffle(k, forwards, forwards, picks, v->lanes);
+}
+
 kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, kir_value *mask) {
   if (mask && mask->lanes > kir_index_lanes(&index)) mask = kir_any(k, mask);
   kir_value v = access_at(k, KIR_LOAD, memory, &index);
   int64_t stride = v.constant.integer;
   if (!mask && !v.args[1] && (stride == -1 || llabs(stride) == 2)) return load_spread(k, &v);
+  if (mask && !v.args[1] && stride == -1 && !k->target->has_thread_blocks)
+    return load_reversed(k, &v, mask);
   v.args[0] = mask ? kir_splat(k, mask, v.lanes) : NULL;
   return kir_make(k, v);
 }

@@ -11,11 +11,12 @@ typedef struct indexing {
   const op_call *call;
   const char *what; // starts the message of a failed check
   plan_index_options options;
-  plan_shape axes, order; // the indexed axes; all of x's, with those brought together
-  int first;              // where they start in that order
-  ir_node *x;             // in that order
-  ir_node *place;         // [batch..., indices..., window...]: row-major over the indexed axes
-  ir_node *is_inside;     // broadcasts to that; NULL unless it drops
+  plan_shape axes, order;        // the indexed axes; all of x's, with those brought together
+  int first;                     // where they start in that order
+  ir_node *x;                    // in that order
+  ir_node *lines[PLAN_MAX_RANK]; // the indices, within bounds
+  ir_node *place;     // [batch..., indices..., window...]: row-major over the indexed axes
+  ir_node *is_inside; // broadcasts to that; NULL unless it drops
   plan_shape merged, listed, result; // x and the result with those axes merged; the result
 } indexing;
 
@@ -99,6 +100,7 @@ static bool find_places(indexing *at, const plan_value *indices) {
       plan_shape line = PLAN_SHAPE(run);
       index = ir_add(index, op_along(ir_iota(g, PLAN_I64, &line, 0), i, window->rank));
     }
+    at->lines[i] = index;
     at->place = i ? ir_add(ir_mul(at->place, op_integer_like(at->place, size)), index) : index;
   }
   return !ir_failed(g);
@@ -142,6 +144,77 @@ static ir_node *for_each_element(const indexing *at, ir_node *x) {
 
 static bool drops_all(const indexing *at) { return at->is_inside && !at->merged.dims[at->first]; }
 
+// ---- A grid, as in x[rows[:, None], columns], is indexed an axis at a time ----
+
+// That makes tensors on the way, so an index may skip no more than this much of its axis.
+#define SPARSEST_GRID 4
+
+static bool is_grid(const indexing *at) {
+  if (at->axes.rank < 2 || at->is_inside || at->options.batch_axes || at->options.window.rank)
+    return false;
+  int end = 0; // of the axes of the result that earlier indices run along
+  for (int i = 0; i < at->axes.rank; i++) {
+    const ir_node *line = at->lines[i];
+    if (ir_count(line) <= ir_dim(at->x, at->first + i) / SPARSEST_GRID) return false;
+    for (int axis = 0, shift = ir_rank(at->place) - ir_rank(line); axis < ir_rank(line); axis++) {
+      if (ir_dim(line, axis) == 1) continue;
+      if (shift + axis < end) return false;
+      end = shift + axis + 1;
+    }
+  }
+  return true;
+}
+
+// The indices in the order of gathering. The last axis goes an element at a time, so its turn is
+// when the tensor is smallest.
+static plan_shape grid_order(const indexing *at) {
+  plan_shape order = {0};
+  for (int i = at->axes.rank - 1; i >= 0; i--) {
+    bool shrinks = ir_count(at->lines[i]) < ir_dim(at->x, at->first + i);
+    shape_insert(&order, shrinks ? 0 : order.rank, i);
+  }
+  return order;
+}
+
+static ir_node *grid_line(const indexing *at, int i) {
+  plan_shape line = PLAN_SHAPE(ir_count(at->lines[i]));
+  return ir_reshape(at->lines[i], &line);
+}
+
+static ir_node *gather_grid(const indexing *at) {
+  ir_node *y = at->x;
+  plan_shape order = grid_order(at);
+  for (int turn = 0; turn < order.rank; turn++)
+    y = op_take(y, at->first + (int)order.dims[turn], grid_line(at, (int)order.dims[turn]));
+  return ir_reshape(y, &at->result);
+}
+
+static ir_node *add_to_grid(const indexing *at, ir_node *values) {
+  plan_shape order = grid_order(at), shape = *ir_shape(at->x);
+  for (int i = 0; i < order.rank; i++) shape.dims[at->first + i] = ir_count(at->lines[i]);
+  values = ir_reshape(values, &shape);
+  for (int turn = order.rank - 1; turn >= 0; turn--) {
+    int axis = at->first + (int)order.dims[turn];
+    ir_node *line = op_along(grid_line(at, (int)order.dims[turn]), axis, shape.rank);
+    ir_node *index = ir_expand(line, &shape);
+    shape.dims[axis] = ir_dim(at->x, axis);
+    ir_node *onto =
+        turn ? ir_fill(line->graph, ir_dtype(values), &shape, ir_scalar_of(ir_dtype(values), -0.0))
+             : at->x;
+    values = ir_record(line->graph, &(ir_node){OP_SCATTER_ADD, IR_INPUTS(onto, index, values),
+                                               .attrs = &(ir_attrs){.axis = axis}});
+  }
+  return values;
+}
+
+// ---- The calls ----
+
+static ir_node *in_own_order(const indexing *at, ir_node *y) {
+  int64_t back[PLAN_MAX_RANK] = {0};
+  for (int i = 0; i < at->order.rank; i++) back[at->order.dims[i]] = i;
+  return ir_permute(ir_reshape(y, ir_shape(at->x)), back);
+}
+
 plan_value plan_index(plan_value x, plan_shape axes, const plan_value *indices,
                       const plan_index_options *options) {
   op_call call = OP_BEGIN("index", x);
@@ -150,6 +223,7 @@ plan_value plan_index(plan_value x, plan_shape axes, const plan_value *indices,
   plan_dtype dtype = ir_dtype(at.x);
   ir_scalar fill = ir_scalar_of(dtype, at.options.fill);
   if (drops_all(&at)) return op_end(&call, ir_fill(call.graph, dtype, &at.result, fill));
+  if (is_grid(&at)) return op_end(&call, gather_grid(&at));
   ir_node *y = ir_gather(ir_reshape(at.x, &at.merged), at.first, for_each_element(&at, at.place));
   if (at.is_inside)
     y = ir_select(for_each_element(&at, at.is_inside), y, ir_like(y, at.options.fill));
@@ -170,13 +244,13 @@ plan_value plan_index_put(plan_value x, plan_shape axes, const plan_value *indic
   if (!op_require_broadcast("source", values, ir_dtype(at.x), &at.result) || drops_all(&at))
     return op_end(&call, call.args[0]);
   values = ir_reshape(ir_expand(values, &at.result), &at.listed);
+  if (at.options.combine == PLAN_COMBINE_ADD && !dtype_is_half(ir_dtype(values)) && is_grid(&at))
+    return op_end(&call, in_own_order(&at, add_to_grid(&at, values)));
   ir_node *place = at.place;
   if (at.is_inside) place = ir_select(at.is_inside, place, ir_like(place, -1));
   ir_node *target = ir_reshape(at.x, &at.merged), *index = for_each_element(&at, place);
   ir_node *y = ir_record(call.graph,
                          &(ir_node){ops[at.options.combine], IR_INPUTS(target, index, values),
                                     .attrs = &(ir_attrs){.axis = at.first, .drops = at.is_inside}});
-  int64_t back[PLAN_MAX_RANK] = {0};
-  for (int i = 0; i < at.order.rank; i++) back[at.order.dims[i]] = i;
-  return op_end(&call, ir_permute(ir_reshape(y, ir_shape(at.x)), back));
+  return op_end(&call, in_own_order(&at, y));
 }

@@ -27,12 +27,37 @@ static ir_window with_partial_window(ir_window w, const ir_node *x) {
   return w;
 }
 
+// What a pass over the tensor costs, in taps.
+#define TAPS_A_PASS 8
+
+// Windows that overlap much go an axis at a time. From the last axis on, that finds the same
+// winner.
+ir_node *window_max_pool(ir_node *x, const ir_window *window) {
+  double apart = -TAPS_A_PASS, lines = 1; // for each result
+  for (int i = 0; i < window->rank; i++) {
+    apart += lines * (double)window->size[i] + TAPS_A_PASS;
+    lines *= (double)window->stride[i];
+  }
+  if (ir_failed(x->graph) || apart >= (double)window_taps(window))
+    return pool(OP_MAX_POOL, x, window);
+  for (int axis = (int)window->rank - 1; axis >= 0; axis--) {
+    ir_window line = *window;
+    for (int i = 0; i < line.rank; i++) {
+      if (i == axis) continue;
+      line.size[i] = line.stride[i] = line.dilation[i] = 1;
+      line.before[i] = line.after[i] = 0;
+    }
+    x = pool(OP_MAX_POOL, x, &line);
+  }
+  return x;
+}
+
 plan_value plan_max_pool(plan_value x, plan_shape size, const plan_pool_options *options) {
   op_call call = OP_BEGIN("max_pool", x);
   plan_pool_options chosen = options ? *options : plan_pool_options_default();
   ir_window window = pool_window(call.args[0], size, &chosen);
   if (chosen.ceil_mode) window = with_partial_window(window, call.args[0]);
-  return op_end(&call, pool(OP_MAX_POOL, call.args[0], &window));
+  return op_end(&call, window_max_pool(call.args[0], &window));
 }
 
 // Divides each window's sum by how many of its taps count: those on x, and those on the padding of

@@ -26,4 +26,7 @@ ir_window window_of(ir_graph *g, int rank, plan_shape size, plan_window_options 
 ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv_options *options,
                      bool transposed);
 
+// pool.c
+ir_node *window_max_pool(ir_node *x, const ir_window *window);
+
 #endif

@@ -1,4 +1,5 @@
 // Ops that slide a window over the spatial axes of x[batch, channels, length...].
+#include "frontend/ops/window.h"
 #include "frontend/onnx/quantized.h"
 #include "ir/decompose.h"
 
@@ -190,7 +191,7 @@ static ir_node *flat_positions(const onnx_node *n, const ir_node *x) {
 static ir_node *max_pool(onnx_node *n) {
   ir_node *x = onnx_input(n, 0);
   ir_window w = rounded_up(n, pool_window(n));
-  ir_node *y = pool(OP_MAX_POOL, x, w);
+  ir_node *y = window_max_pool(x, &w);
   if (n->output_count < 2 || ir_failed(n->graph)) return y;
   ir_node *won = ir_winning_taps(pool(OP_POOL_WINNER, x, w), &w);
   ir_node *taps = ir_mask(won, ir_unfold(flat_positions(n, x), &w, 0));

@@ -1,0 +1,201 @@
+"""Looks for cliffs: times PyTorch's ops at realistic sizes, eager and through torch.compile with
+Gradplan, alone and with their gradients. Exits with 1 if one is wrong, or more than 10% behind."""
+
+import argparse
+import ctypes
+import fnmatch
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+import gradplan  # noqa: F401  (it has the back end)
+
+BEHIND = 1 / 1.1
+ROUNDS, TURN_SECONDS = 3, 0.01
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+# An operand is the shape of random floats, or a function that makes it.
+MATRIX, LINES, IMAGES, VOLUME = (1024, 1024), (32, 64, 512), (8, 32, 64, 64), (2, 16, 32, 32, 32)
+GRID, LOGITS = (8, 64, 64, 2), (512, 4096)
+
+
+def ints(bound: int, *shape: int) -> Callable[[], Any]:
+    return lambda: torch.randint(bound, shape)
+
+
+def mask(*shape: int) -> Callable[[], Any]:
+    return lambda: torch.rand(shape) < 0.5
+
+
+def resized(factor: float, mode: str, **options: Any) -> Callable[[Any], Any]:
+    return lambda x: F.interpolate(x, scale_factor=factor, mode=mode, **options)
+
+
+OPS: dict[str, tuple[Any, ...]] = {
+    "cumsum-rows": (lambda x: x.cumsum(1), MATRIX),
+    "cumsum-columns": (lambda x: x.cumsum(0), MATRIX),
+    "cumsum-vector": (lambda x: x.cumsum(0), (1 << 20,)),
+    "cumsum-short": (lambda x: x.cumsum(1), (1 << 17, 6)),
+    "cumprod": (lambda x: (1 + x / 99).cumprod(1), MATRIX),
+    "logcumsumexp": (lambda x: x.logcumsumexp(1), (256, 1024)),
+    "diff": (lambda x: x.diff(dim=1), MATRIX),
+    "pad-reflect": (lambda x: F.pad(x, (3, 3, 3, 3), "reflect"), IMAGES),
+    "pad-reflect-1d": (lambda x: F.pad(x, (8, 8), "reflect"), LINES),
+    "pad-replicate": (lambda x: F.pad(x, (1, 1, 1, 1), "replicate"), IMAGES),
+    "pad-circular": (lambda x: F.pad(x, (2, 2, 2, 2), "circular"), IMAGES),
+    "pad-constant": (lambda x: F.pad(x, (1, 2, 1, 2)), IMAGES),
+    "bilinear-shrink": (resized(0.5, "bilinear"), IMAGES),
+    "bilinear-shrink-odd": (resized(0.35, "bilinear"), IMAGES),
+    "bilinear-antialias": (resized(0.5, "bilinear", antialias=True), IMAGES),
+    "bilinear-grow": (resized(2, "bilinear", align_corners=True), (8, 32, 32, 32)),
+    "bicubic-grow": (resized(2, "bicubic"), (4, 16, 32, 32)),
+    "nearest-grow": (resized(2, "nearest"), (8, 32, 32, 32)),
+    "nearest-shrink": (resized(0.6, "nearest"), IMAGES),
+    "linear-grow": (resized(1.5, "linear"), LINES),
+    "trilinear-grow": (resized(2, "trilinear"), (2, 16, 16, 16, 16)),
+    "grid-sample": (lambda x, grid: F.grid_sample(x, grid, align_corners=False), IMAGES, GRID),
+    "max-pool-3": (lambda x: F.max_pool2d(x, 3, 2, 1), IMAGES),
+    "max-pool-5-dense": (lambda x: F.max_pool2d(x, 5, 1, 2), (4, 128, 20, 20)),
+    "max-pool-9-dense": (lambda x: F.max_pool2d(x, 9, 1, 4), (4, 128, 20, 20)),
+    "max-pool-1d": (lambda x: F.max_pool1d(x, 4), LINES),
+    "max-pool-3d": (lambda x: F.max_pool3d(x, 2), VOLUME),
+    "avg-pool-3": (lambda x: F.avg_pool2d(x, 3, 1, 1), IMAGES),
+    "avg-pool-8": (lambda x: F.avg_pool2d(x, 8), IMAGES),
+    "adaptive-avg-pool": (lambda x: F.adaptive_avg_pool2d(x, 7), IMAGES),
+    "adaptive-max-pool": (lambda x: F.adaptive_max_pool2d(x, 7), IMAGES),
+    "unfold": (lambda x: F.unfold(x, 3, padding=1), (4, 16, 48, 48)),
+    "fold": (lambda x: F.fold(x, 48, 3, padding=1), (4, 144, 48 * 48)),
+    "pixel-shuffle": (lambda x: F.pixel_shuffle(x, 2), IMAGES),
+    "pixel-unshuffle": (lambda x: F.pixel_unshuffle(x, 2), IMAGES),
+    "index-select-rows": (lambda x, at: x.index_select(0, at), MATRIX, ints(1024, 1024)),
+    "index-select-columns": (lambda x, at: x.index_select(1, at), MATRIX, ints(1024, 1024)),
+    "index-pairs": (lambda x, i, j: x[i, j], MATRIX, ints(1024, 1 << 17), ints(1024, 1 << 17)),
+    "index-add": (
+        lambda x, at, y: x.index_add(0, at, y),
+        (4096, 64),
+        ints(4096, 16384),
+        (16384, 64),
+    ),
+    "gather-rows": (lambda x, at: x.gather(1, at), MATRIX, ints(1024, 1024, 256)),
+    "gather-columns": (lambda x, at: x.gather(0, at), MATRIX, ints(1024, 256, 1024)),
+    "scatter": (lambda x, at: x.scatter(1, at, 1.0), MATRIX, ints(1024, 1024, 64)),
+    "histogram": (lambda x, at, y: x.scatter_add(0, at, y), (256,), ints(256, 1 << 20), (1 << 20,)),
+    "scatter-amax": (
+        lambda x, at, y: x.scatter_reduce(0, at[:, None].expand_as(y), y, "amax"),
+        *((1024, 64), ints(1024, 8192), (8192, 64)),
+    ),
+    "embedding": (lambda table, at: F.embedding(at, table), (8192, 256), ints(8192, 32, 128)),
+    "one-hot": (lambda at: F.one_hot(at, 1000), ints(1000, 512)),
+    "masked-fill": (lambda x, hidden: x.masked_fill(hidden, 0), MATRIX, mask(*MATRIX)),
+    "cat": (lambda x, y: torch.cat([x, y], 1), IMAGES, IMAGES),
+    "stack-last": (lambda x, y: torch.stack([x, y], -1), MATRIX, MATRIX),
+    "transpose": (lambda x: x.t().contiguous(), MATRIX),
+    "channels-last": (lambda x: x.permute(0, 2, 3, 1).contiguous(), IMAGES),
+    "every-other": (lambda x: x[:, ::2].contiguous(), MATRIX),
+    "flip": (lambda x: x.flip(1), MATRIX),
+    "roll": (lambda x: x.roll((3, 3), (2, 3)), IMAGES),
+    "repeat": (lambda x: x.repeat(4, 4), (256, 256)),
+    "repeat-interleave": (lambda x: x.repeat_interleave(3, 1), (1024, 256)),
+    "tril": (lambda x: x.tril(), MATRIX),
+    "sort": (lambda x: x.sort(dim=1, stable=True)[0], (256, 1024)),
+    "topk": (lambda x: x.topk(10)[0], LOGITS),
+    "median": (lambda x: x.median(1)[0], (256, 1023)),
+    "searchsorted": (lambda x: torch.searchsorted(torch.arange(-50, 50) / 20, x), (256, 1024)),
+    "argmax-rows": (lambda x: x.argmax(1), MATRIX),
+    "max-columns": (lambda x: x.max(0)[0], MATRIX),
+    "amax-channels": (lambda x: x.amax(1), IMAGES),
+    "sum-short": (lambda x: x.sum(1), (1 << 18, 3)),
+    "var": (lambda x: x.var((0, 2, 3)), IMAGES),
+    "prod": (lambda x: (1 + x / 99).prod(1), MATRIX),
+    "logsumexp": (lambda x: x.logsumexp(0), MATRIX),
+    "norm-3": (lambda x: torch.linalg.vector_norm(x, 3, 1), MATRIX),
+    "softmax-channels": (lambda x: x.softmax(1), IMAGES),
+    "softmax-short": (lambda x: x.softmax(1), (1 << 16, 10)),
+    "cross-entropy": (F.cross_entropy, LOGITS, ints(4096, 512)),
+    "cross-entropy-2d": (F.cross_entropy, IMAGES, ints(32, 8, 64, 64)),
+    "layer-norm": (lambda x: F.layer_norm(x, (1024,)), MATRIX),
+    "group-norm": (lambda x: F.group_norm(x, 8), IMAGES),
+    "instance-norm": (F.instance_norm, IMAGES),
+    "local-response-norm": (lambda x: F.local_response_norm(x, 5), (4, 32, 32, 32)),
+    "cosine-similarity": (F.cosine_similarity, MATRIX, MATRIX),
+    "cdist": (lambda x, y: torch.cdist(x, y, 1), (256, 64), (256, 64)),
+    "mish": (F.mish, MATRIX),
+    "glu": (F.glu, MATRIX),
+    "prelu": (F.prelu, IMAGES, (32,)),
+    "atan2": (torch.atan2, MATRIX, MATRIX),
+    "remainder": (torch.remainder, MATRIX, MATRIX),
+    "bmm-tiny": (torch.bmm, (16384, 4, 4), (16384, 4, 4)),
+    "matrix-vector": (torch.mv, MATRIX, (1024,)),
+    "outer": (torch.outer, (1024,), (1024,)),
+    "conv-1d": (lambda x, w: F.conv1d(x, w, dilation=2), (8, 64, 512), (64, 64, 5)),
+    "conv-depthwise": (lambda x, w: F.conv2d(x, w, padding=3, groups=32), IMAGES, (32, 1, 7, 7)),
+    "conv-transpose": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), IMAGES, (32, 8, 4, 4)),
+    "conv-3d": (F.conv3d, (2, 16, 16, 16, 16), (16, 16, 3, 3, 3)),
+}
+
+
+def runner(function: Callable[..., Any], operands: list[Any], like: Any) -> Callable[[], Any]:
+    """With `like`, the cotangent, it gives the gradients too."""
+    wanted = [x for x in operands if x.requires_grad]
+    if like is None:
+        return lambda: [function(*operands)]
+    return lambda: [y := function(*operands), *torch.autograd.grad(y, wanted, like)]
+
+
+def seconds(run: Callable[[], Any]) -> float:
+    best, end = math.inf, time.perf_counter() + TURN_SECONDS
+    while (start := time.perf_counter()) < end:
+        run()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def race(function: Callable[..., Any], operands: list[Any], like: Any) -> tuple[float, float]:
+    torch._dynamo.reset()
+    compiled = torch.compile(lambda *operands: function(*operands), backend="gradplan")
+    runs = [runner(each, operands, like) for each in (compiled, function)]
+    for ours, eager in zip(*(run() for run in runs), strict=True):
+        torch.testing.assert_close(
+            ours, eager, rtol=1e-3, atol=1e-4 * float(eager.detach().abs().max())
+        )
+    ours, eager = zip(*([seconds(run) for run in runs] for _ in range(ROUNDS)), strict=True)
+    return min(ours), min(eager)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'pad-*'")
+    patterns = parser.parse_args().patterns
+    for option, value in (M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_MAX, 0):  # so no page faults
+        ctypes.CDLL(None).mallopt(option, value)
+    print("| op | Gradplan µs | eager µs | speed-up |\n| --- | ---: | ---: | ---: |")
+    ratios = []
+    for name, (function, *makers) in OPS.items():
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
+            continue
+        torch.manual_seed(0)
+        operands = [make() if callable(make) else torch.randn(make) for make in makers]
+        y = function(*operands)
+        for like in [None, torch.randn_like(y)] if y.is_floating_point() else [None]:
+            for x in operands:
+                x.requires_grad_(like is not None and x.is_floating_point())
+            ours, eager = race(function, operands, like)
+            ratios.append(eager / ours)
+            title = f"`{name}`" + ("" if like is None else " and its gradient")
+            verdict = f"{ratios[-1]:.2f}x" + " **behind**" * (ratios[-1] < BEHIND)
+            print(f"| {title} | {1e6 * ours:,.0f} | {1e6 * eager:,.0f} | {verdict} |", flush=True)
+    behind = sum(ratio < BEHIND for ratio in ratios)
+    mean = math.exp(sum(map(math.log, ratios)) / max(len(ratios), 1))
+    print(
+        f"\n{behind} of {len(ratios)} are more than 10% behind. The geometric mean is {mean:.2f}x."
+    )
+    return behind > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
