@@ -6,7 +6,8 @@
 //   backward: dP = dO V'    dS = scale * P * (dP - sum(P * dP))
 //             dQ = dS K     dK += dS' Q     dV += P' dO
 //
-// Dropout zeroes elements of dP, and of P where it meets V or dO.
+// Dropout zeroes elements of dP, and of P where it meets V or dO. If the heads are too few for the
+// cores, several tasks share a head's blocks. A second launch then adds up their dK and dV.
 #include "codegen/cpu/contraction/product.h"
 #include "codegen/cpu/scores.h"
 
@@ -32,6 +33,8 @@ typedef struct head {
   kir_index seen;                       // how many of those it can see
   product_matrix weights, weight_grads; // P and dP, which becomes dS
   const kir_memory *factors; // forward: P is left unnormalized, and its rows' factors are here
+  int64_t shares;            // the tasks that a head has
+  int key_grads; // backward, if those are several: their buffer, [heads, shares, dK and dV]
 } head;
 
 static kir_index element(kir_function *k, const product_matrix *m, kir_index row,
@@ -197,15 +200,20 @@ static void enter_block(head *h, kir_index number) {
     span_allow(&h->keys, end);
 }
 
-// A head's blocks of queries go to its `shares` tasks in turn, which evens out a causal mask.
-static void emit_forward(head *h, kir_index share, int64_t shares) {
+// Opens the loop over a task's blocks. A head's tasks take them in turn, which evens out a causal
+// mask.
+static void loop_over_blocks(head *h, kir_index share) {
+  kir_index own = attention_share(h->k, count_blocks(h), share, h->shares);
+  enter_block(h, kir_add_scaled(h->k, share, kir_loop(h->k, own), h->shares));
+}
+
+static void emit_forward(head *h, kir_index share) {
   kir_function *k = h->k;
   kir_index depth = kir_fixed(ir_dim(h->of.q, -1)), width = kir_fixed(ir_dim(h->of.v, -1));
   product_matrix keys = stage_keys(h, h->of.k, true), values = stage_keys(h, h->of.v, false);
   product_matrix out = new_matrix(h, h->block, width.constant);
-  kir_index own = attention_share(k, count_blocks(h), share, shares);
 
-  enter_block(h, kir_add_scaled(k, share, kir_loop(k, own), shares));
+  loop_over_blocks(h, share);
   product_matrix q = stage_queries(h, h->of.q);
   product_emit(k, &(product){h->weights, q, keys, {h->queries.count, h->seen, depth}});
   h->factors = kir_scratch(k, ir_dtype(h->node), h->block);
@@ -215,10 +223,74 @@ static void emit_forward(head *h, kir_index share, int64_t shares) {
   kir_end(k);
 }
 
+typedef struct key_grad {
+  const head *head;
+  int64_t which; // 0 for dK, and 1 for dV
+  kir_index share;
+  product_matrix matrix;
+} key_grad;
+
+static kir_index place_of_share(const key_grad *g, kir_index share, const kir_index *at) {
+  const head *h = g->head;
+  plan_shape shape = PLAN_SHAPE(h->unit.count, h->shares, 2, h->all_keys.most, ir_dim(h->node, -1));
+  int64_t strides[PLAN_MAX_RANK];
+  sched_strides(&shape, -1, strides);
+  return kir_dot(h->k, (kir_index[]){h->unit.number, share, kir_fixed(g->which), at[0], at[1]},
+                 strides, shape.rank);
+}
+
+static void describe_share(recipe *b, const kir_index *at, void *context) {
+  const key_grad *g = context;
+  kir_value *x = kir_load(b->k, g->matrix.memory, element(b->k, &g->matrix, at[0], at[1]), NULL);
+  recipe_store(b, 0, kir_buffer(b->k, g->head->key_grads, x->dtype, true),
+               place_of_share(g, g->share, at), x);
+}
+
+static void describe_sum_of_shares(recipe *b, const kir_index *at, void *context) {
+  const key_grad *g = context;
+  const head *h = g->head;
+  kir_index to[PLAN_MAX_RANK];
+  const kir_memory *shares = kir_buffer(b->k, h->key_grads, ir_dtype(h->node), false);
+  kir_value *share = kir_load(b->k, shares, place_of_share(g, at[2], at), NULL);
+  evaluation e = launch_evaluation(h->unit.generator, b);
+  attention_at_row(&h->unit, kir_plus(at[0], h->of.queries + g->which * h->of.keys), at[1], to);
+  recipe_store(b, RECIPE_AFTER_ROW, evaluate_memory(&e, h->node), evaluate_offset(&e, h->node, to),
+               recipe_reduce(b, 0, OP_ADD, share));
+}
+
+static void deliver(key_grad g) {
+  const head *h = g.head;
+  span columns = span_of(ir_dim(h->node, -1));
+  if (h->shares == 1)
+    copy((copying){h, NULL, g.matrix, kir_fixed(h->of.queries + g.which * h->of.keys)},
+         h->all_keys);
+  else
+    nest_emit(h->k,
+              &(nest_spec){2, {h->all_keys, columns}, .describe = describe_share, .context = &g});
+}
+
+// A task takes a part of one head's keys.
+static void add_up_shares(head *h) {
+  generator *g = h->unit.generator;
+  tiling t = {.count = 0};
+  tiling_add(&t, 0, h->of.keys, tiling_even_block(h->of.keys, h->shares, 1));
+  kir_index task;
+  span keys;
+  kir_function *k = h->k = launch_begin(g, h->unit.count * tiling_blocks(&t), true, &task);
+  attention_enter(&h->unit, k, kir_div(k, task, tiling_blocks(&t)));
+  tiling_locate(k, &t, task, &keys, NULL);
+  for (int which = 0; which < 2; which++)
+    nest_emit(k, &(nest_spec){3,
+                              {keys, span_of(ir_dim(h->node, -1)), span_of(h->shares)},
+                              axes_one(2),
+                              .describe = describe_sum_of_shares,
+                              .context = &(key_grad){h, which}});
+  launch_end(g, k, false);
+}
+
 // The result is dQ, dK and dV, one below the other.
-static void emit_backward(head *h) {
+static void emit_backward(head *h, kir_index share) {
   kir_function *k = h->k;
-  int64_t queries = h->of.queries;
   span all_keys = h->all_keys;
   kir_index depth = kir_fixed(ir_dim(h->of.q, -1));
   product_matrix keys = stage_keys(h, h->of.k, false), keys_t = stage_keys(h, h->of.k, true);
@@ -230,7 +302,7 @@ static void emit_backward(head *h) {
   contraction_fill_zeros(k, dk.memory, all_keys.most * dk.strides[0]);
   contraction_fill_zeros(k, dv.memory, all_keys.most * dv.strides[0]);
 
-  enter_block(h, kir_loop(k, count_blocks(h)));
+  loop_over_blocks(h, share);
   kir_index rows = h->queries.count, seen = h->seen;
   product_matrix q = stage_queries(h, h->of.q), dy = stage_queries(h, h->of.dy);
   product_emit(k, &(product){h->weights, q, keys_t, {rows, seen, depth}});
@@ -243,8 +315,24 @@ static void emit_backward(head *h) {
   copy((copying){h, NULL, dq}, h->queries);
   kir_end(k);
 
-  copy((copying){h, NULL, dk, kir_fixed(queries)}, all_keys);
-  copy((copying){h, NULL, dv, kir_fixed(queries + h->of.keys)}, all_keys);
+  deliver((key_grad){h, 0, share, dk});
+  deliver((key_grad){h, 1, share, dv});
+}
+
+// Each share of the backward pass copies the keys and values again, and has sums of its own. That
+// takes about as long as this many queries do.
+#define QUERIES_A_SHARE_COSTS 16
+
+static int64_t backward_shares(const head *h, int64_t cores) {
+  int64_t blocks = ceil_div(h->of.queries, h->block), best = 1, least = INT64_MAX;
+  for (int64_t shares = 1; shares <= min_i64(blocks, cores); shares++) {
+    int64_t longest = ceil_div(h->unit.count * shares, cores) *
+                      (ceil_div(blocks, shares) * h->block + QUERIES_A_SHARE_COSTS);
+    if (longest >= least) continue;
+    least = longest;
+    best = shares;
+  }
+  return best;
 }
 
 void generate_attention(generator *g) {
@@ -261,15 +349,19 @@ void generate_attention(generator *g) {
   h->block = node->attrs->causal && queries <= MOST_QUERIES_FOR_SHORT ? SHORT_BLOCK : LONG_BLOCK;
   int64_t wanted = launch_tasks_for(g, (double)(heads * queries) * (double)keys *
                                            (double)(SOFTMAX_WORK + ir_dim(h->of.q, -1)));
-  int64_t shares = backward ? 1 : min_i64(ceil_div(wanted, 2 * heads), ceil_div(queries, h->block));
+  int64_t shares = h->shares =
+      backward ? backward_shares(h, min_i64(wanted, g->kernels->target->cores))
+               : min_i64(ceil_div(wanted, 2 * heads), ceil_div(queries, h->block));
   kir_index task;
   kir_function *k = h->k = launch_begin(g, heads * shares, wanted > 1, &task);
   attention_enter(&h->unit, k, kir_div(k, task, shares));
   h->all_keys = span_of_keys(k, keys);
   h->weights = new_matrix(h, h->block, h->all_keys.most);
-  if (backward)
-    emit_backward(h);
-  else
-    emit_forward(h, kir_mod(k, task, shares), shares);
+  bool adds_up = backward && shares > 1;
+  if (adds_up)
+    h->key_grads = launch_workspace(
+        g, ir_dtype(node), heads * shares * 2 * h->all_keys.most * ir_dim(node, -1), false);
+  (backward ? emit_backward : emit_forward)(h, kir_mod(k, task, shares));
   launch_end(g, k, false);
+  if (adds_up) add_up_shares(h);
 }
