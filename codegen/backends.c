@@ -99,11 +99,12 @@ plan_backend codegen_backend_of_stage(plan_stage stage) {
     plan_stage source = backends[i].source_stage;
     if (backends[i].generate && (stage == source || stage == source + 1)) return (plan_backend)i;
   }
-  return PLAN_AUTO;
+  return stage == PLAN_STAGE_TASKS ? PLAN_CPU : PLAN_AUTO;
 }
 
 const char *codegen_stage_name(plan_stage stage) {
   static const char *const shared[] = {"graph", "passes", "plan", "kernel"};
+  if (stage == PLAN_STAGE_TASKS) return "tasks";
   const codegen_backend *owner = codegen_backend_of(codegen_backend_of_stage(stage));
   return owner ? owner->stage_names[stage - owner->source_stage] : shared[stage];
 }

@@ -53,7 +53,7 @@ typedef struct codegen_backend {
 
 // The values of plan_backend and of plan_stage are below these.
 #define CODEGEN_BACKENDS (PLAN_AUTO + 1)
-#define CODEGEN_STAGES (PLAN_STAGE_PTX + 1)
+#define CODEGEN_STAGES (PLAN_STAGE_TASKS + 1)
 
 // NULL for PLAN_AUTO, and for what is no back end.
 const codegen_backend *codegen_backend_of(plan_backend backend);
@@ -70,10 +70,13 @@ static inline bool codegen_has_stage(plan_backend backend, plan_stage stage) {
 
 // ---- codegen.c ----
 
+// A step's `variant` is below this. One that its generator lacks gives the kernels of variant 0.
+#define CODEGEN_VARIANTS 8
+
 // Gives each kernel step its launches, and the schedule the buffers that they need between them.
 void codegen_generate(schedule *s, codegen_kernels *kernels);
 
 // The kernels as text, for PLAN_STAGE_KERNEL or a later stage that their back end has.
-void codegen_print(text *out, const codegen_kernels *kernels, plan_stage stage);
+void codegen_print(text *out, const schedule *s, const codegen_kernels *kernels, plan_stage stage);
 
 #endif

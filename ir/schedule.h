@@ -84,6 +84,9 @@ typedef struct sched_step {
   VEC(sched_read) reads;
   const char *not_fused; // why it did not join the step that feeds it, or NULL
   const char *algorithm; // what its generator chose, if that rounds differently; or NULL
+  int variant;           // of its tiling, which cannot change its bits. 0 is the cost model's
+  int line;              // these two are set when it is described
+  const char *pattern;
 
   const ir_node *anchor; // a contraction, a concat or a serial op, or NULL
   plan_shape domain;

@@ -21,6 +21,8 @@ typedef struct pass_evaluator {
   ir_scalar (*load)(plan_dtype dtype, const void *data, int64_t index);
 } pass_evaluator;
 
+#define PASSES_MOST_EFFORT 6
+
 typedef struct pass_options {
   pass_goal goal;
   pass_evaluator evaluator;
@@ -29,11 +31,13 @@ typedef struct pass_options {
   int rank, ranks;      // of the entry's group. No ranks are the same as one
   int64_t bucket_bytes; // see plan_data_parallel_options
   const ir_target *target;
+  int effort; // how much is computed again to save memory, from 0 to PASSES_MOST_EFFORT
 } pass_options;
 
 // Graph to graph.
 ir_graph *passes_optimize(const ir_graph *g, const pass_options *options);
-// Graph to schedule: fusion, layout and buffers. Kernel steps have no launches yet.
+// Graph to schedule: fusion, layout and buffers. Kernel steps have no launches yet. If values are
+// computed again, the schedule has a graph of its own.
 schedule *passes_schedule(const ir_graph *g, const pass_options *options);
 // Once they have: gives each buffer of the arena its offset.
 void passes_place_memory(schedule *s, const pass_options *options);

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
 
 import torch
 from protocol import (
@@ -20,6 +19,7 @@ from protocol import (
     UnsupportedError,
 )
 from torch.nn import functional
+from torch_memory import allocator_use
 
 # Whether torch.compile may find its kernels on disk, so that its time means nothing.
 settings = {"cached": False}
@@ -225,13 +225,7 @@ class TorchJob(Job):
             before = torch.cuda.memory_allocated()
             output_bytes = sum(x.nbytes for x in self.listed_run())
             return {"peak_bytes": max(torch.cuda.max_memory_allocated() - before - output_bytes, 0)}
-        with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            output_bytes = sum(x.nbytes for x in self.listed_run())
-        assert profile.kineto_results is not None
-        events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-        sizes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
-        peak = max(accumulate(sizes, initial=0))
-        return {"peak_bytes": max(peak - output_bytes, 0), "allocations": sum(n > 0 for n in sizes)}
+        return allocator_use(self.listed_run)
 
 
 def start(backend: str, *, cached: bool) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from protocol import DEVICE, LEARNING_RATE, Array, Job, Json, UnsupportedError
+from torch_memory import allocator_use
 from torch_models import MODELS, Step, without_randomness
 
 # Of the loss; and of all gradients together, of which rounding can flip a ReLU's.
@@ -47,7 +48,8 @@ class StepJob(Job):
         trained = [param for param in model.parameters() if param.requires_grad]
         self.optimizer = torch.optim.Adam(trained, LEARNING_RATE, fused=True)
         torch._dynamo.reset()
-        step = step_of(backend, suite, model, self.optimizer)
+        self.backend = backend
+        self.step = step = step_of(backend, suite, model, self.optimizer)
         self.run = lambda: step(*batch)
         start = time.perf_counter()
         self.first_loss = self.run().item()
@@ -58,6 +60,18 @@ class StepJob(Job):
 
     def outputs(self) -> list[Array]:
         return [self.run().detach().numpy()]
+
+    def memory(self) -> Json:
+        """Activations and gradients. Under torch.compile, Gradplan's are not all in one place."""
+        if self.backend != "cpu":
+            self.optimizer.zero_grad()
+            return allocator_use(lambda: [self.run()])
+        from gradplan import c
+
+        programs = getattr(self.step, "_programs", [])
+        if not programs:
+            return {}
+        return {"peak_bytes": c.get_stats(programs[0][2].compiled.plan).arena_bytes}
 
     def first_moments(self) -> Any:
         states = map(self.optimizer.state.get, self.optimizer.param_groups[0]["params"])

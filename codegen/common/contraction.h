@@ -65,6 +65,7 @@ typedef struct contraction {
   int vector; // the axis along a tile's columns, which on the CPU is along the lanes
 
   // The CPU's choices.
+  int form;      // which of contraction_forms
   int rows[2];   // the tile's other axes, or -1; only the second may end in a shorter tile
   int lanes;     // of one vector
   int64_t parts; // tasks that share the sum of each result

@@ -12,11 +12,17 @@ evaluation evaluation_new(recipe *b, schedule *s, const sched_block *block,
 
 // ---- Stored values ----
 
+// A check may be its operand's memory.
+static bool is_written(const evaluation *e, const ir_node *member) {
+  int buffer = sched_value_of(e->block, member)->buffer;
+  return buffer >= 0 && e->schedule->buffers.items[buffer].place.space != SPACE_FEED;
+}
+
 const kir_memory *evaluate_memory(evaluation *e, const ir_node *node) {
   int buffer = sched_value_of(e->block, node)->buffer;
   bool written = false;
   VEC_EACH (member, e->step->members)
-    written |= sched_value_of(e->block, *member)->buffer == buffer;
+    written |= sched_value_of(e->block, *member)->buffer == buffer && is_written(e, *member);
   return kir_buffer(e->recipe->k, buffer, ir_dtype(node), written);
 }
 
@@ -294,7 +300,7 @@ static void deliver(evaluation *e, int number, kir_value *x, const kir_index *at
   if (node->op == OP_CHECK)
     recipe_check(e->recipe, pass, kir_buffer(e->recipe->k, e->schedule->status, PLAN_I64, true), x,
                  sched_number_of_check(e->schedule, node), node->attrs->count);
-  if (sched_value_of(e->block, node)->buffer >= 0)
+  if (is_written(e, node))
     recipe_store(e->recipe, pass, evaluate_memory(e, node), evaluate_offset(e, node, at), x);
 }
 

@@ -57,9 +57,9 @@ static void put_node(portrait *p, const generator *g, const ir_node *node) {
 static portrait *portray(const generator *g) {
   const sched_step *step = g->step;
   portrait *p = arena_copy(g->schedule->arena, &(portrait){{g->schedule->arena}}, sizeof *p);
-  const int64_t fields[] = {g->block->index,    step->prepare, step->reduced,
-                            step->whole_rows,   step->passes,  step->reads.count,
-                            step->covered.count};
+  const int64_t fields[] = {g->block->index,     step->prepare, step->reduced,
+                            step->whole_rows,    step->passes,  step->reads.count,
+                            step->covered.count, step->variant};
   for (int i = 0; i < COUNT_OF(fields); i++) wire_put(&p->bytes, fields[i]);
   ir_put_type(&p->bytes, &(ir_type){PLAN_F32, step->domain});
   VEC_EACH (member, step->members) put_node(p, g, *member);

@@ -99,10 +99,8 @@ void generate_contraction(generator *g) {
   const ir_node *anchor = g->step->anchor;
   bool is_quantized = anchor->op == OP_BLOCK_MATMUL;
   contraction c = is_quantized ? blocks_plan(g) : contraction_plan(g);
-  if (!is_quantized && winograd_plan(g, &c))
-    winograd_pack(g, &c);
-  else
-    contraction_pack(g, &c);
+  if (!is_quantized && !winograd_plan(g, &c)) contraction_vary(g, &c);
+  (c.winograd ? winograd_pack : contraction_pack)(g, &c);
 
   tiling blocks = contraction_task_tiling(&c);
   kir_index task, numbers[TILING_MAX_AXES];

@@ -34,7 +34,7 @@ typedef struct request {
   int64_t tokens, top_k, beams;
   double temperature, top_p;
   bool chat, no_stop, float_activations;
-  bool grad, dot, json, exact, assume_finite, pad;
+  bool grad, dot, json, exact, assume_finite, autotune, pad;
 } request;
 
 void command_run(request *r);

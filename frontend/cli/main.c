@@ -85,7 +85,7 @@ static const option options[] = {
     {"--pad", FLAG, AT(pad), EXPORT, 0, "",
      "an object of several sizes pads other feeds with 0, to the next size"},
     {"--pad-with", PADDING, 0, EXPORT, 0, "NAME=VALUE", "the same, with VALUE for the input NAME"},
-    {"--stage", CHOICE, AT(stage), DESCRIBE, 0, "graph|passes|plan|kernel|llvm|asm|cuda|ptx",
+    {"--stage", CHOICE, AT(stage), DESCRIBE, 0, "graph|passes|plan|kernel|llvm|asm|cuda|ptx|tasks",
      "the stage to show (default: plan)"},
     {"--cuda-arch", COUNT, AT(cuda_arch), DESCRIBE, 0, "N",
      "describes the plan for a GPU such as 90, for sm_90 (default: this machine's, or 80)"},
@@ -131,6 +131,8 @@ static const option options[] = {
     {"--exact", FLAG, AT(exact), LOWERS | EXPORT, 0, "", "asks for the interpreter's bits"},
     {"--assume-finite", FLAG, AT(assume_finite), LOWERS | EXPORT, 0, "",
      "lets the compiler fold 0 * x"},
+    {"--autotune", FLAG, AT(autotune), LOWERS | EXPORT, 0, "",
+     "times several tilings of each heavy product, and keeps the fastest"},
     {"--state", TEXT, AT(state), RUN | COMPARE | EXPORT, 0, "FILE",
      "loads the model's variables from a checkpoint"},
     {"--save-state", TEXT, AT(save_state), RUN | EXPORT, 0, "FILE",
@@ -260,8 +262,8 @@ static void check_complete(invocation *call) {
     MISUSE(r, "--state: the text form holds a model's initial values, not a state");
   if (r->to && strcmp(r->to, "object") != 0 && (r->cpu || r->cores || r->name || r->exact))
     MISUSE(r, "--cpu, --cores, --name and --exact are for --to object");
-  if (r->to && strcmp(r->to, "object") != 0 && r->assume_finite)
-    MISUSE(r, "--assume-finite is for --to object");
+  if (r->to && strcmp(r->to, "object") != 0 && (r->assume_finite || r->autotune))
+    MISUSE(r, "%s is for --to object", r->autotune ? "--autotune" : "--assume-finite");
   bool pads = r->pad || r->paddings.count;
   if (r->to && strcmp(r->to, "object") != 0 && (r->models.count > 1 || r->sizes.count || pads))
     MISUSE(r, "several models, --size and padding are for --to object");

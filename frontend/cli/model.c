@@ -201,6 +201,7 @@ plan_options model_options(request *r) {
   options.threads = (int32_t)r->threads;
   options.numerics = r->exact ? PLAN_EXACT : PLAN_FAST;
   options.assume_finite = r->assume_finite;
+  options.autotune = r->autotune;
   options.cores = r->cores;
   options.backend = r->backend                               ? codegen_backend_named(r->backend)
                     : plan_backend_available(PLAN_CPU, NULL) ? PLAN_CPU

@@ -173,6 +173,9 @@ static void export_entries(void *context) {
   check_options(job);
   int cores = job->how.cores ? job->how.cores : (int)job->options.cores;
   job->machine = machine_find(a, job->how.cpu, cores, job->options.vector_width);
+  if (job->options.autotune && job->machine.tuning)
+    arena_fail(a, PLAN_UNSUPPORTED, "export: autotune times this machine, but the CPU is \"%s\"",
+               job->machine.name);
   if (job->how.state) read_values(a, make_room_for_values(a, recorded, job->count), job->how.state);
   file_writer *object = file_create(a, job->path), *header = export_create_header(job);
 

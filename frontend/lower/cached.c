@@ -14,8 +14,9 @@
 
 // A new option belongs here, unless it changes nothing that is stored.
 static void put_settings(wire *w, const plan_options *o, const ir_target *t) {
-  const int64_t options[] = {o->backend,  o->numerics,    o->threads,         o->vector_width,
-                             o->use_blas, o->no_winograd, o->no_memory_reuse, o->allow_tf32};
+  const int64_t options[] = {o->backend,         o->numerics,   o->threads,
+                             o->vector_width,    o->use_blas,   o->no_winograd,
+                             o->no_memory_reuse, o->allow_tf32, o->autotune};
   wire_put_bytes(w, options, sizeof options);
   ir_put_target(w, t);
 }
@@ -31,6 +32,7 @@ static cached_plan *begin_key(wire *w, const cached_question *question) {
 #endif
   wire_put_string(w, question->compiler);
   put_settings(w, question->options, question->target);
+  wire_put(w, question->effort);
   return arena_copy(w->arena, &(cached_plan){folder}, sizeof(cached_plan));
 }
 

@@ -19,6 +19,7 @@ typedef struct cached_question {
   const plan_options *options;      // with no defaults left in them
   const ir_target *target;
   const char *compiler; // its version and settings
+  int effort;           // see pass_options
 } cached_question;
 
 // NULL if there is no cache. All of these calls need the guard of `a`.

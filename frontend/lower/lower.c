@@ -5,6 +5,7 @@
 #include "frontend/lower/assemble.h"
 #include "frontend/lower/cached.h"
 #include "frontend/lower/fingerprint.h"
+#include "frontend/lower/tuning.h"
 #include "ir/text/print.h"
 #include "passes/describe/describe.h"
 #include "runtime/collectives/group.h"
@@ -56,6 +57,7 @@ typedef struct lowering {
   plan_stage last_stage; // of those that every backend has, if a plan is wanted
   code_store *store;     // if the plan is one of many sizes
   bool found_all_code;   // there
+  int effort;            // see pass_options
 
   const ir_graph *recorded, *optimized;
   schedule *schedule;
@@ -114,6 +116,8 @@ static void settle_options(lowering *l) {
                (int)o->numerics);
   settle_backend(l);
   if (o->backend == PLAN_INTERP) o->threads = 1;
+  // Ranks must have the same plan, and sizes that vary the same code.
+  o->autotune &= o->backend == PLAN_CPU && !l->entry->group && !l->target.sizes_vary;
   o->use_blas &= o->numerics == PLAN_FAST && o->backend == PLAN_CPU;
   if (o->use_blas && blas_load(&err) != PLAN_OK) arena_fail_with(l->arena, &err);
 }
@@ -132,6 +136,7 @@ static void compile_to_kernel_ir(lowering *l) {
   passes.use_blas = o->use_blas;
   l->kernels.no_winograd = o->no_winograd;
   l->kernels.allow_tf32 = o->allow_tf32;
+  passes.effort = l->effort;
   passes.no_memory_reuse = o->no_memory_reuse;
   passes.every_step_can_fail = o->check_finite;
   passes.rank = plan_group_rank(l->entry->group);
@@ -140,8 +145,9 @@ static void compile_to_kernel_ir(lowering *l) {
   l->stats = (plan_stats){o->backend, o->threads, .nodes = l->recorded->nodes.count};
   l->description.arena = l->arena;
 
-  l->optimized = passes_optimize(l->recorded, &passes);
-  l->schedule = passes_schedule(l->optimized, &passes);
+  l->schedule = passes_schedule(passes_optimize(l->recorded, &passes), &passes);
+  l->optimized = l->schedule->blocks.items[0]->graph;
+  if (o->autotune) tuning_choose(l->schedule, &l->kernels, o);
   codegen_generate(l->schedule, &l->kernels);
   passes_place_memory(l->schedule, &passes);
   describe_schedule(&l->description, l->schedule, passes.target, l->backend->title, &l->stats);
@@ -154,7 +160,7 @@ static const char *text_of_stage(lowering *l, plan_stage stage) {
   else if (stage == PLAN_STAGE_PLAN)
     text_printf(&out, "%s\n", text_string(&l->description));
   else
-    codegen_print(&out, &l->kernels, stage);
+    codegen_print(&out, l->schedule, &l->kernels, stage);
   return text_string(&out);
 }
 
@@ -163,7 +169,7 @@ static void dump_stages(lowering *l, const char *folder) {
   static _Atomic int plans;
   int number = atomic_fetch_add(&plans, 1);
   mkdir(folder, 0777);
-  for (plan_stage stage = 0; stage < CODEGEN_STAGES; stage++) {
+  for (plan_stage stage = 0; stage < PLAN_STAGE_TASKS; stage++) {
     if (!codegen_has_stage(l->options.backend, stage)) continue;
     const char *ending = stage <= PLAN_STAGE_KERNEL
                              ? codegen_stage_name(stage)
@@ -196,8 +202,8 @@ static void assemble(void *context) {
 // `kernels`, only their code is looked for.
 static const cached_plan *find_in_cache(lowering *l, const codegen_kernels *kernels) {
   if (l->options.no_cache || !l->backend->compile || l->entry->group) return NULL;
-  cached_question question = {l->recorded, &l->entry->graph->ir, &l->options, &l->target,
-                              l->backend->identity(l->arena)};
+  cached_question question = {l->recorded, &l->entry->graph->ir,           &l->options,
+                              &l->target,  l->backend->identity(l->arena), l->effort};
   return kernels ? cached_find_code(l->arena, &question, kernels)
                  : cached_find(l->arena, &question);
 }
@@ -297,13 +303,34 @@ plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_er
   return lower_sharing(entry, options, NULL, err);
 }
 
+// Whether the plan was refused for the memory limit, and would not be without its arena.
+static bool could_fit(const lowering *l) {
+  uint64_t needed = (uint64_t)l->plan->stats.memory_bytes, limit = l->options.memory_limit;
+  return limit && needed > limit && needed - limit < (uint64_t)l->plan->stats.arena_bytes &&
+         lower_goal(&l->options) == GOAL_FAST && !l->entry->group;
+}
+
 plan_t *lower_sharing(const plan_entry *entry, const plan_options *options, code_store *store,
                       plan_error *err) {
-  lowering l = {&(arena){0}, entry, .plan = mem_alloc_zero(sizeof(plan_t)),
-                .last_stage = PLAN_STAGE_KERNEL, .store = store};
-  if (!l.plan) error_out_of_memory(err, sizeof(plan_t));
-  if (l.plan && run_lowering(&l, options, err)) return l.plan;
-  plan_free(l.plan);
+  int64_t least = INT64_MAX; // the refusal is that of the smallest plan
+  plan_error refusal = {PLAN_OK};
+  bool tries_again = true;
+  for (int effort = 0; tries_again && effort <= PASSES_MOST_EFFORT; effort++) {
+    lowering l = {&(arena){0},
+                  entry,
+                  .plan = mem_alloc_zero(sizeof(plan_t)),
+                  .last_stage = PLAN_STAGE_KERNEL,
+                  .store = store,
+                  .effort = effort};
+    plan_error failure;
+    if (!l.plan) error_out_of_memory(&failure, sizeof(plan_t));
+    if (l.plan && run_lowering(&l, options, &failure)) return l.plan;
+    tries_again = l.plan && could_fit(&l);
+    if (!tries_again || l.plan->stats.memory_bytes < least) refusal = failure;
+    if (tries_again) least = min_i64(least, l.plan->stats.memory_bytes);
+    plan_free(l.plan);
+  }
+  if (err) *err = refusal;
   return NULL;
 }
 

@@ -70,6 +70,7 @@ static void list_step(const describing *d, const sched_step *step, step_summary 
   text_quantity(out, summary.bytes, "B\n");
   if (step->kind == STEP_KERNEL) list_nodes(out, step, indent);
   if (step->algorithm) text_printf(out, "%*s     by %s\n", indent, "", step->algorithm);
+  if (step->variant) text_printf(out, "%*s     tuned to tiling %d\n", indent, "", step->variant);
   if (d->target->has_thread_blocks) list_launches(out, step, indent);
   if (step->not_fused) text_printf(out, "%*s     %s\n", indent, "", step->not_fused);
 }
@@ -79,7 +80,7 @@ static void describe_block(describing *d, const sched_block *block, int64_t turn
   int line = d->first_line[block->index];
   const sched_step *previous = NULL;
   VEC_EACH (each, block->steps) {
-    const sched_step *step = *each;
+    sched_step *step = *each;
     const ir_node *first = step->members.items[0];
     for (int i = 0; i < 2 && step->bodies[i]; i++) {
       text_printf(d->out, "%*s%s %%%d", indent, "", ir_ops[first->op].name, first->id);
@@ -94,6 +95,8 @@ static void describe_block(describing *d, const sched_block *block, int64_t turn
     }
     if (!summary_has_line(step)) continue;
     step_summary summary = summary_of_step(d->out->arena, block, step);
+    step->line = line;
+    step->pattern = summary.pattern;
     if (line < MAX_LISTED_STEPS) list_step(d, step, summary, line, indent);
     if (line++ == MAX_LISTED_STEPS) text_printf(d->out, "%*s...\n", indent, "");
     if (step->prepare) continue;

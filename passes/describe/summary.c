@@ -26,7 +26,7 @@ static int64_t linalg_flops(const ir_node *node) {
 }
 
 // A multiply-add counts as 2, and any other arithmetic op as 1.
-static int64_t flops_of(const ir_node *node) {
+int64_t summary_flops(const ir_node *node) {
   if (ir_ops[node->op].linalg) return linalg_flops(node);
   if (node->op == OP_BLOCK_MATMUL)
     return saturating_product(2 * ir_dim(node, 1), ir_count(node->inputs[0]));
@@ -56,7 +56,8 @@ step_summary summary_of_step(arena *a, const sched_block *block, const sched_ste
     return summary;
   }
   summary.flops = step->small ? step->small->flops : 0;
-  VEC_EACH (node, step->covered) summary.flops = saturating_sum(summary.flops, flops_of(*node));
+  VEC_EACH (node, step->covered)
+    summary.flops = saturating_sum(summary.flops, summary_flops(*node));
   // A gather or a slice reads no more than it delivers; an update in place touches only its part.
   const ir_node *first = step->members.items[0];
   if (first->op == OP_UPDATE_AT &&

@@ -10,6 +10,7 @@ typedef struct step_summary {
   int64_t flops, bytes;
 } step_summary;
 
+int64_t summary_flops(const ir_node *node);
 step_summary summary_of_step(arena *a, const sched_block *block, const sched_step *step);
 
 // Whether a step has a line of its own in the description and in a profile. Lines are numbered

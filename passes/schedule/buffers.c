@@ -249,7 +249,9 @@ static void bind_member(const binding *b, const sched_step *step, const ir_node 
   if (value->buffer >= 0 || is_local || step->kind == STEP_ALIAS ||
       ir_class_of(node) == CLASS_CONTROL)
     return;
-  value->buffer = take_over_operand(b, node);
+  bool only_looks = step->kind == STEP_KERNEL && node->op == OP_CHECK &&
+                    node->inputs[0]->op == OP_INPUT; // at memory that stays as it is
+  value->buffer = only_looks ? value_of(b, node->inputs[0])->buffer : take_over_operand(b, node);
   if (value->buffer < 0)
     value->buffer =
         add_buffer(b, step->prepare ? sched_prepared_space(b->s->block) : SPACE_ARENA, node);

@@ -170,8 +170,20 @@ static bool is_better_wide(const ir_node *node, const placing *p) {
          !sched_is_given(node->inputs[0]);
 }
 
+// Attention's heads, side by side again. No strides describe that, and a product that reads it
+// transposed would gather each element. So if there are several, it is stored in this order.
+static bool merges_heads(const ir_node *node) {
+  const ir_node *x = node->op == OP_RESHAPE ? node->inputs[0] : NULL;
+  if (!x || x->op != OP_PERMUTE || ir_rank(node) == 0 || ir_dim(node, -1) <= ir_dim(x, -1))
+    return false;
+  int last = ir_rank(x) - 1;
+  return x->attrs->order[last] == last && x->attrs->order[last - 1] != last - 1;
+}
+
 static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
+  if (p->repeated && p->shared && merges_heads(node))
+    return !sched_value_of(s->block, node)->invariant;
   if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
   if (node->origin && node->origin->op == OP_DEQUANTIZE && s->options->target->has_thread_blocks)
     return false; // the weight stays narrow, and is decoded as tiles load it

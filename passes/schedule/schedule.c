@@ -76,15 +76,25 @@ static sched_block *schedule_block(schedule *whole, const ir_graph *g, const ir_
       VEC_EACH (inner, step->bodies[i]->steps) step->can_fail |= (*inner)->can_fail;
     }
   }
-  if (options->ranks > 1) steps_overlap_collectives(&s);
+  if (options->ranks > 1)
+    steps_overlap_collectives(&s);
+  else if (!control && options->goal == GOAL_FAST)
+    steps_free_early(&s);
   steps_bind_buffers(&s);
   return block;
 }
 
-schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
+static schedule *schedule_entry(const ir_graph *g, const pass_options *options) {
   schedule *s = ARENA_NEW(g->arena, schedule, 1);
   s->arena = g->arena;
   s->status = sched_add_buffer(s, SPACE_STATUS, 0, NULL);
   schedule_block(s, g, NULL, options);
   return s;
+}
+
+schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
+  schedule *s = schedule_entry(g, options);
+  bool may_recompute = options->goal == GOAL_FAST && options->ranks <= 1;
+  const ir_graph *leaner = may_recompute ? steps_recompute(s, options->effort) : NULL;
+  return leaner ? schedule_entry(leaner, options) : s;
 }

@@ -20,10 +20,16 @@ void steps_choose_roots(const scheduling *s);
 void steps_choose_layouts(const scheduling *s);
 // cluster.c: which roots share a kernel.
 void steps_form(const scheduling *s);
+// order.c: moves up the steps that free memory.
+void steps_free_early(const scheduling *s);
 // collectives.c: when each starts, and when it must have ended.
 void steps_overlap_collectives(const scheduling *s);
 // buffers.c: where stored values go.
 void steps_bind_buffers(const scheduling *s);
+
+// recompute.c: the graph of a finished schedule, with values computed again that it would keep for
+// long; or NULL if there are none.
+const ir_graph *steps_recompute(const schedule *s, int effort);
 
 // preparations.c: once every step has its launches, groups those that prepare, and places what they
 // make.

@@ -5,12 +5,22 @@
 #include "tests/random/generator.h"
 
 #include "ir/type.h"
+#include "passes/schedule/steps.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #define DEFAULT_SEEDS 60
+
+// The linker sends the library's call here, so that small graphs compute values again too.
+static int forced_effort;
+const ir_graph *real_recompute(const schedule *s, int effort) __asm__("__real_steps_recompute");
+const ir_graph *forced_recompute(const schedule *s, int effort) __asm__("__wrap_steps_recompute");
+
+const ir_graph *forced_recompute(const schedule *s, int effort) {
+  return real_recompute(s, effort + forced_effort);
+}
 
 // ---- Comparing. Each gives NULL, or what is wrong. ----
 
@@ -149,6 +159,7 @@ TEST_ROWS_COMPILED(fused_equals_interpreted, test_setting("GRADPLAN_SEEDS", DEFA
   static generator gen;
   uint64_t seed = (uint64_t)(test_setting("GRADPLAN_FIRST_SEED", 0) + row);
   test_plan_for_machine((int64_t)seed);
+  forced_effort = (int)(seed % 2 * (1 + seed / 2 % PASSES_MOST_EFFORT));
   int width = 4 << seed % 3, steps = generate(&gen, seed, INT_MAX);
   if (try_outputs(&gen, 0, gen.outputs.count, width)) report_failure(&gen, seed, steps, width);
 }

@@ -28,6 +28,8 @@ static inline plan_dtype contraction_panel_dtype(const contraction *c, con_side 
 // ---- plan*.c: tiles, blocks, and where the operands go ----
 
 contraction contraction_plan(generator *g);
+// Changes that plan into the step's variant, which gives the same bits.
+void contraction_vary(generator *g, contraction *c);
 // Sets the lanes, the rows, the axes' tiles and their cycles. A width that is already set is kept.
 void contraction_choose_tile(contraction *c, const ir_target *target);
 

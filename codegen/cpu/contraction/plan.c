@@ -29,6 +29,8 @@
 #define MIN_VARYING_ROWS 5
 #define MIN_VARYING_POSITIONS 64
 #define SMALLEST_CLASS 96
+// Wider tiles leave too few registers for rows.
+#define MOST_VARIANT_VECTORS 6
 
 // ---- Reading operands where they are ----
 
@@ -122,27 +124,32 @@ static void add_overheads(contraction *c, const generator *g) {
     c->cycles += TRANSPOSE_CYCLES * count_of(c, OUT) * g->step->members.count;
 }
 
-// Tries the operands that want panels both packed and staged.
-static void try_placements(const contraction *form, const generator *g, contraction *best) {
-  for (int staged = 0; staged < 4; staged++) {
-    contraction c = *form;
-    bool possible = true;
-    for (con_side side = LEFT; side <= RIGHT; side++) {
-      if (!(staged >> side & 1)) continue;
-      possible &= c.sides[side].placement == CON_PACKED && c.sides[OUT].node->op == OP_MATMUL &&
-                  !c.sides[side].is_weight;
-      c.sides[side].placement = CON_STAGED;
-    }
-    if (!possible) continue;
-    contraction_choose_blocks(&c, g);
-    for (int finer = 0; finer <= MOST_HALVINGS; finer++) {
-      if (finer && (!c.parallel || !contraction_halve_task(&c))) break;
-      contraction tried = c;
-      contraction_even_out(&tried, contraction_busy_cores(&c, g));
-      add_overheads(&tried, g);
-      if (tried.cycles < best->cycles) *best = tried;
-    }
+// Tries tasks of several sizes. With a `model`, the sum is cut as in that.
+static void try_blocks(contraction c, const generator *g, const contraction *model,
+                       contraction *best) {
+  contraction_choose_blocks(&c, g);
+  for (int i = 0; model && i < c.count; i++)
+    if (is_summed(&c, i)) c.axes[i].block = model->axes[i].block;
+  if (model) c.parts = model->parts;
+  for (int finer = 0; finer <= MOST_HALVINGS; finer++) {
+    if (finer && (!c.parallel || !contraction_halve_task(&c))) break;
+    contraction tried = c;
+    contraction_even_out(&tried, contraction_busy_cores(&c, g));
+    add_overheads(&tried, g);
+    if (tried.cycles < best->cycles) *best = tried;
   }
+}
+
+// An operand that wants panels may be staged instead of packed: those whose bits are set here.
+static bool stage_sides(contraction *c, int staged) {
+  bool possible = true;
+  for (con_side side = LEFT; side <= RIGHT; side++) {
+    if (!(staged >> side & 1)) continue;
+    possible &= c->sides[side].placement == CON_PACKED && c->sides[OUT].node->op == OP_MATMUL &&
+                !c->sides[side].is_weight;
+    c->sides[side].placement = CON_STAGED;
+  }
+  return possible;
 }
 
 // Packed weights, under one tile of rows.
@@ -175,20 +182,33 @@ static void stand_in_for_rows(contraction *c) {
   }
 }
 
+static void choose_tile_and_places(contraction *c, generator *g) {
+  contraction_probe(g, &c->sides[LEFT]);
+  contraction_probe(g, &c->sides[RIGHT]);
+  contraction_choose_tile(c, g->kernels->target);
+  for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
+  c->sides[LEFT].placement = place_left(c);
+  c->sides[RIGHT].placement = place_right(c, g);
+}
+
+static bool would_prefetch(const contraction *c, const ir_target *target) {
+  return !c->streams && c->sides[RIGHT].placement == CON_PACKED &&
+         ir_bytes(c->sides[RIGHT].node) > target->l2_bytes / 4;
+}
+
 contraction contraction_plan(generator *g) {
   const ir_target *target = g->kernels->target;
   contraction forms[2], best = {.cycles = INFINITY};
   int count = contraction_forms(g->step->anchor, forms);
   for (contraction *c = forms; c < forms + count; c++) {
     if (target->sizes_vary) stand_in_for_rows(c);
-    contraction_probe(g, &c->sides[LEFT]);
-    contraction_probe(g, &c->sides[RIGHT]);
-    contraction_choose_tile(c, target);
-    for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
-    c->sides[LEFT].placement = place_left(c);
-    c->sides[RIGHT].placement = place_right(c, g);
+    choose_tile_and_places(c, g);
     c->streams = can_stream(c, g);
-    try_placements(c, g, &best);
+    c->form = (int)(c - forms);
+    for (int staged = 0; staged < 4; staged++) {
+      contraction tried = *c;
+      if (stage_sides(&tried, staged)) try_blocks(tried, g, NULL, &best);
+    }
     // The other form has the rows along its lanes, so its code would serve few counts of them.
     bool stays =
         is_large_weight(&c->sides[RIGHT]) || (target->sizes_vary && c->sides[RIGHT].is_weight);
@@ -196,7 +216,57 @@ contraction contraction_plan(generator *g) {
   }
   for (con_axis *axis = best.axes; axis < best.axes + best.count; axis++)
     if (axis->varies) contraction_refit(&best, axis, contraction_busy_cores(&best, g));
-  best.prefetches = !best.streams && best.sides[RIGHT].placement == CON_PACKED &&
-                    ir_bytes(best.sides[RIGHT].node) > target->l2_bytes / 4;
+  best.prefetches = would_prefetch(&best, target);
   return best;
+}
+
+// ---- Variants, for autotuning ----
+
+static int by_cycles(const void *a, const void *b) {
+  double x = ((const contraction *)a)->cycles, y = ((const contraction *)b)->cycles;
+  return (x > y) - (x < y);
+}
+
+static bool has_same_tile_and_places(const contraction *a, const contraction *b) {
+  return a->axes[a->vector].tile == b->axes[b->vector].tile &&
+         a->sides[LEFT].placement == b->sides[LEFT].placement &&
+         a->sides[RIGHT].placement == b->sides[RIGHT].placement;
+}
+
+// The best plan for each other width of tile and each staging, by the cost model; that of this
+// rank.
+static void take_runner_up(generator *g, contraction *c, int rank) {
+  contraction forms[2],
+      *others = ARENA_NEW(g->schedule->arena, contraction, 4 * MOST_VARIANT_VECTORS);
+  contraction_forms(g->step->anchor, forms);
+  int count = 0;
+  int64_t widest = min_i64(ceil_div(c->axes[c->vector].extent, c->lanes), MOST_VARIANT_VECTORS);
+  for (int64_t vectors = 1; vectors <= widest; vectors++) {
+    contraction form = forms[c->form];
+    form.axes[form.vector].tile = vectors * c->lanes;
+    choose_tile_and_places(&form, g);
+    for (int staged = 0; staged < 4; staged++) {
+      contraction tried = form;
+      if (!stage_sides(&tried, staged) || has_same_tile_and_places(&tried, c)) continue;
+      others[count].cycles = INFINITY;
+      try_blocks(tried, g, c, &others[count++]);
+    }
+  }
+  qsort(others, (size_t)count, sizeof *others, by_cycles);
+  if (rank >= count) return;
+  *c = others[rank];
+  c->prefetches = would_prefetch(c, g->kernels->target);
+}
+
+// The order of a sum follows from its blocks and parts, which variants keep; but that of a streamed
+// one, and of sums over the results, from the tiles and tasks too.
+void contraction_vary(generator *g, contraction *c) {
+  int variant = g->step->variant;
+  if (!variant || c->streams || g->step->reduced || con_moves(&c->axes[c->vector], LEFT)) return;
+  if (variant == 1)
+    c->prefetches = !c->prefetches && c->sides[RIGHT].placement == CON_PACKED;
+  else if (variant == 2)
+    contraction_halve_task(c);
+  else
+    take_runner_up(g, c, variant - 3);
 }

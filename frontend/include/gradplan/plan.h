@@ -47,8 +47,9 @@ typedef struct plan_options {
   // PLAN_CUDA: the architecture that plan_stage_text compiles for, such as 90 for sm_90. It then
   // needs no GPU. 0 is the device's own, or 80 if there is none. plan_lower ignores it.
   int32_t cuda_arch;
-  // A plan whose plan_stats.memory_bytes would be more is refused with PLAN_OUT_OF_MEMORY, before
-  // any of that is allocated. 0 is no limit.
+  // A plan whose plan_stats.memory_bytes would be more computes values again instead of keeping
+  // them. If that is not enough, it is refused with PLAN_OUT_OF_MEMORY, before any of that is
+  // allocated. 0 is no limit.
   uint64_t memory_limit;
   // How many cores a CPU plan's work is cut for. It runs on any number of threads, but another cut
   // may round sums otherwise. 0 is plan_default_cores, or for an entry in a group, what its ranks
@@ -57,6 +58,9 @@ typedef struct plan_options {
   // With PLAN_FAST, lets the compiler take 0 * x and 0 / x to be 0, and x + 0 to be x, where it
   // knows the 0. A NaN or an infinity in that x may then be lost, and so may the sign of a zero.
   bool assume_finite;
+  // PLAN_CPU: times several tilings of each heavy product and convolution, and keeps the fastest,
+  // in the disk cache too. Results keep their bits. A tracer's plans are not tuned.
+  bool autotune;
   uint64_t reserved[12];
 } plan_options;
 
@@ -88,12 +92,13 @@ typedef enum plan_stage {
   PLAN_STAGE_LLVM = 4,
   PLAN_STAGE_ASM = 5,
   PLAN_STAGE_CUDA = 6, // the source that NVRTC is given
-  PLAN_STAGE_PTX = 7
+  PLAN_STAGE_PTX = 7,
+  PLAN_STAGE_TASKS = 8 // how evenly PLAN_CPU's kernels would fill `cores`: a prediction
 } plan_stage;
 
 // Compiles `entry` and returns the text of one stage, to free with plan_text_free; NULL on failure.
-// The last two stages are PLAN_CUDA's, whatever the options say. That backend needs no GPU here,
-// and needs NVRTC only for PTX.
+// The stages CUDA and PTX are PLAN_CUDA's, whatever the options say. That backend needs no GPU
+// here, and needs NVRTC only for PTX.
 PLAN_API char *plan_stage_text(const plan_entry *entry, plan_stage stage,
                                const plan_options *options, plan_error *err);
 PLAN_API void plan_text_free(char *stage_text);

@@ -346,3 +346,24 @@ TEST(the_digest_is_blake2b) {
       ck_assert_mem_eq(test_printf("%02x", d.bytes[at]), expected + 2 * at, 2);
   }
 }
+
+// Which tiling wins depends on a clock, so this asks only that it is chosen once.
+TEST(a_tuned_step_is_kept_for_other_plans_and_for_exports) {
+  use_cache();
+  plan_value a = test_random(PLAN_F32, PLAN_SHAPE(150, 140), -1, 1),
+             y = plan_matmul(a, test_random(PLAN_F32, PLAN_SHAPE(140, 130), -1, 1));
+  plan_options options = {PLAN_CPU, .cores = 2, .autotune = true};
+  plan_text_free(plan_stage_text(entry_of(y), PLAN_STAGE_PLAN, &options, &err));
+  const char *listing = run_tool(0, "ls -i cache");
+  ck_assert_int_eq(entry_count(), 1);
+  const char *path = test_temp_path("y.o");
+  ASSERT_OK(plan_export(entry_of(y), path, &options, NULL, &err), err);
+  ck_assert_str_eq(run_tool(0, "ls -i cache"), listing);
+
+  test_tensor tuned, plain;
+  ASSERT_OK(test_try_eval(&y, 1, &options, &tuned, &err), err);
+  ASSERT_OK(test_try_eval(&y, 1, &(plan_options){PLAN_CPU, .cores = 2}, &plain, &err), err);
+  ASSERT_CLOSE(tuned, plain, 0);
+  plan_export(entry_of(y), path, &options, &(plan_export_options){.cpu = "aarch64"}, &err);
+  ASSERT_ERROR(err, PLAN_UNSUPPORTED, "autotune times this machine");
+}
