@@ -11,10 +11,13 @@
 struct plan_graph {
   ir_graph ir; // first, so that a node's graph is a plan_graph
   arena arena;
-  map variables;             // name to node
-  map frozen;                // node to what reads it as a setting: see record_freeze
-  struct tracer_call *call;  // that it is being recorded for, or NULL
-  bool inputs_are_examples;  // so an import may hold a setting among them, but no data
+  map variables;            // name to node
+  map frozen;               // node to what reads it as a setting: see record_freeze
+  struct tracer_call *call; // that it is being recorded for, or NULL
+  bool inputs_are_examples; // so an import may hold a setting among them, but no data
+  bool narrows;             // products of f32 are recorded in `narrow`: see plan_mixed_precision
+  plan_dtype narrow;
+  bool has_narrowed_to_f16;  // so gradients may underflow
   const char *whole_message; // of an error that may not fit a plan_error, or NULL
 };
 

@@ -42,9 +42,11 @@ typedef struct image_tensor {
 // `batch` matrix products for cuBLAS, in row-major terms: result[m, n] = left[m, k] right[k, n]. A
 // transposed operand is stored as [k, m] or [n, k]. Every size but a batch stride fits an int32.
 typedef struct image_product {
-  plan_dtype dtype; // of the operands: f32, f64, f16 or bf16. The last two have an f32 result
+  plan_dtype dtype; // of the operands: f32, f64, f16 or bf16. The last two are summed in f32
   bool transpose_left, transpose_right;
-  bool tf32; // f32 operands may be rounded to TF32
+  bool tf32;      // f32 operands may be rounded to TF32
+  bool is_narrow; // the result is rounded to the operands' f16 or bf16
+  bool has_bias;  // a fourth buffer, of the result's dtype, is added to each row before that
   int64_t m, n, k, batch;
   // For the left, the right and the result, in elements: from one stored row to the next, and from
   // one matrix to the next. An operand that the whole batch shares has a batch stride of 0.
@@ -55,7 +57,7 @@ typedef enum image_step_kind {
   RUN_KERNEL,  // function number `code`, over `count` tasks
   RUN_HOST,    // host call number `code`, which reads the first `count` buffers
   RUN_COPY,    // from the first buffer to the second
-  RUN_PRODUCT, // product number `code`, on the buffers left, right and result
+  RUN_PRODUCT, // product number `code`, on the buffers left, right, result and any bias
   // Control steps list their operands, their results, and then a spare for each carried value.
   RUN_SCAN, // `count` turns
   RUN_WHILE,

@@ -88,11 +88,12 @@ ir_target ir_target_host(int cores, int f32_lanes) {
 }
 
 void ir_put_target(wire *w, const ir_target *t) {
-  const int64_t fields[] = {t->vector_bytes,   t->registers,         t->has_fma,
-                            t->l1_bytes,       t->l2_bytes,          t->l3_bytes,
-                            t->cores,          t->sizes_vary,        t->converts_f16,
-                            t->has_own_memory, t->runs_past_failure, t->has_thread_blocks,
-                            t->threads_a_core, t->shared_bytes,      t->architecture,
-                            t->assumes_finite, t->byte_dot};
+  const int64_t fields[] = {t->vector_bytes,    t->registers,         t->has_fma,
+                            t->l1_bytes,        t->l2_bytes,          t->l3_bytes,
+                            t->cores,           t->sizes_vary,        t->converts_f16,
+                            t->has_own_memory,  t->runs_past_failure, t->has_thread_blocks,
+                            t->threads_a_core,  t->shared_bytes,      t->architecture,
+                            t->assumes_finite,  t->byte_dot,          t->converts_bf16,
+                            t->has_tensor_cores};
   wire_put_bytes(w, fields, sizeof fields);
 }

@@ -32,6 +32,8 @@ typedef struct ir_target {
   // Shared code asks for a capability, and never which back end it serves.
   ir_byte_dot byte_dot;
   bool converts_f16;      // an instruction goes between f16 and f32
+  bool converts_bf16;     // and one between bf16 and f32
+  bool has_tensor_cores;  // and the other instructions that go with kir_multiply_matrices
   bool has_own_memory;    // feeds and fetches are copied to it and from it
   bool runs_past_failure; // steps are queued, so those after a failed check still run
   // A task is a block of threads, and its scratch is memory that they share. Cores are then

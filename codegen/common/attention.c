@@ -1,5 +1,8 @@
 #include "codegen/common/attention.h"
 
+#include "codegen/common/operand.h"
+#include "ir/build.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -66,6 +69,40 @@ void attention_at_key(const attention_unit *u, kir_index key, kir_index column, 
 
 kir_index attention_last_key(const attention_unit *u, kir_index row) {
   return kir_add_scaled(u->k, u->position, query_of(u, row), 1);
+}
+
+// ---- Precision ----
+
+// Views, dropout's gain, and the sums of gradients may come between.
+static bool is_rounded_to(const sched_block *block, const ir_node *result, plan_dtype dtype) {
+  const ir_nodes *nodes = &block->graph->nodes;
+  bool *carries = ARENA_NEW(block->graph->arena, bool, nodes->count);
+  carries[result->id] = true;
+  for (int id = result->id + 1; id < nodes->count; id++) {
+    const ir_node *node = nodes->items[id];
+    if (node->op == OP_CAST && ir_dtype(node) == dtype) continue;
+    for (int i = 0; i < node->input_count; i++) carries[id] |= carries[node->inputs[i]->id];
+    if (carries[id] && ir_class_of(node) != CLASS_VIEW && node->op != OP_MUL &&
+        node->op != OP_ADD && node->op != OP_FMA && node->op != OP_SUM)
+      return false;
+  }
+  return true;
+}
+
+static const ir_node *before_gain(const ir_node *dy) {
+  const ir_node *x = dy;
+  double gain;
+  while (x->op == OP_RESHAPE || x->op == OP_PERMUTE) x = x->inputs[0];
+  return x->op == OP_MUL && ir_is_uniform(x->inputs[1], &gain) ? x->inputs[0] : dy;
+}
+
+plan_dtype attention_precision(const attention_unit *u) {
+  plan_dtype dtype = operand_narrowest(u->of.q);
+  bool is_narrow = dtype_is_half(dtype) && operand_narrowest(u->of.k) == dtype &&
+                   operand_narrowest(u->of.v) == dtype &&
+                   (!u->of.dy || operand_narrowest(before_gain(u->of.dy)) == dtype) &&
+                   is_rounded_to(u->generator->block, u->node, dtype);
+  return is_narrow ? dtype : ir_dtype(u->node);
 }
 
 // ---- In a recipe ----

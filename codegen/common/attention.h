@@ -24,6 +24,10 @@ attention_unit attention_units(generator *g);
 // Makes it unit `number`, in a kernel.
 void attention_enter(attention_unit *u, kir_function *k, kir_index number);
 
+// The half float that the operands come from and the results are rounded to, or else the node's own
+// dtype. Rounding the weights to it loses little more.
+plan_dtype attention_precision(const attention_unit *u);
+
 // Coordinates in q, dy, the bias or the result; and in k or v.
 void attention_at_row(const attention_unit *u, kir_index row, kir_index column, kir_index *out_at);
 void attention_at_key(const attention_unit *u, kir_index key, kir_index column, kir_index *out_at);

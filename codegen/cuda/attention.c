@@ -12,6 +12,9 @@
 // So each result has one owner, which sums it in a fixed order. Tiles that a causal mask hides are
 // skipped. With few queries, a block owns those of all the heads that share keys, and the tiles of
 // keys go to several blocks in turn, whose parts a second launch joins.
+//
+// On tensor cores P and dS stay in registers, and are rounded as the operands are. If there is
+// room, the next tile is on its way to shared memory while this one is used.
 #include "codegen/common/attention.h"
 #include "codegen/common/elementwise.h"
 #include "codegen/cuda/tile.h"
@@ -19,13 +22,15 @@
 
 #include <math.h>
 
-// A row's threads are neighbours in one warp, so shuffles reduce it.
-#define ROW_THREADS TILE_WARP_COLUMNS
-#define COLUMN_THREADS (TILE_THREADS / ROW_THREADS)
 // The most scores that a thread has at once, and the most bytes of those and its sums.
 #define MAX_ROWS 4
 #define MAX_COLUMNS 8
 #define MAX_THREAD_BYTES 384
+// The same on tensor cores, where rows and columns come in twos and fours.
+#define TENSOR_ROWS 2
+#define MAX_TENSOR_COLUMNS 16
+#define MIN_TENSOR_COLUMNS 4
+#define MAX_TENSOR_THREAD_BYTES 576
 // Shared memory for one block. With more, too few would run together to hide their loads.
 #define WANTED_SHARED_BYTES (80 << 10)
 // Fewer than in a contraction, since a kernel has up to five products to compile.
@@ -49,6 +54,8 @@ typedef struct attention {
 
   role role;
   kir_function *k;
+  tile_method method;
+  int stages;              // tiles of the other side that shared memory holds
   tile_deal rows, columns; // of the scores; a block owns its rows
   kir_index part, first_row, first_column;
   // The factors of the scores, and then of dP. Going forward, `passing[1]` is V.
@@ -56,6 +63,8 @@ typedef struct attention {
 } attention;
 
 static plan_dtype dtype_of(const attention *a) { return ir_dtype(a->node); }
+// A row's threads are neighbours in one warp, so shuffles reduce it.
+static int row_threads(const attention *a) { return tile_warp_columns(a->method); }
 static bool has_keys(const attention *a, bool owned) { return owned == (a->role == KEY_GRADS); }
 
 // How many rows the side that the block owns has, or the other.
@@ -82,38 +91,44 @@ static kir_value *number(const attention *a, double x) { return kir_real(a->k, d
 // ---- Sizes ----
 
 // How the features of an operand, or of a result like it, are dealt to a row's threads.
-static tile_deal features_of(const ir_node *x) {
-  int64_t each = ceil_div(ir_dim(x, -1), ROW_THREADS);
+static tile_deal features_of(const attention *a, const ir_node *x) {
+  int64_t each = ceil_div(ir_dim(x, -1), row_threads(a));
+  if (a->method.on_tensor_cores)
+    return (tile_deal){row_threads(a), (int)round_up(each, MIN_TENSOR_COLUMNS), 2};
   int lanes = tile_lanes_in(ir_dtype(x), ir_dim(x, -1));
   while (lanes > each) lanes /= 2;
-  return (tile_deal){ROW_THREADS, (int)round_up(each, lanes), lanes};
+  return (tile_deal){row_threads(a), (int)round_up(each, lanes), lanes};
 }
 
 static tile_matrix shape_operand(const attention *a, bool owned, int i) {
   const ir_node *x = operand(a, owned, i);
   if (!x) return (tile_matrix){0};
-  int64_t columns = tile_span(features_of(x));
+  int64_t columns = tile_span(features_of(a, x));
   return (tile_matrix){tile_span(owned ? a->rows : a->columns), columns,
-                       tile_spread_stride(dtype_of(a), columns)};
+                       tile_spread_stride(a->method.factors, columns)};
 }
 
 static tile_matrix shape_weights(const attention *a) {
+  if (a->method.on_tensor_cores) return (tile_matrix){0};
   int64_t columns = tile_span(a->columns);
   return (tile_matrix){tile_span(a->rows), columns, tile_stride_for_results(columns)};
 }
 
 static bool tile_fits(const attention *a) {
   const ir_target *target = a->unit.generator->kernels->target;
-  int64_t element = (int64_t)plan_dtype_size(dtype_of(a)), results = a->role == KEY_GRADS ? 2 : 1;
+  int64_t element = (int64_t)plan_dtype_size(a->method.factors);
+  int64_t results = a->role == KEY_GRADS ? 2 : 1;
   tile_matrix all[] = {shape_operand(a, true, 0),  shape_operand(a, true, 1),
                        shape_operand(a, false, 0), shape_operand(a, false, 1),
                        shape_weights(a),           shape_weights(a)};
   int64_t shared = 0;
   for (int i = 0; i < 4 + results; i++)
-    shared += round_up(all[i].rows * all[i].stride * element, MEM_ALIGNMENT);
-  int64_t in_row = results * features_of(a->of.v).count + (a->of.dy ? 2 : 1) * a->columns.count;
-  return shared <= min_i64(target->shared_bytes, WANTED_SHARED_BYTES) &&
-         a->rows.count * in_row * element <= MAX_THREAD_BYTES;
+    shared += round_up(tile_size(&all[i]) * element * (i / 2 == 1 ? a->stages : 1), MEM_ALIGNMENT);
+  int64_t in_row = results * features_of(a, a->of.v).count + (a->of.dy ? 2 : 1) * a->columns.count;
+  int64_t bytes = a->rows.count * in_row * (int64_t)plan_dtype_size(dtype_of(a));
+  if (shared > tile_shared_bytes(target)) return false;
+  return a->method.on_tensor_cores ? bytes <= MAX_TENSOR_THREAD_BYTES
+                                   : shared <= WANTED_SHARED_BYTES && bytes <= MAX_THREAD_BYTES;
 }
 
 // Not mostly empty, and not so large that multiprocessors would go without a block.
@@ -127,12 +142,14 @@ static bool tile_is_useful(const attention *a) {
 
 // The best has the most multiply-adds for each load. The passes leave only heads for which the
 // smallest fits.
-static void choose_tile(attention *a) {
+static void choose_plain_tile(attention *a) {
+  a->method = tile_plain_method(dtype_of(a));
+  a->stages = 1;
   int best[2] = {1, 1};
   for (int rows = MAX_ROWS; rows >= 1; rows /= 2) {
     for (int columns = MAX_COLUMNS; columns >= 1; columns /= 2) {
-      a->rows = (tile_deal){COLUMN_THREADS, rows, 1};
-      a->columns = (tile_deal){ROW_THREADS, columns, 1};
+      a->rows = (tile_deal){TILE_THREADS / row_threads(a), rows, 1};
+      a->columns = (tile_deal){row_threads(a), columns, 1};
       bool is_better = rows * columns * (best[0] + best[1]) > best[0] * best[1] * (rows + columns);
       if (!is_better || !tile_fits(a) || !tile_is_useful(a)) continue;
       best[0] = rows;
@@ -143,10 +160,30 @@ static void choose_tile(attention *a) {
   a->columns.count = best[1];
 }
 
+// Few queries leave the speed to memory, and results are stored in pairs. Two stages of a narrow
+// tile are better than one of a wide tile.
+static bool choose_tensor_tile(attention *a) {
+  a->method = tile_best_method(a->unit.generator, dtype_of(a), attention_precision(&a->unit));
+  if (!a->method.on_tensor_cores || ir_has_few_queries(&a->of) || ir_dim(a->of.v, -1) % 2)
+    return false;
+  a->rows = (tile_deal){TILE_THREADS / row_threads(a), TENSOR_ROWS, 1};
+  for (a->stages = 2; a->stages >= 1; a->stages--) {
+    for (int columns = MAX_TENSOR_COLUMNS; columns >= MIN_TENSOR_COLUMNS; columns /= 2) {
+      a->columns = (tile_deal){row_threads(a), columns, 2};
+      bool is_useful =
+          columns == MIN_TENSOR_COLUMNS || tile_span(a->columns) < 2 * length_of(a, false);
+      if (is_useful && tile_fits(a) &&
+          TENSOR_ROWS * features_of(a, a->of.v).count <= TILE_MAX_RESULTS)
+        return true;
+    }
+  }
+  return false;
+}
+
 // ---- Between tensors and shared memory ----
 
-static tile_matrix allocate(const attention *a, tile_matrix m) {
-  if (m.rows) m.memory = kir_scratch(a->k, dtype_of(a), m.rows * m.stride);
+static tile_matrix allocate(const attention *a, tile_matrix m, int stages) {
+  if (m.rows) m.memory = kir_scratch(a->k, a->method.factors, stages * tile_size(&m));
   return m;
 }
 
@@ -162,7 +199,7 @@ static void stage(const attention *a, bool owned) {
   for (int i = 0; i < 2 && operand(a, owned, i); i++) {
     const ir_node *x = operand(a, owned, i);
     const tile_matrix *to = owned ? &a->owned[i] : &a->passing[i];
-    int lanes = tile_lanes_in(dtype_of(a), ir_dim(x, -1));
+    int lanes = tile_lanes_in(a->method.factors, ir_dim(x, -1));
     kir_index turn = kir_loop(k, kir_fixed(tile_piece_count(to, lanes))), at[PLAN_MAX_RANK];
     tile_piece piece = tile_piece_at(k, to, lanes, turn);
     kir_index row = kir_add_scaled(k, owned ? a->first_row : a->first_column, piece.row, 1);
@@ -170,9 +207,11 @@ static void stage(const attention *a, bool owned) {
     inside = kir_both(k, inside, has_row(a, owned, row));
     (has_keys(a, owned) ? attention_at_key
                         : attention_at_row)(&a->unit, row, tile_run(k, piece.column, lanes), at);
-    kir_value *value = operand_at(a->unit.generator, k, x, at, inside);
-    kir_unroll(k, value->op == KIR_LOAD ? UNROLLED_LOADS : 2);
-    tile_put_piece(k, to, &piece, lanes, value);
+    operand_read read =
+        operand_start_read_as(a->unit.generator, k, x, at, inside, a->method.factors);
+    kir_unroll(k, read.value->op == KIR_LOAD ? UNROLLED_LOADS : 2);
+    if (!a->method.on_tensor_cores || !tile_copy_piece(k, to, &piece, read))
+      tile_put_piece(k, to, &piece, operand_finish_read(read));
     kir_end(k);
   }
 }
@@ -193,12 +232,29 @@ static void store_result(const attention *a, const tile *t, int64_t offset) {
           a->parts.count > 1
               ? attention_partial_at(&a->parts, PARTIAL_SUMS, a->part, row, column)
               : (attention_place){evaluate_memory(&e, a->node), evaluate_offset(&e, a->node, at)};
-      cuda_store_if(k, inside, to.memory, to.index, kir_get(k, tile_sum(t, r, c)));
+      cuda_store_if(k, inside, to.memory, to.index, tile_get_run(k, t, r, c));
     }
   }
 }
 
 // ---- One tile of scores ----
+
+// Goes to the block's tile of columns number `turn`, and its stage. Its first is `first`.
+static void turn_to(attention *a, kir_index first, kir_index turn) {
+  kir_function *k = a->k;
+  kir_index number = kir_add_scaled(k, kir_add_scaled(k, first, a->part, 1), turn, a->parts.count);
+  a->first_column = kir_add_scaled(k, kir_fixed(0), number, tile_span(a->columns));
+  for (tile_matrix *m = a->passing; m < a->passing + 2; m++)
+    m->base = kir_add_scaled(k, kir_fixed(0), kir_mod(k, turn, a->stages), tile_size(m));
+}
+
+static void stage_ahead(attention *a, kir_index first, kir_index turn, kir_index turns) {
+  kir_value *exists = kir_within(a->k, kir_add_scaled(a->k, turns, turn, -1), 1, INT32_MAX);
+  if (exists) kir_if(a->k, exists);
+  turn_to(a, first, turn);
+  stage(a, false);
+  if (exists) kir_end(a->k);
+}
 
 // Opens the loop over the tiles of columns that the block's rows can meet, and stages each.
 static void loop_over_columns(attention *a) {
@@ -215,20 +271,26 @@ static void loop_over_columns(attention *a) {
     end = kir_min(k, end, kir_div(k, kir_plus(seen, width - 1), width));
   }
   kir_index own = attention_share(k, kir_add_scaled(k, end, first, -1), a->part, a->parts.count);
-  kir_index turn =
-      kir_add_scaled(k, kir_add_scaled(k, first, a->part, 1), kir_loop(k, own), a->parts.count);
+  if (a->stages > 1) stage_ahead(a, first, kir_fixed(0), own);
+  kir_index turn = kir_loop(k, own);
   kir_unroll(k, 1);
-  a->first_column = kir_add_scaled(k, kir_fixed(0), turn, width);
+  if (a->stages == 1) {
+    turn_to(a, first, turn);
+    kir_barrier(k);
+    stage(a, false);
+  }
+  if (a->method.on_tensor_cores) kir_await_copies(k, 0);
   kir_barrier(k);
-  stage(a, false);
-  kir_barrier(k);
+  if (a->stages == 1) return;
+  stage_ahead(a, first, kir_plus(turn, 1), own);
+  turn_to(a, first, turn);
 }
 
 // Q K' for i = 0, and dO V' for i = 1; or their transposes, if the block owns keys.
 static tile *multiply_sides(const attention *a, int i) {
-  tile *t = tile_new(a->k, dtype_of(a), a->rows, a->columns);
+  tile *t = tile_new(a->k, a->method, a->rows, a->columns);
   tile_multiply(a->k, t, (tile_factor){&a->owned[i]}, (tile_factor){&a->passing[i]},
-                round_up(ir_dim(operand(a, true, i), -1), tile_lanes(dtype_of(a))), UNROLLED_FMAS);
+                round_up(ir_dim(operand(a, true, i), -1), tile_step(a->method)), UNROLLED_FMAS);
   return t;
 }
 
@@ -274,14 +336,29 @@ static kir_value *score_at(const attention *a, const tile *t, int r, int c) {
   return visible ? kir_select(k, visible, x, number(a, -INFINITY)) : x;
 }
 
-// Adds the product of a tile of weights and a passing operand to `out`.
-static void add_weighted(const attention *a, const tile *out, const tile_matrix *weights, int i) {
-  tile_multiply(a->k, out, (tile_factor){weights}, (tile_factor){&a->passing[i], true},
-                weights->columns, UNROLLED_FMAS);
+// sums += weights * the passing operand of this number.
+typedef struct weighting {
+  const tile *sums, *weights;
+  int operand;
+} weighting;
+
+static void add_weighted(const attention *a, const weighting *products, int count) {
+  bool stay = a->method.on_tensor_cores;
+  tile_matrix passed[2];
+  for (int i = 0; !stay && i < count; i++) {
+    passed[i] = allocate(a, shape_weights(a), 1);
+    tile_store(a->k, products[i].weights, &passed[i]);
+  }
+  if (!stay) kir_barrier(a->k);
+  for (int i = 0; i < count; i++)
+    tile_multiply(a->k, products[i].sums,
+                  stay ? (tile_factor){.held = products[i].weights} : (tile_factor){&passed[i]},
+                  (tile_factor){&a->passing[products[i].operand], true}, tile_span(a->columns),
+                  UNROLLED_FMAS);
 }
 
 static void scale_row(kir_function *k, const tile *t, int r, kir_value *factor) {
-  for (int c = 0; c < t->columns.count; c += t->columns.lanes)
+  for (int c = 0; c < t->columns.count; c += t->lanes)
     kir_set(k, tile_sum(t, r, c), kir_binary(k, OP_MUL, kir_get(k, tile_sum(t, r, c)), factor));
 }
 
@@ -306,12 +383,12 @@ static kir_value *usable_peak(const attention *a, kir_value *peak) {
 // must be scaled by.
 static kir_value *advance(const attention *a, const running *row, const tile *t, int r) {
   kir_function *k = a->k;
-  kir_value *scores[MAX_COLUMNS], *earlier = kir_get(k, row->peak), *peak = earlier;
+  kir_value *scores[MAX_TENSOR_COLUMNS], *earlier = kir_get(k, row->peak), *peak = earlier;
   for (int c = 0; c < t->columns.count; c++) {
     scores[c] = score_at(a, t, r, c);
     peak = math(k, OP_MAX, peak, scores[c]);
   }
-  peak = cuda_across_warp(k, OP_MAX, peak, ROW_THREADS);
+  peak = cuda_across_warp(k, OP_MAX, peak, row_threads(a));
   kir_set(k, row->peak, peak);
   peak = usable_peak(a, peak);
 
@@ -329,7 +406,7 @@ static kir_value *advance(const attention *a, const running *row, const tile *t,
 // What normalizes a finished row. For one that saw nothing, that is 0 or makes NaN, by its rule.
 static kir_value *final_factor(const attention *a, const running *row) {
   kir_function *k = a->k;
-  kir_value *total = cuda_across_warp(k, OP_ADD, kir_get(k, row->total), ROW_THREADS);
+  kir_value *total = cuda_across_warp(k, OP_ADD, kir_get(k, row->total), row_threads(a));
   kir_value *factor = math(k, OP_DIV, number(a, 1), total);
   if (!a->node->attrs->masked_zero) return factor;
   return kir_select(k, kir_binary(k, OP_EQ, total, number(a, 0)), total, factor);
@@ -338,7 +415,7 @@ static kir_value *final_factor(const attention *a, const running *row) {
 // Whether this thread is the one that stores something of a whole row.
 static kir_value *speaks_for(const attention *a, kir_index row) {
   kir_function *k = a->k;
-  kir_value *is_first = kir_within(k, kir_mod(k, kir_thread(k), ROW_THREADS), 0, 1);
+  kir_value *is_first = kir_within(k, kir_mod(k, kir_thread(k), row_threads(a)), 0, 1);
   return kir_both(k, is_first, kir_within(k, row, 0, a->unit.rows));
 }
 
@@ -346,7 +423,7 @@ static kir_value *speaks_for(const attention *a, kir_index row) {
 static void leave_scores(const attention *a, const running *scores, kir_index row) {
   kir_function *k = a->k;
   kir_value *x[PARTIALS] = {[PARTIAL_PEAK] = kir_get(k, scores->peak)};
-  x[PARTIAL_TOTAL] = cuda_across_warp(k, OP_ADD, kir_get(k, scores->total), ROW_THREADS);
+  x[PARTIAL_TOTAL] = cuda_across_warp(k, OP_ADD, kir_get(k, scores->total), row_threads(a));
   kir_if(k, speaks_for(a, row));
   for (attention_partial what = PARTIAL_PEAK; what <= PARTIAL_TOTAL; what++) {
     attention_place to = attention_partial_at(&a->parts, what, a->part, row, kir_fixed(0));
@@ -359,17 +436,14 @@ static void leave_scores(const attention *a, const running *scores, kir_index ro
 
 static void emit_forward(attention *a) {
   kir_function *k = a->k;
-  tile_matrix weights = allocate(a, shape_weights(a));
-  tile *out = tile_new(k, dtype_of(a), a->rows, features_of(a->of.v));
+  tile *out = tile_new(k, a->method, a->rows, features_of(a, a->of.v));
   running rows[MAX_ROWS];
   for (int r = 0; r < out->rows.count; r++) rows[r] = running_new(a);
 
   loop_over_columns(a);
   tile *p = multiply_sides(a, 0);
   for (int r = 0; r < out->rows.count; r++) scale_row(k, out, r, advance(a, &rows[r], p, r));
-  tile_store(k, p, &weights);
-  kir_barrier(k);
-  add_weighted(a, out, &weights, 1);
+  add_weighted(a, (weighting[]){{out, p, 1}}, 1);
   kir_end(k);
 
   for (int r = 0; r < out->rows.count; r++) {
@@ -410,7 +484,7 @@ static void find_statistics(attention *a, const tile *shape, kir_value *out[MAX_
   for (int r = 0; r < shape->rows.count; r++) {
     out[r][PEAK] = usable_peak(a, kir_get(k, rows[r].peak));
     out[r][FACTOR] = final_factor(a, &rows[r]);
-    out[r][MEAN] = math(k, OP_MUL, cuda_across_warp(k, OP_ADD, kir_get(k, dots[r]), ROW_THREADS),
+    out[r][MEAN] = math(k, OP_MUL, cuda_across_warp(k, OP_ADD, kir_get(k, dots[r]), row_threads(a)),
                         out[r][FACTOR]);
     kir_index query = row_at(a, shape, r);
     kir_if(k, speaks_for(a, query));
@@ -436,18 +510,16 @@ static void differentiate(const attention *a, const tile *p, const tile *dp, int
 
 static void emit_query_grads(attention *a) {
   kir_function *k = a->k;
-  tile_matrix slopes = allocate(a, shape_weights(a));
   kir_value *statistics[MAX_ROWS][STATISTICS] = {{NULL}};
-  find_statistics(a, &(tile){a->rows, a->columns}, statistics);
-  tile *dq = tile_new(k, dtype_of(a), a->rows, features_of(a->of.q));
+  find_statistics(a, &(tile){a->method, a->rows, a->columns}, statistics);
+  if (a->stages > 1) kir_barrier(k); // before the first stage is filled again
+  tile *dq = tile_new(k, a->method, a->rows, features_of(a, a->of.q));
 
   loop_over_columns(a);
   tile *p = multiply_sides(a, 0), *ds = multiply_sides(a, 1);
   for (int r = 0; r < p->rows.count; r++)
     for (int c = 0; c < p->columns.count; c++) differentiate(a, p, ds, r, c, statistics[r]);
-  tile_store(k, ds, &slopes);
-  kir_barrier(k);
-  add_weighted(a, dq, &slopes, 0);
+  add_weighted(a, (weighting[]){{dq, ds, 0}}, 1);
   kir_end(k);
   store_result(a, dq, 0);
 }
@@ -455,9 +527,8 @@ static void emit_query_grads(attention *a) {
 // The node's result is dQ, dK and dV, one below the other.
 static void emit_key_grads(attention *a) {
   kir_function *k = a->k;
-  tile_matrix weights = allocate(a, shape_weights(a)), slopes = allocate(a, shape_weights(a));
-  tile *dk = tile_new(k, dtype_of(a), a->rows, features_of(a->of.k));
-  tile *dv = tile_new(k, dtype_of(a), a->rows, features_of(a->of.v));
+  tile *dk = tile_new(k, a->method, a->rows, features_of(a, a->of.k));
+  tile *dv = tile_new(k, a->method, a->rows, features_of(a, a->of.v));
 
   loop_over_columns(a);
   tile *p = multiply_sides(a, 0), *ds = multiply_sides(a, 1);
@@ -470,11 +541,7 @@ static void emit_key_grads(attention *a) {
     }
     for (int r = 0; r < p->rows.count; r++) differentiate(a, p, ds, r, c, statistics);
   }
-  tile_store(k, p, &weights);
-  tile_store(k, ds, &slopes);
-  kir_barrier(k);
-  add_weighted(a, dk, &slopes, 0);
-  add_weighted(a, dv, &weights, 1);
+  add_weighted(a, (weighting[]){{dk, ds, 0}, {dv, p, 1}}, 2);
   kir_end(k);
   store_result(a, dk, a->of.queries);
   store_result(a, dv, a->of.queries + a->of.keys);
@@ -491,7 +558,7 @@ static int64_t count_parts(const attention *a, int64_t blocks) {
 
 static void launch(attention *a, role which, void (*emit)(attention *a)) {
   a->role = which;
-  choose_tile(a);
+  if (!choose_tensor_tile(a)) choose_plain_tile(a);
   int64_t height = tile_span(a->rows), tiles = ceil_div(length_of(a, true), height);
   a->parts = attention_parts_new(&a->unit, count_parts(a, a->unit.count * tiles));
   kir_index block;
@@ -506,8 +573,8 @@ static void launch(attention *a, role which, void (*emit)(attention *a)) {
   a->first_row = kir_add_scaled(k, kir_fixed(which == KEY_GRADS ? 0 : (tiles - 1) * height),
                                 kir_mod(k, block, tiles), which == KEY_GRADS ? height : -height);
   for (int i = 0; i < 2; i++) {
-    a->owned[i] = allocate(a, shape_operand(a, true, i));
-    a->passing[i] = allocate(a, shape_operand(a, false, i));
+    a->owned[i] = allocate(a, shape_operand(a, true, i), 1);
+    a->passing[i] = allocate(a, shape_operand(a, false, i), a->stages);
   }
   stage(a, true);
   emit(a);

@@ -19,6 +19,7 @@ static bool is_thin(const gemm *m) {
 void cuda_generate_contraction(generator *g) {
   gemm m = gemm_describe(g);
   if (gemm_by_library(&m)) return;
+  if (!is_thin(&m)) m.method = tile_best_method(g, m.form.dtype, m.narrowest);
   gemm_pack_weights(&m);
   if (is_thin(&m))
     gemm_by_threads(&m);

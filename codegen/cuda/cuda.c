@@ -4,6 +4,8 @@
 #include "runtime/cuda/backend.h"
 
 #define USUAL_ARCHITECTURE 80
+// With bf16, TF32 and asynchronous copies. Those of earlier devices are left to cuBLAS.
+#define FIRST_WITH_OUR_TENSOR_CORES 80
 // NVRTC takes as long to start as to compile this much source, so no thread is given less.
 #define MIN_UNIT_BYTES 8192
 
@@ -25,6 +27,8 @@ ir_target cuda_find_target(arena *a, const plan_options *options, bool for_text)
                      .cores = device.multiprocessors,
                      .byte_dot = BYTE_DOT_EITHER,
                      .converts_f16 = true,
+                     .converts_bf16 = device.arch >= FIRST_WITH_OUR_TENSOR_CORES,
+                     .has_tensor_cores = device.arch >= FIRST_WITH_OUR_TENSOR_CORES,
                      .has_own_memory = true,
                      .runs_past_failure = true,
                      .has_thread_blocks = true,

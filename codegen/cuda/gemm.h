@@ -21,6 +21,8 @@ typedef struct gemm_group {
 typedef struct gemm {
   generator *generator;
   contraction form;
+  plan_dtype narrowest; // that holds every value of both operands
+  tile_method method;   // operands are read as its factors
   gemm_group batch, terms;
   gemm_group own[2]; // the axes of the results that only `left` moves along, or only `right`
   // How far the first step along an axis moves through a side's memory.
@@ -31,7 +33,8 @@ typedef struct gemm {
     int buffer;
     plan_dtype dtype;
   } sources[2];
-  int packed; // the buffer of a copy of `right`, at those strides; or -1
+  ir_axes varying[2]; // the dimensions of each operand that it is not broadcast along
+  int packed;         // the buffer of a copy of `right`, at those strides; or -1
 } gemm;
 
 // gemm_describe.c
@@ -130,6 +133,9 @@ void gemm_add_shares(const gemm *m, const gemm_shares *shares);
 
 // ---- gemm_plan.c: the size of the tiles ----
 
+// The most pieces of an operand that a thread loads in a turn.
+#define GEMM_MAX_PIECES 32
+
 // How an operand's tile gets to shared memory, where it lies as it does in global memory.
 typedef struct gemm_operand {
   con_side side;
@@ -140,6 +146,7 @@ typedef struct gemm_operand {
 
 typedef struct gemm_plan {
   gemm_operand rows, columns;
+  int stages;    // turns that shared memory holds
   int64_t depth; // terms in a turn
   int64_t parts; // blocks that share a sum
   int64_t turns; // of each
@@ -148,5 +155,10 @@ typedef struct gemm_plan {
 static inline int64_t gemm_span(const gemm_operand *x) { return tile_span(x->deal); }
 
 gemm_plan gemm_plan_tiles(const gemm *m);
+// The shapes in shared memory of one turn of an operand, and of the results.
+tile_matrix gemm_operand_matrix(const gemm *m, const gemm_plan *p, const gemm_operand *x);
+tile_matrix gemm_results_matrix(const gemm_plan *p);
+// All that a block needs there.
+int64_t gemm_shared_bytes(const gemm *m, const gemm_plan *p);
 
 #endif

@@ -38,7 +38,7 @@ int gemm_lanes(const gemm *m, const gemm_group *group, con_side side) {
   for (con_side each = LEFT; each < SIDES; each++)
     if (con_moves(axis, each) && contraction_overhangs(&m->form, each, axis->moves[each].dim))
       return 1;
-  return tile_lanes_in(m->form.dtype, axis->extent);
+  return tile_lanes_in(side == OUT ? m->method.sums : m->method.factors, axis->extent);
 }
 
 int gemm_ragged_phases(const gemm *m, int axis) {
@@ -105,13 +105,18 @@ kir_value *gemm_coordinates(kir_function *k, const gemm *m, con_side side, const
   return inside;
 }
 
+static plan_dtype read_as(const gemm *m, con_side side) {
+  return m->method.on_tensor_cores ? m->method.factors : ir_dtype(m->form.sides[side].node);
+}
+
 operand_read gemm_read(kir_function *k, const gemm *m, con_side side, const gemm_position *p) {
   if (side == LEFT || m->packed < 0) {
     kir_index at[PLAN_MAX_RANK];
     kir_value *inside = gemm_coordinates(k, m, side, p, at);
-    return operand_start_read(m->generator, k, m->form.sides[side].node, at, inside);
+    const ir_node *node = m->form.sides[side].node;
+    return operand_start_read_as(m->generator, k, node, at, inside, read_as(m, side));
   }
-  return (operand_read){kir_load(k, kir_buffer(k, m->packed, m->form.dtype, false),
+  return (operand_read){kir_load(k, kir_buffer(k, m->packed, m->method.factors, false),
                                  offset_at(k, m, m->strides[RIGHT], p), p->exists)};
 }
 
@@ -133,6 +138,7 @@ static void describe_packing(recipe *b, const kir_index *at, void *context) {
   evaluation e = launch_evaluation(m->generator, b);
   kir_value *x = evaluate(&e, m->form.sides[RIGHT].node, from, inside);
   if (inside) x = kir_select(b->k, inside, x, kir_real(b->k, x->dtype, 0));
+  x = operand_as(b->k, x, read_as(m, RIGHT));
   recipe_store(b, 0, kir_buffer(b->k, job->buffer, x->dtype, true), at[0], x);
 }
 
@@ -152,7 +158,7 @@ void gemm_pack_weights(gemm *m) {
     return;
 
   gemm_append(&job.order, &results);
-  job.buffer = launch_workspace(g, m->form.dtype, job.order.size, once);
+  job.buffer = launch_workspace(g, m->method.factors, job.order.size, once);
   cuda_launch_nest(g, &(plan_shape){.rank = 1, .dims = {job.order.size}},
                    (nest_spec){.describe = describe_packing, .context = &job}, once);
   m->packed = job.buffer;

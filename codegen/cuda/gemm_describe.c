@@ -59,14 +59,14 @@ static void probe_results(gemm *m, kir_function *k) {
 
 // A matmul's batch axis that one operand is broadcast along gives the other more rows. Phases that
 // differ in their number of taps cannot share a tile.
-static gemm_group *group_for(gemm *m, const con_axis *axis, const ir_axes varying[2]) {
+static gemm_group *group_for(gemm *m, const con_axis *axis) {
   if (con_is_summed(axis)) return &m->terms;
   if (!con_moves(axis, RIGHT)) return &m->own[LEFT];
   if (!con_moves(axis, LEFT))
     return contraction_overhangs(&m->form, RIGHT, axis->moves[RIGHT].dim) ? &m->batch
                                                                           : &m->own[RIGHT];
   for (con_side side = LEFT; m->form.sides[OUT].node->op == OP_MATMUL && side <= RIGHT; side++)
-    if (!axes_has(varying[!side], axis->moves[!side].dim)) return &m->own[side];
+    if (!axes_has(m->varying[!side], axis->moves[!side].dim)) return &m->own[side];
   return &m->batch;
 }
 
@@ -79,13 +79,22 @@ gemm gemm_describe(generator *g) {
   contraction forms[2];
   contraction_forms(g->step->anchor, forms);
   gemm_group none = {.size = 1};
-  gemm m = {g, forms[0], none, none, {none, none}, .packed = -1};
+  gemm m = {g,
+            forms[0],
+            operand_narrowest(forms[0].sides[LEFT].node),
+            tile_plain_method(forms[0].dtype),
+            none,
+            none,
+            {none, none},
+            .packed = -1};
+  if (m.narrowest != operand_narrowest(m.form.sides[RIGHT].node) || !dtype_is_float(m.narrowest))
+    m.narrowest = m.form.dtype;
   kir_function *k = cuda_function_new(g);
-  ir_axes varying[2] = {probe_operand(&m, k, LEFT), probe_operand(&m, k, RIGHT)};
+  for (con_side side = LEFT; side <= RIGHT; side++) m.varying[side] = probe_operand(&m, k, side);
   probe_results(&m, k);
 
   for (int i = 0; i < m.form.count; i++)
-    add_axis(group_for(&m, &m.form.axes[i], varying), i, m.form.axes[i].extent);
+    add_axis(group_for(&m, &m.form.axes[i]), i, m.form.axes[i].extent);
   gemm_sort(&m, &m.terms, LEFT);
   gemm_sort(&m, &m.own[LEFT], LEFT);
   gemm_sort(&m, &m.own[RIGHT], OUT);

@@ -1,7 +1,8 @@
 // Hands a large plain product to cuBLAS, which reads transposed operands where they are.
 //
 // Its kernels are taken to be a quarter faster than generated ones, once they fill the device. But
-// they take no epilogue, which then costs a launch, and a store and a load of each result.
+// they take no epilogue beyond a bias and a rounding, so any other costs a launch, and a store and
+// a load of each result. So does an operand that is no strided view, and has to be stored first.
 #include "codegen/cuda/gemm.h"
 #include "runtime/cuda/backend.h"
 
@@ -9,11 +10,12 @@
 #define MIN_WORK_A_CORE (1 << 20)
 // With fewer rows, columns or terms, the speed is that of memory, whoever wrote the kernel.
 #define MIN_SIDE 32
-// Storing and loading a result takes as long as a quarter of this many multiply-adds.
-#define MIN_TERMS_BEFORE_EPILOGUE 256
+// Storing and loading an element takes as long as a quarter of this many multiply-adds.
+#define MIN_USES_OF_STORED 256
 // With tensor cores nearly all the time is saved, not a quarter, so this much less work repays.
 #define TENSOR_CORE_GAIN 4
-#define FIRST_WITH_BF16_AND_TF32 80
+
+// ---- Layouts ----
 
 // Whether axes `first` to `end - 1` walk a side's memory as one would. Gives its stride.
 static bool merges(const gemm *m, con_side side, int first, int end, int64_t *out_stride) {
@@ -46,7 +48,7 @@ static bool find_layout(int64_t rows, int64_t row_stride, int64_t columns, int64
 // the column are taken as rows.
 static bool describe_product(const gemm *m, int first_row, image_product *out) {
   int term = m->form.count - 1, column = term - 1;
-  *out = (image_product){m->sources[LEFT].dtype, .m = volume(m, first_row, column),
+  *out = (image_product){m->narrowest, .m = volume(m, first_row, column),
                          .n = m->form.axes[column].extent, .k = m->form.axes[term].extent,
                          .batch = volume(m, 0, first_row)};
   out->leading[OUT] = out->n;
@@ -64,47 +66,178 @@ static bool describe_product(const gemm *m, int first_row, image_product *out) {
                      &out->transpose_right, &out->leading[RIGHT]);
 }
 
-// The buffer that cuBLAS can leave the step's whole result in, or -1. A variable may be written
-// only by a kernel that first looks whether the run has failed.
-static int final_buffer(const generator *g) {
-  const sched_value *value = sched_value_of(g->block, g->step->anchor);
-  bool is_all = g->step->members.count == 1 && value->buffer >= 0 && value->minor < 0;
-  return is_all && g->schedule->buffers.items[value->buffer].place.space != SPACE_VARIABLE
-             ? value->buffer
-             : -1;
+// ---- Operands that are stored first ----
+
+// An operand in its own order, but for the last two dimensions if memory has them the other way,
+// and without the batch that it is broadcast along.
+typedef struct storing {
+  const gemm *gemm;
+  con_side side;
+  plan_shape shape;
+  bool swaps;
+  int buffer;
+} storing;
+
+// Gives the side the strides that it will have.
+static storing plan_storing(gemm *m, con_side side) {
+  storing job = {m, side, *ir_shape(m->form.sides[side].node)};
+  int last = job.shape.rank - 1, term = m->form.count - 1;
+  int64_t *inner = &m->strides[side][side == LEFT ? term : term - 1],
+          *outer = &m->strides[side][side == LEFT ? term - 2 : term];
+  job.swaps = *outer == 1;
+  if (job.swaps) {
+    job.shape.dims[last] = ir_dim(m->form.sides[side].node, last - 1);
+    job.shape.dims[last - 1] = ir_dim(m->form.sides[side].node, last);
+  }
+  *(job.swaps ? outer : inner) = 1;
+  *(job.swaps ? inner : outer) = job.shape.dims[last];
+  for (int dim = last - 2; dim >= 0; dim--) {
+    bool varies = axes_has(m->varying[side], dim);
+    if (!varies) job.shape.dims[dim] = 1;
+    m->strides[side][dim] = varies ? shape_count_over(&job.shape, ~axes_all(dim + 1)) : 0;
+  }
+  return job;
 }
 
-static bool pays(const generator *g, const image_product *p, bool has_epilogue) {
-  const ir_target *target = g->kernels->target;
-  bool is_recent = target->architecture >= FIRST_WITH_BF16_AND_TF32;
-  if (p->dtype == PLAN_BF16 && !is_recent) return false;
-  bool is_tf32 = p->dtype == PLAN_F32 && g->kernels->allow_tf32 && is_recent;
-  int gain = dtype_is_half(p->dtype) || is_tf32 ? TENSOR_CORE_GAIN : 1;
-  double work = (double)p->batch * (double)p->m * (double)p->n * (double)p->k;
-  return gain * work >= (double)MIN_WORK_A_CORE * target->cores &&
-         min_i64(min_i64(p->m, p->n), p->k) >= MIN_SIDE &&
-         (!has_epilogue || gain * p->k >= MIN_TERMS_BEFORE_EPILOGUE);
+static void describe_storing(recipe *b, const kir_index *at, void *context) {
+  const storing *job = context;
+  const gemm *m = job->gemm;
+  int rank = job->shape.rank;
+  kir_index from[PLAN_MAX_RANK];
+  for (int i = 0; i < rank; i++) from[i] = at[job->swaps && i >= rank - 2 ? 2 * rank - 3 - i : i];
+  evaluation e = launch_evaluation(m->generator, b);
+  kir_value *x =
+      operand_as(b->k, evaluate(&e, m->form.sides[job->side].node, from, NULL), m->narrowest);
+  recipe_store(b, 0, kir_buffer(b->k, job->buffer, x->dtype, true),
+               kir_flatten(b->k, at, &job->shape), x);
 }
 
-bool gemm_by_library(const gemm *m) {
+// It is stored in each run even if it never changes: a weight would be kept twice.
+static int store_operand(storing job) {
+  generator *g = job.gemm->generator;
+  job.buffer = launch_workspace(g, job.gemm->narrowest, shape_count(&job.shape), false);
+  cuda_launch_nest(g, &job.shape, (nest_spec){.describe = describe_storing, .context = &job},
+                   false);
+  return job.buffer;
+}
+
+// ---- Results ----
+
+typedef struct ending {
+  int buffer;     // where cuBLAS can leave the step's whole result, or -1 if there is an epilogue
+  int bias;       // a buffer, or -1
+  bool is_narrow; // nothing wants the sums before they are rounded to the operands' dtype
+} ending;
+
+static bool is_math(const kir_value *x, ir_op op) { return x->op == KIR_MATH && x->alu == op; }
+
+static bool is_rounded_at_once(const gemm_epilogue *e) {
+  VEC_EACH (each, e->recipe.effects)
+    if (each->value == e->anchor) return false;
+  VEC_EACH (v, e->recipe.block->values) {
+    bool rounds = is_math(*v, OP_CAST) && (*v)->dtype == e->gemm->narrowest;
+    for (int i = 0; i < COUNT_OF((*v)->args); i++)
+      if ((*v)->args[i] == e->anchor && !rounds) return false;
+  }
+  return true;
+}
+
+// The buffer of a vector of `dtype`, if `sum` is the anchor plus that in each row; or -1.
+static int find_bias(const gemm_epilogue *e, const kir_value *sum, plan_dtype dtype) {
+  if (!is_math(sum, OP_ADD) || (sum->args[0] != e->anchor && sum->args[1] != e->anchor)) return -1;
+  const kir_value *x = sum->args[sum->args[0] == e->anchor];
+  if (is_math(x, OP_CAST)) x = x->args[0];
+  kir_index column = kir_atom(e->recipe.axes[ir_rank(e->gemm->form.sides[OUT].node) - 1]);
+  bool fits =
+      x->op == KIR_LOAD && x->dtype == dtype && !x->args[0] && kir_index_equal(x->index, &column);
+  return fits ? e->recipe.k->buffers.items[x->memory->arg] : -1;
+}
+
+// cuBLASLt has a kernel with a bias for any one product whose rows all start at 16 bytes.
+static bool takes_bias(const image_product *p) {
+  return p->batch == 1 && p->dtype != PLAN_F64 &&
+         (p->m | p->n | p->k | p->leading[LEFT] | p->leading[RIGHT]) % tile_lanes(p->dtype) == 0;
+}
+
+// A variable may be written only by a kernel that first looks whether the run has failed.
+static ending find_ending(const gemm *m, const image_product *p) {
   generator *g = m->generator;
+  kir_function *k = cuda_function_new(g);
+  gemm_epilogue e = gemm_members(k, m, NULL, 1);
+  ending apart = {-1, -1, is_rounded_at_once(&e) && dtype_is_half(m->narrowest)};
+  const effect *only = e.recipe.effects.items;
+  if (e.recipe.effects.count != 1 || only->kind != EFFECT_STORE) return apart;
+
+  const plan_shape *shape = ir_shape(g->step->anchor);
+  kir_index at[PLAN_MAX_RANK];
+  for (int dim = 0; dim < shape->rank; dim++) at[dim] = kir_index_of(k, e.recipe.axes[dim]);
+  kir_index in_order = kir_flatten(k, at, shape);
+  const kir_value *x = only->value;
+  ending whole = {k->buffers.items[only->memory->arg], -1,
+                  is_math(x, OP_CAST) && dtype_is_half(x->dtype) && x->dtype == m->narrowest};
+  if (whole.is_narrow) x = x->args[0];
+  if (takes_bias(p)) whole.bias = find_bias(&e, x, only->value->dtype);
+  bool fits = (x == e.anchor || whole.bias >= 0) && kir_index_equal(&only->index, &in_order) &&
+              g->schedule->buffers.items[whole.buffer].place.space != SPACE_VARIABLE;
+  return fits ? whole : apart;
+}
+
+// ---- The choice ----
+
+// `stored` has a bit for each side that costs a launch.
+static bool pays(const generator *g, const image_product *p, int stored) {
+  const ir_target *target = g->kernels->target;
+  if (p->dtype == PLAN_BF16 && !target->has_tensor_cores) return false;
+  bool is_tf32 = p->dtype == PLAN_F32 && g->kernels->allow_tf32 && target->has_tensor_cores;
+  int gain = dtype_is_half(p->dtype) || is_tf32 ? TENSOR_CORE_GAIN : 1;
+  int64_t uses[SIDES] = {p->n, p->m, p->k};
+  for (int side = 0; side < SIDES; side++)
+    if (uses[side] < MIN_SIDE || (stored >> side & 1 && gain * uses[side] < MIN_USES_OF_STORED))
+      return false;
+  double work = (double)p->batch * (double)p->m * (double)p->n * (double)p->k;
+  return gain * work >= (double)MIN_WORK_A_CORE * target->cores;
+}
+
+static bool try_library(gemm m, int stored) {
+  generator *g = m.generator;
   const ir_node *anchor = g->step->anchor;
+  storing jobs[2] = {{NULL}};
+  for (con_side side = LEFT; side <= RIGHT; side++) {
+    if (stored >> side & 1)
+      jobs[side] = plan_storing(&m, side);
+    else if (m.sources[side].buffer < 0 || m.sources[side].dtype != m.narrowest)
+      return false;
+  }
   image_product product;
-  if (anchor->op != OP_MATMUL || !dtype_is_float(ir_dtype(anchor)) ||
-      !(describe_product(m, 0, &product) || describe_product(m, ir_rank(anchor) - 2, &product)))
+  if (!(describe_product(&m, 0, &product) || describe_product(&m, ir_rank(anchor) - 2, &product)) ||
+      !pays(g, &product, stored))
     return false;
-  int buffers[SIDES] = {m->sources[LEFT].buffer, m->sources[RIGHT].buffer, final_buffer(g)};
-  bool has_epilogue = buffers[OUT] < 0;
-  if (buffers[LEFT] < 0 || buffers[RIGHT] < 0 || m->sources[RIGHT].dtype != product.dtype ||
-      !pays(g, &product, has_epilogue) || !cuda_blas_available(NULL))
+  ending end = find_ending(&m, &product);
+  if (!pays(g, &product, stored | (end.buffer < 0) << OUT) || !cuda_blas_available(NULL))
     return false;
 
   arena *a = g->schedule->arena;
-  if (has_epilogue) buffers[OUT] = launch_workspace(g, m->form.dtype, ir_count(anchor), false);
+  product.is_narrow = end.is_narrow;
+  product.has_bias = end.bias >= 0;
   sched_launch launch = {RUN_PRODUCT, g->step->prepare,
                          .product = arena_copy(a, &product, sizeof product)};
-  for (int side = 0; side < SIDES; side++) VEC_PUSH(a, launch.buffers, buffers[side]);
+  for (con_side side = LEFT; side <= RIGHT; side++) {
+    int buffer = jobs[side].gemm ? store_operand(jobs[side]) : m.sources[side].buffer;
+    VEC_PUSH(a, launch.buffers, buffer);
+  }
+  plan_dtype dtype = end.is_narrow ? m.narrowest : m.form.dtype;
+  int results = end.buffer >= 0 ? end.buffer : launch_workspace(g, dtype, ir_count(anchor), false);
+  VEC_PUSH(a, launch.buffers, results);
+  if (product.has_bias) VEC_PUSH(a, launch.buffers, end.bias);
   VEC_PUSH(a, g->step->launches, launch);
-  if (has_epilogue) cuda_rows_epilogue(g, buffers[OUT]);
+  if (end.buffer < 0) cuda_rows_epilogue(g, results, dtype);
   return true;
+}
+
+bool gemm_by_library(const gemm *m) {
+  const ir_node *anchor = m->generator->step->anchor;
+  if (anchor->op != OP_MATMUL || !dtype_is_float(ir_dtype(anchor))) return false;
+  for (int stored = 0; stored < 1 << OUT; stored++)
+    if (try_library(*m, stored)) return true;
+  return false;
 }

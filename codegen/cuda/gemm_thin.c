@@ -163,7 +163,7 @@ static void emit(summing s) {
   }
   cuda_launch_end(g, k, false);
   if (s.parts > 1) gemm_add_shares(m, &shares);
-  if (stored >= 0) cuda_rows_epilogue(g, stored);
+  if (stored >= 0) cuda_rows_epilogue(g, stored, m->form.dtype);
 }
 
 void gemm_add_shares(const gemm *m, const gemm_shares *shares) {

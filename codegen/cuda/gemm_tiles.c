@@ -5,10 +5,11 @@
 //     tile += the product of the last turn's matrices         while those loads are in flight
 //     store the pieces in the other pair of matrices
 //   pass the tile through shared memory, so that the epilogue goes along its rows in a loop
+//
+// On tensor cores the product lags by two turns, and pieces that need no arithmetic are copied
+// straight to shared memory.
 #include "codegen/cuda/gemm.h"
 
-// The most pieces of an operand that a thread loads in a turn.
-#define MAX_PIECES 32
 // Enough for a whole turn of the largest tile.
 #define UNROLLED_FMAS 1024
 
@@ -16,8 +17,8 @@ typedef struct staged {
   const gemm_operand *plan;
   kir_index first; // of the block's rows or columns
   tile_matrix matrix;
-  tile_piece pieces[MAX_PIECES];
-  operand_read values[MAX_PIECES];
+  tile_piece pieces[GEMM_MAX_PIECES];
+  operand_read values[GEMM_MAX_PIECES]; // empty for a piece that is copied
 } staged;
 
 typedef struct product {
@@ -27,6 +28,7 @@ typedef struct product {
   gemm_position batch;
   kir_index part, row_tile;
   staged rows, columns;
+  bool copies;
   tile_matrix results; // in the operands' memory, once they are done with
 
   // With ragged phases, the block's own extents of the axes, and its number of terms.
@@ -83,39 +85,39 @@ static void locate_term(const product *p, kir_index number, gemm_position *out) 
 
 // ---- The product ----
 
-static tile_matrix shape_matrix(const product *p, const gemm_operand *x) {
-  int64_t depth = p->plan.depth;
-  if (x->terms_are_rows) return (tile_matrix){depth, gemm_span(x), gemm_span(x)};
-  return (tile_matrix){gemm_span(x), depth, tile_spread_stride(p->gemm->form.dtype, depth)};
+static const kir_memory *memory_as(kir_function *k, const kir_memory *memory, plan_dtype dtype) {
+  kir_memory *same = arena_copy(k->arena, memory, sizeof *same);
+  same->dtype = dtype;
+  return same;
 }
 
-static int64_t size_of(const tile_matrix *m) { return m->rows * m->stride; }
-
-// Each operand has two matrices, which turns use alternately.
+// Each operand has a matrix for each stage, which turns use in rotation.
 static void lay_out_memory(product *p) {
+  const gemm *m = p->gemm;
   tile_matrix *rows = &p->rows.matrix, *columns = &p->columns.matrix;
-  *rows = shape_matrix(p, p->rows.plan);
-  *columns = shape_matrix(p, p->columns.plan);
-  int64_t width = gemm_span(p->columns.plan);
-  p->results = (tile_matrix){gemm_span(p->rows.plan), width, tile_stride_for_results(width)};
-  columns->base = kir_fixed(2 * size_of(rows));
-  int64_t count = max_i64(2 * (size_of(rows) + size_of(columns)), size_of(&p->results));
-  count = max_i64(count, 2 * TILE_THREADS * tile_lanes(p->gemm->form.dtype)); // side sums in f64
-  rows->memory = columns->memory = p->results.memory =
-      kir_scratch(p->k, p->gemm->form.dtype, count);
+  *rows = gemm_operand_matrix(m, &p->plan, p->rows.plan);
+  *columns = gemm_operand_matrix(m, &p->plan, p->columns.plan);
+  columns->base = kir_fixed(p->plan.stages * tile_size(rows));
+  p->results = gemm_results_matrix(&p->plan);
+  const kir_memory *bytes = kir_scratch(p->k, PLAN_U8, gemm_shared_bytes(m, &p->plan));
+  rows->memory = columns->memory = memory_as(p->k, bytes, m->method.factors);
+  p->results.memory = memory_as(p->k, bytes, m->method.sums);
 }
 
-static tile_matrix matrix_of_turn(kir_function *k, const staged *s, kir_index turn) {
+static tile_matrix matrix_of_turn(const product *p, const staged *s, kir_index turn) {
   tile_matrix m = s->matrix;
-  m.base = kir_add_scaled(k, m.base, kir_mod(k, turn, 2), size_of(&m));
+  m.base = kir_add_scaled(p->k, m.base, kir_mod(p->k, turn, p->plan.stages), tile_size(&m));
   return m;
 }
 
-static void load_pieces(const product *p, staged *s, kir_index first_term, kir_value *wanted) {
+static void load_pieces(product *p, staged *s, kir_index turn, kir_value *wanted) {
   kir_function *k = p->k;
   const gemm *m = p->gemm;
   const gemm_group *own = &m->own[s->plan->side];
   bool by_rows = s->plan->terms_are_rows;
+  kir_index first_term = kir_dot(k, (kir_index[]){p->part, turn},
+                                 (int64_t[]){p->plan.turns * p->plan.depth, p->plan.depth}, 2);
+  tile_matrix to = matrix_of_turn(p, s, turn);
   for (int i = 0; i < tile_piece_count(&s->matrix, s->plan->lanes); i++) {
     tile_piece piece = s->pieces[i] = tile_piece_at(k, &s->matrix, s->plan->lanes, kir_fixed(i));
     gemm_position at = p->batch;
@@ -125,44 +127,52 @@ static void load_pieces(const product *p, staged *s, kir_index first_term, kir_v
     locate_term(p, kir_add_scaled(k, first_term, by_rows ? piece.row : piece.column, 1), &at);
     gemm_widen(by_rows ? own : &m->terms, s->plan->lanes, &at);
     s->values[i] = gemm_read(k, m, s->plan->side, &at);
+    if (!m->method.on_tensor_cores || !tile_copy_piece(k, &to, &piece, s->values[i])) continue;
+    s->values[i].value = NULL;
+    p->copies = true;
   }
 }
 
-static void store_pieces(kir_function *k, const staged *s, kir_index turn) {
-  tile_matrix to = matrix_of_turn(k, s, turn);
+static void store_pieces(const product *p, const staged *s, kir_index turn) {
+  tile_matrix to = matrix_of_turn(p, s, turn);
   for (int i = 0; i < tile_piece_count(&to, s->plan->lanes); i++)
-    tile_put_piece(k, &to, &s->pieces[i], s->plan->lanes, operand_finish_read(s->values[i]));
+    if (s->values[i].value)
+      tile_put_piece(p->k, &to, &s->pieces[i], operand_finish_read(s->values[i]));
 }
 
 static tile *emit_product(product *p) {
   kir_function *k = p->k;
   const gemm_plan *plan = &p->plan;
-  tile *t = tile_new(k, p->gemm->form.dtype, plan->rows.deal, plan->columns.deal);
+  tile *t = tile_new(k, p->gemm->method, plan->rows.deal, plan->columns.deal);
   t->swapped = plan->rows.side == RIGHT && !dtype_is_float(p->gemm->form.dtype);
   kir_index turns = kir_fixed(plan->turns);
   if (p->terms)
     turns = kir_div(k, kir_plus(cuda_bounded(k, p->terms, p->gemm->terms.size), plan->depth - 1),
                     plan->depth);
 
-  kir_index turn = kir_loop(k, kir_plus(turns, 1));
+  int lag = plan->stages - 1;
+  kir_index turn = kir_loop(k, kir_plus(turns, lag));
   kir_unroll(k, 1);
-  kir_index first_term = kir_dot(k, (kir_index[]){p->part, turn},
-                                 (int64_t[]){plan->turns * plan->depth, plan->depth}, 2);
   kir_value *wanted = plan->parts > 1 ? kir_within(k, turn, 0, plan->turns) : NULL;
-  load_pieces(p, &p->rows, first_term, wanted);
-  load_pieces(p, &p->columns, first_term, wanted);
+  load_pieces(p, &p->rows, turn, wanted);
+  load_pieces(p, &p->columns, turn, wanted);
 
-  kir_if(k, kir_within(k, turn, 1, plan->turns + 1));
-  tile_matrix left = matrix_of_turn(k, &p->rows, kir_plus(turn, 1));
-  tile_matrix right = matrix_of_turn(k, &p->columns, kir_plus(turn, 1));
+  kir_if(k, kir_within(k, turn, lag, plan->turns + lag));
+  tile_matrix left = matrix_of_turn(p, &p->rows, kir_plus(turn, 1));
+  tile_matrix right = matrix_of_turn(p, &p->columns, kir_plus(turn, 1));
   tile_multiply(k, t, (tile_factor){&left, plan->rows.terms_are_rows},
                 (tile_factor){&right, plan->columns.terms_are_rows}, plan->depth, UNROLLED_FMAS);
   kir_end(k);
 
-  store_pieces(k, &p->rows, turn);
-  store_pieces(k, &p->columns, turn);
+  store_pieces(p, &p->rows, turn);
+  store_pieces(p, &p->columns, turn);
+  if (p->copies) kir_await_copies(k, lag - 1);
   kir_barrier(k);
   kir_end(k);
+  if (p->copies) { // the zeros past the last turn must not land on the results
+    kir_await_copies(k, 0);
+    kir_barrier(k);
+  }
   return t;
 }
 
@@ -234,8 +244,7 @@ static gemm_group other_reduced_axes(const product *p) {
 // Adds up the threads' sums of a column, in the order of the threads.
 static kir_value *add_down_column(const product *p, kir_value *x, kir_index column) {
   kir_function *k = p->k;
-  kir_memory *passed = arena_copy(k->arena, p->results.memory, sizeof *passed);
-  passed->dtype = x->dtype;
+  const kir_memory *passed = memory_as(k, p->results.memory, x->dtype);
   kir_barrier(k);
   kir_store(k, passed, kir_add_scaled(k, kir_lanes(k, x->lanes), kir_thread(k), x->lanes), x);
   kir_barrier(k);

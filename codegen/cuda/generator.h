@@ -65,8 +65,8 @@ void cuda_launch_nest(generator *g, const plan_shape *shape, nest_spec spec, boo
 // ---- rows.c ----
 
 // Does the step's members, with the anchor's value read from the buffer `results`, which has the
-// anchor's layout.
-void cuda_rows_epilogue(generator *g, int results);
+// anchor's layout, and holds it as `stored`.
+void cuda_rows_epilogue(generator *g, int results, plan_dtype stored);
 // The launch that combines the `parts` results in launch_partials.
 void cuda_rows_finish(generator *g, const int *partials, int64_t parts);
 

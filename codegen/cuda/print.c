@@ -3,8 +3,6 @@
 
 #include "runtime/cuda/backend.h"
 
-#include <string.h>
-
 #define WIDEST_ACCESS 16
 
 // Starts a line, and gives the text to finish it in.
@@ -135,6 +133,23 @@ static void store(const cuda_printer *p, const kir_value *v) {
   }
 }
 
+// The least that an asynchronous copy moves. Anything narrower is loaded and stored.
+#define NARROWEST_COPY 4
+
+static void copy(const cuda_printer *p, const kir_value *v) {
+  int lanes = lanes_at_once(v), size = (int)plan_dtype_size(v->dtype);
+  for (int i = 0; i < v->lanes; i += lanes) {
+    const char *to = cuda_operand(p, v->args[2], 0), *from = element(p, v, i);
+    const char *wanted = v->args[0] ? cuda_operand(p, v->args[0], i) : "1";
+    if (i) to = arena_printf(p->arena, "%s + %d", to, i * size);
+    if (lanes * size >= NARROWEST_COPY)
+      text_printf(line(p), "start_copy_%d(%s, &%s, %s);\n", lanes * size, to, from, wanted);
+    else
+      text_printf(line(p), "*(%s *)(shared + %s) = %s ? %s : 0;\n", cuda_stored_type(v->dtype), to,
+                  wanted, from);
+  }
+}
+
 // ---- Control flow ----
 
 static void print_block(cuda_printer *p, const kir_block *block);
@@ -170,13 +185,27 @@ static void print_tasks(cuda_printer *p, const kir_value *v) {
 // ---- Values ----
 
 static void declare(const cuda_printer *p, const kir_value *v) {
-  bool is_variable = v->op == KIR_VAR;
-  text_printf(line(p), "%s%s", is_variable ? "" : "const ", cuda_type_of(v));
+  bool is_variable = v->op == KIR_VAR, changes = v->op == KIR_MATRICES || v->op == KIR_MULTIPLY;
+  text_printf(line(p), "%s%s", is_variable || changes ? "" : "const ", cuda_type_of(v));
   for (int i = 0; i < v->lanes; i++) {
     text_printf(p->out, "%s %s", i ? "," : "", cuda_operand(p, v, i));
     if (!is_variable) text_printf(p->out, " = %s", cuda_expression(p, v, i));
   }
   text_printf(p->out, ";\n");
+}
+
+// Its instruction takes every lane of the result, which it writes, and of the first two operands.
+static void work_as_warp(const cuda_printer *p, const kir_value *v) {
+  declare(p, v);
+  if (v->op == KIR_MULTIPLY)
+    text_printf(line(p), "multiply_%s", plan_dtype_name((plan_dtype)v->constant.integer));
+  else
+    text_printf(line(p), v->constant.integer ? "load_transposes" : "load_matrices");
+  const kir_value *all[] = {v, v->args[0], v->args[1]};
+  for (int i = 0; i < COUNT_OF(all) && all[i]; i++)
+    for (int lane = 0; lane < all[i]->lanes; lane++)
+      text_printf(p->out, "%s%s", i || lane ? ", " : "(", cuda_operand(p, all[i], lane));
+  text_printf(p->out, ");\n");
 }
 
 static void print_value(cuda_printer *p, const kir_value *v) {
@@ -189,6 +218,10 @@ static void print_value(cuda_printer *p, const kir_value *v) {
   case KIR_LOAD: load(p, v); break;
   case KIR_STORE: store(p, v); break;
   case KIR_BARRIER: text_printf(line(p), "__syncthreads();\n"); break;
+  case KIR_MATRICES:
+  case KIR_MULTIPLY: work_as_warp(p, v); break;
+  case KIR_COPY: copy(p, v); break;
+  case KIR_AWAIT: text_printf(line(p), "await_copies(%d);\n", (int)v->constant.integer); break;
   case KIR_SET:
     for (int i = 0; i < v->args[0]->lanes; i++)
       text_printf(line(p), "%s = %s;\n", cuda_operand(p, v->args[0], i),
@@ -211,59 +244,6 @@ static void print_block(cuda_printer *p, const kir_block *block) {
 }
 
 // ---- Kernels ----
-
-// A vector's lanes are all declared, needed or not.
-static const char prelude[] = "#ifdef __CUDA_ARCH__\n"
-                              "#pragma nv_diag_suppress 177, 550 // unused names\n"
-                              "#endif\n"
-                              "typedef unsigned char u8;\n"
-                              "typedef unsigned short u16;\n"
-                              "typedef unsigned int u32;\n"
-                              "typedef unsigned long long u64;\n"
-                              "typedef signed char i8;\n"
-                              "typedef short i16;\n"
-                              "typedef long long i64;\n";
-
-// Each is one instruction, with its meaning for any other compiler.
-static const char f16_conversions[] =
-    "\nstatic __device__ float from_f16(u16 h) {\n"
-    "  float x;\n"
-    "#ifdef __CUDA_ARCH__\n"
-    "  asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(h));\n"
-    "#else\n"
-    "  int bits = (h & 0x7fff) << 13, sign = h >> 15 ? -1 : 1;\n"
-    "  x = sign * __int_as_float(bits < 0xf800000 ? bits : bits | 0x7f800000) * 0x1p112f;\n"
-    "#endif\n"
-    "  return x;\n"
-    "}\n"
-    "\nstatic __device__ u16 to_f16(float x) {\n"
-    "  u16 h;\n"
-    "#ifdef __CUDA_ARCH__\n"
-    "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(x));\n"
-    "#else\n"
-    "  int bits = __float_as_int(fabsf(x)), sign = __float_as_int(x) < 0 ? 0x8000 : 0;\n"
-    "  h = x != x ? 0x7fff : bits >= 0x47800000 ? sign | 0x7c00\n"
-    "      : bits < 0x38800000 ? sign | (int)rintf(fabsf(x) * 0x1p24f)\n"
-    "      : sign | (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;\n"
-    "#endif\n"
-    "  return h;\n"
-    "}\n";
-
-#define BYTE_DOT(byte, word)                                                                       \
-  "\nstatic __device__ int " byte "_dot_bytes(int a, int b, int sum) {\n"                          \
-  "#if __CUDA_ARCH__ >= 610\n"                                                                     \
-  "  asm(\"dp4a." word ".s32 %0, %1, %2, %0;\" : \"+r\"(sum) : \"r\"(a), \"r\"(b));\n"             \
-  "#else\n"                                                                                        \
-  "  for (int i = 0; i < 32; i += 8) sum = (int)((u32)sum + (" byte ")(a >> i) * (i8)(b >> i));\n" \
-  "#endif\n"                                                                                       \
-  "  return sum;\n"                                                                                \
-  "}\n"
-static const char byte_dots[] = BYTE_DOT("u8", "u32") BYTE_DOT("i8", "s32");
-
-const char *cuda_source(arena *a, const char *kernels) {
-  return arena_printf(a, "%s%s%s%s", prelude, strstr(kernels, "_f16(") ? f16_conversions : "",
-                      strstr(kernels, "_dot_bytes(") ? byte_dots : "", kernels);
-}
 
 // Whether there is a value of this op, and on this memory, which is NULL for all but accesses.
 static bool holds(const kir_block *block, kir_op op, const kir_memory *memory) {

@@ -6,7 +6,7 @@
 
 // `k` as kernel number `number`. It must be compiled without contraction to FMA.
 void cuda_print_kernel(text *out, const kir_function *k, int number);
-// A unit to compile: printed kernels, after the definitions that they use.
+// prelude.c: a unit to compile: printed kernels, after the definitions that they use.
 const char *cuda_source(arena *a, const char *kernels);
 
 // ---- Between print.c and spelling.c ----

@@ -21,6 +21,7 @@ static bool can_split(const generator *g) {
 typedef struct rows_job {
   members_job members;
   int results; // the buffer that holds the anchor's value, if there is an anchor
+  plan_dtype stored;
   int64_t parts;
 } rows_job;
 
@@ -30,18 +31,18 @@ static void describe_rows(recipe *b, const kir_index *at, void *context) {
   const ir_node *anchor = g->step->anchor;
   if (anchor) {
     evaluation e = launch_evaluation(g, b);
-    job->members.plan.anchor =
-        kir_load(b->k, kir_buffer(b->k, job->results, ir_dtype(anchor), false),
-                 evaluate_offset(&e, anchor, at), NULL);
+    kir_value *x = kir_load(b->k, kir_buffer(b->k, job->results, job->stored, false),
+                            evaluate_offset(&e, anchor, at), NULL);
+    job->members.plan.anchor = operand_as(b->k, x, ir_dtype(anchor));
   }
   job->members.plan.part = kir_index_of(b->k, kir_axis(b->k, GRID_PART_AXIS, job->parts));
   describe_members(b, at, &job->members);
 }
 
 // A first plan, with whole rows, finds whether parts would be better.
-void cuda_rows_epilogue(generator *g, int results) {
+void cuda_rows_epilogue(generator *g, int results, plan_dtype stored) {
   const sched_step *step = g->step;
-  rows_job job = {{g, {&step->domain}}, results, 1};
+  rows_job job = {{g, {&step->domain}}, results, stored, 1};
   nest_spec spec = {.reduced = step->reduced, .describe = describe_rows, .context = &job};
   const grid *whole =
       grid_plan(cuda_function_new(g), &step->domain, spec, can_split(g) ? GRID_ANY_PARTS : 1);
@@ -55,4 +56,4 @@ void cuda_rows_epilogue(generator *g, int results) {
   cuda_rows_finish(g, job.members.plan.partials, job.parts);
 }
 
-void cuda_generate_rows(generator *g) { cuda_rows_epilogue(g, -1); }
+void cuda_generate_rows(generator *g) { cuda_rows_epilogue(g, -1, PLAN_F32); }

@@ -188,9 +188,14 @@ const char *cuda_expression(const cuda_printer *p, const kir_value *v, int lane)
                    v, lane);
   case KIR_ANY: return any_lane(p, v->args[0]);
   case KIR_EXCHANGE: return exchange(p, v, lane);
+  case KIR_MATRICES: return "0";
+  case KIR_MULTIPLY: return cuda_operand(p, v->args[2], lane);
   case KIR_GET: return cuda_operand(p, v->args[0], lane);
   case KIR_ALU: {
-    if (v->alu == OP_CAST && v->dtype == PLAN_F16) return fill_in(p, "to_f16($0)", v, lane);
+    if (v->alu == OP_CAST && dtype_is_half(v->dtype))
+      return fill_in(p, v->dtype == PLAN_F16 ? "to_f16($0)" : "to_bf16($0)", v, lane);
+    if (v->alu == OP_CAST && v->args[0]->dtype == PLAN_BF16)
+      return fill_in(p, "__uint_as_float((u32)$0 << 16)", v, lane);
     if (v->alu == OP_CAST && v->args[0]->dtype == PLAN_F16)
       return fill_in(p, "from_f16($0)", v, lane);
     const char *const *form = forms[v->alu];

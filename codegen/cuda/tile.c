@@ -5,6 +5,8 @@
 
 // Shared memory serves this many of the widest accesses at once, if they are in different banks.
 #define BANK_GROUPS 8
+// The driver keeps this much shared memory for each block.
+#define RESERVED_SHARED_BYTES 1024
 
 int tile_lanes_in(plan_dtype dtype, int64_t count) {
   int lanes = tile_lanes(dtype);
@@ -14,6 +16,17 @@ int tile_lanes_in(plan_dtype dtype, int64_t count) {
 
 kir_index tile_run(kir_function *k, kir_index index, int lanes) {
   return kir_add_scaled(k, index, kir_lanes(k, lanes), 1);
+}
+
+int64_t tile_shared_bytes(const ir_target *target) {
+  return (target->shared_bytes + RESERVED_SHARED_BYTES) / TILE_RESIDENT_BLOCKS -
+         RESERVED_SHARED_BYTES;
+}
+
+tile_method tile_best_method(const generator *g, plan_dtype dtype, plan_dtype narrowest) {
+  bool suits = dtype_is_half(narrowest) || (narrowest == PLAN_F32 && g->kernels->allow_tf32);
+  return suits && g->kernels->target->has_tensor_cores ? (tile_method){dtype, narrowest, true}
+                                                       : tile_plain_method(dtype);
 }
 
 // ---- Matrices in shared memory ----
@@ -52,27 +65,44 @@ tile_piece tile_piece_at(kir_function *k, const tile_matrix *m, int lanes, kir_i
   kir_index place = kir_add_scaled(k, kir_thread(k), number, TILE_THREADS);
   return (tile_piece){row_without_conflicts(k, m, kir_div(k, place, in_row)),
                       kir_add_scaled(k, kir_fixed(0), kir_mod(k, place, in_row), lanes),
-                      kir_within(k, place, 0, m->rows * in_row)};
+                      kir_within(k, place, 0, m->rows * in_row), lanes};
 }
 
-void tile_put_piece(kir_function *k, const tile_matrix *m, const tile_piece *piece, int lanes,
-                    kir_value *x) {
+void tile_put_piece(kir_function *k, const tile_matrix *m, const tile_piece *piece, kir_value *x) {
   cuda_store_if(k, piece->exists, m->memory,
-                tile_run(k, tile_offset(k, m, piece->row, piece->column), lanes), x);
+                tile_run(k, tile_offset(k, m, piece->row, piece->column), piece->lanes), x);
+}
+
+bool tile_copy_piece(kir_function *k, const tile_matrix *m, const tile_piece *piece,
+                     operand_read read) {
+  const kir_value *x = read.value->op == KIR_LOAD ? operand_finish_read(read) : NULL;
+  if (!x || x->op != KIR_LOAD || x->lanes * plan_dtype_size(x->dtype) < sizeof(int32_t) ||
+      (x->lanes > 1 && (x->constant.integer != 1 || x->args[1])) || x->lanes != piece->lanes)
+    return false;
+  if (piece->exists) kir_if(k, piece->exists);
+  kir_start_copy(k, m->memory, tile_offset(k, m, piece->row, piece->column), x);
+  if (piece->exists) kir_end(k);
+  return true;
 }
 
 // ---- Tiles of registers ----
 
-tile *tile_new(kir_function *k, plan_dtype dtype, tile_deal rows, tile_deal columns) {
+tile *tile_new(kir_function *k, tile_method method, tile_deal rows, tile_deal columns) {
   tile *t = ARENA_NEW(k->arena, tile, 1);
-  *t = (tile){rows, columns};
-  for (int i = 0; i < rows.count * columns.count / columns.lanes; i++)
-    t->sums[i] = kir_var(k, kir_splat(k, kir_real(k, dtype, 0), columns.lanes));
+  *t = (tile){method, rows, columns, method.on_tensor_cores ? 1 : columns.lanes};
+  for (int i = 0; i < rows.count * columns.count / t->lanes; i++)
+    t->sums[i] = kir_var(k, kir_splat(k, kir_real(k, method.sums, 0), t->lanes));
   return t;
 }
 
 kir_value *tile_sum(const tile *t, int row, int column) {
-  return t->sums[(row * t->columns.count + column) / t->columns.lanes];
+  return t->sums[(row * t->columns.count + column) / t->lanes];
+}
+
+kir_value *tile_get_run(kir_function *k, const tile *t, int row, int column) {
+  kir_value *x = kir_get(k, tile_sum(t, row, column));
+  if (t->lanes == t->columns.lanes) return x;
+  return kir_shuffle(k, x, kir_get(k, tile_sum(t, row, column + 1)), (int[]){0, 1}, 2);
 }
 
 // The thread is number `in_warp` of the `warp_size` along this side of warp number `warp`.
@@ -84,16 +114,16 @@ static kir_index dealt(kir_function *k, const tile_deal *deal, kir_index warp, i
 }
 
 kir_index tile_row(kir_function *k, const tile *t, int row) {
-  kir_index warp = kir_div(k, kir_thread(k), KIR_WARP * t->columns.threads / TILE_WARP_COLUMNS);
-  kir_index in_warp = kir_div(k, kir_mod(k, kir_thread(k), KIR_WARP), TILE_WARP_COLUMNS);
-  return dealt(k, &t->rows, warp, KIR_WARP / TILE_WARP_COLUMNS, in_warp, row);
+  int across = tile_warp_columns(t->method);
+  kir_index warp = kir_div(k, kir_thread(k), KIR_WARP * t->columns.threads / across);
+  kir_index in_warp = kir_div(k, kir_mod(k, kir_thread(k), KIR_WARP), across);
+  return dealt(k, &t->rows, warp, KIR_WARP / across, in_warp, row);
 }
 
 kir_index tile_column(kir_function *k, const tile *t, int column) {
-  kir_index warp =
-      kir_mod(k, kir_div(k, kir_thread(k), KIR_WARP), t->columns.threads / TILE_WARP_COLUMNS);
-  return dealt(k, &t->columns, warp, TILE_WARP_COLUMNS,
-               kir_mod(k, kir_thread(k), TILE_WARP_COLUMNS), column);
+  int across = tile_warp_columns(t->method);
+  kir_index warp = kir_mod(k, kir_div(k, kir_thread(k), KIR_WARP), t->columns.threads / across);
+  return dealt(k, &t->columns, warp, across, kir_mod(k, kir_thread(k), across), column);
 }
 
 // A factor's part in a few terms of a thread's products. Each load is made when first needed.
@@ -123,7 +153,11 @@ static kir_value *fragment_at(kir_function *k, const tile *t, fragment *f, kir_i
 
 void tile_multiply(kir_function *k, const tile *t, tile_factor left, tile_factor right,
                    int64_t terms, int unrolled) {
-  int step = tile_lanes(t->sums[0]->dtype), vectors = t->columns.count / t->columns.lanes;
+  if (t->method.on_tensor_cores) {
+    tile_multiply_on_tensor_cores(k, t, left, right, terms);
+    return;
+  }
+  int step = tile_step(t->method), vectors = t->columns.count / t->columns.lanes;
   int64_t turns = terms / step;
   int copies = (int)max_i64(unrolled / (step * t->rows.count * t->columns.count), 1);
   while (turns % copies) copies--;
@@ -149,7 +183,7 @@ void tile_store(kir_function *k, const tile *t, const tile_matrix *to) {
     for (int column = 0; column < t->columns.count; column += t->columns.lanes) {
       kir_index offset = tile_offset(k, to, tile_row(k, t, row), tile_column(k, t, column));
       kir_store(k, to->memory, tile_run(k, offset, t->columns.lanes),
-                kir_get(k, tile_sum(t, row, column)));
+                tile_get_run(k, t, row, column));
     }
   }
 }

@@ -67,6 +67,10 @@ typedef enum kir_op {
   KIR_PREFETCH,
   KIR_BARRIER,
   KIR_EXCHANGE, // args[0] as another thread of the warp has it: see kir_from_lane
+  KIR_MATRICES, // see kir_load_matrices; `constant` is whether they are transposed
+  KIR_MULTIPLY, // see kir_multiply_matrices; `constant` is the factors' dtype
+  KIR_COPY,     // a load whose value goes to byte args[2] of the scratch: see kir_start_copy
+  KIR_AWAIT,    // see kir_await_copies
   KIR_VAR,
   KIR_GET,   // of the variable args[0]
   KIR_SET,   // the variable args[0] to args[1]
@@ -138,9 +142,10 @@ kir_value *kir_int(kir_function *k, plan_dtype dtype, int64_t value);
 kir_value *kir_apply(kir_function *k, ir_op op, kir_value *a, kir_value *b, kir_value *c);
 // Between f32, f64, the integers and bool. A float that an integer cannot hold gives some integer.
 kir_value *kir_convert(kir_function *k, kir_value *x, plan_dtype dtype);
-// Whether it takes `dtype`. Some targets also go between f32 and f16.
+// Whether it takes `dtype`. Some targets also go between f32 and f16 or bf16.
 static inline bool kir_converts(const kir_function *k, plan_dtype dtype) {
-  return !dtype_is_half(dtype) || (dtype == PLAN_F16 && k->target->converts_f16);
+  return !dtype_is_half(dtype) ||
+         (dtype == PLAN_F16 ? k->target->converts_f16 : k->target->converts_bf16);
 }
 // The same bits, as a dtype of the same size.
 kir_value *kir_bitcast(kir_function *k, kir_value *x, plan_dtype dtype);
@@ -282,6 +287,25 @@ void kir_barrier(kir_function *k);
 // threads must reach these.
 kir_value *kir_from_lane(kir_function *k, kir_value *x, kir_index lane);
 kir_value *kir_from_partner(kir_function *k, kir_value *x, int bits);
+
+// Tensor cores. A warp works together on matrices of 8 rows by 16 bytes, of each of which thread t
+// holds word t % 4 of row t / 4.
+//
+// Four of them from shared memory, as a u32 each. Thread t gives the start of row t % 8 of matrix
+// t / 8. If they are `transposed` on the way, their elements have 16 bits.
+kir_value *kir_load_matrices(kir_function *k, const kir_memory *memory, kir_index row,
+                             bool transposed);
+// sum + a b', for factors of f16, bf16, or f32 that is rounded to TF32. `a` is 16 rows of 32 bytes:
+// its upper and lower left matrices, and then its right ones. `b` is 8 such rows. Of the 16 by 8
+// sums, thread t holds columns 2 (t % 4) and the next, in row t / 4 and then in the row 8 below.
+kir_value *kir_multiply_matrices(kir_function *k, plan_dtype factors, kir_value *a, kir_value *b,
+                                 kir_value *sum);
+
+// Starts to copy what `load` would give to shared memory, where it may arrive at any time.
+void kir_start_copy(kir_function *k, const kir_memory *to, kir_index index, const kir_value *load);
+// Makes a group of this thread's copies since the last call, and waits for all groups but the
+// latest `pending`. Other threads see what has arrived after a barrier.
+void kir_await_copies(kir_function *k, int pending);
 
 // ---- Templates ----
 

@@ -50,11 +50,12 @@ static void print_value(printer *p, const kir_value *v) {
       [KIR_PREFETCH] = "prefetch", [KIR_BARRIER] = "barrier", [KIR_EXCHANGE] = "exchange",
       [KIR_VAR] = "var",           [KIR_GET] = "get",         [KIR_SET] = "set",
       [KIR_LOOP] = "loop",         [KIR_TASKS] = "tasks",     [KIR_IF] = "if",
-      [KIR_BREAK] = "break if",    [KIR_DOT] = "dot"};
+      [KIR_BREAK] = "break if",    [KIR_DOT] = "dot",         [KIR_COPY] = "copy",
+      [KIR_MATRICES] = "matrices", [KIR_AWAIT] = "await",     [KIR_MULTIPLY] = "multiply"};
   text *out = p->out;
   text_printf(out, "%*s", 2 * v->block->depth + 2, "");
   if (v->op != KIR_STORE && v->op != KIR_PREFETCH && v->op != KIR_SET && v->op != KIR_IF &&
-      v->op != KIR_BREAK && v->op != KIR_BARRIER)
+      v->op != KIR_BREAK && v->op != KIR_BARRIER && v->op != KIR_COPY && v->op != KIR_AWAIT)
     text_printf(out, v->lanes > 1 ? "v%d:%sx%d = " : "v%d:%s = ", p->numbers[v->id] = p->count++,
                 plan_dtype_name(v->dtype), v->lanes);
   text_printf(out, "%s", v->op == KIR_ALU ? ir_ops[v->alu].name : names[v->op]);
@@ -72,7 +73,11 @@ static void print_value(printer *p, const kir_value *v) {
   }
   static const char *const dots[] = {"of u7", "of u8", "of i8", "to pairs", "from pairs"};
   if (v->op == KIR_DOT) text_printf(out, " %s", dots[v->constant.integer]);
-  if (v->op == KIR_SIZE) text_printf(out, " %lld", (long long)v->constant.integer);
+  if (v->op == KIR_MATRICES && v->constant.integer) text_printf(out, " transposed");
+  if (v->op == KIR_MULTIPLY)
+    text_printf(out, " of %s", plan_dtype_name((plan_dtype)v->constant.integer));
+  if (v->op == KIR_SIZE || v->op == KIR_AWAIT)
+    text_printf(out, " %lld", (long long)v->constant.integer);
   if (v->op == KIR_EXCHANGE && !v->args[1]) text_printf(out, " xor %d", (int)v->constant.integer);
   for (int i = 0; v->picks && i < v->lanes; i++)
     text_printf(out, "%c%d", i ? ',' : ' ', v->picks[i]);

@@ -169,3 +169,32 @@ kir_value *kir_from_partner(kir_function *k, kir_value *x, int bits) {
   return kir_make(k, (kir_value){KIR_EXCHANGE, .dtype = x->dtype, .lanes = x->lanes, .args = {x},
                                  .constant.integer = bits});
 }
+
+static kir_value *byte_in_scratch(kir_function *k, const kir_memory *memory, kir_index index) {
+  int64_t size = (int64_t)plan_dtype_size(memory->dtype);
+  return kir_index_value(k, kir_add_scaled(k, kir_fixed(memory->offset), index, size), PLAN_I32);
+}
+
+kir_value *kir_load_matrices(kir_function *k, const kir_memory *memory, kir_index row,
+                             bool transposed) {
+  return kir_make(k, (kir_value){KIR_MATRICES, .dtype = PLAN_U32, .lanes = 4,
+                                 .args = {byte_in_scratch(k, memory, row)},
+                                 .constant.integer = transposed});
+}
+
+kir_value *kir_multiply_matrices(kir_function *k, plan_dtype factors, kir_value *a, kir_value *b,
+                                 kir_value *sum) {
+  return kir_make(k, (kir_value){KIR_MULTIPLY, .dtype = PLAN_F32, .lanes = 4, .args = {a, b, sum},
+                                 .constant.integer = factors});
+}
+
+void kir_start_copy(kir_function *k, const kir_memory *to, kir_index index, const kir_value *load) {
+  kir_make(k,
+           (kir_value){KIR_COPY, .dtype = load->dtype, .lanes = load->lanes,
+                       .args = {load->args[0], load->args[1], byte_in_scratch(k, to, index)},
+                       .index = load->index, .constant = load->constant, .memory = load->memory});
+}
+
+void kir_await_copies(kir_function *k, int pending) {
+  kir_make(k, (kir_value){KIR_AWAIT, .constant.integer = pending});
+}

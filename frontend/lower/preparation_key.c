@@ -26,8 +26,8 @@ static void put_buffer(keying *k, int buffer) {
 }
 
 static void put_product(wire *w, const image_product *p) {
-  const int64_t fields[] = {p->dtype, p->transpose_left, p->transpose_right, p->m, p->n,
-                            p->k,     p->batch};
+  const int64_t fields[] = {p->dtype, p->transpose_left, p->transpose_right, p->m,       p->n,
+                            p->k,     p->batch,          p->is_narrow,       p->has_bias};
   wire_put_bytes(w, fields, sizeof fields);
   wire_put_bytes(w, p->leading, sizeof p->leading);
   wire_put_bytes(w, p->batch_stride, sizeof p->batch_stride);

@@ -88,7 +88,7 @@ static ir_node *record(const attention *a, const ir_attention *operands) {
   return ir_record_attention(operands, &attrs, a->scale);
 }
 
-ir_node *attention_record(const attention *a) {
+static ir_node *record_with_dropout(const attention *a) {
   ir_attention x = {NULL, a->q, a->k, a->v, a->bias, a->position};
   if (!a->key) return record(a, &x);
   int64_t group = max_i64(ir_dim(a->q, -3) / max_i64(ir_dim(a->k, -3), 1), 1);
@@ -100,6 +100,15 @@ ir_node *attention_record(const attention *a) {
   if (a->bias) x.bias = ir_widen(a->bias);
   x.kept = random_matrix_mask(a->key, &scores, 1 - a->dropout);
   return ir_cast(ir_scale(record(a, &x), random_dropout_gain(a->dropout)), ir_dtype(a->q));
+}
+
+// Narrowing a cache would copy all of it for each token.
+ir_node *attention_record(const attention *a) {
+  attention narrow = *a;
+  ir_node **operands[] = {&narrow.q, &narrow.k, &narrow.v, &narrow.bias};
+  for (int i = 0; !a->position && i < COUNT_OF(operands); i++)
+    *operands[i] = op_factor(*operands[i]);
+  return op_product(record_with_dropout(&narrow), a->q);
 }
 
 plan_value plan_attention(plan_value q, plan_value k, plan_value v,

@@ -70,7 +70,7 @@ plan_init layer_uniform(int64_t fan) {
   return plan_init_of(PLAN_INIT_UNIFORM, -bound, bound);
 }
 
-ir_node *layer_affine(ir_node *x, ir_node *weight, ir_node *bias) {
+static ir_node *affine(ir_node *x, ir_node *weight, ir_node *bias) {
   if (ir_rank(x) == 0 || ir_rank(weight) != 2 || ir_dim(weight, 1) != ir_dim(x, -1))
     return ir_fail(x->graph, PLAN_BAD_SHAPE,
                    "got input %s and weight %s, expected [..., in] and [out, in]", SHAPE_TEXT(x),
@@ -83,6 +83,12 @@ ir_node *layer_affine(ir_node *x, ir_node *weight, ir_node *bias) {
   if (bias) op_widen_pair(&x, &weight);
   ir_node *y = ir_reshape(ir_matmul(x, ir_transpose(weight)), &shape);
   return bias ? ir_cast(ir_add(y, ir_widen(bias)), dtype) : y;
+}
+
+ir_node *layer_affine(ir_node *x, ir_node *weight, ir_node *bias) {
+  ir_node *operands[] = {x, weight, bias};
+  for (int i = 0; i < COUNT_OF(operands); i++) operands[i] = op_factor(operands[i]);
+  return op_product(affine(operands[0], operands[1], operands[2]), x);
 }
 
 bool layer_require_epsilon(const op_call *call, double epsilon) {

@@ -5,6 +5,9 @@
 #include <string.h>
 
 #define DEFAULT_NAME "optimizer"
+// As in PyTorch's GradScaler: the first scale, and the steps without an overflow that double it.
+#define FIRST_LOSS_SCALE 65536
+#define STEPS_TO_GROW 2000
 
 plan_optimizer_options plan_optimizer_options_default(void) {
   return (plan_optimizer_options){.average_decay = 0.999};
@@ -121,6 +124,12 @@ static trainees make_room(ir_graph *g, size_t count) {
   return t;
 }
 
+static void differentiate(const optimizer *o, const trainees *t, size_t count) {
+  ir_node *loss = o->loss;
+  if (o->loss_scale) loss = optimizer_scale(ir_widen(loss), o->loss_scale);
+  plan_grad(value_of(loss), t->params, count, t->grads);
+}
+
 static trainees given_params(const optimizer *o) {
   ir_graph *g = o->call.graph;
   trainees t = make_room(g, o->options.param_count);
@@ -134,7 +143,7 @@ static trainees given_params(const optimizer *o) {
     op_require_type("gradient", grad, param, *ir_shape(param));
     t.grads[i] = value_of(grad);
   }
-  if (o->loss && t.count) plan_grad(value_of(o->loss), t.params, t.count, t.grads);
+  if (o->loss && t.count) differentiate(o, &t, t.count);
   return t;
 }
 
@@ -147,7 +156,7 @@ static trainees found_params(const optimizer *o) {
   for (size_t i = 0; i < found; i++)
     if (strncmp(plan_variable_name(t.params[i]), prefix, strlen(prefix)) == 0)
       t.params[chosen++] = t.params[i];
-  if (chosen) plan_grad(value_of(o->loss), t.params, chosen, t.grads);
+  if (chosen) differentiate(o, &t, chosen);
   t.count = 0;
   for (size_t i = 0; i < chosen; i++) {
     if (ir_is_number(node_of(t.grads[i]), 0)) continue;
@@ -193,6 +202,30 @@ plan_value plan_accumulate(plan_entry *entry, const char *name, const plan_value
   for (size_t i = 0; i < t.count; i++)
     grads[i] = value_of(ir_cast(node_of(t.grads[i]), plan_value_dtype(params[i])));
   return op_end(&o.call, o.due);
+}
+
+// ---- Loss scaling ----
+
+// Divides the gradients by the scale. If any is not finite, no update is due, and the scale halves.
+static void unscale(optimizer *o, trainees *t) {
+  ir_node *scale = o->loss_scale, *inverse = ir_reciprocal(scale), *finite = NULL;
+  for (size_t i = 0; i < t->count; i++) {
+    ir_node *grad = ir_widen(node_of(t->grads[i]));
+    ir_axes all = axes_all(ir_rank(grad));
+    t->grads[i] = value_of(optimizer_scale(grad, inverse));
+    if (ir_count(grad) == 0) continue;
+    ir_node *largest = ir_squeeze(ir_over(OP_AMAX, ir_unary(OP_ABS, grad), all), all);
+    ir_node *is_finite = ir_with(OP_LT, largest, INFINITY);
+    finite = finite ? ir_binary(OP_AND, finite, is_finite) : is_finite;
+  }
+  if (!finite) return;
+  ir_node *streak = counter(&o->call, o->entry->graph, "steps_at_scale");
+  ir_node *longer = ir_with(OP_ADD, streak, 1), *waits = ir_with(OP_LT, longer, STEPS_TO_GROW);
+  ir_node *grown = ir_select(waits, scale, ir_with(OP_MIN, ir_scale(scale, 2), 0x1p126));
+  optimizer_set(o, streak, ir_mask(ir_binary(OP_AND, finite, waits), longer));
+  optimizer_set(o, scale,
+                ir_select(finite, grown, ir_with(OP_MAX, ir_scale(scale, 0.5), 0x1p-126)));
+  o->due = o->due ? ir_binary(OP_AND, o->due, finite) : finite;
 }
 
 // ---- Clipping ----
@@ -272,6 +305,9 @@ plan_status optimizer_run(optimizer *o, optimizer_rule *rule, const void *option
   if (!OP_REQUIRE(g, o->momentum || !value_is_given(o->options.scheduled_momentum),
                   PLAN_INVALID_ARGUMENT, "got scheduled_momentum, but it has no momentum"))
     return op_end_status(&o->call);
+  if (o->loss && !ir_failed(g) && o->entry->graph->has_narrowed_to_f16)
+    o->loss_scale = node_of(plan_buffer(o->entry->graph, layer_path(&o->call, "loss_scale"),
+                                        PLAN_F32, PLAN_SCALAR, layer_constant(FIRST_LOSS_SCALE)));
   trainees t = o->options.params ? given_params(o) : found_params(o);
   if (!OP_REQUIRE(g, t.count > 0, PLAN_INVALID_ARGUMENT, "there is no param to train%s%s",
                   o->options.prefix ? " whose name starts with " : "",
@@ -279,6 +315,7 @@ plan_status optimizer_run(optimizer *o, optimizer_rule *rule, const void *option
     return op_end_status(&o->call);
 
   average_over_ranks(t.grads, t.count);
+  if (o->loss_scale) unscale(o, &t);
   o->rate = shared_by_ranks(OP_BROADCAST, o->rate);
   if (o->options.accumulate > 1) accumulate(o, &t);
   clip(o, &t);

@@ -12,6 +12,7 @@ typedef struct optimizer {
   plan_entry *entry;
   plan_optimizer_options options;
   ir_node *loss;             // NULL with ready gradients
+  ir_node *loss_scale;       // an f32 variable that it is multiplied by, or NULL
   ir_node *rate;             // an f64 scalar
   ir_node *steps;            // the updates before this one, as an f64 scalar
   ir_node *due;              // whether this run updates; NULL if all do

@@ -14,7 +14,7 @@ plan_value plan_matmul(plan_value a, plan_value b) {
             SHAPE_TEXT(right));
   if (row) left = ir_unsqueeze(left, 0);
   if (column) right = ir_unsqueeze(right, 1);
-  ir_node *y = ir_matmul(left, right);
+  ir_node *y = op_matmul(left, right);
   ir_axes added = (row ? axes_one(ir_rank(y) - 2) : 0) | (column ? axes_one(ir_rank(y) - 1) : 0);
   return op_end(&call, ir_squeeze(y, added));
 }
@@ -225,7 +225,7 @@ static term contract(term a, term b, label_set needed, const int64_t *sizes) {
   plan_shape right_shape = PLAN_SHAPE(batch, inner, columns);
   for (int i = 0; i < result.rank; i++) shape_append(&shape, sizes[result.dims[i]]);
   ir_node *factor = ir_reshape(arrange(a, &left), &left_shape);
-  ir_node *product = ir_matmul(factor, ir_reshape(arrange(b, &right), &right_shape));
+  ir_node *product = op_matmul(factor, ir_reshape(arrange(b, &right), &right_shape));
   return (term){ir_reshape(product, &shape), result};
 }
 

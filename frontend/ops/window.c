@@ -81,8 +81,8 @@ static ir_node *conv_transpose(ir_node *x, ir_node *weight, ir_attrs *attrs,
   return y;
 }
 
-ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv_options *options,
-                     bool transposed) {
+static ir_node *convolve(ir_node *x, ir_node *weight, ir_node *bias,
+                         const plan_conv_options *options, bool transposed) {
   ir_graph *g = x->graph;
   int rank = window_spatial_rank(x);
   ir_attrs attrs = {.groups = options->groups ? options->groups : 1};
@@ -103,6 +103,13 @@ ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv
   if (of_bytes) input = y; // the bias and the result are i32
   if (!bias || !op_require_type("bias", bias, input, PLAN_SHAPE(ir_dim(y, 1)))) return y;
   return ir_cast(ir_add(y, op_along(ir_widen(bias), 1, ir_rank(y))), ir_dtype(input));
+}
+
+ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv_options *options,
+                     bool transposed) {
+  ir_node *narrow = op_factor(x);
+  weight = op_factor(weight);
+  return op_product(convolve(narrow, weight, op_factor(bias), options, transposed), x);
 }
 
 static plan_value conv_with(op_call call, plan_value bias, const plan_conv_options *options,

@@ -11,6 +11,8 @@
 #define MAX_VIEW_DEPTH 12
 // A part of a tensor is small if it is no more than this share.
 #define SMALL_SHARE 8
+// A product with fewer results does not repay a launch that stores its operand.
+#define MIN_LARGE_RESULTS 4096
 
 typedef struct placing {
   // From the operands: what it takes to compute the node from stored values.
@@ -27,6 +29,7 @@ typedef struct placing {
   bool shared;    // needed along several paths
   bool repeated;  // each element is read many times, as by an expand or a contraction
   bool feeds_varying;
+  bool is_factor;    // of a large product, or of attention
   bool meets_weight; // as the first operand of a matmul on a CPU
   int tree_nodes;    // of a root
 } placing;
@@ -180,6 +183,19 @@ static bool merges_heads(const ir_node *node) {
   return x->attrs->order[last] == last && x->attrs->order[last - 1] != last - 1;
 }
 
+// They take half floats straight from memory, at fixed strides; and a library takes a bias so too.
+static bool is_for_tensor_cores(const scheduling *s, const ir_node *node, const placing *p) {
+  if (!s->options->target->has_tensor_cores || !dtype_is_half(ir_dtype(node))) return false;
+  if (node->op == OP_RESHAPE) return p->is_factor && node->inputs[0]->op == OP_PERMUTE;
+  return node->op == OP_CAST &&
+         (p->is_factor || (p->repeated && ir_rank(node) == 1 && ir_count(node) > 1));
+}
+
+static bool is_large_product(const ir_node *node) {
+  return (ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_COMPOSITE) &&
+         ir_count(node) >= MIN_LARGE_RESULTS;
+}
+
 static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
   if (p->repeated && p->shared && merges_heads(node))
@@ -187,6 +203,7 @@ static bool deserves_root(const scheduling *s, const ir_node *node, const placin
   if (is_free_view(node) || ir_class_of(node) == CLASS_LITERAL) return false;
   if (node->origin && node->origin->op == OP_DEQUANTIZE && s->options->target->has_thread_blocks)
     return false; // the weight stays narrow, and is decoded as tiles load it
+  if (is_for_tensor_cores(s, node, p)) return true;
   if (p->repeated) return !is_conversion_on_the_way(node) || is_better_wide(node, p);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
   if (is_better_early(s, node, all)) return true;
@@ -199,7 +216,7 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
   if (value->root) {
     p->path = hash_mix(1, (uint64_t)node->id) | 1;
     p->owner = node->id;
-    p->shared = p->repeated = false;
+    p->shared = p->repeated = p->is_factor = false;
   }
   all[p->owner].tree_nodes += ir_class_of(node) != CLASS_LITERAL;
   bool moves = ir_class_of(node) != CLASS_ELEMENTWISE && node->op != OP_RESHAPE;
@@ -210,6 +227,7 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
     operand->shared |= p->shared || (operand->path && operand->path != path);
     operand->repeated |= p->repeated || repeats_operand(node, i);
     operand->feeds_varying |= !value->invariant || (!value->root && p->feeds_varying);
+    operand->is_factor |= p->is_factor || is_large_product(node);
     operand->meets_weight |= node->op == OP_MATMUL && i == 0 && !value->invariant &&
                              sched_value_of(s->block, node->inputs[1])->invariant &&
                              !s->options->target->has_thread_blocks;

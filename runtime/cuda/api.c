@@ -32,8 +32,8 @@ typedef struct symbol {
 static const symbol driver_symbols[] = {CUDA_DRIVER_FUNCTIONS(DRIVER_SYMBOL)};
 static const symbol nvrtc_symbols[] = {NVRTC_SYMBOL(GetErrorString, , )
                                            CUDA_NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
-static const symbol cublas_symbols[] = {CUBLAS_SYMBOL(GetStatusString, , )
-                                            CUDA_CUBLAS_FUNCTIONS(CUBLAS_SYMBOL)};
+static const symbol cublas_symbols[] = {CUBLAS_SYMBOL(GetStatusString, , ) CUDA_CUBLAS_FUNCTIONS(
+    CUBLAS_SYMBOL) CUDA_CUBLAS_LT_FUNCTIONS(CUBLAS_SYMBOL)};
 static const symbol nccl_symbols[] = {NCCL_SYMBOL(GetErrorString, , )
                                           CUDA_NCCL_FUNCTIONS(NCCL_SYMBOL)};
 

@@ -16,6 +16,20 @@ typedef struct CUgraph_st *cu_graph;
 typedef struct CUgraphExec_st *cu_graph_exec;
 typedef struct _nvrtcProgram *nvrtc_program; // NOLINT(bugprone-reserved-identifier,cert-dcl*)
 typedef struct cublasContext *cublas_handle;
+typedef struct cublasLtContext *cublas_lt_handle;
+typedef struct cublasLtMatmulDescOpaque *cublas_lt_product;
+typedef struct cublasLtMatrixLayoutOpaque *cublas_lt_layout;
+typedef struct cublasLtMatmulPreferenceOpaque *cublas_lt_wishes;
+typedef struct cublas_lt_algorithm {
+  uint64_t data[8];
+} cublas_lt_algorithm;
+typedef struct cublas_lt_choice {
+  cublas_lt_algorithm algorithm;
+  size_t workspace_bytes;
+  unsigned status;
+  float waves;
+  int reserved[4];
+} cublas_lt_choice;
 typedef struct ncclComm *nccl_comm;
 typedef struct nccl_id {
   char bytes[128];
@@ -52,6 +66,16 @@ typedef struct nccl_id {
   X(CUBLAS_COMPUTE_64F, 70)                                                                        \
   X(CUBLAS_COMPUTE_32F_FAST_TF32, 77)                                                              \
   X(CUBLAS_GEMM_DEFAULT, -1)                                                                       \
+  X(CUBLASLT_MATMUL_DESC_TRANSA, 3)                                                                \
+  X(CUBLASLT_MATMUL_DESC_TRANSB, 4)                                                                \
+  X(CUBLASLT_MATMUL_DESC_EPILOGUE, 7)                                                              \
+  X(CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8)                                                          \
+  X(CUBLASLT_EPILOGUE_BIAS, 4)                                                                     \
+  X(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 1)                                                   \
+  X(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 3)                                                 \
+  X(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 5)                                                 \
+  X(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)                                                 \
+  X(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 2)                                                     \
   X(CUDA_R_32F, 0)                                                                                 \
   X(CUDA_R_64F, 1)                                                                                 \
   X(CUDA_R_16F, 2)                                                                                 \
@@ -147,7 +171,6 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
 
 #define CUDA_CUBLAS_FUNCTIONS(X)                                                                   \
   X(Create, _v2, (cublas_handle *))                                                                \
-  X(Destroy, _v2, (cublas_handle))                                                                 \
   X(SetStream, _v2, (cublas_handle, cu_stream))                                                    \
   X(SetWorkspace, _v2, (cublas_handle, void *workspace, size_t bytes))                             \
   X(SetMathMode, , (cublas_handle, unsigned mode))                                                 \
@@ -160,6 +183,29 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
      const void *a, unsigned a_type, int lda, long long a_stride, const void *b, unsigned b_type,  \
      int ldb, long long b_stride, const void *beta, void *c, unsigned c_type, int ldc,             \
      long long c_stride, int batch, unsigned compute_type, int algorithm))
+
+// libcublas.so needs the library that has these, and so gives them too.
+#define CUDA_CUBLAS_LT_FUNCTIONS(X)                                                                \
+  X(LtMatmulDescCreate, , (cublas_lt_product *, unsigned compute_type, unsigned scale_type))       \
+  X(LtMatmulDescDestroy, , (cublas_lt_product))                                                    \
+  X(LtMatmulDescSetAttribute, ,                                                                    \
+    (cublas_lt_product, unsigned attribute, const void *value, size_t bytes))                      \
+  X(LtMatrixLayoutCreate, ,                                                                        \
+    (cublas_lt_layout *, unsigned type, uint64_t rows, uint64_t columns, int64_t leading))         \
+  X(LtMatrixLayoutDestroy, , (cublas_lt_layout))                                                   \
+  X(LtMatmulPreferenceCreate, , (cublas_lt_wishes *))                                              \
+  X(LtMatmulPreferenceDestroy, , (cublas_lt_wishes))                                               \
+  X(LtMatmulPreferenceSetAttribute, ,                                                              \
+    (cublas_lt_wishes, unsigned attribute, const void *value, size_t bytes))                       \
+  X(LtMatmulAlgoGetHeuristic, ,                                                                    \
+    (cublas_lt_handle, cublas_lt_product, cublas_lt_layout a, cublas_lt_layout b,                  \
+     cublas_lt_layout c, cublas_lt_layout d, cublas_lt_wishes, int wanted, cublas_lt_choice *,     \
+     int *found))                                                                                  \
+  X(LtMatmul, ,                                                                                    \
+    (cublas_lt_handle, cublas_lt_product, const void *alpha, const void *a, cublas_lt_layout,      \
+     const void *b, cublas_lt_layout, const void *beta, const void *c, cublas_lt_layout, void *d,  \
+     cublas_lt_layout, const cublas_lt_algorithm *, void *workspace, size_t workspace_bytes,       \
+     cu_stream))
 
 #define CUDA_NCCL_FUNCTIONS(X)                                                                     \
   X(GetUniqueId, , (nccl_id *))                                                                    \
@@ -187,6 +233,7 @@ extern struct cuda_nvrtc_table {
 
 extern struct cuda_cublas_table {
   CUDA_CUBLAS_FUNCTIONS(CUDA_POINTER)
+  CUDA_CUBLAS_LT_FUNCTIONS(CUDA_POINTER)
   const char *(*GetStatusString)(unsigned status);
 } cublas;
 

@@ -46,6 +46,11 @@ typedef struct cuda_timing {
   int32_t report;
 } cuda_timing;
 
+typedef struct cuda_blas {
+  cublas_handle handle;
+  struct cuda_blas *next; // while no runner has it
+} cuda_blas;
+
 typedef struct device_runner {
   arena arena; // the host memory
   const cuda_plan *loaded;
@@ -63,7 +68,7 @@ typedef struct device_runner {
   bool may_have_written; // this run has started steps that write variables for good
   int32_t undoable_end;  // the steps of this run that undo are before this one of the plan's; or 0
 
-  cublas_handle blas;
+  cuda_blas *blas;
   cu_stream blas_stream;
   void *workspace;
 
@@ -119,6 +124,7 @@ void cuda_graphs_close(cuda_runner *d);
 
 // product.c
 plan_status cuda_products_open(cuda_runner *d, plan_error *err);
+void cuda_products_close(cuda_runner *d);
 plan_status cuda_product(cuda_runner *d, const image_product *product, void *const *buffers,
                          plan_error *err);
 

@@ -79,7 +79,7 @@ plan_status cuda_runner_open(plan_runner *r, plan_error *err) {
 void cuda_runner_close(plan_runner *r) {
   cuda_runner *d = r->on_device;
   if (cuda_enter(d->loaded->device, NULL) == PLAN_OK) {
-    if (d->blas) cublas.Destroy(d->blas); // before the stream that it may be set to
+    cuda_products_close(d);
     cuda_graphs_close(d);
     for (const cuda_timing *timing = d->timings; timing < d->timings + CUDA_TIMED_STEPS; timing++) {
       if (timing->start) cu.EventDestroy(timing->start);

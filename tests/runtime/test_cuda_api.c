@@ -8,6 +8,7 @@
 TEST(the_toolkit_is_there) { test_skip("the CUDA toolkit is not installed"); }
 #else
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -33,6 +34,17 @@ SAME_IN_NVRTC(GetErrorString, , )
 SAME_IN_CUBLAS(GetStatusString, , )
 SAME_TYPE(cu.EventElapsedTime, PFN_cuEventElapsedTime_v2000)
 
+// cuBLASLt's structs have no tags, so its own names take the place of ours.
+_Static_assert(sizeof(cublas_lt_choice) == sizeof(cublasLtMatmulHeuristicResult_t), "a choice");
+#define cublas_lt_product cublasLtMatmulDesc_t
+#define cublas_lt_layout cublasLtMatrixLayout_t
+#define cublas_lt_wishes cublasLtMatmulPreference_t
+#define cublas_lt_algorithm cublasLtMatmulAlgo_t
+#define cublas_lt_choice cublasLtMatmulHeuristicResult_t
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define SAME_IN_LT(name, suffix, parameters) SAME_TYPE(unsigned(*) parameters, &cublas##name)
+CUDA_CUBLAS_LT_FUNCTIONS(SAME_IN_LT)
+
 TEST(the_default_stream_has_its_handle) {
   ck_assert_ptr_eq(NV_CU_STREAM_PER_THREAD, CU_STREAM_PER_THREAD);
 }
@@ -56,8 +68,8 @@ typedef struct symbol {
 
 static const symbol driver_symbols[] = {CUDA_DRIVER_FUNCTIONS(IN_DRIVER)};
 static const symbol nvrtc_symbols[] = {IN_NVRTC(GetErrorString, , ) CUDA_NVRTC_FUNCTIONS(IN_NVRTC)};
-static const symbol cublas_symbols[] = {IN_CUBLAS(GetStatusString, , )
-                                            CUDA_CUBLAS_FUNCTIONS(IN_CUBLAS)};
+static const symbol cublas_symbols[] = {IN_CUBLAS(GetStatusString, , ) CUDA_CUBLAS_FUNCTIONS(
+    IN_CUBLAS) CUDA_CUBLAS_LT_FUNCTIONS(IN_CUBLAS)};
 
 // Once it is open, the runtime finds it by its soname, wherever the toolkit is installed.
 static void *open_library(const char *name) {

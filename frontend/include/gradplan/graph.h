@@ -19,6 +19,12 @@ PLAN_API plan_status plan_graph_status(const plan_graph *g, plan_error *err);
 // That error's message, owned by the graph. It is whole where a plan_error has to cut a list short.
 PLAN_API const char *plan_graph_message(const plan_graph *g);
 
+// From now on, matmuls, einsums, linear layers, convolutions and attention without a cache round
+// their f32 operands to `dtype`, PLAN_BF16 or PLAN_F16, and give that dtype's result as f32. Params
+// and all else stay f32. PLAN_F32 turns this off. After any use of f16, an optimizer scales its
+// loss, and skips an update whose gradients are not finite. Returns the graph's status.
+PLAN_API plan_status plan_mixed_precision(plan_graph *g, plan_dtype dtype);
+
 // ---- Values ----
 
 // A poisoned or absent value reads as an f32 scalar; an absent one has no graph.

@@ -2,6 +2,7 @@
 // (i, j) of a matrix is at i + j * ld.
 #include "tests/cuda/standin/standin.h"
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <math.h>
 #include <stdlib.h>
@@ -30,6 +31,7 @@ typedef struct matrix {
 
 typedef struct product {
   matrix a, b, c;
+  CUdeviceptr bias; // an element like C's for each row, or 0
   int batch;
   double alpha, beta;
   bool tf32;
@@ -61,18 +63,23 @@ static void *reach(const matrix *x, int item) {
                        (position(x, x->rows - 1, x->columns - 1) + 1) * size);
 }
 
-static double widen_half(cudaDataType type, uint16_t bits) {
-  int digits = type == CUDA_R_16F ? 10 : 7, top = 0x7fff >> digits;
-  int exponent = bits >> digits & top, fraction = bits & ((1 << digits) - 1);
-  double size =
-      ldexp(exponent ? fraction + (1 << digits) : 2 * fraction, exponent - top / 2 - digits);
-  if (exponent == top) size = fraction ? NAN : INFINITY;
-  return bits >> 15 ? -size : size;
+// To the nearest, and to the even one in a tie.
+static uint16_t narrow(bool is_bf16, float x) {
+  uint16_t low = 0, high = is_bf16 ? 0x7f80 : 0x7c00, infinity = high;
+  if (isnan(x)) return 0x7fff;
+  while (high - low > 1) {
+    uint16_t middle = (low + high) / 2;
+    *(standin_widen(is_bf16, middle) <= fabsf(x) ? &low : &high) = middle;
+  }
+  double above = high == infinity ? (is_bf16 ? 0x1p128 : 0x1p16) : standin_widen(is_bf16, high);
+  double lean = 2.0 * fabsf(x) - standin_widen(is_bf16, low) - above;
+  return (lean > 0 || (lean == 0 && low % 2) ? high : low) | (signbit(x) ? 0x8000 : 0);
 }
 
 static double element(const matrix *x, const void *data, int i, int j, bool tf32) {
   if (x->type == CUDA_R_64F) return ((const double *)data)[position(x, i, j)];
-  if (is_half(x->type)) return widen_half(x->type, ((const uint16_t *)data)[position(x, i, j)]);
+  if (is_half(x->type))
+    return standin_widen(x->type == CUDA_R_16BF, ((const uint16_t *)data)[position(x, i, j)]);
   union {
     float value;
     uint32_t bits;
@@ -84,7 +91,7 @@ static double element(const matrix *x, const void *data, int i, int j, bool tf32
 // ---- The product ----
 
 // With a beta of 0, C is not read.
-static void multiply(const product *p, const void *a, const void *b, void *c) {
+static void multiply(const product *p, const void *a, const void *b, const void *bias, void *c) {
   int m = p->c.rows, k = p->a.columns;
   double *columns = calloc((size_t)m * (k + 1), sizeof *columns);
   if (!columns) abort();
@@ -100,7 +107,10 @@ static void multiply(const product *p, const void *a, const void *b, void *c) {
     for (int i = 0; i < m; i++) {
       double sum = p->alpha * sums[i];
       if (p->beta != 0) sum += p->beta * element(&p->c, c, i, j, false);
-      if (p->c.type == CUDA_R_64F)
+      if (bias) sum += element(&p->c, bias, i, 0, false);
+      if (is_half(p->c.type))
+        ((uint16_t *)c)[position(&p->c, i, j)] = narrow(p->c.type == CUDA_R_16BF, (float)sum);
+      else if (p->c.type == CUDA_R_64F)
         ((double *)c)[position(&p->c, i, j)] = sum;
       else
         ((float *)c)[position(&p->c, i, j)] = (float)sum;
@@ -120,10 +130,11 @@ static CUresult run_product(const void *data) {
     bool reads = p->a.columns > 0;
     void *a = reads ? reach(&p->a, item) : NULL, *b = reads ? reach(&p->b, item) : NULL;
     void *c = reach(&p->c, item);
-    if (!c || (reads && (!a || !b))) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    void *bias = p->bias ? standin_reach(p->bias, p->c.rows * type_size(p->c.type)) : NULL;
+    if (!c || (p->bias && !bias) || (reads && (!a || !b))) return CUDA_ERROR_ILLEGAL_ADDRESS;
     if (c == a || c == b)
       return standin_complain(CUDA_ERROR_LAUNCH_FAILED, "a product overwrites an operand");
-    multiply(p, a, b, c);
+    multiply(p, a, b, bias, c);
   }
   return CUDA_SUCCESS;
 }
@@ -154,7 +165,8 @@ static cublasStatus_t submit(cublasHandle_t handle, product p, const void *alpha
   const matrix *matrices[] = {&p.a, &p.b, &p.c};
   for (int i = 0; i < 3; i++) {
     cudaDataType type = wide ? CUDA_R_64F : CUDA_R_32F;
-    if (i < 2 && compute == CUBLAS_COMPUTE_32F && is_half(p.a.type)) type = p.a.type;
+    if ((i < 2 || is_half(p.c.type)) && compute == CUBLAS_COMPUTE_32F && is_half(p.a.type))
+      type = p.a.type;
     cublasStatus_t status = check_matrix(matrices[i], type);
     if (status) return status;
   }
@@ -184,13 +196,12 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle) {
   ENTER(true);
   if (!(*handle = calloc(1, sizeof **handle))) return CUBLAS_STATUS_ALLOC_FAILED;
   cuCtxGetCurrent(&(*handle)->context);
-  standin()->live_objects++;
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
   if (!handle) return refuse(CUBLAS_STATUS_NOT_INITIALIZED, "a null handle is destroyed");
-  __atomic_fetch_sub(&standin()->live_objects, 1, __ATOMIC_RELAXED);
+  ENTER(true); // it waits for the whole device
   free(handle);
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -250,5 +261,101 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
   ENTER(false);
   return cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, A, Atype, lda, 0, B,
                                     Btype, ldb, 0, beta, C, Ctype, ldc, 0, 1, computeType, algo);
+}
+
+// ---- cuBLASLt: one product with a bias. Its opaque structs hold the attributes by number. ----
+
+#define LT_OBJECT(Name, parameters, ...)                                                           \
+  cublasStatus_t cublasLt##Name##Create parameters {                                               \
+    ENTER(false);                                                                                  \
+    if (!(*made = malloc(sizeof **made))) abort();                                                 \
+    **made = (cublasLt##Name##Opaque_t){{__VA_ARGS__}};                                            \
+    standin()->live_objects++;                                                                     \
+    return CUBLAS_STATUS_SUCCESS;                                                                  \
+  }                                                                                                \
+  cublasStatus_t cublasLt##Name##Destroy(cublasLt##Name##_t object) {                              \
+    __atomic_fetch_sub(&standin()->live_objects, 1, __ATOMIC_RELAXED);                             \
+    free(object);                                                                                  \
+    return CUBLAS_STATUS_SUCCESS;                                                                  \
+  }
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+LT_OBJECT(MatmulDesc,
+          (cublasLtMatmulDesc_t * made, cublasComputeType_t compute, cudaDataType scale), compute,
+          scale)
+LT_OBJECT(MatrixLayout,
+          (cublasLtMatrixLayout_t * made, cudaDataType type, uint64_t rows, uint64_t columns,
+           int64_t ld),
+          type, rows, columns, (uint64_t)ld)
+LT_OBJECT(MatmulPreference, (cublasLtMatmulPreference_t * made), 0)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+static cublasStatus_t set_attribute(uint64_t *slot, bool is_wide, const void *value, size_t bytes) {
+  if (bytes != (is_wide ? 8 : 4)) return refuse(CUBLAS_STATUS_INVALID_VALUE, "an attribute's size");
+  memcpy(slot, value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
+                                              cublasLtMatmulDescAttributes_t attr, const void *buf,
+                                              size_t sizeInBytes) {
+  return set_attribute(&matmulDesc->data[attr], attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER, buf,
+                       sizeInBytes);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr,
+                                                    const void *buf, size_t sizeInBytes) {
+  return set_attribute(&pref->data[attr - 1], attr == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, buf,
+                       sizeInBytes);
+}
+
+// The algorithm needs the alignment that it was allowed to expect, and all the workspace.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc, cublasLtMatrixLayout_t Adesc,
+    cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+    cublasLtMatmulPreference_t preference, int requestedAlgoCount,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int *returnAlgoCount) {
+  (void)lightHandle, (void)operationDesc, (void)Adesc, (void)Bdesc, (void)Cdesc, (void)Ddesc;
+  ENTER(false);
+  uint64_t alignment = preference->data[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES - 1];
+  heuristicResultsArray->algo =
+      (cublasLtMatmulAlgo_t){{alignment ? alignment : WORKSPACE_ALIGNMENT,
+                              preference->data[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES - 1]}};
+  *returnAlgoCount = requestedAlgoCount > 0;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+static matrix matrix_of(const void *address, cublasLtMatrixLayout_t layout, bool transposed) {
+  const uint64_t *of = layout->data;
+  return (matrix){(uintptr_t)address,
+                  (cudaDataType)of[0],
+                  (int)of[1 + transposed],
+                  (int)of[2 - transposed],
+                  (int)of[3],
+                  0,
+                  transposed};
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
+                              const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
+                              const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
+                              const void *C, cublasLtMatrixLayout_t Cdesc, void *D,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo,
+                              void *workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+  ENTER(false);
+  const uint64_t *how = computeDesc->data;
+  product p = {matrix_of(A, Adesc, how[CUBLASLT_MATMUL_DESC_TRANSA]),
+               matrix_of(B, Bdesc, how[CUBLASLT_MATMUL_DESC_TRANSB]), matrix_of(D, Ddesc, false),
+               how[CUBLASLT_MATMUL_DESC_BIAS_POINTER], 1};
+  if (C != D || Cdesc != Ddesc || how[CUBLASLT_MATMUL_DESC_EPILOGUE] != CUBLASLT_EPILOGUE_BIAS)
+    return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the stand-in has only products with a bias");
+  if (p.a.rows != p.c.rows || p.b.columns != p.c.columns || p.a.columns != p.b.rows)
+    return refuse(CUBLAS_STATUS_INVALID_VALUE, "the matrices' sizes differ");
+  if ((p.a.address | p.b.address | p.c.address | p.bias) % algo->data[0] ||
+      workspaceSizeInBytes < algo->data[1])
+    return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the algorithm needs more alignment or workspace");
+  struct cublasContext call = {((cublasHandle_t)lightHandle)->context, stream, CUBLAS_DEFAULT_MATH,
+                               (uintptr_t)workspace, workspaceSizeInBytes};
+  return submit(&call, p, alpha, beta, (cublasComputeType_t)how[0]);
 }
 // NOLINTEND(readability-identifier-naming)

@@ -143,6 +143,9 @@ typedef struct grid {
 extern shim_machine grid_machine;
 CUresult grid_run(const grid *launch);
 
+// tensor_cores.c: does one of the meetings that take fragments.
+void tensor_cores_run(shim_meeting meeting, shim_fragments *const lanes[SHIM_WARP]);
+
 // ---- Fibers (fiber.c) ----
 
 #define FIBER_STACK_BYTES ((size_t)1 << 20)

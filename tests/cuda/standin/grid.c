@@ -17,6 +17,13 @@
 #define SHARED_ALIGNMENT 16
 #define SHARED_MARGIN 256
 #define GARBAGE 0xff
+#define MAX_COPIES 256 // that a thread has under way
+
+typedef struct copy {
+  void *to;
+  const void *from;
+  int bytes, given, group;
+} copy;
 
 typedef enum thread_state { READY, MEETING, AT_BARRIER, EXITED } thread_state;
 
@@ -29,11 +36,13 @@ typedef struct thread {
   shim_meeting meeting;
   unsigned mask, source;
   unsigned long long given, received;
+  int copy_count, groups;
 } thread;
 
 // The driver's lock is held, so one grid runs at a time.
 static const grid *running;
 static thread threads[SHIM_MAX_THREADS], *current;
+static copy copies[SHIM_MAX_THREADS][MAX_COPIES];
 static fiber scheduler;
 static char *stacks[SHIM_MAX_THREADS], *shared_region;
 static int idle_stacks;
@@ -122,8 +131,34 @@ static void race(int in_shared_memory) {
   fail(CUDA_ERROR_LAUNCH_FAILED, "a race in %s memory", in_shared_memory ? "shared" : "global");
 }
 
-shim_machine grid_machine = {
-    .barrier = barrier, .meet = meet, .misaligned = misaligned, .race = race};
+// A copy spoils its place at once, and arrives as late as it may.
+static void start_copy(void *to, const void *from, int bytes, int given) {
+  if ((uintptr_t)to % bytes || (given && (uintptr_t)from % bytes)) misaligned(bytes);
+  if (current->copy_count == MAX_COPIES) fail(CUDA_ERROR_LAUNCH_FAILED, "too many copies at once");
+  memset(to, GARBAGE, bytes);
+  copies[current - threads][current->copy_count++] =
+      (copy){to, from, bytes, given, current->groups};
+}
+
+static void commit_copies(void) { current->groups++; }
+
+static void await_copies(int pending) {
+  copy *own = copies[current - threads], *next = own, *end = own + current->copy_count;
+  for (; next < end && next->group < current->groups - pending; next++) {
+    memset(next->to, 0, next->bytes);
+    if (next->given) memcpy(next->to, next->from, next->given);
+  }
+  current->copy_count = (int)(end - next);
+  memmove(own, next, current->copy_count * sizeof *own);
+}
+
+shim_machine grid_machine = {.barrier = barrier,
+                             .meet = meet,
+                             .start_copy = start_copy,
+                             .commit_copies = commit_copies,
+                             .await_copies = await_copies,
+                             .misaligned = misaligned,
+                             .race = race};
 
 // ---- Warps ----
 
@@ -136,6 +171,7 @@ static void resume(thread *t, unsigned lane_number) {
   if (!t->stack) {
     t->stack = idle_stacks ? stacks[--idle_stacks] : guarded_map(FIBER_STACK_BYTES);
     if (!t->stack) abort();
+    t->copy_count = t->groups = 0;
     t->fiber = fiber_make(t->stack, thread_main);
   }
   current = t;
@@ -145,6 +181,17 @@ static void resume(thread *t, unsigned lane_number) {
   grid_machine.stack_end = t->stack + FIBER_STACK_BYTES;
   fiber_switch(&scheduler, t->fiber);
   if (t->state == EXITED) release_stack(t);
+}
+
+static void work_together(const thread *warp, const thread *host) {
+  shim_fragments *lanes[SHIM_WARP];
+  for (int i = 0; i < SHIM_WARP; i++) {
+    if (warp[i].state == EXITED || warp[i].line != host->line)
+      fail(CUDA_ERROR_LAUNCH_FAILED, "line %d: not every lane of the warp comes", host->line);
+    lanes[i] = (shim_fragments *)(uintptr_t)warp[i].given; // NOLINT(performance-no-int-to-ptr)
+    if (host->meeting <= SHIM_TRANSPOSES && (uintptr_t)lanes[i]->row % 16) misaligned(16);
+  }
+  tensor_cores_run(host->meeting, lanes);
 }
 
 // Ends the meeting that `host` waits in, if every lane of its mask has come or exited.
@@ -157,6 +204,7 @@ static bool try_meeting(thread *warp, const thread *host) {
     present |= 1U << i;
     votes |= (unsigned)(t->given != 0) << i;
   }
+  if (host->meeting >= SHIM_MATRICES) work_together(warp, host);
   for (int i = 0; i < SHIM_WARP; i++) {
     thread *t = &warp[i];
     if (!(present >> i & 1)) continue;

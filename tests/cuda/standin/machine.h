@@ -12,7 +12,24 @@ typedef struct shim_index {
 } shim_index;
 
 // Where the threads of a warp meet.
-typedef enum shim_meeting { SHIM_SYNC, SHIM_SHUFFLE, SHIM_BALLOT } shim_meeting;
+typedef enum shim_meeting {
+  SHIM_SYNC,
+  SHIM_SHUFFLE,
+  SHIM_BALLOT,
+  // All 32 must come to these, whose value is the address of a shim_fragments.
+  SHIM_MATRICES,
+  SHIM_TRANSPOSES,
+  SHIM_MULTIPLY_F16,
+  SHIM_MULTIPLY_BF16,
+  SHIM_MULTIPLY_TF32
+} shim_meeting;
+
+// A thread's registers for mma; or for ldmatrix, the row that it names, with the results in `a`.
+typedef struct shim_fragments {
+  float sums[4];
+  unsigned a[4], b[2];
+  const void *row;
+} shim_fragments;
 
 // What the running thread sees.
 typedef struct shim_machine {
@@ -25,6 +42,10 @@ typedef struct shim_machine {
   // A shuffle gives the `value` of lane `source`; a ballot, a bit for each `value` that is not 0.
   unsigned long long (*meet)(shim_meeting meeting, unsigned mask, unsigned long long value,
                              unsigned source, int line);
+  // cp.async: `given` of the bytes come from `from`, and the rest are zeros.
+  void (*start_copy)(void *to, const void *from, int bytes, int given);
+  void (*commit_copies)(void);
+  void (*await_copies)(int pending);
   void (*misaligned)(unsigned long bytes);
   void (*race)(int in_shared_memory);
 } shim_machine;

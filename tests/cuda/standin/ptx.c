@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define SPACE " \t\n"
-#define MAX_OPERANDS 6
+#define MAX_OPERANDS 14
 
 // "ld.global.v2.f32 {%f1, %f2}, [%rd1+8]" has the name "ld.global.v2", and three operands.
 typedef struct instruction {
@@ -82,6 +82,8 @@ static void write_form(FILE *out, const char *form, const instruction *in) {
 static const char *const forms[][3] = {
     {"mov", "$0 = $1", "$0 = $1"},
     {"cvta.to.global", "$0 = $1"},
+    {"cvta.shared", "$0 = $1"},
+    {"cvta.to.shared", "$0 = $1"},
     {"selp", "$0 = $p3 ? $1 : $2", "$0 = $p3 ? $1 : $2"},
     {"add", "$u0 = $u1 + $u2"},
     {"sub", "$u0 = $u1 - $u2"},
@@ -167,16 +169,21 @@ static void write_conversion(FILE *out, const instruction *in) {
   write_form(out, "$1))", in);
 }
 
+// A register or a name, perhaps with "+8" after it.
+static void write_address(FILE *out, const char *address, bool shared) {
+  char base[64];
+  const char *plus = strchr(address, '+');
+  snprintf(base, sizeof base, "%.*s", (int)strcspn(address, "+"), address);
+  write_operand(out, base, shared ? "u32" : "u64");
+  fprintf(out, " + %s", plus ? plus + 1 : "0");
+}
+
 static void write_access(FILE *out, const instruction *in) {
   bool loads = starts(in->name, "ld."), shared = strstr(in->name, ".shared");
   int lanes = in->count - 1;
-  char base[64];
-  const char *address = in->operands[loads ? lanes : 0], *plus = strchr(address, '+');
-  snprintf(base, sizeof base, "%.*s", (int)strcspn(address, "+"), address);
   fprintf(out, "{ %s *at = ptx_access(", in->type);
-  write_operand(out, base, shared ? "u32" : "u64");
-  fprintf(out, " + %s, %d, %d, %d, %d);", plus ? plus + 1 : "0", lanes, bits_of(in->type) / 8,
-          !loads, shared);
+  write_address(out, in->operands[loads ? lanes : 0], shared);
+  fprintf(out, ", %d, %d, %d, %d);", lanes, bits_of(in->type) / 8, !loads, shared);
   for (int i = 0; i < lanes; i++) {
     if (loads) write_result(out, in->operands[i], in->type);
     fprintf(out, loads ? "at[%d]" : "at[%d] = ", i);
@@ -186,12 +193,42 @@ static void write_access(FILE *out, const instruction *in) {
   fputs("}", out);
 }
 
+// The sums are updated in place, so the last four operands repeat the first.
+static void write_multiply(FILE *out, const instruction *in) {
+  fprintf(out, "SHIM_MULTIPLY(SHIM_MULTIPLY_%s",
+          strstr(in->name, "tf32")   ? "TF32"
+          : strstr(in->name, "bf16") ? "BF16"
+                                     : "F16");
+  for (int i = 0; i < 10; i++) {
+    fputs(", ", out);
+    write_operand(out, in->operands[i], i < 4 ? "f32" : "u32");
+    if (i < 4 && !is(in->operands[i], in->operands[10 + i])) fputs("\n#error other sums\n", out);
+  }
+  fputs(")", out);
+}
+
+static void write_matrices(FILE *out, const instruction *in) {
+  fprintf(out, "SHIM_LOAD(SHIM_%s", strstr(in->name, ".trans") ? "TRANSPOSES" : "MATRICES");
+  write_form(out, ", $i0, $i1, $i2, $i3, ptx_piece(", in);
+  write_address(out, in->operands[4], true);
+  fputs(", 16, false))", out);
+}
+
+static void write_copy(FILE *out, const instruction *in) {
+  fputs("shim->start_copy(ptx_piece(", out);
+  write_address(out, in->operands[0], true);
+  write_form(out, ", $i2, true), (void *)(", in);
+  write_address(out, in->operands[1], false);
+  write_form(out, "), $i2, $i3)", in);
+}
+
 static instruction parse(char *text) {
   char *rest = text + strcspn(text, SPACE), *word, *position = NULL;
   if (*rest) *rest++ = 0;
   char *dot = strrchr(text, '.');
   if (dot) *dot = 0;
-  instruction in = {text, dot ? dot + 1 : "", {"", "", "", "", "", ""}};
+  instruction in = {text, dot ? dot + 1 : "", {NULL}};
+  for (int i = 0; i < MAX_OPERANDS; i++) in.operands[i] = "";
   const char *open = strchr(rest, '{'), *close = strchr(rest, '}');
   for (; in.count < MAX_OPERANDS && (word = strtok_r(rest, SPACE ",{}[]", &position));
        rest = NULL) {
@@ -227,6 +264,16 @@ static void write_instruction(FILE *out, char *text) {
     write_access(out, &in);
   } else if (starts(in.name, "cvt.")) {
     write_conversion(out, &in);
+  } else if (starts(in.name, "mma.sync.aligned.")) {
+    write_multiply(out, &in);
+  } else if (starts(in.name, "ldmatrix.sync.aligned.x4.")) {
+    write_matrices(out, &in);
+  } else if (is(in.name, "cp.async")) {
+    write_form(out,
+               is(in.type, "wait_group") ? "(shim->await_copies)($i0)" : "shim->commit_copies()",
+               &in);
+  } else if (starts(in.name, "cp.async.")) {
+    write_copy(out, &in);
   } else if (is(in.name, "bra")) {
     fputs("goto ", out);
     write_name(out, in.operands[0], strlen(in.operands[0]));

@@ -43,3 +43,8 @@ static void *ptx_access(u64 address, int lanes, int size, bool writes, bool shar
     ptx_touch(address + i * size, writes, shared);
   return (void *)address;
 }
+
+// A piece of a matrix, which other accesses may see as elements of any size from 16 bits up.
+static void *ptx_piece(u32 address, int bytes, bool writes) {
+  return ptx_access(address, bytes / 2, 2, writes, true);
+}

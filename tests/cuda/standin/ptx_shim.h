@@ -5,8 +5,8 @@ typedef short s16;
 typedef int s32;
 typedef long long s64;
 typedef unsigned char u8, b8, pred;
-typedef unsigned short u16, b16, f16;
-typedef unsigned u32, b32;
+typedef unsigned short u16, b16, f16, bf16;
+typedef unsigned u32, b32, tf32;
 typedef unsigned long long u64, b64;
 typedef float f32;
 typedef double f64;
@@ -26,6 +26,8 @@ typedef union reg {
   b32 b32;
   b64 b64;
   f16 f16;
+  bf16 bf16;
+  tf32 tf32;
   f32 f32;
   f64 f64;
   pred pred;
@@ -56,6 +58,13 @@ static u16 ptx_to_f16(f32 x) {
   int exponent = max(ilogb(x), -14);
   return sign | (((exponent + 14) << 10) + (int)rint(ldexp(fabsf(x), 10 - exponent)));
 }
+
+static u16 ptx_to_bf16(f32 x) {
+  int exponent = max(ilogb(x), -126);
+  if (x != x) return 0x7fff;
+  return __float_as_uint(x - x != 0 ? x : ldexp(rint(ldexp(x, 7 - exponent)), exponent - 7)) >> 16;
+}
+#define ptx_to_tf32(x) shim_to_tf32(__float_as_uint(x))
 
 // Conversions to integers saturate.
 #define PTX_TO_INTEGER(type, least, most)                                                          \

@@ -116,6 +116,42 @@ static inline unsigned shim_lane_xor(unsigned bits, unsigned width) {
 #define __shfl_down_sync(...) SHIM_SHUFFLE_BY(shim_lane_down, __VA_ARGS__)
 #define __shfl_xor_sync(...) SHIM_SHUFFLE_BY(shim_lane_xor, __VA_ARGS__)
 
+// ---- Tensor cores, under the names that a unit defines for NVRTC ----
+
+#define SHIM_MEET_WITH(meeting, fragments)                                                         \
+  shim->meet(meeting, ~0u, (unsigned long long)&(fragments), 0, __LINE__)
+#define SHIM_MULTIPLY(meeting, s0, s1, s2, s3, a0, a1, a2, a3, b0, b1)                             \
+  do {                                                                                             \
+    shim_fragments f = {{s0, s1, s2, s3}, {a0, a1, a2, a3}, {b0, b1}, 0};                          \
+    SHIM_MEET_WITH(meeting, f);                                                                    \
+    s0 = f.sums[0], s1 = f.sums[1], s2 = f.sums[2], s3 = f.sums[3];                                \
+  } while (0)
+#define SHIM_LOAD(meeting, m0, m1, m2, m3, address)                                                \
+  do {                                                                                             \
+    shim_fragments f;                                                                              \
+    f.row = address;                                                                               \
+    SHIM_MEET_WITH(meeting, f);                                                                    \
+    m0 = f.a[0], m1 = f.a[1], m2 = f.a[2], m3 = f.a[3];                                            \
+  } while (0)
+
+// To the nearest, and away from 0 in a tie.
+static inline unsigned shim_to_tf32(unsigned bits) {
+  return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fffe000 : (bits + 0x1000) & ~0x1fffu;
+}
+
+#define multiply_f16(...) SHIM_MULTIPLY(SHIM_MULTIPLY_F16, __VA_ARGS__)
+#define multiply_bf16(...) SHIM_MULTIPLY(SHIM_MULTIPLY_BF16, __VA_ARGS__)
+#define multiply_f32(s0, s1, s2, s3, a0, a1, a2, a3, b0, b1)                                       \
+  SHIM_MULTIPLY(SHIM_MULTIPLY_TF32, s0, s1, s2, s3, shim_to_tf32(a0), shim_to_tf32(a1),            \
+                shim_to_tf32(a2), shim_to_tf32(a3), shim_to_tf32(b0), shim_to_tf32(b1))
+#define load_matrices(m0, m1, m2, m3, at) SHIM_LOAD(SHIM_MATRICES, m0, m1, m2, m3, shared + (at))
+#define load_transposes(m0, m1, m2, m3, at)                                                        \
+  SHIM_LOAD(SHIM_TRANSPOSES, m0, m1, m2, m3, shared + (at))
+#define start_copy_4(to, from, wanted) shim->start_copy(shared + (to), from, 4, (wanted) ? 4 : 0)
+#define start_copy_8(to, from, wanted) shim->start_copy(shared + (to), from, 8, (wanted) ? 8 : 0)
+#define start_copy_16(to, from, wanted) shim->start_copy(shared + (to), from, 16, (wanted) ? 16 : 0)
+#define await_copies(pending) (shim->commit_copies(), (shim->await_copies)(pending))
+
 // ---- Atomics. One thread runs at a time. ----
 
 #define SHIM_ATOMIC(address, updated)                                                              \

@@ -54,6 +54,9 @@ CUresult standin_enqueue(CUstream stream, standin_work *work, const void *data, 
 // unless the range lies in one allocation that the stream's device can reach.
 void *standin_reach(CUdeviceptr address, size_t bytes);
 
+// An f16 or a bf16.
+float standin_widen(bool is_bf16, uint16_t bits);
+
 // Reports a misuse, and returns `status` if the controls are tolerant.
 CUresult standin_complain(CUresult status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -29,7 +29,7 @@ TEST_ROWS(a_product_matches_three_loops, 8) {
   ASSERT_OK(cuda_device_open(0, &device, &err), err);
   ck_assert_msg(cuda_blas_available(&err), "%s", err.message);
   ASSERT_OK(cuda_enter(device, &err), err);
-  cuda_runner d = {.loaded = &(cuda_plan){.workspace_bytes = 4 << 20},
+  cuda_runner d = {.loaded = &(cuda_plan){device, .workspace_bytes = 4 << 20},
                    .stream = NV_CU_STREAM_PER_THREAD};
   ASSERT_OK(cuda_allocate(4 << 20, &d.workspace, &err), err);
   ASSERT_OK(cuda_products_open(&d, &err), err);
@@ -51,7 +51,7 @@ TEST_ROWS(a_product_matches_three_loops, 8) {
       sum += element(&p, values[0], 0, matrix, i, k) * element(&p, values[1], 1, matrix, k, j);
     ck_assert_double_eq(element(&p, values[2], 2, matrix, i, j), sum);
   }
-  cublas.Destroy(d.blas);
+  cuda_products_close(&d);
   cuda_release(d.workspace);
   for (int i = 0; i < 3; i++) cuda_release(buffers[i]);
 }
