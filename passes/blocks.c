@@ -3,6 +3,9 @@
 #include "ir/blocks/panels.h"
 #include "ir/build.h"
 
+// With more rows of x, a GPU does better to decode the weight into tiles.
+#define MAX_GPU_ROWS 8
+
 // The barriers of a recomputation would make a weight look new in each run.
 static ir_node *behind_barriers(ir_node *x) {
   while (x->op == OP_BARRIER) x = x->inputs[0];
@@ -71,6 +74,14 @@ static ir_node *multiply(ir_node *x, ir_node *right, bool transposes, const ir_t
     transposes ^= right->attrs->order[0] == 1;
   quantized w = as_quantized(right);
   if (!w.attrs) return NULL;
+  ir_type type = {PLAN_F32, PLAN_SHAPE(ir_dim(x, 0), columns)};
+  if (target->has_thread_blocks) {
+    if (!transposes || ir_dim(x, 0) > MAX_GPU_ROWS || !ir_count(w.bytes)) return NULL;
+    ir_attrs plain = *w.attrs;
+    plain.groups = 1;
+    return ir_record(x->graph, &(ir_node){OP_BLOCK_MATMUL, IR_INPUTS(x, w.bytes), .type = &type,
+                                          .attrs = &plain});
+  }
 
   ir_node *operands[BLOCK_SUMS + 1] = {x, panels_of(&w, target)}, *source = behind_reshapes(x);
   ir_attrs attrs = *operands[BLOCK_PANELS]->attrs;
@@ -79,19 +90,38 @@ static ir_node *multiply(ir_node *x, ir_node *right, bool transposes, const ir_t
   if (transposes && source->op == OP_ROUND_TO_INT8 && ir_dim(source, -1) % BLOCK_ROUNDED == 0 &&
       w.format.values % BLOCK_ROUNDED == 0)
     count = round_operands(ir_reshape(source->inputs[0], ir_shape(x)), &w.format, target, operands);
-  ir_type type = {PLAN_F32, PLAN_SHAPE(ir_dim(x, 0), columns)};
   return ir_record(x->graph, &(ir_node){OP_BLOCK_MATMUL, .inputs = operands, .input_count = count,
                                         .type = &type, .attrs = &attrs});
+}
+
+// A GPU's tiles decode a weight as they load it. Behind a barrier it would be stored. Gives NULL
+// unless x is quantized.
+static ir_node *straight_from_blocks(ir_node *x) {
+  x = behind_barriers(x);
+  if (x->op == OP_PERMUTE) {
+    ir_node *inner = straight_from_blocks(x->inputs[0]);
+    return inner ? ir_clone(x->graph, x, &inner) : NULL;
+  }
+  quantized w = as_quantized(x);
+  return w.attrs ? dequantize(&w, w.bytes) : NULL;
+}
+
+static ir_node *multiply_in_tiles(ir_node *node) {
+  ir_node *operands[2];
+  for (int i = 0; i < 2; i++)
+    if (!(operands[i] = straight_from_blocks(node->inputs[i]))) operands[i] = node->inputs[i];
+  return ir_clone(node->graph, node, operands);
 }
 
 ir_node *rule_block_products(ir_rewriter *r, const ir_node *old, ir_node *node) {
   (void)old;
   const ir_target *target = ((const pass_options *)r->context)->target;
-  if (node->op != OP_MATMUL || ir_rank(node) != 2 || target->has_thread_blocks) return node;
+  if (node->op != OP_MATMUL || ir_rank(node) != 2) return node;
   ir_node *a = node->inputs[0], *b = node->inputs[1], *product = multiply(a, b, false, target);
   if (product) return product;
   product = multiply(b->op == OP_PERMUTE ? b->inputs[0] : ir_transpose(b), a, true, target);
-  return product ? ir_transpose(product) : node;
+  if (product) return ir_transpose(product);
+  return target->has_thread_blocks ? multiply_in_tiles(node) : node;
 }
 
 // ---- Rows ----

@@ -12,6 +12,7 @@ typedef struct run_buffers {
   const plan_feed *feeds;
   const plan_fetch *fetches;
   size_t feed_count, fetch_count;
+  bool only_start; // a device may leave the run under way
 } run_buffers;
 
 typedef struct accelerator accelerator;
@@ -26,8 +27,12 @@ struct accelerator {
   // Gives a new runner its memory on the device. `close` follows, even if this fails.
   plan_status (*open)(plan_runner *r, plan_error *err);
   void (*close)(plan_runner *r);
-  // Does the entry's steps, or the runner's `preparing` if `buffers` is NULL, and waits for them.
+  // Does the entry's steps, or the runner's `preparing` if `buffers` is NULL, and waits for them
+  // unless it is only to start them.
   plan_status (*run)(plan_runner *r, const run_buffers *buffers, plan_error *err);
+  // For a runner that is under way: whether another run can go behind, and the end of them all.
+  bool (*can_queue)(const plan_runner *r);
+  plan_status (*wait)(plan_runner *r, plan_error *err);
 
   // `run` has the executor walk the steps, which calls these. They start work in order, and only
   // `read_flag` must wait for it. `step` takes any but a control step, on the runner's `step_args`.

@@ -105,6 +105,7 @@ void plan_runner_free(plan_runner *runner) {
     mem_free(runner->sizes->padding);
     mem_free(runner->sizes);
   }
+  plan_runner_wait(runner, NULL);
   if (runner->on_device) runner->plan->device->close(runner);
   workspace_release(runner->workspace);
   mem_free(runner->timeline);
@@ -122,17 +123,18 @@ static plan_status execute(plan_runner *r, const run_buffers *buffers, plan_erro
   return status;
 }
 
-// The caller may look at borrowed memory at any time, so a device's new values go there at once.
-static plan_status mark_assigned(plan_runner *r, plan_error *err) {
-  const accelerator *device = r->plan->device;
+static void mark_assigned(plan_runner *r) {
   uint64_t version = state_next_version();
+  for (int i = 0; i < r->plan->image->variables.count; i++)
+    if (r->plan->variables[i].assigned) replica_written(r->tensors[i], r->plan->device, version);
+}
+
+// The caller may look at borrowed memory at any time, so a device's new values go there at once.
+static plan_status update_loans(plan_runner *r, plan_error *err) {
   plan_status status = PLAN_OK;
-  for (int i = 0; i < r->plan->image->variables.count; i++) {
-    if (!r->plan->variables[i].assigned) continue;
-    replica_written(r->tensors[i], device, version);
-    if (device && status == PLAN_OK && r->tensors[i]->values->kind == MEM_LENT)
+  for (int i = 0; status == PLAN_OK && i < r->plan->image->variables.count; i++)
+    if (r->plan->variables[i].assigned && r->tensors[i]->values->kind == MEM_LENT)
       status = replica_to_host(r->tensors[i], err);
-  }
   return status;
 }
 
@@ -140,7 +142,7 @@ static plan_status mark_assigned(plan_runner *r, plan_error *err) {
 static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_error *err) {
   bool writes = buffers && r->plan->assigns;
   const plan_ranks *ranks = buffers ? r->plan->ranks : NULL;
-  plan_status status = state_lock(r->state, writes, err);
+  plan_status status = r->is_under_way ? PLAN_OK : state_lock(r->state, writes, err);
   if (status != PLAN_OK) return status;
   float_mode host_mode = float_mode_enter();
   if (r->timeline) profile_begin_run(r->timeline);
@@ -148,12 +150,15 @@ static plan_status use_state(plan_runner *r, const run_buffers *buffers, plan_er
   if (status == PLAN_OK && ranks) status = ranks->join(r, err);
   if (status == PLAN_OK) status = runner_prepare(r, err);
   if (status == PLAN_OK && buffers) status = execute(r, buffers, err);
-  if (status == PLAN_OK && writes) status = mark_assigned(r, err);
+  r->is_under_way |= status == PLAN_OK && buffers && buffers->only_start;
+  if (status == PLAN_OK && writes) mark_assigned(r);
+  if (status == PLAN_OK && writes && r->plan->device && !r->is_under_way)
+    status = update_loans(r, err);
   if (ranks) ranks->part(r, status == PLAN_OK);
   runner_leave_pool(r);
   if (r->timeline) profile_end_run(r->timeline);
   float_mode_leave(host_mode);
-  state_unlock(r->state, writes);
+  if (!r->is_under_way) state_unlock(r->state, writes);
   return status;
 }
 
@@ -297,10 +302,41 @@ static plan_status pick_and_run(const plan_t *plan, plan_runner *r, plan_state *
   return status;
 }
 
+plan_status plan_runner_wait(plan_runner *runner, plan_error *err) {
+  if (!runner) return null_plan(err);
+  if (!runner->is_under_way) return PLAN_OK;
+  plan_status status = runner->plan->device->wait(runner, err);
+  plan_status updated = update_loans(runner, status == PLAN_OK ? err : NULL);
+  runner->is_under_way = false;
+  state_unlock(runner->state, runner->plan->assigns);
+  return status == PLAN_OK ? updated : status;
+}
+
+static plan_status wait_for_earlier(plan_runner *r, plan_error *err) {
+  plan_error cause;
+  if (plan_runner_wait(r, &cause) == PLAN_OK) return PLAN_OK;
+  return error_set(err, cause.code, "an earlier run failed: %s", cause.message);
+}
+
+// Ranks vote on how each run ends, and a profile reads each run's events.
+plan_status plan_runner_start(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
+                              const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
+  if (!runner || !runner->plan->device || runner->plan->ranks || runner->profiling)
+    return plan_runner_run(runner, feeds, feed_count, fetches, fetch_count, err);
+  bool must_wait = runner->is_under_way && !runner->plan->device->can_queue(runner);
+  plan_status status = must_wait ? wait_for_earlier(runner, err) : PLAN_OK;
+  if (status == PLAN_OK)
+    status = run_on(runner, &(run_buffers){feeds, fetches, feed_count, fetch_count, true}, err);
+  plan_status earlier = status == PLAN_OK ? PLAN_OK : wait_for_earlier(runner, err);
+  return earlier == PLAN_OK ? status : earlier;
+}
+
 plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds, size_t feed_count,
                             const plan_fetch *fetches, size_t fetch_count, plan_error *err) {
   run_buffers buffers = {feeds, fetches, feed_count, fetch_count};
-  return runner ? pick_and_run(runner->plan, runner, NULL, &buffers, err) : null_plan(err);
+  if (!runner) return null_plan(err);
+  plan_status status = runner->is_under_way ? wait_for_earlier(runner, err) : PLAN_OK;
+  return status == PLAN_OK ? pick_and_run(runner->plan, runner, NULL, &buffers, err) : status;
 }
 
 plan_status plan_run(const plan_t *plan, plan_state *state, const plan_feed *feeds,

@@ -53,6 +53,7 @@ struct plan_runner {
   struct device_runner *on_device; // what the plan's device keeps for this runner
   unsigned char *flags;            // by block, in the plan's memory: the result of a while's test
   void *stream;                    // the caller's, or NULL
+  bool is_under_way;               // runs have started there, and keep the state's lock
   const char *why_no_graph;        // as plan_runner_why_not_replayed gives it
 };
 

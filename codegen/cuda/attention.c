@@ -256,8 +256,9 @@ static void stage_ahead(attention *a, kir_index first, kir_index turn, kir_index
   if (exists) kir_end(a->k);
 }
 
-// Opens the loop over the tiles of columns that the block's rows can meet, and stages each.
-static void loop_over_columns(attention *a) {
+// Opens the loop over the tiles of columns that the block's rows can meet, and stages each. Returns
+// whether each turn starts by waiting for those that still read an earlier tile.
+static bool loop_over_columns(attention *a) {
   kir_function *k = a->k;
   int64_t width = tile_span(a->columns);
   kir_index first = kir_fixed(0), end = kir_fixed(ceil_div(length_of(a, false), width));
@@ -274,16 +275,19 @@ static void loop_over_columns(attention *a) {
   if (a->stages > 1) stage_ahead(a, first, kir_fixed(0), own);
   kir_index turn = kir_loop(k, own);
   kir_unroll(k, 1);
+  bool waits = a->stages == 1 && kir_most(&own) > 1;
   if (a->stages == 1) {
     turn_to(a, first, turn);
-    kir_barrier(k);
+    if (waits) kir_barrier(k);
     stage(a, false);
   }
   if (a->method.on_tensor_cores) kir_await_copies(k, 0);
   kir_barrier(k);
-  if (a->stages == 1) return;
-  stage_ahead(a, first, kir_plus(turn, 1), own);
-  turn_to(a, first, turn);
+  if (a->stages > 1) {
+    stage_ahead(a, first, kir_plus(turn, 1), own);
+    turn_to(a, first, turn);
+  }
+  return waits;
 }
 
 // Q K' for i = 0, and dO V' for i = 1; or their transposes, if the block owns keys.
@@ -469,7 +473,7 @@ static void find_statistics(attention *a, const tile *shape, kir_value *out[MAX_
     rows[r] = running_new(a);
     dots[r] = kir_var(k, number(a, 0));
   }
-  loop_over_columns(a);
+  bool waits = loop_over_columns(a);
   tile *p = multiply_sides(a, 0), *dp = multiply_sides(a, 1);
   for (int r = 0; r < shape->rows.count; r++) {
     kir_value *dot = advance(a, &rows[r], p, r);
@@ -480,6 +484,7 @@ static void find_statistics(attention *a, const tile *shape, kir_value *out[MAX_
     kir_set(k, dots[r], dot);
   }
   kir_end(k);
+  if (!waits) kir_barrier(k); // before the next loop fills the first stage again
 
   for (int r = 0; r < shape->rows.count; r++) {
     out[r][PEAK] = usable_peak(a, kir_get(k, rows[r].peak));
@@ -512,7 +517,6 @@ static void emit_query_grads(attention *a) {
   kir_function *k = a->k;
   kir_value *statistics[MAX_ROWS][STATISTICS] = {{NULL}};
   find_statistics(a, &(tile){a->method, a->rows, a->columns}, statistics);
-  if (a->stages > 1) kir_barrier(k); // before the first stage is filled again
   tile *dq = tile_new(k, a->method, a->rows, features_of(a, a->of.q));
 
   loop_over_columns(a);

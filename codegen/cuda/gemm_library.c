@@ -1,4 +1,5 @@
-// Hands a large plain product to cuBLAS, which reads transposed operands where they are.
+// Hands a large plain product to cuBLAS, which reads transposed operands where they are. A
+// convolution is one if its memory allows, as with a window of 1 and the channels last.
 //
 // Its kernels are taken to be a quarter faster than generated ones, once they fill the device. But
 // they take no epilogue beyond a bias and a rounding, so any other costs a launch, and a store and
@@ -17,22 +18,22 @@
 
 // ---- Layouts ----
 
-// Whether axes `first` to `end - 1` walk a side's memory as one would. Gives its stride.
-static bool merges(const gemm *m, con_side side, int first, int end, int64_t *out_stride) {
+// Whether a group's axes walk memory as one would. Gives its stride.
+static bool merges(const gemm *m, const int64_t *strides, const gemm_group *group,
+                   int64_t *out_stride) {
   int64_t inside = 1;
-  *out_stride = 0;
-  for (int i = end - 1; i >= first; inside *= m->form.axes[i--].extent) {
-    if (m->form.axes[i].extent == 1) continue;
-    if (inside == 1) *out_stride = m->strides[side][i];
-    if (m->strides[side][i] != *out_stride * inside) return false;
-  }
+  *out_stride = group->count ? strides[group->axes[group->count - 1]] : 0;
+  for (int i = group->count - 1; i >= 0; inside *= m->form.axes[group->axes[i--]].extent)
+    if (strides[group->axes[i]] != *out_stride * inside) return false;
   return true;
 }
 
-static int64_t volume(const gemm *m, int first, int end) {
-  int64_t product = 1;
-  for (int i = first; i < end; i++) product *= m->form.axes[i].extent;
-  return product;
+static gemm_group axes_between(const gemm *m, int first, int end) {
+  gemm_group group = {.size = 1};
+  for (int i = first; i < end; i++)
+    if (m->form.axes[i].extent > 1)
+      gemm_append(&group, &(gemm_group){{i}, 1, m->form.axes[i].extent});
+  return group;
 }
 
 // A matrix must be contiguous one way, and must not overlap itself the other.
@@ -44,26 +45,63 @@ static bool find_layout(int64_t rows, int64_t row_stride, int64_t columns, int64
          *out_leading >= (*out_transposed ? rows : columns);
 }
 
-// A matmul's axes are the batch's, the row, the column and the term. Those from `first_row` up to
-// the column are taken as rows.
-static bool describe_product(const gemm *m, int first_row, image_product *out) {
-  int term = m->form.count - 1, column = term - 1;
-  *out = (image_product){m->narrowest, .m = volume(m, first_row, column),
-                         .n = m->form.axes[column].extent, .k = m->form.axes[term].extent,
-                         .batch = volume(m, 0, first_row)};
+// One way to see the contraction as products with row-major results.
+typedef struct reading {
+  gemm_group batch, rows, columns, terms;
+  con_side first; // the operand that has the rows
+} reading;
+
+static bool describe_product(const gemm *m, const reading *r, image_product *out) {
+  *out = (image_product){m->narrowest, .m = r->rows.size, .n = r->columns.size, .k = r->terms.size,
+                         .batch = r->batch.size};
   out->leading[OUT] = out->n;
   out->batch_stride[OUT] = out->m * out->n;
-  int64_t rows[2];
-  for (con_side side = LEFT; side <= RIGHT; side++)
-    if (!merges(m, side, 0, first_row, &out->batch_stride[side]) ||
-        !merges(m, side, first_row, column, &rows[side]))
+  int64_t rows[2], columns[2], terms[2];
+  for (int i = 0; i < 2; i++) {
+    const int64_t *strides = m->strides[i ? !r->first : r->first];
+    if (!merges(m, strides, &r->batch, &out->batch_stride[i]) ||
+        !merges(m, strides, &r->rows, &rows[i]) || !merges(m, strides, &r->columns, &columns[i]) ||
+        !merges(m, strides, &r->terms, &terms[i]))
       return false;
+  }
   return rows[RIGHT] == 0 &&
          max_i64(max_i64(out->m, out->n), max_i64(out->k, out->batch)) <= INT32_MAX &&
-         find_layout(out->m, rows[LEFT], out->k, m->strides[LEFT][term], &out->transpose_left,
+         find_layout(out->m, rows[LEFT], out->k, terms[LEFT], &out->transpose_left,
                      &out->leading[LEFT]) &&
-         find_layout(out->k, m->strides[RIGHT][term], out->n, m->strides[RIGHT][column],
-                     &out->transpose_right, &out->leading[RIGHT]);
+         find_layout(out->k, terms[RIGHT], out->n, columns[RIGHT], &out->transpose_right,
+                     &out->leading[RIGHT]);
+}
+
+// A matmul's axes are the batch's, the row, the column and the term. The batch is more rows if it
+// can be.
+static bool read_matmul(const gemm *m, reading *out, image_product *out_product) {
+  int term = m->form.count - 1, column = term - 1, first_rows[] = {0, column - 1};
+  for (int i = 0; i < COUNT_OF(first_rows); i++) {
+    *out = (reading){axes_between(m, 0, first_rows[i]), axes_between(m, first_rows[i], column),
+                     axes_between(m, column, term), axes_between(m, term, term + 1), LEFT};
+    if (describe_product(m, out, out_product)) return true;
+  }
+  return false;
+}
+
+static bool read_convolution(const gemm *m, reading *out, image_product *out_product) {
+  const contraction *c = &m->form;
+  for (con_side side = LEFT; side < SIDES; side++)
+    for (int dim = 0; dim < ir_rank(c->sides[side].node); dim++)
+      if (c->sides[side].offset[dim] || contraction_overhangs(c, side, dim)) return false;
+  const ir_node *anchor = c->sides[OUT].node;
+  int64_t by_dim[PLAN_MAX_RANK], strides[CON_MAX_AXES], row = 0, column = 0;
+  sched_strides(ir_shape(anchor), sched_value_of(m->generator->block, anchor)->minor, by_dim);
+  for (int i = 0; i < c->count; i++)
+    strides[i] = c->axes[i].moves[OUT].step * by_dim[c->axes[i].moves[OUT].dim];
+  for (con_side first = LEFT; first <= RIGHT; first++) {
+    *out = (reading){{.size = 1}, m->own[first], m->own[!first], m->terms, first};
+    if (out->rows.size * out->columns.size == ir_count(anchor) && m->batch.size == 1 &&
+        merges(m, strides, &out->rows, &row) && merges(m, strides, &out->columns, &column) &&
+        column == 1 && row == out->columns.size)
+      return describe_product(m, out, out_product);
+  }
+  return false;
 }
 
 // ---- Operands that are stored first ----
@@ -143,11 +181,12 @@ static bool is_rounded_at_once(const gemm_epilogue *e) {
 }
 
 // The buffer of a vector of `dtype`, if `sum` is the anchor plus that in each row; or -1.
-static int find_bias(const gemm_epilogue *e, const kir_value *sum, plan_dtype dtype) {
+static int find_bias(const gemm_epilogue *e, const gemm_group *columns, const kir_value *sum,
+                     plan_dtype dtype) {
   if (!is_math(sum, OP_ADD) || (sum->args[0] != e->anchor && sum->args[1] != e->anchor)) return -1;
   const kir_value *x = sum->args[sum->args[0] == e->anchor];
   if (is_math(x, OP_CAST)) x = x->args[0];
-  kir_index column = kir_atom(e->recipe.axes[ir_rank(e->gemm->form.sides[OUT].node) - 1]);
+  kir_index column = kir_atom(e->recipe.axes[e->gemm->form.axes[columns->axes[0]].moves[OUT].dim]);
   bool fits =
       x->op == KIR_LOAD && x->dtype == dtype && !x->args[0] && kir_index_equal(x->index, &column);
   return fits ? e->recipe.k->buffers.items[x->memory->arg] : -1;
@@ -160,7 +199,7 @@ static bool takes_bias(const image_product *p) {
 }
 
 // A variable may be written only by a kernel that first looks whether the run has failed.
-static ending find_ending(const gemm *m, const image_product *p) {
+static ending find_ending(const gemm *m, const reading *r, const image_product *p) {
   generator *g = m->generator;
   kir_function *k = cuda_function_new(g);
   gemm_epilogue e = gemm_members(k, m, NULL, 1);
@@ -171,12 +210,14 @@ static ending find_ending(const gemm *m, const image_product *p) {
   const plan_shape *shape = ir_shape(g->step->anchor);
   kir_index at[PLAN_MAX_RANK];
   for (int dim = 0; dim < shape->rank; dim++) at[dim] = kir_index_of(k, e.recipe.axes[dim]);
-  kir_index in_order = kir_flatten(k, at, shape);
+  evaluation layout = launch_evaluation(g, &e.recipe);
+  kir_index in_order = evaluate_offset(&layout, g->step->anchor, at);
   const kir_value *x = only->value;
   ending whole = {k->buffers.items[only->memory->arg], -1,
                   is_math(x, OP_CAST) && dtype_is_half(x->dtype) && x->dtype == m->narrowest};
   if (whole.is_narrow) x = x->args[0];
-  if (takes_bias(p)) whole.bias = find_bias(&e, x, only->value->dtype);
+  if (takes_bias(p) && r->columns.count == 1)
+    whole.bias = find_bias(&e, &r->columns, x, only->value->dtype);
   bool fits = (x == e.anchor || whole.bias >= 0) && kir_index_equal(&only->index, &in_order) &&
               g->schedule->buffers.items[whole.buffer].place.space != SPACE_VARIABLE;
   return fits ? whole : apart;
@@ -198,21 +239,29 @@ static bool pays(const generator *g, const image_product *p, int stored) {
   return gain * work >= (double)MIN_WORK_A_CORE * target->cores;
 }
 
+// Its floats are promised never to be stored.
+static bool is_quantized(const ir_node *x) {
+  while (ir_class_of(x) == CLASS_VIEW) x = x->inputs[0];
+  return x->origin && x->origin->op == OP_DEQUANTIZE;
+}
+
 static bool try_library(gemm m, int stored) {
   generator *g = m.generator;
   const ir_node *anchor = g->step->anchor;
   storing jobs[2] = {{NULL}};
   for (con_side side = LEFT; side <= RIGHT; side++) {
+    if (is_quantized(m.form.sides[side].node)) return false;
     if (stored >> side & 1)
       jobs[side] = plan_storing(&m, side);
     else if (m.sources[side].buffer < 0 || m.sources[side].dtype != m.narrowest)
       return false;
   }
   image_product product;
-  if (!(describe_product(&m, 0, &product) || describe_product(&m, ir_rank(anchor) - 2, &product)) ||
+  reading r;
+  if (!(anchor->op == OP_MATMUL ? read_matmul : read_convolution)(&m, &r, &product) ||
       !pays(g, &product, stored))
     return false;
-  ending end = find_ending(&m, &product);
+  ending end = find_ending(&m, &r, &product);
   if (!pays(g, &product, stored | (end.buffer < 0) << OUT) || !cuda_blas_available(NULL))
     return false;
 
@@ -221,7 +270,8 @@ static bool try_library(gemm m, int stored) {
   product.has_bias = end.bias >= 0;
   sched_launch launch = {RUN_PRODUCT, g->step->prepare,
                          .product = arena_copy(a, &product, sizeof product)};
-  for (con_side side = LEFT; side <= RIGHT; side++) {
+  for (int i = 0; i < 2; i++) {
+    con_side side = i ? !r.first : r.first;
     int buffer = jobs[side].gemm ? store_operand(jobs[side]) : m.sources[side].buffer;
     VEC_PUSH(a, launch.buffers, buffer);
   }
@@ -236,8 +286,8 @@ static bool try_library(gemm m, int stored) {
 
 bool gemm_by_library(const gemm *m) {
   const ir_node *anchor = m->generator->step->anchor;
-  if (anchor->op != OP_MATMUL || !dtype_is_float(ir_dtype(anchor))) return false;
-  for (int stored = 0; stored < 1 << OUT; stored++)
+  if (!dtype_is_float(ir_dtype(anchor))) return false;
+  for (int stored = 0; stored < (anchor->op == OP_MATMUL ? 1 << OUT : 1); stored++)
     if (try_library(*m, stored)) return true;
   return false;
 }

@@ -50,7 +50,8 @@ static gemm_operand operand_of(const gemm *m, con_side side, int threads, int co
 tile_matrix gemm_operand_matrix(const gemm *m, const gemm_plan *p, const gemm_operand *x) {
   plan_dtype dtype = m->method.factors;
   int64_t extent = gemm_span(x);
-  if (!x->terms_are_rows) return (tile_matrix){extent, p->depth, tile_spread_stride(dtype, p->depth)};
+  if (!x->terms_are_rows)
+    return (tile_matrix){extent, p->depth, tile_spread_stride(dtype, p->depth)};
   if (!m->method.on_tensor_cores) return (tile_matrix){p->depth, extent, extent};
   return (tile_matrix){p->depth, extent,
                        dtype == PLAN_F32 ? tile_stride_for_results(extent)
@@ -62,14 +63,17 @@ tile_matrix gemm_results_matrix(const gemm_plan *p) {
   return (tile_matrix){gemm_span(&p->rows), width, tile_stride_for_results(width)};
 }
 
-// The results, and then side sums in f64, take the operands' place.
+// The results take the operands' place. After them come the side sums, which are in f64 at most.
 int64_t gemm_shared_bytes(const gemm *m, const gemm_plan *p) {
   tile_matrix rows = gemm_operand_matrix(m, p, &p->rows), results = gemm_results_matrix(p),
               columns = gemm_operand_matrix(m, p, &p->columns);
   int64_t operands = p->stages * (tile_size(&rows) + tile_size(&columns));
-  int64_t sums = max_i64(tile_size(&results), 2 * TILE_THREADS * tile_lanes(m->method.sums));
-  return max_i64(operands * (int64_t)plan_dtype_size(m->method.factors),
-                 sums * (int64_t)plan_dtype_size(m->method.sums));
+  const generator *g = m->generator;
+  int64_t sums = tile_size(&results) * (int64_t)plan_dtype_size(m->method.sums);
+  VEC_EACH (member, g->step->members)
+    if (ir_class_of(*member) == CLASS_REDUCE)
+      sums += (int64_t)sizeof(double) * TILE_THREADS * tile_lanes(m->method.sums);
+  return max_i64(operands * (int64_t)plan_dtype_size(m->method.factors), sums);
 }
 
 static double pieces_of(const gemm_operand *x, int64_t depth) {

@@ -166,13 +166,15 @@ static tile *emit_product(product *p) {
 
   store_pieces(p, &p->rows, turn);
   store_pieces(p, &p->columns, turn);
-  if (p->copies) kir_await_copies(k, lag - 1);
+  if (p->copies) {
+    kir_await_copies(k, lag - 1);
+    // The zeros past the last turn must not land on the results.
+    kir_if(k, kir_within(k, kir_add_scaled(k, turn, turns, -1), lag - 1, INT32_MAX));
+    kir_await_copies(k, 0);
+    kir_end(k);
+  }
   kir_barrier(k);
   kir_end(k);
-  if (p->copies) { // the zeros past the last turn must not land on the results
-    kir_await_copies(k, 0);
-    kir_barrier(k);
-  }
   return t;
 }
 
@@ -197,10 +199,17 @@ static kir_value *find_result(const product *p, int lanes, kir_index number, gem
   return kir_load(k, p->results.memory, offset, piece.exists);
 }
 
-static void emit_shares(const product *p, const gemm_shares *shares) {
+// A tile's rows come out of shared memory in pieces of `lanes`.
+static void pass_results(const product *p, const tile *t, int lanes) {
+  tile_store(p->k, t, &p->results);
+  if (!tile_has_own_pieces(p->k, t, &p->results, lanes)) kir_barrier(p->k);
+}
+
+static void emit_shares(const product *p, const tile *t, const gemm_shares *shares) {
   const gemm_group *order = &shares->results;
   const contraction *c = &p->gemm->form;
   int lanes = tile_lanes_in(c->dtype, c->axes[order->axes[order->count - 1]].extent);
+  pass_results(p, t, lanes);
   gemm_position at;
   kir_index number = kir_loop(p->k, kir_fixed(tile_piece_count(&p->results, lanes)));
   kir_unroll(p->k, 1);
@@ -209,9 +218,10 @@ static void emit_shares(const product *p, const gemm_shares *shares) {
   kir_end(p->k);
 }
 
-static void emit_epilogue(const product *p, gemm_epilogue *e) {
+static void emit_epilogue(const product *p, const tile *t, gemm_epilogue *e) {
   kir_function *k = p->k;
   int lanes = gemm_lanes(p->gemm, group_of(p, &p->columns), OUT);
+  pass_results(p, t, lanes);
   int64_t pieces = tile_piece_count(&p->results, lanes);
   int64_t together = min_i64(gemm_count_deliveries(e), pieces);
   gemm_start_sums(e, lanes);
@@ -241,13 +251,22 @@ static gemm_group other_reduced_axes(const product *p) {
   return reduced;
 }
 
-// Adds up the threads' sums of a column, in the order of the threads.
-static kir_value *add_down_column(const product *p, kir_value *x, kir_index column) {
+// Each of the threads' side sums has a place of its own, after the results.
+static const kir_memory *pass_sums(const product *p, kir_value *x, int64_t *offset) {
   kir_function *k = p->k;
-  const kir_memory *passed = memory_as(k, p->results.memory, x->dtype);
-  kir_barrier(k);
+  kir_memory *passed = arena_copy(k->arena, p->results.memory, sizeof *passed);
+  passed->dtype = x->dtype;
+  passed->offset = *offset;
+  *offset += (int64_t)TILE_THREADS * x->lanes * (int64_t)plan_dtype_size(x->dtype);
+  k->scratch_bytes = max_i64(k->scratch_bytes, *offset);
   kir_store(k, passed, kir_add_scaled(k, kir_lanes(k, x->lanes), kir_thread(k), x->lanes), x);
-  kir_barrier(k);
+  return passed;
+}
+
+// Adds up the threads' sums of a column, in the order of the threads.
+static kir_value *add_down_column(const product *p, const kir_memory *passed, const kir_value *x,
+                                  kir_index column) {
+  kir_function *k = p->k;
   kir_value *total = kir_var(k, kir_real(k, x->dtype, 0));
   kir_index row = kir_loop(k, kir_fixed((int64_t)TILE_THREADS * x->lanes / p->results.columns));
   kir_value *theirs = kir_load(k, passed, kir_add_scaled(k, column, row, p->results.columns), NULL);
@@ -260,8 +279,16 @@ static void emit_side_sums(const product *p, const gemm_epilogue *e, const gemm_
   kir_function *k = p->k;
   kir_index column = kir_mod(k, kir_thread(k), p->results.columns);
   kir_value **totals = ARENA_NEW(k->arena, kir_value *, e->recipe.effects.count);
+  const kir_memory **passed = ARENA_NEW(k->arena, const kir_memory *, e->recipe.effects.count);
+  int64_t offset = tile_size(&p->results) * (int64_t)plan_dtype_size(p->results.memory->dtype);
+  bool crosses = p->results.columns < TILE_THREADS; // or a thread may have a column to itself
+  for (int i = 0; i < e->recipe.effects.count; i++) {
+    if (e->sums[i]) passed[i] = pass_sums(p, kir_get(k, e->sums[i]), &offset);
+    crosses |= e->sums[i] && e->sums[i]->lanes > 1;
+  }
+  if (crosses) kir_barrier(k);
   for (int i = 0; i < e->recipe.effects.count; i++)
-    if (e->sums[i]) totals[i] = add_down_column(p, kir_get(k, e->sums[i]), column);
+    if (e->sums[i]) totals[i] = add_down_column(p, passed[i], e->sums[i], column);
 
   gemm_position at = p->batch;
   at.exists = kir_within(k, kir_thread(k), 0, p->results.columns);
@@ -297,15 +324,14 @@ void gemm_by_tiles(gemm *m) {
       kir_add_scaled(k, kir_fixed(0), place[down >= across ? 3 : 2], gemm_span(&p->plan.columns));
   count_taps(p);
   lay_out_memory(p);
-  tile_store(k, emit_product(p), &p->results);
-  kir_barrier(k);
+  const tile *t = emit_product(p);
 
   if (p->plan.parts > 1) {
     gemm_group order = m->batch;
     gemm_append(&order, rows);
     gemm_append(&order, columns);
     gemm_shares shares = gemm_shares_new(m, &order, p->plan.parts);
-    emit_shares(p, &shares);
+    emit_shares(p, t, &shares);
     cuda_launch_end(g, k, false);
     gemm_add_shares(m, &shares);
     return;
@@ -313,7 +339,7 @@ void gemm_by_tiles(gemm *m) {
   gemm_group reduced = other_reduced_axes(p);
   const int *partials = g->step->reduced ? launch_partials(g, down * reduced.size) : NULL;
   gemm_epilogue e = gemm_members(k, m, partials, down * reduced.size);
-  emit_epilogue(p, &e);
+  emit_epilogue(p, t, &e);
   if (partials) emit_side_sums(p, &e, &reduced);
   cuda_launch_end(g, k, false);
   if (partials) cuda_rows_finish(g, partials, down * reduced.size);

@@ -15,6 +15,7 @@ void cuda_generate_running(generator *g);     // running.c
 void cuda_generate_sort(generator *g);        // sort.c
 void cuda_generate_small(generator *g);       // small.c: a fused node
 void cuda_generate_contraction(generator *g); // contraction.c
+void cuda_generate_blocks(generator *g);      // blocks.c: a few rows times a quantized weight
 void cuda_generate_attention(generator *g);   // attention.c
 
 // scatter.c: scatters the source into a result that holds the first operand. Does nothing, and

@@ -257,13 +257,33 @@ static void do_leftover(emitter *e, kir_index block) {
   do_one(e, kir_plus(own, g->length * g->nest.lanes), is_due);
 }
 
+// Whether a pass after the first needs a load from this memory.
+static bool is_read_late(const recipe *b, const kir_memory *memory) {
+  bool *reads = ARENA_NEW(b->k->arena, bool, b->k->value_count);
+  VEC_EACH (each, b->block->values) {
+    const kir_value *v = *each;
+    const effect *source = v->op == KIR_RESULT ? &b->effects.items[v->constant.integer] : NULL;
+    reads[v->id] = (v->op == KIR_LOAD && v->memory->arg == memory->arg) ||
+                   (source && source->kind == EFFECT_KEEP && reads[source->value->id]);
+    for (int i = 0; i < COUNT_OF(v->args); i++) reads[v->id] |= v->args[i] && reads[v->args[i]->id];
+    for (int i = 0; v->index && i < v->index->count; i++)
+      reads[v->id] |= reads[v->index->terms[i].atom->id];
+  }
+  VEC_EACH (each, b->effects)
+    if (each->pass != 0 && each->pass != RECIPE_AFTER_ROW && reads[each->value->id]) return true;
+  return false;
+}
+
 static void finish_row(emitter *e) {
-  bool is_due = false;
+  bool is_due = false, overwrites = false;
   e->pass = RECIPE_AFTER_ROW;
-  VEC_EACH (each, e->recipe->effects) is_due |= writes_in_pass(e, each);
+  VEC_EACH (each, e->recipe->effects) {
+    is_due |= writes_in_pass(e, each);
+    overwrites |= writes_in_pass(e, each) && is_read_late(e->recipe, each->memory);
+  }
   if (!is_due) return;
   // The others may still be reading what the first is about to overwrite.
-  if (!e->grid->nest.repeatable && e->recipe->passes > 1 && e->grid->team > 1) kir_barrier(e->k);
+  if (overwrites && e->grid->team > 1) kir_barrier(e->k);
   do_one(e, kir_fixed(0), kir_both(e->k, e->has_row, kir_within(e->k, e->member, 0, 1)));
 }
 

@@ -9,6 +9,8 @@
 #define USUAL_THREADS 256
 #define MAX_THREADS 512
 #define MAX_LANES 8
+// Across rows, each lane has its own copy of the code that combines totals and finishes a row.
+#define MAX_ROW_LANES 4
 // A thread keeps this many loads of each operand under way. More hide latency; fewer leave
 // registers for more threads.
 #define USUAL_BATCH 4
@@ -126,8 +128,8 @@ static bool suits_lanes(const planner *p, int lanes, bool elementwise) {
   return whole > all / 2;
 }
 
-static int choose_lanes(const planner *p, bool elementwise) {
-  int lanes = p->n->vector < 0 ? 1 : MAX_LANES;
+static int choose_lanes(const planner *p, int most, bool elementwise) {
+  int lanes = p->n->vector < 0 ? 1 : most;
   while (lanes > 1 && !suits_lanes(p, lanes, elementwise)) lanes /= 2;
   return lanes;
 }
@@ -207,7 +209,7 @@ static void plan_elementwise(const planner *p) {
     plan_tiles(p);
     return;
   }
-  n->lanes = choose_lanes(p, true);
+  n->lanes = choose_lanes(p, MAX_LANES, true);
   g->along_row = true;
   g->rows = g->turns = 1;
   g->length = positions(n, 0, n->count) / n->lanes;
@@ -293,7 +295,9 @@ static void plan_rows(const planner *p, int64_t parts) {
   g->length = positions(n, n->row_start, n->count);
   g->along_row = along > across && g->length > SHORT_ROW && !is_serial(n);
   n->vector = (g->along_row ? n->count : n->row_start) - 1;
-  n->lanes = choose_lanes(p, false);
+  int64_t share = g->rows * g->length / (p->resident * USUAL_BATCH); // if the device is filled
+  n->lanes =
+      choose_lanes(p, g->along_row ? MAX_LANES : power_of_two_for(share, MAX_ROW_LANES), false);
   *(g->along_row ? &g->length : &g->rows) /= n->lanes;
 
   if (g->along_row)

@@ -46,6 +46,8 @@ void cuda_generate_step(generator *g) {
     cuda_generate_rows(g);
   else if (anchor->op == OP_FUSED)
     cuda_generate_small(g);
+  else if (anchor->op == OP_BLOCK_MATMUL)
+    cuda_generate_blocks(g);
   else if (ir_class_of(anchor) == CLASS_COMPOSITE)
     cuda_generate_attention(g);
   else if (ir_class_of(anchor) == CLASS_CONTRACT)

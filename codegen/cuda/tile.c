@@ -187,3 +187,36 @@ void tile_store(kir_function *k, const tile *t, const tile_matrix *to) {
     }
   }
 }
+
+// For an index that depends on nothing but the thread.
+static int64_t in_thread(const kir_index *index, int thread) {
+  int64_t sum = index->constant;
+  for (const struct kir_term *term = index->terms; term < index->terms + index->count; term++) {
+    const kir_value *atom = term->atom;
+    int64_t x = atom->op == KIR_THREAD ? thread : in_thread(atom->index, thread);
+    if (atom->op == KIR_QUOT) x /= atom->constant.integer;
+    if (atom->op == KIR_REM) x %= atom->constant.integer;
+    sum += term->scale * x;
+  }
+  return sum;
+}
+
+// Along a side, the thread that dealt() gives a place to.
+static int64_t dealt_to(const tile_deal *deal, int64_t place) {
+  return place / deal->lanes % deal->threads;
+}
+
+bool tile_has_own_pieces(kir_function *k, const tile *t, const tile_matrix *m, int lanes) {
+  if (lanes > t->columns.lanes) return false;
+  kir_index row = tile_row(k, t, 0), column = tile_column(k, t, 0);
+  for (int number = 0; number < tile_piece_count(m, lanes); number++) {
+    tile_piece piece = tile_piece_at(k, m, lanes, kir_fixed(number));
+    for (int thread = 0; thread < TILE_THREADS; thread++)
+      if (dealt_to(&t->rows, in_thread(&piece.row, thread)) !=
+              dealt_to(&t->rows, in_thread(&row, thread)) ||
+          dealt_to(&t->columns, in_thread(&piece.column, thread)) !=
+              dealt_to(&t->columns, in_thread(&column, thread)))
+        return false;
+  }
+  return true;
+}

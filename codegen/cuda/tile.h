@@ -125,6 +125,9 @@ void tile_multiply(kir_function *k, const tile *t, tile_factor left, tile_factor
                    int64_t terms, int unrolled);
 void tile_store(kir_function *k, const tile *t, const tile_matrix *to);
 
+// Whether each thread's pieces of that matrix are just what it stored itself.
+bool tile_has_own_pieces(kir_function *k, const tile *t, const tile_matrix *m, int lanes);
+
 // tensor_cores.c: that case of tile_multiply.
 void tile_multiply_on_tensor_cores(kir_function *k, const tile *t, tile_factor left,
                                    tile_factor right, int64_t terms);

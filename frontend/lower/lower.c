@@ -4,6 +4,7 @@
 #include "frontend/extract.h"
 #include "frontend/lower/assemble.h"
 #include "frontend/lower/cached.h"
+#include "frontend/lower/device_check.h"
 #include "frontend/lower/fingerprint.h"
 #include "frontend/lower/tuning.h"
 #include "ir/text/print.h"
@@ -16,6 +17,7 @@
 #include "runtime/workspace.h"
 
 #include <errno.h>
+#include <gradplan/device.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,6 +41,10 @@ bool plan_backend_available(plan_backend backend, plan_error *err) {
   return false;
 }
 
+plan_status plan_device_check(int32_t device, plan_error *err) {
+  return device_check(device, plan_lower, err);
+}
+
 pass_goal lower_goal(const plan_options *options) {
   if (options->backend == PLAN_INTERP) return GOAL_INTERP;
   return options->numerics == PLAN_EXACT ? GOAL_EXACT : GOAL_FAST;
@@ -58,6 +64,7 @@ typedef struct lowering {
   code_store *store;     // if the plan is one of many sizes
   bool found_all_code;   // there
   int effort;            // see pass_options
+  plan_error distrust;   // why PLAN_AUTO passed over a GPU, if it did
 
   const ir_graph *recorded, *optimized;
   schedule *schedule;
@@ -69,13 +76,14 @@ typedef struct lowering {
   char *stage_text;
 } lowering;
 
-static plan_backend best_backend(const lowering *l) {
+static plan_backend best_backend(lowering *l) {
   plan_backend best = PLAN_INTERP;
   for (plan_backend each = 0; each < CODEGEN_BACKENDS; each++) {
     const codegen_backend *row = codegen_backend_of(each);
     if (row && row->preference > codegen_backend_of(best)->preference &&
         codegen_has_stage(each, l->last_stage) && row->available(l->options.device, NULL) &&
-        (l->last_stage > PLAN_STAGE_KERNEL || may_run(row, NULL)))
+        (l->last_stage > PLAN_STAGE_KERNEL || may_run(row, NULL)) &&
+        (each != PLAN_CUDA || plan_device_check(l->options.device, &l->distrust) == PLAN_OK))
       best = each;
   }
   return best;
@@ -272,6 +280,12 @@ static void make_plan(void *context) {
   plan->stats.from_cache = from_cache;
 }
 
+static void describe_distrust(void *context) {
+  lowering *l = context;
+  l->plan->description = arena_printf(&l->plan->arena, "%s\nPLAN_AUTO did not use the GPU. %s",
+                                      l->plan->description, l->distrust.message);
+}
+
 static void fill_plan(lowering *l, void (*fill)(void *context)) {
   if (!arena_guard(&l->plan->arena, fill, l)) arena_fail_with(l->arena, &l->plan->arena.error);
 }
@@ -284,6 +298,7 @@ static void lower(void *context) {
   if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
   if (l->plan) {
     fill_plan(l, make_plan);
+    if (l->distrust.code != PLAN_OK) fill_plan(l, describe_distrust);
     if (l->backend->make_room && is_large(l->plan) &&
         (atomic_exchange(&has_compiled_a_stage, false) || !l->found_all_code))
       l->backend->make_room();

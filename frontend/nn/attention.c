@@ -104,10 +104,13 @@ static ir_node *record_with_dropout(const attention *a) {
 
 // Narrowing a cache would copy all of it for each token.
 ir_node *attention_record(const attention *a) {
+  ir_node *operands[] = {a->q, a->k, a->v, a->bias};
+  if (!a->position) op_narrow_factors(operands, COUNT_OF(operands));
   attention narrow = *a;
-  ir_node **operands[] = {&narrow.q, &narrow.k, &narrow.v, &narrow.bias};
-  for (int i = 0; !a->position && i < COUNT_OF(operands); i++)
-    *operands[i] = op_factor(*operands[i]);
+  narrow.q = operands[0];
+  narrow.k = operands[1];
+  narrow.v = operands[2];
+  narrow.bias = operands[3];
   return op_product(record_with_dropout(&narrow), a->q);
 }
 

@@ -87,7 +87,7 @@ static ir_node *affine(ir_node *x, ir_node *weight, ir_node *bias) {
 
 ir_node *layer_affine(ir_node *x, ir_node *weight, ir_node *bias) {
   ir_node *operands[] = {x, weight, bias};
-  for (int i = 0; i < COUNT_OF(operands); i++) operands[i] = op_factor(operands[i]);
+  op_narrow_factors(operands, COUNT_OF(operands));
   return op_product(affine(operands[0], operands[1], operands[2]), x);
 }
 

@@ -66,15 +66,17 @@ static inline void op_widen_pair(ir_node **a, ir_node **b) {
   *a = ir_widen(*a);
   *b = ir_widen(*b);
 }
-// precision.c: an operand of a product, or NULL, as the graph's mixed precision has it.
-ir_node *op_factor(ir_node *x);
+// precision.c: rounds the operands of a product, any of which may be NULL, as the graph's mixed
+// precision has it.
+void op_narrow_factors(ir_node **operands, int count);
 // The product's result, given its first operand from before that.
 static inline ir_node *op_product(ir_node *y, const ir_node *operand) {
   return ir_dtype(operand) == PLAN_F32 ? ir_widen(y) : y;
 }
 static inline ir_node *op_matmul(ir_node *a, ir_node *b) {
-  ir_node *left = op_factor(a);
-  return op_product(ir_matmul(left, op_factor(b)), a);
+  ir_node *factors[] = {a, b};
+  op_narrow_factors(factors, COUNT_OF(factors));
+  return op_product(ir_matmul(factors[0], factors[1]), a);
 }
 // Counts and sums of short integers would overflow at once.
 static inline ir_node *op_summable(ir_node *x) {

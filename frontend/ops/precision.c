@@ -20,11 +20,23 @@ static ir_node *before_widening(ir_node *x, plan_dtype dtype) {
   return whole ? ir_apply(x->op, whole, NULL, x->attrs, ir_shape(x)) : NULL;
 }
 
-ir_node *op_factor(ir_node *x) {
+static ir_node *narrowed(ir_node *x) {
   if (!x || ir_failed(x->graph) || ir_dtype(x) != PLAN_F32) return x;
   plan_graph *g = plan_value_graph(value_of(x));
   if (!g->narrows) return x;
   g->has_narrowed_to_f16 |= g->narrow == PLAN_F16;
   ir_node *narrow = before_widening(x, g->narrow);
   return narrow ? narrow : ir_cast(x, g->narrow);
+}
+
+static bool is_quantized(const ir_node *x) {
+  while (x && ir_class_of(x) == CLASS_VIEW) x = x->inputs[0];
+  return x && x->op == OP_DEQUANTIZE;
+}
+
+// A quantized weight is narrower as it is.
+void op_narrow_factors(ir_node **operands, int count) {
+  for (int i = 0; i < count; i++)
+    if (is_quantized(operands[i])) return;
+  for (int i = 0; i < count; i++) operands[i] = narrowed(operands[i]);
 }

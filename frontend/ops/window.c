@@ -107,9 +107,9 @@ static ir_node *convolve(ir_node *x, ir_node *weight, ir_node *bias,
 
 ir_node *window_conv(ir_node *x, ir_node *weight, ir_node *bias, const plan_conv_options *options,
                      bool transposed) {
-  ir_node *narrow = op_factor(x);
-  weight = op_factor(weight);
-  return op_product(convolve(narrow, weight, op_factor(bias), options, transposed), x);
+  ir_node *operands[] = {x, weight, bias};
+  op_narrow_factors(operands, COUNT_OF(operands));
+  return op_product(convolve(operands[0], operands[1], operands[2], options, transposed), x);
 }
 
 static plan_value conv_with(op_call call, plan_value bias, const plan_conv_options *options,

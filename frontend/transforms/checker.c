@@ -82,10 +82,6 @@ const plan_fetch *checker_fetches(checker *c, const plan_t *plan) {
 
 // ---- Numbers ----
 
-double checker_load(const plan_fetch *tensor, int64_t index) {
-  return ir_scalar_real(tensor->dtype, interp_load(tensor->dtype, tensor->data, index));
-}
-
 void checker_report(checker *c, const char *what, const plan_shape *shape, plan_mismatch found,
                     const char *actual_source, const char *expected_source) {
   plan_shape place = *shape;

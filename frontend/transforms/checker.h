@@ -32,8 +32,8 @@ plan_state *checker_keep(checker *c, plan_state *state);
 plan_fetch checker_buffer(checker *c, plan_tensor_info info);
 const plan_fetch *checker_fetches(checker *c, const plan_t *plan);
 
+// difference.c: an element, and plan_compare_tensors for valid arguments. They need no checker.
 double checker_load(const plan_fetch *tensor, int64_t index);
-// difference.c: plan_compare_tensors, for valid arguments. It needs no checker.
 plan_difference checker_difference(const plan_fetch *actual, const plan_fetch *expected,
                                    double tolerance, double least_scale);
 // Notes a mismatch. `what` names the tensor; the sources say where each number came from.

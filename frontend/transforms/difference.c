@@ -2,6 +2,7 @@
 // the benchmarks'.
 #include "frontend/transforms/checker.h"
 #include "ir/base/float_mode.h"
+#include "runtime/interp/interp.h"
 
 #include <math.h>
 #include <string.h>
@@ -9,6 +10,10 @@
 // Well above the rounding of a reordered sum, and well below a wrong term.
 static double default_tolerance(plan_dtype dtype) {
   return dtype == PLAN_F64 ? 1e-9 : dtype == PLAN_F32 ? 1e-4 : 2e-2;
+}
+
+double checker_load(const plan_fetch *tensor, int64_t index) {
+  return ir_scalar_real(tensor->dtype, interp_load(tensor->dtype, tensor->data, index));
 }
 
 static double largest_magnitude(const plan_fetch *tensor) {

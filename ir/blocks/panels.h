@@ -3,7 +3,7 @@
 // block_panels(u8[n, bytes]) has the same bytes, as u8[panels, lanes * bytes], where `groups` is
 // the lanes. A panel's rows take turns in *pieces* of four bytes, so one vector has a piece of
 // each, and no sum runs across lanes. The f16 that a block may have left over, at either end, is a
-// piece too.
+// piece too. With one lane that is the plain matrix, which is how a GPU has it.
 //
 // block_matmul(x, panels) is x times the matrix's transpose; if `transposed`, times the matrix.
 // block_matmul(codes, panels, scales, sums) is the former in integers, for x rounded to int8. Those

@@ -39,6 +39,8 @@ static const accelerator operations = {.allocate = allocate,
                                        .open = cuda_runner_open,
                                        .close = cuda_runner_close,
                                        .run = cuda_run,
+                                       .can_queue = cuda_can_queue,
+                                       .wait = cuda_finish,
                                        .step = cuda_step,
                                        .copy = cuda_step_copy,
                                        .read_flag = cuda_read_flag};

@@ -5,12 +5,15 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 // The major versions of CUDA that we work with.
 #define OLDEST_MAJOR 12
 #define NEWEST_MAJOR 13
+// Only the oldest serves architectures before this one.
+#define FIRST_ARCH_OF_NEWEST 75
 
 struct cuda_driver_table cu;
 struct cuda_nvrtc_table nvrtc;
@@ -55,6 +58,7 @@ static library cublas_library = {"cuBLAS", "libcublas", cublas_symbols, COUNT_OF
 static library nccl_library = {"NCCL", "libnccl", nccl_symbols, COUNT_OF(nccl_symbols),
                                PTHREAD_ONCE_INIT};
 static int driver_version;
+static atomic_bool expects_old_device;
 
 static void try_to_open(library *l, int major) {
   if (l->is_open) return;
@@ -95,10 +99,15 @@ plan_status cuda_open_driver(plan_error *err) { return outcome(&driver_library, 
 
 int cuda_driver_version(void) { return cuda_open_driver(NULL) == PLAN_OK ? driver_version : 0; }
 
+void cuda_expect_architecture(int arch) {
+  if (arch < FIRST_ARCH_OF_NEWEST) atomic_store(&expects_old_device, true);
+}
+
 // A driver can't run what a newer major version of the toolkit makes.
 static void open_newest_usable(library *l) {
   int newest =
       cuda_driver_version() ? (int)min_i64(driver_version / 1000, NEWEST_MAJOR) : NEWEST_MAJOR;
+  if (atomic_load(&expects_old_device)) try_to_open(l, OLDEST_MAJOR);
   for (int major = newest; major >= OLDEST_MAJOR; major--) try_to_open(l, major);
 }
 

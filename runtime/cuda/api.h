@@ -14,6 +14,9 @@ typedef struct CUstream_st *cu_stream;
 typedef struct CUevent_st *cu_event;
 typedef struct CUgraph_st *cu_graph;
 typedef struct CUgraphExec_st *cu_graph_exec;
+typedef struct cu_uuid {
+  char bytes[16];
+} cu_uuid;
 typedef struct _nvrtcProgram *nvrtc_program; // NOLINT(bugprone-reserved-identifier,cert-dcl*)
 typedef struct cublasContext *cublas_handle;
 typedef struct cublasLtContext *cublas_lt_handle;
@@ -82,6 +85,7 @@ typedef struct nccl_id {
   X(CUDA_R_16BF, 14)
 
 #define CUDA_NCCL_CONSTANTS(X)                                                                     \
+  X(ncclInProgress, 7)                                                                             \
   X(ncclSum, 0)                                                                                    \
   X(ncclMax, 2)                                                                                    \
   X(ncclMin, 3)                                                                                    \
@@ -111,6 +115,7 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
   X(DeviceGetCount, , (int *count))                                                                \
   X(DeviceGet, , (int *device, int ordinal))                                                       \
   X(DeviceGetName, , (char *name, int capacity, int device))                                       \
+  X(DeviceGetUuid, _v2, (cu_uuid *, int device))                                                   \
   X(DeviceGetAttribute, , (int *value, unsigned attribute, int device))                            \
   X(DevicePrimaryCtxRetain, , (cu_context *, int device))                                          \
   X(CtxPushCurrent, _v2, (cu_context))                                                             \
@@ -149,6 +154,7 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
   X(GraphExecDestroy, , (cu_graph_exec))                                                           \
   X(EventCreate, , (cu_event *, unsigned flags))                                                   \
   X(EventDestroy, _v2, (cu_event))                                                                 \
+  X(EventSynchronize, , (cu_event))                                                                \
   X(EventRecord, , (cu_event, cu_stream))                                                          \
   /* Its _v2 takes the same arguments, and drivers before 12.8 lack it. */                         \
   X(EventElapsedTime, , (float *milliseconds, cu_event start, cu_event end))
@@ -210,6 +216,7 @@ enum { CUDA_CONSTANTS(CUDA_ENUMERATOR) CUDA_NCCL_CONSTANTS(CUDA_ENUMERATOR) };
 #define CUDA_NCCL_FUNCTIONS(X)                                                                     \
   X(GetUniqueId, , (nccl_id *))                                                                    \
   X(CommInitRank, , (nccl_comm *, int ranks, nccl_id, int rank))                                   \
+  X(CommGetAsyncError, , (nccl_comm, unsigned *result))                                            \
   X(CommAbort, , (nccl_comm))                                                                      \
   X(Broadcast, ,                                                                                   \
     (const void *from, void *to, size_t count, unsigned type, int root, nccl_comm, cu_stream))     \
@@ -247,6 +254,8 @@ plan_status cuda_open_driver(plan_error *err);
 plan_status cuda_open_nvrtc(plan_error *err);
 plan_status cuda_open_cublas(plan_error *err);
 plan_status cuda_open_nccl(plan_error *err);
+// Tells of an architecture that NVRTC and cuBLAS should serve, if they are not open yet.
+void cuda_expect_architecture(int arch);
 // The newest CUDA that the driver runs, as 1000 * major + 10 * minor; or 0 if there is no driver.
 int cuda_driver_version(void);
 

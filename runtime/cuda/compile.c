@@ -27,9 +27,10 @@ static plan_status find_arch(int arch, int *out_arch, plan_error *err) {
   status = NVRTC_CALL(err, GetSupportedArchs, known); // in ascending order
   if (status != PLAN_OK) return status;
   if (arch < known[0])
-    return error_set(err, PLAN_UNAVAILABLE,
-                     "CUDA: got sm_%d, but this NVRTC compiles for sm_%d and later", arch,
-                     known[0]);
+    return error_set(
+        err, PLAN_UNAVAILABLE,
+        "CUDA: got sm_%d, but this NVRTC compiles for sm_%d and later: install that of CUDA 12",
+        arch, known[0]);
   for (int i = 0; i < count && known[i] <= arch; i++) *out_arch = known[i];
   return PLAN_OK;
 }
@@ -62,6 +63,7 @@ static void destroy_programs(void *context) {
 
 static void choose_flags(arena *a, compilation *c, const cuda_compile_options *options) {
   plan_error err;
+  cuda_expect_architecture(options->arch);
   int arch = 0, version = cuda_compiler_version(&err);
   if (!version || find_arch(options->arch, &arch, &err) != PLAN_OK) arena_fail_with(a, &err);
   c->ptx = options->ptx || arch != options->arch;

@@ -11,6 +11,17 @@ static plan_error start_failure;
 static int device_count;
 static pid_t started_in;
 
+// One NVRTC and one cuBLAS serve all the devices.
+static void expect_architectures(void) {
+  for (int ordinal = 0; ordinal < device_count; ordinal++) {
+    int handle = 0, major = 0, minor = 0;
+    if (!cu.DeviceGet(&handle, ordinal) &&
+        !cu.DeviceGetAttribute(&major, NV_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle) &&
+        !cu.DeviceGetAttribute(&minor, NV_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle))
+      cuda_expect_architecture(10 * major + minor);
+  }
+}
+
 static void start_driver(void) {
   plan_error *err = &start_failure;
   if (cuda_open_driver(err) != PLAN_OK) return;
@@ -21,6 +32,7 @@ static void start_driver(void) {
   if (err->code == PLAN_OK && device_count == 0)
     error_set(err, PLAN_UNAVAILABLE, "CUDA: there is no device: the driver finds no GPU");
   if (err->code != PLAN_OK) err->code = PLAN_UNAVAILABLE;
+  expect_architectures();
 }
 
 static plan_status check_process(plan_error *err) {
@@ -117,6 +129,32 @@ plan_status cuda_allocate(size_t bytes, void **out_memory, plan_error *err) {
 
 void cuda_release(void *memory) {
   if (memory) cu.MemFree((uintptr_t)memory);
+}
+
+// A kernel that touches memory it can't reach ruins the context for the whole process, so a buffer
+// must be where the caller says. Managed and page-locked memory is in reach of both sides.
+plan_status cuda_check_place(const cuda_device *device, const char *call, const char *name,
+                             const void *data, bool on_device, plan_error *err) {
+  unsigned attributes[] = {NV_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, NV_CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                           NV_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  unsigned type = 0, managed = 0;
+  int ordinal = 0;
+  void *values[] = {&type, &managed, &ordinal};
+  plan_status status = CUDA_CALL(err, PointerGetAttributes, COUNT_OF(attributes), attributes,
+                                 values, (uintptr_t)data);
+  if (status != PLAN_OK) return status;
+  bool device_only = type == NV_CU_MEMORYTYPE_DEVICE && !managed;
+  if (!on_device && device_only)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "%s: \"%s\" is in device memory, but is not marked on_device", call, name);
+  if (on_device && type == 0)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "%s: \"%s\" is marked on_device, but is not in device memory", call, name);
+  if (device_only && ordinal != device->ordinal)
+    return error_set(err, PLAN_INVALID_ARGUMENT,
+                     "%s: \"%s\" is on device %d, but is to be used on device %d", call, name,
+                     ordinal, device->ordinal);
+  return PLAN_OK;
 }
 
 plan_status cuda_copy(void *to, const void *from, int64_t bytes, cuda_direction direction,

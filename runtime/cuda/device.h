@@ -6,6 +6,8 @@
 #include "runtime/device.h"
 
 #define CUDA_MOST_DEVICES 64
+// Kernels make accesses of this many bytes.
+#define CUDA_ALIGNMENT 16
 
 typedef struct cuda_device {
   accelerator base;
@@ -30,6 +32,10 @@ plan_status cuda_leave(plan_status status, plan_error *err);
 // The rest need a current context, and accept 0 bytes.
 plan_status cuda_allocate(size_t bytes, void **out_memory, plan_error *err);
 void cuda_release(void *memory);
+
+// Whether the caller's tensor `name` is on the side that it says. `call` starts the message.
+plan_status cuda_check_place(const cuda_device *device, const char *call, const char *name,
+                             const void *data, bool on_device, plan_error *err);
 
 typedef enum cuda_direction { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } cuda_direction;
 

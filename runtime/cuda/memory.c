@@ -1,5 +1,6 @@
 // The public calls on a GPU and its memory.
 #include "runtime/cuda/device.h"
+#include "runtime/state/borrow.h"
 
 #include <gradplan/device.h>
 
@@ -40,4 +41,20 @@ plan_status plan_device_copy(int32_t device, void *to, const void *from, size_t 
   status = CUDA_CALL(err, MemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, stream);
   if (status == PLAN_OK) status = CUDA_CALL(err, StreamSynchronize, stream);
   return cuda_leave(status, err);
+}
+
+plan_status plan_state_borrow_device(plan_state *state, const char *name, plan_dtype dtype,
+                                     plan_shape shape, int32_t device, uint64_t address,
+                                     plan_error *err) {
+  const cuda_device *gpu;
+  void *data = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+  plan_status status = cuda_device_open(device, &gpu, err);
+  if (status == PLAN_OK && name && address % CUDA_ALIGNMENT)
+    status =
+        error_set(err, PLAN_INVALID_ARGUMENT,
+                  "borrow: the data of \"%s\" is not aligned to %d bytes", name, CUDA_ALIGNMENT);
+  if (status == PLAN_OK && name && data && (status = cuda_enter(gpu, err)) == PLAN_OK)
+    status = cuda_leave(cuda_check_place(gpu, "borrow", name, data, true, err), err);
+  if (status != PLAN_OK) return status;
+  return state_borrow_on_device(state, name, &(ir_type){dtype, shape}, &gpu->base, data, err);
 }

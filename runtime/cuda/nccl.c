@@ -5,6 +5,7 @@
 #include "runtime/cuda/run.h"
 
 #include <sched.h>
+#include <string.h>
 
 // A rank that waits for its device asks after the others once in this many queries, some tens of
 // milliseconds. A collective never ends if another rank's device has failed.
@@ -31,10 +32,40 @@ static void release_link(nccl_link *link) {
   mem_free(link);
 }
 
+// Each rank gives its device's UUID in a slot of its own, and all come to the same answer.
+static plan_status require_own_devices(const plan_t *plan, const cuda_device *device,
+                                       plan_error *err) {
+  plan_group *group = plan->ranks->group;
+  size_t ranks = (size_t)plan_group_size(group);
+  char(*slots)[MEM_ALIGNMENT] = mem_alloc_zero(ranks * sizeof *slots);
+  if (!slots) return error_out_of_memory(err, ranks * sizeof *slots);
+  int handle = 0;
+  plan_status status = cuda_find_device(device->ordinal, &handle, err);
+  if (status == PLAN_OK)
+    status = CUDA_CALL(err, DeviceGetUuid, (cu_uuid *)slots[plan_group_rank(group)], handle);
+  collective sharing = {{BALLOT_GO, plan->ranks->fingerprint, PLACE_CONNECT},
+                        OP_ALL_MAX,
+                        PLAN_U8,
+                        .data = *slots,
+                        .bytes = (int64_t)(ranks * sizeof *slots)};
+  if (status == PLAN_OK) status = group_do(group, &sharing, err);
+  for (size_t i = 1; status == PLAN_OK && i < ranks; i++)
+    for (size_t j = 0; status == PLAN_OK && j < i; j++)
+      if (memcmp(slots[i], slots[j], sizeof(cu_uuid)) == 0)
+        status = error_set(err, PLAN_INVALID_ARGUMENT,
+                           "run: ranks %zu and %zu use the same GPU, which NCCL forbids: give each "
+                           "its own plan_options.device",
+                           j, i);
+  mem_free(slots);
+  return status;
+}
+
 static plan_status open_link(const plan_t *plan, nccl_link *link, plan_error *err) {
   plan_group *group = plan->ranks->group;
   nccl_id id = {0};
-  plan_status status = CUDA_CALL(err, StreamCreate, &link->stream, NV_CU_STREAM_NON_BLOCKING);
+  plan_status status = require_own_devices(plan, link->device, err);
+  if (status == PLAN_OK)
+    status = CUDA_CALL(err, StreamCreate, &link->stream, NV_CU_STREAM_NON_BLOCKING);
   if (status == PLAN_OK)
     status = CUDA_CALL(err, EventCreate, &link->ready, NV_CU_EVENT_DISABLE_TIMING);
   if (status == PLAN_OK)
@@ -147,13 +178,24 @@ void nccl_load(plan_t *plan) {
 
 // ---- Ending ----
 
+// A fault of the network ends no kernel. Only aborting the communicator does.
+static plan_status check_network(const nccl_link *link, plan_error *err) {
+  unsigned result = 0;
+  plan_status status =
+      link ? NCCL_CALL(err, CommGetAsyncError, link->communicator, &result) : PLAN_OK;
+  if (status != PLAN_OK || result == NV_ncclInProgress) return status;
+  return cuda_check_nccl(result, "a collective of NCCL's", err);
+}
+
 plan_status nccl_wait(plan_runner *r, plan_error *err) {
   unsigned result;
   for (int64_t queries = 1;
        (result = cu.StreamQuery(r->on_device->stream)) == NV_CUDA_ERROR_NOT_READY; queries++) {
     sched_yield();
     if (queries % QUERIES_A_VOTE != 0) continue;
-    plan_status status = group_do(r->plan->ranks->group, &(collective){{BALLOT_WAITING}}, err);
+    plan_group *group = r->plan->ranks->group;
+    plan_status status = check_network(group->nccl, err);
+    if (status == PLAN_OK) status = group_do(group, &(collective){{BALLOT_WAITING}}, err);
     if (status != PLAN_OK) return status;
   }
   if (result != 0) return cuda_check(result, "cuStreamQuery", err);

@@ -4,9 +4,6 @@
 
 #include <string.h>
 
-// Kernels make accesses of this many bytes.
-#define KERNEL_ALIGNMENT 16
-
 // A graph holds addresses, so a device buffer that keeps moving is copied to a place that doesn't.
 // Above this size, the copy would cost more than launching the steps one by one.
 #define MOST_RESTLESS_BYTES (8 << 20)
@@ -37,29 +34,8 @@ static binding bind_fetch(plan_runner *r, const run_buffers *buffers, size_t ind
   return binding_of(r, output, port, fetch->data, fetch->on_device);
 }
 
-// A kernel that touches memory it can't reach ruins the context for the whole process, so a buffer
-// must be where the caller says. Managed and page-locked memory is in reach of both sides.
 static plan_status check_place(const cuda_device *device, const binding *b, plan_error *err) {
-  unsigned attributes[] = {NV_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, NV_CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                           NV_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  unsigned type = 0, managed = 0;
-  int ordinal = 0;
-  void *values[] = {&type, &managed, &ordinal};
-  plan_status status = CUDA_CALL(err, PointerGetAttributes, COUNT_OF(attributes), attributes,
-                                 values, (uintptr_t)b->data);
-  if (status != PLAN_OK) return status;
-  bool device_only = type == NV_CU_MEMORYTYPE_DEVICE && !managed;
-  if (!b->on_device && device_only)
-    return error_set(err, PLAN_INVALID_ARGUMENT,
-                     "run: \"%s\" is in device memory, but is not marked on_device", b->name);
-  if (b->on_device && type == 0)
-    return error_set(err, PLAN_INVALID_ARGUMENT,
-                     "run: \"%s\" is marked on_device, but is not in device memory", b->name);
-  if (device_only && ordinal != device->ordinal)
-    return error_set(err, PLAN_INVALID_ARGUMENT,
-                     "run: \"%s\" is on device %d, but the plan is on device %d", b->name, ordinal,
-                     device->ordinal);
-  return PLAN_OK;
+  return cuda_check_place(device, "run", b->name, b->data, b->on_device, err);
 }
 
 // Chooses the memory that the steps use for a buffer.
@@ -76,8 +52,7 @@ static plan_status place(const cuda_plan *loaded, const binding *b, plan_error *
   }
   bool restless =
       !loaded->why_no_graph && port->moves == CUDA_KEPT_GRAPHS && b->bytes <= MOST_RESTLESS_BYTES;
-  if (b->on_device && (uintptr_t)b->data % KERNEL_ALIGNMENT == 0 && !restless)
-    *b->address = b->data;
+  if (b->on_device && (uintptr_t)b->data % CUDA_ALIGNMENT == 0 && !restless) *b->address = b->data;
   return PLAN_OK;
 }
 
@@ -107,23 +82,30 @@ plan_status cuda_ports_send(plan_runner *r, const run_buffers *buffers, plan_err
   return status;
 }
 
+// Runs that are under way together may each have another buffer for one output.
 static bool passes_through_pinned(const binding *b) {
-  return !b->on_device && b->port->pinned && b->bytes > 0;
+  return !b->on_device && b->port->pinned && b->bytes > 0 &&
+         (!b->port->destination || b->port->destination == b->data);
 }
 
 plan_status cuda_ports_receive(plan_runner *r, const run_buffers *buffers, plan_error *err) {
   plan_status status = PLAN_OK;
   for (size_t i = 0; status == PLAN_OK && i < buffers->fetch_count; i++) {
     binding b = bind_fetch(r, buffers, i);
-    status = cuda_copy(passes_through_pinned(&b) ? b.port->pinned : b.data, *b.address, b.bytes,
+    bool passes = passes_through_pinned(&b);
+    if (passes) b.port->destination = b.data;
+    status = cuda_copy(passes ? b.port->pinned : b.data, *b.address, b.bytes,
                        b.on_device ? COPY_ON_DEVICE : COPY_TO_HOST, r->on_device->stream, err);
   }
   return status;
 }
 
-void cuda_ports_deliver(plan_runner *r, const run_buffers *buffers) {
-  for (size_t i = 0; i < buffers->fetch_count; i++) {
-    binding b = bind_fetch(r, buffers, i);
-    if (passes_through_pinned(&b)) memcpy(b.data, b.port->pinned, (size_t)b.bytes);
+void cuda_ports_deliver(plan_runner *r, bool arrived) {
+  const plan_t *plan = r->plan;
+  cuda_port *port = r->on_device->ports + plan->image->inputs.count;
+  for (int i = 0; i < plan->image->outputs.count; i++, port++) {
+    if (arrived && port->destination)
+      memcpy(port->destination, port->pinned, (size_t)plan->buffers[plan->outputs[i].buffer].bytes);
+    port->destination = NULL;
   }
 }

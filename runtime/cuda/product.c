@@ -6,9 +6,6 @@
 #include "runtime/cuda/run.h"
 #include "runtime/system/fork.h"
 
-// Of every buffer that a product with a bias is given.
-#define BUFFER_ALIGNMENT 16
-
 enum { LEFT, RIGHT, RESULT, BIAS };
 
 bool cuda_blas_available(plan_error *err) { return cuda_open_cublas(err) == PLAN_OK; }
@@ -116,7 +113,7 @@ static plan_status describe_product(description *out, const image_product *p, co
 }
 
 static plan_status describe_wishes(description *out, uint64_t workspace_bytes, plan_error *err) {
-  const uint32_t alignment = BUFFER_ALIGNMENT, splits = NV_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  const uint32_t alignment = CUDA_ALIGNMENT, splits = NV_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
   plan_status status = CUBLAS_CALL(err, LtMatmulPreferenceCreate, &out->wishes);
   if (status == PLAN_OK)
     status = CUBLAS_CALL(err, LtMatmulPreferenceSetAttribute, out->wishes,

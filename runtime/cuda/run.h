@@ -31,6 +31,7 @@ typedef struct device_plan {
 typedef struct cuda_port {
   void *staging;       // device memory, for when the caller's can't be used in place
   void *pinned;        // host memory that a small fetch passes through, or NULL
+  void *destination;   // the caller's, while what is on its way through there is not delivered
   const void *checked; // the caller's last buffer
   bool checked_on_device;
   int moves; // how often that has changed
@@ -63,6 +64,7 @@ typedef struct device_runner {
   cuda_port *ports; // the inputs', then the outputs'
 
   cu_stream stream;      // where work goes now
+  cu_event finished;     // follows the last run that was only started
   bool has_context;      // false if it could not be made current again after a host step
   bool status_is_clear;  // on the device
   bool may_have_written; // this run has started steps that write variables for good
@@ -91,10 +93,12 @@ void cuda_survey_steps(plan_t *plan, cuda_plan *loaded);
 
 // Apart from the accelerator's own operations, the rest need the device's context current.
 
-// runner.c: the accelerator's `open`, `close` and `run`.
+// runner.c: the accelerator's `open`, `close`, `run`, `can_queue` and `wait`.
 plan_status cuda_runner_open(plan_runner *r, plan_error *err);
 void cuda_runner_close(plan_runner *r);
 plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err);
+bool cuda_can_queue(const plan_runner *r);
+plan_status cuda_finish(plan_runner *r, plan_error *err);
 
 // steps.c: its `step`, `copy` and `read_flag`.
 plan_status cuda_step(plan_runner *r, const image_step *step, bool first_of_report,
@@ -106,14 +110,17 @@ plan_status cuda_read_flag(plan_runner *r, const void *flag, bool *out_value, pl
 plan_status cuda_undo(plan_runner *r, plan_error *err);
 // Adds the times of the steps so far, which have finished, to the profile.
 plan_status cuda_read_timings(plan_runner *r, plan_error *err);
+// Starts the status words on their way to the runner's own.
+plan_status cuda_send_status(plan_runner *r, plan_error *err);
 // Waits for the work so far, and reports a check that failed in it.
 plan_status cuda_wait(plan_runner *r, plan_error *err);
 
 // ports.c: before the steps, points the plan at device memory for each feed and fetch, and sends
-// the feeds. After them, starts the fetches on their way; and after the wait, delivers the last.
+// the feeds. After them, starts the fetches on their way; and after the wait, delivers the last, if
+// they have `arrived`.
 plan_status cuda_ports_send(plan_runner *r, const run_buffers *buffers, plan_error *err);
 plan_status cuda_ports_receive(plan_runner *r, const run_buffers *buffers, plan_error *err);
-void cuda_ports_deliver(plan_runner *r, const run_buffers *buffers);
+void cuda_ports_deliver(plan_runner *r, bool arrived);
 
 // graph.c: a graph of the entry's steps on this run's addresses, or NULL to launch them one by one.
 // Sets the runner's `why_no_graph`.

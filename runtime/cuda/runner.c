@@ -85,6 +85,7 @@ void cuda_runner_close(plan_runner *r) {
       if (timing->start) cu.EventDestroy(timing->start);
       if (timing->end) cu.EventDestroy(timing->end);
     }
+    if (d->finished) cu.EventDestroy(d->finished);
     if (d->pinned) cu.MemFreeHost(d->pinned);
     cuda_release(d->memory);
     cuda_leave(PLAN_OK, NULL);
@@ -118,7 +119,7 @@ static plan_status launch_steps(plan_runner *r, plan_error *err) {
   d->undoable_end = 0; // a capture has launched nothing
   if (graph) {
     plan_status status = CUDA_CALL(err, GraphLaunch, graph, d->stream);
-    d->may_have_written = status == PLAN_OK;
+    d->may_have_written |= status == PLAN_OK;
     if (status == PLAN_OK) d->undoable_end = d->loaded->undoable_end;
     return status;
   }
@@ -130,10 +131,29 @@ static plan_status launch_steps(plan_runner *r, plan_error *err) {
   return runner_execute(r, (image_range){steps.first + before, steps.count - before}, err);
 }
 
-static plan_status run_to_end(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+// The status word stays as it is from run to run, so one that fails stops the writes of the rest.
+static plan_status leave_under_way(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
-  plan_status status = PLAN_OK;
-  if (!d->status_is_clear)
+  plan_status status = cuda_send_status(r, err);
+  return status == PLAN_OK ? CUDA_CALL(err, EventRecord, d->finished, d->stream) : status;
+}
+
+// The stream may be another than the last run's, if only by being another thread's default.
+static plan_status follow_earlier_runs(plan_runner *r, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  if (r->is_under_way) return CUDA_CALL(err, StreamWaitEvent, d->stream, d->finished, 0);
+  cu_event made = d->finished;
+  plan_status status =
+      made ? PLAN_OK : CUDA_CALL(err, EventCreate, &made, NV_CU_EVENT_DISABLE_TIMING);
+  if (status == PLAN_OK) d->finished = made;
+  return status;
+}
+
+static plan_status run_steps(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  bool only_start = buffers && buffers->only_start;
+  plan_status status = only_start ? follow_earlier_runs(r, err) : PLAN_OK;
+  if (status == PLAN_OK && !d->status_is_clear)
     status = CUDA_CALL(err, MemsetD8Async, (uintptr_t)d->status, 0,
                        (size_t)cuda_status_bytes(r->plan), d->stream);
   if (buffers) {
@@ -146,10 +166,8 @@ static plan_status run_to_end(plan_runner *r, const run_buffers *buffers, plan_e
   } else if (status == PLAN_OK) {
     status = runner_execute(r, r->preparing, err);
   }
-  if (status == PLAN_OK) status = cuda_wait(r, err);
-  if (status == PLAN_OK) status = cuda_read_timings(r, err);
-  if (status == PLAN_OK && buffers) cuda_ports_deliver(r, buffers);
-  return status;
+  if (status == PLAN_OK) status = only_start ? leave_under_way(r, err) : cuda_wait(r, err);
+  return status == PLAN_OK ? cuda_read_timings(r, err) : status;
 }
 
 // A failed check stops the writes on the device. Nothing stops them when CUDA itself fails.
@@ -167,24 +185,57 @@ static bool clean_up(plan_runner *r) {
   return d->undoable_end == 0 || (undone == PLAN_OK && waited == PLAN_OK);
 }
 
-plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+static plan_status enter(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
   plan_status status = cuda_enter(d->loaded->device, err);
-  if (status != PLAN_OK) return status;
   d->stream = r->stream ? r->stream : NV_CU_STREAM_PER_THREAD;
-  d->has_context = true;
-  d->may_have_written = false;
-  d->undoable_end = 0;
-  d->timing_count = 0;
-  status = check_stream(d, err);
-  bool has_stream = status == PLAN_OK;
-  if (has_stream) status = run_to_end(r, buffers, err);
-  if (buffers && r->in_group) status = nccl_finish(r, status, err);
+  d->has_context = status == PLAN_OK;
+  return status;
+}
+
+static plan_status leave(plan_runner *r, bool has_stream, plan_status status, plan_error *err) {
+  cuda_runner *d = r->on_device;
   d->status_is_clear = status == PLAN_OK;
   bool is_clean = !has_stream || status == PLAN_OK || clean_up(r);
   if (d->has_context) status = cuda_leave(status, err);
   if (!is_clean ||
       (d->may_have_written && (status == PLAN_DEVICE_ERROR || status == PLAN_OUT_OF_MEMORY)))
     give_up_variables(r);
+  return status;
+}
+
+plan_status cuda_run(plan_runner *r, const run_buffers *buffers, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  plan_status status = enter(r, err);
+  if (status != PLAN_OK) return status;
+  d->may_have_written = false;
+  d->undoable_end = 0;
+  d->timing_count = 0;
+  status = check_stream(d, err);
+  bool has_stream = status == PLAN_OK;
+  if (has_stream) status = run_steps(r, buffers, err);
+  if (buffers && r->in_group) status = nccl_finish(r, status, err);
+  status = leave(r, has_stream, status, err);
+  bool is_left = r->is_under_way || (status == PLAN_OK && buffers && buffers->only_start);
+  if (!is_left) cuda_ports_deliver(r, status == PLAN_OK);
+  return status;
+}
+
+// A second run would overwrite what the first has saved for undoing. And the host may already have
+// been sent word of a failure.
+bool cuda_can_queue(const plan_runner *r) {
+  return r->on_device->loaded->undoable_end == 0 && *(volatile int64_t *)r->status == 0;
+}
+
+plan_status cuda_finish(plan_runner *r, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  plan_status status = enter(r, err);
+  d->may_have_written = true;
+  if (status == PLAN_OK) status = CUDA_CALL(err, EventSynchronize, d->finished);
+  cuda_ports_deliver(r, status == PLAN_OK);
+  if (status == PLAN_OK) status = runner_take_status(r, err);
+  bool was_clear = d->status_is_clear;
+  status = leave(r, d->undoable_end > 0 || status == PLAN_DEVICE_ERROR, status, err);
+  d->status_is_clear &= was_clear;
   return status;
 }

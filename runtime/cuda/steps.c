@@ -5,10 +5,15 @@
 
 // ---- Waiting ----
 
-plan_status cuda_wait(plan_runner *r, plan_error *err) {
+plan_status cuda_send_status(plan_runner *r, plan_error *err) {
   cuda_runner *d = r->on_device;
   int64_t bytes = d->loaded->reports_status ? cuda_status_bytes(r->plan) : 0;
-  plan_status status = cuda_copy(r->status, d->status, bytes, COPY_TO_HOST, d->stream, err);
+  return cuda_copy(r->status, d->status, bytes, COPY_TO_HOST, d->stream, err);
+}
+
+plan_status cuda_wait(plan_runner *r, plan_error *err) {
+  cuda_runner *d = r->on_device;
+  plan_status status = cuda_send_status(r, err);
   if (status == PLAN_OK)
     status = r->in_group ? nccl_wait(r, err) : CUDA_CALL(err, StreamSynchronize, d->stream);
   return status == PLAN_OK ? runner_take_status(r, err) : status;

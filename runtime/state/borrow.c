@@ -1,4 +1,6 @@
 // Tensors in the caller's memory, and the account of where a state's bytes are.
+#include "runtime/state/borrow.h"
+
 #include "ir/base/reserved.h"
 #include "runtime/state/prepared.h"
 #include "runtime/state/replica.h"
@@ -56,9 +58,36 @@ plan_status plan_state_borrow(plan_state *state, const char *name, plan_dtype dt
   return status;
 }
 
+// The host's copy takes no pages until the tensor is read there.
+plan_status state_borrow_on_device(plan_state *state, const char *name, const ir_type *type,
+                                   const accelerator *device, void *data, plan_error *err) {
+  if (!state) return error_set(err, PLAN_INVALID_ARGUMENT, "borrow: the state is NULL");
+  plan_status status = check_loan(name, type, data, &(plan_borrow_options){0}, err);
+  if (status == PLAN_OK) status = state_lock(state, true, err);
+  if (status != PLAN_OK) return status;
+  size_t bytes = (size_t)ir_type_bytes(type);
+  state_variable variable = {name, *type, .values = mem_blob_of_zeros(bytes), .own = true};
+  replica *copy = mem_alloc(sizeof *copy);
+  status = variable.values && copy ? state_add(state, &variable, 1, err)
+                                   : error_out_of_memory(err, bytes);
+  if (status == PLAN_OK && copy) {
+    state_tensor *tensor = state_find(state, name);
+    tensor_replace(tensor, variable.values, NULL, true);
+    atomic_store(&tensor->ready_for, USE_WRITE);
+    *copy = (replica){.device = device, .data = data, .is_lent = true};
+    replica_lend(tensor, copy, state_next_version());
+  } else {
+    mem_free(copy);
+  }
+  mem_blob_release(variable.values);
+  state_unlock(state, true);
+  return status;
+}
+
 static bool note_change(state_tensor *tensor) {
-  if (!tensor || tensor->values->kind != MEM_LENT) return false;
-  replica_written(tensor, NULL, state_next_version());
+  const replica *lent = tensor ? replica_lent(tensor) : NULL;
+  if (!tensor || (!lent && tensor->values->kind != MEM_LENT)) return false;
+  replica_written(tensor, lent ? lent->device : NULL, state_next_version());
   return true;
 }
 
@@ -81,7 +110,7 @@ static void count_tensor(const state_tensor *tensor, plan_state_stats *stats) {
     if (data) stats->packed_bytes += p->bytes;
     is_packed |= data == tensor->values->bytes;
   }
-  bool is_own = tensor->writable && tensor->values->kind == MEM_HEAP;
+  bool is_own = tensor->writable && tensor->values->kind == MEM_HEAP && !replica_lent(tensor);
   if (!is_packed)
     *(is_own ? &stats->own_bytes : &stats->borrowed_bytes) += ir_type_bytes(&tensor->type);
 }

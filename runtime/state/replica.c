@@ -88,10 +88,32 @@ void replica_spoiled(state_tensor *tensor, const accelerator *device) {
   atomic_store(&find(tensor, device)->version, 0);
 }
 
+// Accepts NULL.
+static void drop(state_tensor *tensor, replica *copy) {
+  if (!copy) return;
+  if (atomic_load(&tensor->ahead) == copy) atomic_store(&tensor->ahead, NULL);
+  if (atomic_load(&tensor->replicas) == copy) atomic_store(&tensor->replicas, copy->next);
+  for (replica *each = atomic_load(&tensor->replicas); each; each = each->next)
+    if (each->next == copy) each->next = copy->next;
+  if (!copy->is_lent) copy->device->release(copy->device, copy->data);
+  mem_free(copy);
+}
+
+void replica_lend(state_tensor *tensor, replica *copy, uint64_t version) {
+  drop(tensor, find(tensor, copy->device));
+  copy->next = atomic_load(&tensor->replicas);
+  atomic_store(&tensor->replicas, copy);
+  replica_written(tensor, copy->device, version);
+}
+
+replica *replica_lent(const state_tensor *tensor) {
+  replica *found = atomic_load(&tensor->replicas);
+  while (found && !found->is_lent) found = found->next;
+  return found;
+}
+
+void replica_end_loan(state_tensor *tensor) { drop(tensor, replica_lent(tensor)); }
+
 void replica_free_all(state_tensor *tensor) {
-  for (replica *copy = atomic_load(&tensor->replicas), *next; copy; copy = next) {
-    next = copy->next;
-    copy->device->release(copy->device, copy->data);
-    mem_free(copy);
-  }
+  while (atomic_load(&tensor->replicas)) drop(tensor, atomic_load(&tensor->replicas));
 }

@@ -14,6 +14,7 @@ typedef struct replica {
   struct replica *next;
   const accelerator *device;
   void *data;
+  bool is_lent;             // the caller's memory
   _Atomic uint64_t version; // the tensor's, if it holds the current values
 } replica;
 
@@ -33,6 +34,13 @@ void replica_written(state_tensor *tensor, const accelerator *device, uint64_t v
 // For the writer: the device failed, and may have written some of the tensor. If it held the only
 // current values, using the tensor is an error until it is written again.
 void replica_spoiled(state_tensor *tensor, const accelerator *device);
+
+// For the writer: the tensor's values are those that `copy`, from mem_alloc, has on its device.
+void replica_lend(state_tensor *tensor, replica *copy, uint64_t version);
+// The one that is lent, or NULL.
+replica *replica_lent(const state_tensor *tensor);
+// For the writer: forgets it, and any values that only it has.
+void replica_end_loan(state_tensor *tensor);
 
 void replica_free_all(state_tensor *tensor);
 

@@ -140,6 +140,7 @@ void tensor_replace(state_tensor *tensor, mem_blob *values, const image_layout *
   mem_blob_discard(set_values(tensor, mem_blob_retain(values), layout, writable));
   mem_blob_discard(tensor->former);
   tensor->former = NULL;
+  replica_end_loan(tensor);
   if (!writable) atomic_store(&tensor->ready_for, USE_NONE);
 }
 

@@ -20,7 +20,7 @@ function(on_standins name)
 endfunction()
 
 foreach(name
-    bench.cases codegen.bytes
+    bench.cases codegen.bytes frontend.nn.mixed_precision
     codegen.attention codegen.contraction codegen.maths codegen.nest codegen.placement
     codegen.sorting codegen.special numerics.fourier numerics.indexing numerics.linalg numerics.order
     embedding.settings embedding.timeline memory.limit memory.running
@@ -40,6 +40,7 @@ on_standins(frontend.onnx.nodes SLOW)
 if(TEST on_cuda.frontend.onnx.nodes)
   set_tests_properties(on_cuda.frontend.onnx.nodes PROPERTIES FIXTURES_REQUIRED onnx_cases)
 endif()
+on_standins(codegen.blocks ENV STANDIN_MULTIPROCESSORS=1) # so that warps take several rows
 on_standins(random.graphs ENV GRADPLAN_SEEDS=30)
 on_standins(check COMMAND gradplan_cli check --backend cuda)
 
@@ -53,12 +54,22 @@ foreach(order forward reverse)
   on_standins(check_${order} SLOW COMMAND gradplan_cli check --backend cuda ENV STANDIN_ORDER=${order})
 endforeach()
 
+# No barrier is missing, and none could be.
+foreach(name attention contraction tensor_cores)
+  on_standins(barriers_of_${name} SLOW ENV STANDIN_BARRIERS=1
+              COMMAND env -u TEST_CUDA $<TARGET_FILE:test_codegen_cuda_${name}>)
+endforeach()
+on_standins(barriers SLOW COMMAND gradplan_cli check --backend cuda --only .f32 ENV STANDIN_BARRIERS=1)
+set_tests_properties(on_cuda.barriers PROPERTIES FAIL_REGULAR_EXPRESSION "is idle")
+
 # What NVIDIA's compiler makes of the kernels. It looks for its built-ins on the path.
 set(through_ptx STANDIN_PTX=1 ${standin_environment}:${GRADPLAN_CUDA_LIBRARIES})
 foreach(dtype f16 f32) # the first takes bf16 too
   on_standins(check_ptx_${dtype} SLOW COMMAND gradplan_cli check --backend cuda --only ${dtype}
               ENV ${through_ptx})
 endforeach()
+on_standins(tensor_cores_ptx SLOW COMMAND env -u TEST_CUDA $<TARGET_FILE:test_codegen_cuda_tensor_cores>
+            ENV ${through_ptx} GRADPLAN_SEEDS=6)
 on_standins(edges_ptx SLOW COMMAND test_numerics_edges ENV ${through_ptx} STANDIN_ARCH=90)
 on_standins(maths_ptx SLOW COMMAND test_codegen_maths ENV ${through_ptx} STANDIN_ARCH=120)
 
@@ -73,4 +84,15 @@ on_standins(frontend.llm.generate)
 if(TEST frontend.python.llm.command)
   on_standins(frontend.python.llm.command SLOW ENV PYTHONPATH=${PROJECT_BINARY_DIR}/python COMMAND
     ${GRADPLAN_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/frontend/python/llm/test_command.py -k batch)
+endif()
+
+# PyTorch brings the real NVRTC and cuBLAS, so here the stand-ins go by the names of CUDA 12's.
+if(TEST frontend.python.gpu.slow)
+  file(MAKE_DIRECTORY ${standin_folder}/12)
+  foreach(name nvrtc cublas)
+    file(CREATE_LINK ../lib${name}.so ${standin_folder}/12/lib${name}.so.12 SYMBOLIC)
+  endforeach()
+  add_dependencies(test_frontend_python_gpu_slow standins)
+  set_property(TEST frontend.python.gpu.slow APPEND PROPERTY ENVIRONMENT
+               STANDINS=${standin_folder} LD_LIBRARY_PATH=${standin_folder}/12)
 endif()

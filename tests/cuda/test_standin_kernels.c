@@ -152,6 +152,28 @@ TEST_ROWS(a_race_is_seen_in_ptx, COUNT_OF(racing)) {
   ASSERT_REFUSED(run(body, false, row == 2 ? 2 : 1, &x), LAUNCH_FAILED, racing[row].complaint);
 }
 
+// The first barrier stands between a write and another thread's read. The second has no work.
+TEST(a_race_and_an_idle_barrier_are_seen_without_ptx) {
+  setenv("STANDIN_BARRIERS", "1", 1);
+  use_device(0);
+  CUdeviceptr x = device_ramp(THREADS);
+  for (int has_barrier = 1; has_barrier >= 0; has_barrier--) {
+    CUfunction k = kernel_of(test_printf("char *shared = (char *)s;\n"
+                                         "((float *)(shared + 0))[t] = 1;\n%s\n"
+                                         "x[t] = 0 * ((float *)(shared + 0))[63 - t];\n"
+                                         "__syncthreads();",
+                                         has_barrier ? "__syncthreads();" : ""));
+    ASSERT_CUDA(launch_on(NULL, k, 1, THREADS, THREADS * sizeof(float), x));
+    if (!has_barrier) break;
+    CUmodule module = NULL;
+    ASSERT_CUDA(cuStreamSynchronize(NULL));
+    ASSERT_CUDA(cuFuncGetModule(&module, k));
+    ASSERT_CUDA(cuModuleUnload(module));
+    ck_assert(standin()->barriers == 2 && standin()->idle_barriers == 1);
+  }
+  ASSERT_REFUSED(cuStreamSynchronize(NULL), LAUNCH_FAILED, "race in shared");
+}
+
 TEST(ptx_has_the_nans_and_conversions_of_a_gpu) {
   setenv("STANDIN_PTX", "1", 1);
   CUdeviceptr x = 0;

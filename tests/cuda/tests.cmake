@@ -4,7 +4,8 @@
 
 target_sources(test_cuda_nvrtc_ops PRIVATE ${PROJECT_SOURCE_DIR}/frontend/cli/cases.c)
 add_dependencies(test_cuda_nvrtc_reports gradplan_cli)
-set_tests_properties(cuda.nvrtc.ops cuda.nvrtc.benchmarks PROPERTIES LABELS slow COST 100)
+set_tests_properties(cuda.nvrtc.ops cuda.nvrtc.benchmarks cuda.nvrtc.tensor_share
+                     PROPERTIES LABELS slow COST 100)
 if(TARGET gradplan-bench)
   file(GLOB suites ${PROJECT_SOURCE_DIR}/bench/suites/*.c)
   target_sources(test_cuda_nvrtc_benchmarks PRIVATE ${suites}
@@ -17,7 +18,7 @@ else()
   set_tests_properties(cuda.nvrtc.benchmarks PROPERTIES DISABLED ON)
 endif()
 
-set(nvrtc_tests cuda.nvrtc.ops cuda.nvrtc.benchmarks cuda.nvrtc.reports)
+set(nvrtc_tests cuda.nvrtc.ops cuda.nvrtc.benchmarks cuda.nvrtc.reports cuda.nvrtc.tensor_share)
 if(NOT TARGET cuda_standins)
   set_tests_properties(${nvrtc_tests} PROPERTIES DISABLED ON)
   return()
@@ -27,6 +28,7 @@ set_tests_properties(${nvrtc_tests} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${GRA
 # ---- The stand-ins ----
 
 target_link_options(test_cuda_standin_cublas PRIVATE -rdynamic) # so that OpenBLAS finds xerbla_
+target_link_options(test_codegen_cuda_tiles PRIVATE LINKER:--wrap=cuda_blas_available)
 # The real NVRTC looks for its built-ins on the path.
 set_tests_properties(cuda.standin_kernels PROPERTIES
                      ENVIRONMENT ${standin_environment}:${GRADPLAN_CUDA_LIBRARIES})

@@ -81,3 +81,40 @@ TEST_BACKENDS(a_failed_call_or_a_fault_on_one_rank_is_an_error_on_all) {
   ASSERT_OK(train(&t), err);
   ck_assert(same_on_all_ranks(state_bits(t.state)));
 }
+
+static unsigned query_for_ever(cu_stream stream) {
+  (void)stream;
+  return CUDA_ERROR_NOT_READY;
+}
+
+static unsigned lose_the_network(nccl_comm communicator, unsigned *out_result) {
+  (void)communicator;
+  *out_result = rank == 1 ? 6 : 0; // ncclRemoteError
+  return 0;
+}
+
+TEST_BACKENDS(a_fault_of_the_network_is_an_error_on_all) {
+  training t = training_new();
+  struct cuda_driver_table driver = cu;
+  struct cuda_nccl_table library = nccl;
+  cu.StreamQuery = query_for_ever;
+  nccl.CommGetAsyncError = lose_the_network;
+  train(&t);
+  cu = driver;
+  nccl = library;
+  ASSERT_ERROR(err, PLAN_DEVICE_ERROR, "rank 1: CUDA: a collective of NCCL's failed with status 6");
+  t.state = ranks_state(1);
+  ASSERT_OK(train(&t), err);
+}
+
+TEST_BACKENDS(two_ranks_on_one_gpu_are_refused) {
+  plan_group *group = ranks_begin();
+  model m = model_record(WHOLE_BATCH / ranks, false);
+  plan_sgd(m.entry, m.loss, plan_scalar(test_graph(), 0.1), NULL);
+  plan_data_parallel(m.entry, group, NULL);
+  training t = {m, ranks_lower_with(m.entry, (plan_options){PLAN_CUDA}), ranks_state(1)};
+  int64_t communicators = standin_calls_of("ncclCommInitRank");
+  train(&t);
+  ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "ranks 0 and 1 use the same GPU");
+  ck_assert_int_eq(standin_calls_of("ncclCommInitRank"), communicators);
+}

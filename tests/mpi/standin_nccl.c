@@ -67,6 +67,11 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
   return ncclSuccess;
 }
 
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
+  *asyncError = ncclSuccess;
+  return comm->aborted ? refuse("the communicator has been freed") : ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   if (comm->aborted) return refuse("the communicator has been freed");
   comm->aborted = true;

@@ -24,7 +24,10 @@ CUDA_CONSTANTS(SAME_VALUE)
 // An enum is compatible with the integer type that holds it, so this compares every parameter.
 #define SAME_TYPE(ours, theirs)                                                                    \
   _Static_assert(__builtin_types_compatible_p(__typeof__(ours), __typeof__(theirs)), #ours);
-#define SAME_IN_DRIVER(name, suffix, parameters) SAME_TYPE(cu.name, &cu##name)
+#define SAME_IN_DRIVER(name, suffix, parameters)                                                   \
+  SAME_TYPE(unsigned(*) parameters, &cu##name) // NOLINT
+_Static_assert(sizeof(cu_uuid) == sizeof(CUuuid), "a UUID");
+#define cu_uuid CUuuid
 #define SAME_IN_NVRTC(name, suffix, parameters) SAME_TYPE(nvrtc.name, &nvrtc##name)
 #define SAME_IN_CUBLAS(name, suffix, parameters) SAME_TYPE(cublas.name, &cublas##name)
 CUDA_DRIVER_FUNCTIONS(SAME_IN_DRIVER)
@@ -83,7 +86,8 @@ static void assert_symbols(const symbol *symbols, int count) {
   for (const symbol *each = symbols; each < symbols + count; each++) {
     ck_assert_msg(dlsym(library, each->ours), "%s has no %s", each->library, each->ours);
     bool is_older_on_purpose = strcmp(each->ours, "cuEventElapsedTime") == 0;
-    if (!is_older_on_purpose) ck_assert_str_eq(each->ours, each->theirs);
+    bool is_newer = strcmp(each->theirs, "cuDeviceGetUuid") == 0; // than CUDA 12's default
+    if (!is_older_on_purpose && !is_newer) ck_assert_str_eq(each->ours, each->theirs);
   }
 }
 

@@ -21,8 +21,9 @@ PLAN_API const char *plan_graph_message(const plan_graph *g);
 
 // From now on, matmuls, einsums, linear layers, convolutions and attention without a cache round
 // their f32 operands to `dtype`, PLAN_BF16 or PLAN_F16, and give that dtype's result as f32. Params
-// and all else stay f32. PLAN_F32 turns this off. After any use of f16, an optimizer scales its
-// loss, and skips an update whose gradients are not finite. Returns the graph's status.
+// and all else stay f32, as do products with a quantized weight. PLAN_F32 turns this off. After any
+// use of f16, an optimizer that is given a loss scales it, and skips an update whose gradients are
+// not finite. Returns the graph's status.
 PLAN_API plan_status plan_mixed_precision(plan_graph *g, plan_dtype dtype);
 
 // ---- Values ----

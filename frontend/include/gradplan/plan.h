@@ -12,7 +12,7 @@ typedef enum plan_backend PLAN_OPEN_ENUM {
   PLAN_CPU = 0,    // fused kernels, compiled for this machine
   PLAN_INTERP = 1, // one plain loop a node: the reference
   PLAN_CUDA = 2,   // fused kernels on an NVIDIA GPU; see docs/cuda.md
-  PLAN_AUTO = 3    // the first that is available of PLAN_CUDA, PLAN_CPU and PLAN_INTERP
+  PLAN_AUTO = 3    // PLAN_CUDA if plan_device_check passes, or else PLAN_CPU or PLAN_INTERP
 } plan_backend;
 
 typedef enum plan_numerics {
@@ -38,7 +38,7 @@ typedef struct plan_options {
   // For debugging, with any backend: runs are interpreted, and fail with PLAN_NOT_FINITE at the
   // first node that computes a NaN, or an infinity from finite operands.
   bool check_finite;
-  // PLAN_CUDA: cuBLAS may round the operands of f32 products to TF32, which keeps 10 bits.
+  // PLAN_CUDA: tensor cores may round the operands of f32 products to TF32, which keeps 10 bits.
   bool allow_tf32;
   // Neither reads nor writes the disk cache of compiled code. See docs/cache.md.
   bool no_cache;
@@ -183,10 +183,21 @@ PLAN_API plan_status plan_runner_run(plan_runner *runner, const plan_feed *feeds
                                      const plan_fetch *fetches, size_t fetch_count,
                                      plan_error *err);
 
+// Like plan_runner_run, but on a GPU it may return once the run is on the stream, and more runs may
+// be started behind it. Until the wait, they keep the state as a run does, and the host must leave
+// their buffers alone; later work on the stream may use those that are on the device. A run that
+// fails changes nothing, and nor do those behind it. The wait reports that, or a start that comes
+// first. After an error, nothing is under way.
+PLAN_API plan_status plan_runner_start(plan_runner *runner, const plan_feed *feeds,
+                                       size_t feed_count, const plan_fetch *fetches,
+                                       size_t fetch_count, plan_error *err);
+// Waits for all that the runner has started. Running or freeing it does so too.
+PLAN_API plan_status plan_runner_wait(plan_runner *runner, plan_error *err);
+
 // Puts the work of a PLAN_CUDA runner on a CUstream or cudaStream_t of the device's primary
 // context, which stays the caller's. NULL returns to the per-thread default stream, which is
-// ordered with the legacy default stream. A run starts after the stream's earlier work, and has
-// finished when it returns.
+// ordered with the legacy default stream. A run starts after the stream's earlier work, and after
+// the runner's own.
 PLAN_API plan_status plan_runner_set_stream(plan_runner *runner, void *stream, plan_error *err);
 // NULL if the last run was replayed as one CUDA graph. Otherwise, why its steps were launched one
 // by one, which is slower. The runner owns the text, until its next run.

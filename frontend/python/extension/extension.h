@@ -16,19 +16,20 @@ bool python_fail(plan_status code, const char *format, ...);
 
 // ---- tensor.c ----
 
-// Another library's tensor in host memory.
+// Another library's tensor.
 typedef struct python_tensor {
   plan_dtype dtype;
   plan_shape shape;
   int64_t strides[PLAN_MAX_RANK]; // in elements
   void *data;
-  bool read_only;
+  bool read_only, on_gpu;
   PyObject *owner; // a new reference, which keeps `data` valid
 } python_tensor;
 
 // `name` is for messages.
+bool python_view_anywhere(PyObject *object, const char *name, python_tensor *out_tensor);
+// The same, for a tensor that must be in the host's memory; and that must be row-major too.
 bool python_view(PyObject *object, const char *name, python_tensor *out_tensor);
-// The same, for a tensor that must be row-major.
 bool python_view_row_major(PyObject *object, const char *name, python_tensor *out_tensor);
 // Whether its elements are where `strides` would put them.
 bool python_has_strides(const python_tensor *tensor, const int64_t *strides);

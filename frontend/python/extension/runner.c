@@ -88,7 +88,13 @@ typedef struct buffers {
   plan_feed *feeds;
   plan_fetch *fetches;
   PyObject **owners; // one for each port
+  plan_runner *gpu;  // that starts the run on `stream`, with every tensor on its device; or NULL
+  void *stream;
 } buffers;
+
+static bool view(const buffers *b, PyObject *object, const port *p, python_tensor *out_tensor) {
+  return (b->gpu ? python_view_anywhere : python_view)(object, p->name, out_tensor);
+}
 
 static bool fits(const port *p, const python_tensor *tensor) {
   return tensor->dtype == p->dtype && tensor->shape.rank == p->sizes.rank &&
@@ -113,12 +119,13 @@ static bool feed(const runner *r, PyObject *tensors, buffers *b) {
       continue;
     }
     python_tensor tensor;
-    bool viewed = object && python_view(object, p->name, &tensor);
+    bool viewed = object && view(b, object, p, &tensor);
     Py_XDECREF(object);
     if (!viewed) return false;
     b->owners[i] = tensor.owner;
     if (!fits(p, &tensor)) return false;
     b->feeds[i] = plan_feed_of(p->name, p->dtype, p->shape, tensor.data);
+    b->feeds[i].on_device = b->gpu;
   }
   return true;
 }
@@ -130,11 +137,12 @@ static bool make_outputs(const runner *r, PyObject *outputs, buffers *b) {
     PyObject *object =
         p->as_bytes ? python_new_bytes(bytes_of(p), &tensor.data) : PyObject_CallNoArgs(p->make);
     if (!object || PyList_SetItem(outputs, i, object) != 0) return false;
-    if (!p->as_bytes && !python_view(object, p->name, &tensor)) return false;
+    if (!p->as_bytes && !view(b, object, p, &tensor)) return false;
     b->owners[r->input_count + i] = tensor.owner;
     if (!p->as_bytes && (!fits(p, &tensor) || tensor.read_only))
       return python_fail(PLAN_INVALID_ARGUMENT, "the tensor made for \"%s\" doesn't fit", p->name);
     b->fetches[i] = plan_fetch_of(p->name, p->dtype, p->shape, tensor.data);
+    b->fetches[i].on_device = b->gpu;
   }
   return true;
 }
@@ -143,16 +151,17 @@ static bool run(const runner *r, const buffers *b) {
   size_t feeds = (size_t)r->input_count, fetches = (size_t)r->output_count;
   plan_error err;
   PyThreadState *thread = PyEval_SaveThread();
+  if (b->gpu) plan_runner_set_stream(b->gpu, b->stream, NULL);
   plan_status status =
-      r->plan ? plan_run(r->plan, r->state, b->feeds, feeds, b->fetches, fetches, &err)
-              : plan_tracer_run(r->tracer, r->state, b->feeds, feeds, b->fetches, fetches, &err);
+      b->gpu    ? plan_runner_start(b->gpu, b->feeds, feeds, b->fetches, fetches, &err)
+      : r->plan ? plan_run(r->plan, r->state, b->feeds, feeds, b->fetches, fetches, &err)
+                : plan_tracer_run(r->tracer, r->state, b->feeds, feeds, b->fetches, fetches, &err);
   PyEval_RestoreThread(thread);
   if (status != PLAN_OK) python_raise(&err);
   return status == PLAN_OK;
 }
 
-static PyObject *runner_run(PyObject *self, PyObject *tensors) {
-  const runner *r = (runner *)self;
+static PyObject *call(const runner *r, PyObject *tensors, plan_runner *gpu, void *stream) {
   Py_ssize_t count = PySequence_Size(tensors), ports = r->input_count + r->output_count;
   if (count != r->input_count) {
     if (count >= 0)
@@ -161,7 +170,7 @@ static PyObject *runner_run(PyObject *self, PyObject *tensors) {
   }
   buffers b = {PyMem_Malloc((size_t)r->input_count * sizeof *b.feeds),
                PyMem_Malloc((size_t)r->output_count * sizeof *b.fetches),
-               (PyObject **)PyMem_Calloc((size_t)ports, sizeof *b.owners)};
+               (PyObject **)PyMem_Calloc((size_t)ports, sizeof *b.owners), gpu, stream};
   PyObject *outputs = PyList_New(r->output_count);
   bool ran = false;
   if (!b.feeds || !b.fetches || !b.owners || !outputs)
@@ -197,7 +206,20 @@ bool python_run_at(const PyObject *self, void *const *places, plan_error *err) {
   return ran;
 }
 
-static PyMethodDef methods[] = {{"run", runner_run, METH_O}, {0}};
+static PyObject *runner_run(PyObject *self, PyObject *tensors) {
+  return call((runner *)self, tensors, NULL, NULL);
+}
+
+static PyObject *runner_start(PyObject *self, PyObject *args) {
+  PyObject *tensors;
+  void *gpu, *stream;
+  if (!PyArg_ParseTuple(args, "OO&O&", &tensors, to_address, &gpu, to_address, &stream))
+    return NULL;
+  return call((runner *)self, tensors, gpu, stream);
+}
+
+static PyMethodDef methods[] = {
+    {"run", runner_run, METH_O}, {"start", runner_start, METH_VARARGS}, {0}};
 static PyType_Slot slots[] = {{Py_tp_new, runner_new},
                               {Py_tp_traverse, runner_traverse},
                               {Py_tp_dealloc, runner_free},

@@ -19,7 +19,8 @@ static void row_major_strides(plan_shape shape, int64_t *out_strides) {
 }
 
 static bool read_tensor(const dl_tensor *from, const char *name, python_tensor *out) {
-  if (from->device_type != DL_CPU && from->device_type != DL_PINNED)
+  out->on_gpu = from->device_type == DL_CUDA || from->device_type == DL_MANAGED;
+  if (from->device_type != DL_CPU && from->device_type != DL_PINNED && !out->on_gpu)
     return python_fail(PLAN_UNSUPPORTED, "\"%s\" is not in the host's memory", name);
   if (from->rank > PLAN_MAX_RANK)
     return python_fail(PLAN_UNSUPPORTED, "\"%s\" has %d axes, but the limit is %d", name,
@@ -77,7 +78,7 @@ static PyObject *capsule_of(PyObject *object, const char *name) {
   return capsule;
 }
 
-bool python_view(PyObject *object, const char *name, python_tensor *out_tensor) {
+bool python_view_anywhere(PyObject *object, const char *name, python_tensor *out_tensor) {
   *out_tensor = (python_tensor){0};
   const dl_exchange *exchange = exchange_of((PyObject *)Py_TYPE(object));
   if (exchange) {
@@ -104,6 +105,13 @@ bool python_view(PyObject *object, const char *name, python_tensor *out_tensor) 
   else
     Py_DECREF(capsule);
   return out_tensor->owner;
+}
+
+bool python_view(PyObject *object, const char *name, python_tensor *out_tensor) {
+  if (!python_view_anywhere(object, name, out_tensor)) return false;
+  if (!out_tensor->on_gpu) return true;
+  Py_CLEAR(out_tensor->owner);
+  return python_fail(PLAN_UNSUPPORTED, "\"%s\" is not in the host's memory", name);
 }
 
 bool python_has_strides(const python_tensor *tensor, const int64_t *strides) {

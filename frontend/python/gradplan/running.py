@@ -1,10 +1,11 @@
 """Running a plan, or a tracer, on other libraries' tensors: without copies, and without the GIL."""
 
 import math
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gradplan import _core, c
+from gradplan import _core, c, errors
 from gradplan.calling import Call, failing_on_exception
 
 Runner = _core.Runner
@@ -44,6 +45,20 @@ def runner(
     plan, tracer = (code.address, 0) if isinstance(code, c.Plan) else (0, code.address)
     address = state.address if state else 0
     return Runner(plan, tracer, address, tuple(inputs), tuple(outputs), (code, state))
+
+
+def check_device(options: Mapping[str, Any]) -> None:
+    """Before these plan_options trust a GPU. One that fails its check is an error if they ask for
+    it, and a warning if they leave the choice open."""
+    backend = options.get("backend")
+    try:
+        if backend in (c.CUDA, c.AUTO):
+            c.device_check(options.get("device", 0))
+    except errors.Error as error:
+        if backend == c.CUDA:
+            raise
+        if error.code != c.UNAVAILABLE:
+            warnings.warn(f"Gradplan is not using the GPU. {error}", stacklevel=3)
 
 
 def tracer(

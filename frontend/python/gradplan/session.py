@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from gradplan import _core, c
+from gradplan import _core, c, running
 from gradplan.calling import from_text
 from gradplan.errors import Unsupported
 
@@ -57,6 +57,7 @@ def _open(model: str | os.PathLike[str] | bytes) -> c.OnnxModel:
 
 
 def _tracer(model: c.OnnxModel, options: dict[str, Any]) -> c.Tracer:
+    running.check_device(options)
     try:
         return c.onnx_tracer(model, None, {"plan": options})
     except Unsupported as refusal:  # a graph keeps the list that an error may have to cut short

@@ -20,6 +20,7 @@ static inline void assert_cuda_matches(const plan_value *values, size_t count, d
   plan_options options = plan_options_default();
   options.backend = PLAN_CUDA;
   ASSERT_OK(test_try_eval(values, count, &options, fused, &err), err);
+  ck_assert_int_eq(standin()->idle_barriers, 0);
   for (size_t i = 0; i < count; i++) ASSERT_CLOSE(fused[i], expected[i], tolerance);
 }
 

@@ -2,6 +2,8 @@
 // numbers, so that every order of summing gives the same bits.
 #include "tests/codegen/cuda/devices.h"
 
+#include <string.h>
+
 #define SEEDS(count) test_setting("GRADPLAN_SEEDS", count)
 
 static void start(int row) {
@@ -265,4 +267,26 @@ TEST(a_short_sum_keeps_its_epilogue) {
   plan_value y = plan_relu(plan_matmul(a, plan_transpose(a, 0, 1)));
   assert_cuda_matches(&y, 1, 1e-5);
   ck_assert_int_eq(library_calls(), 0);
+}
+
+// ---- Quantized weights ----
+
+// For one token and for a prompt, which is large enough for cuBLAS, nothing but the result is
+// stored.
+TEST_ROWS(a_product_reads_the_blocks_of_its_weight, 4) {
+  plan_block_format format = row % 2 ? PLAN_Q4_K : PLAN_Q4_0;
+  plan_block_info info = plan_block_format_info(format);
+  plan_value blocks =
+      plan_buffer(test_graph(), "w", PLAN_U8, PLAN_SHAPE(4096, 2048 / info.values * info.bytes),
+                  (plan_init){0});
+  plan_value x = plan_input(test_graph(), "x", PLAN_F32, PLAN_SHAPE(row / 2 ? 512 : 1, 2048));
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", plan_linear_with(x, plan_dequantize(blocks, format), PLAN_NONE));
+  plan_error err;
+  plan_t *plan = plan_lower(entry, &(plan_options){PLAN_CUDA}, &err);
+  ck_assert_msg(plan, "%s", err.message);
+  plan_stats stats = plan_get_stats(plan);
+  ck_assert((strstr(plan_describe(plan), "block_matmul") == NULL) == (row / 2));
+  ck_assert(stats.kernels == 1 && stats.prepared_bytes == 0 && stats.arena_bytes < 1 << 20);
+  plan_free(plan);
 }

@@ -22,6 +22,7 @@ static const char *check(const plan_value *values, size_t count, double toleranc
   test_tensor expected[4], got[4];
   test_eval_all(values, count, expected);
   ASSERT_OK(test_try_eval(values, count, &options, got, &err), err);
+  ck_assert_int_eq(standin()->idle_barriers, 0);
   for (size_t i = 0; i < count; i++) {
     double largest = 0, worst = 0;
     for (int64_t at = 0; at < plan_shape_count(got[i].shape); at++) {
@@ -152,4 +153,25 @@ TEST_ROWS(an_operand_that_is_no_view_is_stored_for_cublas, 4) {
   y = plan_relu(y);
   check(&y, 1, 0.004);
   ck_assert_int_eq(standin_calls_of("cublasGemmEx"), 1);
+}
+
+// In all three directions. A stride, padding or the channels first leave it to the tiles.
+TEST_ROWS(a_pointwise_convolution_is_a_product_for_cublas, 5) {
+  use_multiprocessors(1);
+  plan_shape to_first = row == 4 ? PLAN_AXES(0, 1, 2, 3) : PLAN_AXES(0, 3, 1, 2);
+  plan_shape shape = row == 4 ? PLAN_SHAPE(2, 64, 6, 6) : PLAN_SHAPE(2, 6, 6, 64);
+  plan_value wrt[] = {plan_permute(small_integers(PLAN_BF16, shape), to_first),
+                      small_integers(PLAN_BF16, PLAN_SHAPE(72, 64, 1, 1))};
+  plan_conv_options options = {.stride = PLAN_SHAPE(1 + (row == 2)),
+                               .padding = PLAN_SHAPE(row == 3)};
+  plan_value bias = row == 1 ? small_integers(PLAN_BF16, PLAN_SHAPE(72)) : PLAN_NONE;
+  plan_value values[3] = {plan_conv_with(wrt[0], wrt[1], bias, &options)};
+  int64_t side = plan_dim(values[0], 2);
+  plan_value dy = small_integers(PLAN_BF16, PLAN_SHAPE(2, side, side, 72));
+  dy = plan_permute(dy, PLAN_AXES(0, 3, 1, 2));
+  plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  values[0] = plan_permute(values[0], PLAN_AXES(0, 2, 3, 1));
+  check(values, 3, 0);
+  int64_t calls = standin_calls_of("cublasGemmEx") + standin_calls_of("cublasLtMatmul");
+  ck_assert_int_eq(calls, row < 2 ? 3 : row == 4);
 }

@@ -8,6 +8,13 @@
 
 #define BANKS 32
 
+// Nothing here is left to cuBLAS.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
+bool __wrap_cuda_blas_available(plan_error *err) {
+  (void)err;
+  return false;
+}
+
 typedef struct trial {
   arena arena;
   plan_value value;
@@ -64,8 +71,7 @@ static int64_t furthest_store(const kir_block *block) {
 static void check_limits(const generator *g) {
   if (furthest_store(VEC_LAST(g->kernels->functions)->root) < ir_count(g->step->anchor) - 1)
     ck_abort_msg("no store reaches result %ld", ir_count(g->step->anchor) - 1);
-  bool is_attention = ir_class_of(g->step->anchor) == CLASS_COMPOSITE;
-  int64_t shared = is_attention ? g->kernels->target->shared_bytes : CUDA_USUAL_SHARED_BYTES;
+  int64_t shared = g->kernels->target->shared_bytes;
   VEC_EACH (launch, g->step->launches)
     if (launch->kind == RUN_KERNEL &&
         (launch->shared_bytes > shared || launch->tasks < 1 || launch->tasks > INT32_MAX ||
@@ -90,7 +96,7 @@ static plan_value any_convolution(plan_dtype dtype) {
 }
 
 static plan_value any_attention(plan_dtype dtype) {
-  int64_t depth = any_size(1024 / (int64_t)plan_dtype_size(dtype));
+  int64_t depth = any_size(dtype == PLAN_F64 ? 128 : 256);
   plan_value q = input("q", dtype, PLAN_SHAPE(any_size(1000), 7 + any_size(100000), depth)), dq;
   plan_value y = plan_attention(q, q, q, &(plan_attention_options){.causal = PICK(0, 1)});
   plan_vjp(&y, &y, 1, &q, 1, &dq);
@@ -106,7 +112,7 @@ static plan_value any_product(plan_dtype dtype) {
 
 TEST(launches_stay_within_the_device) {
   for (int i = 0; i < test_setting("GRADPLAN_SEEDS", 300); i++) {
-    plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F64);
+    plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F64, PLAN_BF16);
     plan_value y = i % 6 == 0 ? any_attention(dtype)
                    : i % 2    ? any_convolution(dtype)
                               : any_product(dtype);
@@ -185,7 +191,7 @@ TEST_ROWS(tiles_load_16_bytes_without_bank_conflicts, 16) {
   plan_dtype dtype = row & 4 ? PLAN_F64 : PLAN_F32;
   int64_t size = row & 8 ? 2048 : 256;
   plan_value a = input("a", dtype, PLAN_SHAPE(size, size + 8));
-  a = plan_slice(a, 1, 8, size + 8, 1); // which cuBLAS is not given
+  a = plan_slice(a, 1, 8, size + 8, 1);
   check_kernels(plan_matmul(plan_transpose(a, 0, row & 1), plan_transpose(a, 0, row >> 1 & 1)), 90,
                 132, check_accesses);
 }

@@ -23,8 +23,10 @@ template <class Layout, class Ours> void compare(const char *name, int rows, Our
 
 template <class Instruction> void compare_multiply(const char *name, int in_word) {
   using traits = cute::MMA_Traits<Instruction>;
-  compare<typename traits::ALayout>(name, 16, [=](int t, int v) { return fragment_of_a(t, v, in_word); });
-  compare<typename traits::BLayout>(name, 8, [=](int t, int v) { return fragment_of_b(t, v, in_word); });
+  compare<typename traits::ALayout>(name, 16,
+                                    [=](int t, int v) { return fragment_of_a(t, v, in_word); });
+  compare<typename traits::BLayout>(name, 8,
+                                    [=](int t, int v) { return fragment_of_b(t, v, in_word); });
   compare<typename traits::CLayout>(name, 16, fragment_of_sums);
 }
 

@@ -12,8 +12,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h> //DEBUG
-#include <stdlib.h> //DEBUG
 
 // ---- The models ----
 
@@ -111,8 +109,6 @@ static void measure(void *context) {
   const sched_block *block = generate(s, &kernels)->blocks.items[0];
   text source = {a};
   cuda_print(&source, &kernels, false);
-  if (getenv("KEEP")) { FILE *f = fopen(getenv("KEEP"), "w"); fputs(text_string(&source), f); fclose(f); //DEBUG
-    puts(plan_stage_text(s->entry, PLAN_STAGE_PLAN, &(plan_options){PLAN_CUDA, .cuda_arch = s->architecture}, NULL)); fflush(stdout); _exit(0); } //DEBUG
   cuda_unit unit = {text_string(&source)};
   clock_t start = clock();
   cuda_compile(a, &unit, 1, &(cuda_compile_options){s->architecture, .threads = 1});
@@ -138,7 +134,8 @@ static void measure(void *context) {
   printf("%s for sm_%d: %.0f Gflop, %.1f%% in cuBLAS and %.1f%% in HMMA; %d kernels, %.1f MB of "
          "source, %.1f s in NVRTC\n",
          s->name, s->architecture, all / 1e9, 100 * flops[LIBRARY] / all,
-         100 * flops[TENSOR_CORES] / all, kernels.functions.count, (double)source.length / 1e6, seconds);
+         100 * flops[TENSOR_CORES] / all, kernels.functions.count, (double)source.length / 1e6,
+         seconds);
 }
 
 static void assert_share(const char *name, void (*record)(plan_entry *step), int row) {
@@ -151,7 +148,9 @@ static void assert_share(const char *name, void (*record)(plan_entry *step), int
   ck_assert_double_ge(s.share, 0.95);
 }
 
-TEST_ROWS(gpt2, test_setting("GRADPLAN_ARCHITECTURES", 1)) { assert_share("GPT-2", record_gpt2, row); }
+TEST_ROWS(gpt2, test_setting("GRADPLAN_ARCHITECTURES", 1)) {
+  assert_share("GPT-2", record_gpt2, row);
+}
 TEST_ROWS(resnet50, test_setting("GRADPLAN_ARCHITECTURES", 1)) {
   assert_share("ResNet-50", record_resnet50, row);
 }

@@ -35,6 +35,8 @@ __attribute__((constructor)) static void read_environment(void) {
   controls.devices = (int)setting("STANDIN_DEVICES", 1);
   controls.architecture = (int)setting("STANDIN_ARCH", 80);
   controls.memory_bytes = (size_t)setting("STANDIN_MEMORY", 16LL << 30);
+  controls.miscomputes = setting("STANDIN_MISCOMPUTES", 0);
+  controls.shares_host_memory = setting("STANDIN_HOST_MEMORY", 0);
   const char *order = getenv("STANDIN_ORDER");
   if (order && !strcmp(order, "forward")) controls.order = STANDIN_FORWARD;
   if (order && !strcmp(order, "reverse")) controls.order = STANDIN_REVERSE;
@@ -71,6 +73,8 @@ void call_end(const char *entered) {
   if (!--call_depth) current_call = NULL;
   pthread_mutex_unlock(&lock);
 }
+
+int64_t standin_waits(void) { return controls.synchronizations; }
 
 // The headers' macros add a version to some names.
 int64_t standin_calls_of(const char *name) {
@@ -149,7 +153,7 @@ CUresult cuInit(unsigned Flags) {
 }
 
 CUresult cuDriverGetVersion(int *driverVersion) {
-  *driverVersion = CUDA_VERSION;
+  *driverVersion = (int)setting("STANDIN_DRIVER", CUDA_VERSION);
   return CUDA_SUCCESS;
 }
 
@@ -173,6 +177,13 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 CUresult cuDeviceGetName(char *name, int len, CUdevice dev) {
   ENTER(CALL_INITIALIZED);
   snprintf(name, (size_t)len, "Stand-in for sm_%d (not a GPU)", controls.architecture);
+  return check_device(dev);
+}
+
+#undef cuDeviceGetUuid
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev) { // NOLINT(readability-identifier-naming)
+  ENTER(CALL_INITIALIZED);
+  snprintf(memset(uuid, 0, sizeof *uuid), sizeof *uuid, "GPU %d", dev);
   return check_device(dev);
 }
 

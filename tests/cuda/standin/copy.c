@@ -63,7 +63,8 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstr
 
 static CUresult copy_between(CUdeviceptr to, bool to_device, CUdeviceptr from, bool from_device,
                              size_t bytes, CUstream stream) {
-  REQUIRE(!bytes || (memory_is_device(to) == to_device && memory_is_device(from) == from_device),
+  REQUIRE(!bytes || standin()->shares_host_memory ||
+              (memory_is_device(to) == to_device && memory_is_device(from) == from_device),
           INVALID_VALUE, "a copy has host memory for device memory, or the reverse");
   return cuMemcpyAsync(to, from, bytes, stream);
 }

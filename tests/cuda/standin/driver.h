@@ -131,6 +131,27 @@ void capture_join(CUstream stream, CUgraph graph);
 CUresult capture_refuse(CUgraph graph, CUresult status, const char *why);
 CUresult capture_check_unsafe_call(void);
 
+// ---- Races in shared memory (races.c) ----
+
+#define SHARED_REGION ((size_t)256 << 10)
+#define MAX_BARRIERS 64 // that are told apart in one kernel
+
+typedef struct barrier_use {
+  int line; // or 0, after the last
+  bool is_needed;
+} barrier_use;
+
+typedef struct barrier_uses {
+  barrier_use lines[MAX_BARRIERS];
+} barrier_uses;
+
+void races_start_block(void);
+void races_pass_barrier(barrier_uses *of_kernel, int line);
+// Whether this access races with an earlier one.
+bool races_touch(size_t offset, size_t bytes, uint32_t thread, bool writes);
+// Adds a kernel's barriers to the counts, and names those that are idle.
+void races_report(const barrier_uses *of_kernel, const char *name);
+
 // ---- Running a kernel (grid.c) ----
 
 typedef struct grid {
@@ -138,6 +159,7 @@ typedef struct grid {
   shim_index blocks, threads;
   size_t shared_bytes;
   void **arguments;
+  barrier_uses *barriers;
 } grid;
 
 extern shim_machine grid_machine;

@@ -18,7 +18,8 @@ static inline fragment_place fragment_of_a(int thread, int value, int in_word) {
 }
 
 static inline fragment_place fragment_of_b(int thread, int value, int in_word) {
-  fragment_place at = {thread / 4, (thread % 4 + 4 * (value / in_word)) * in_word + value % in_word};
+  fragment_place at = {thread / 4,
+                       (thread % 4 + 4 * (value / in_word)) * in_word + value % in_word};
   return at;
 }
 

@@ -13,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SHARED_REGION ((size_t)256 << 10)
 #define SHARED_ALIGNMENT 16
 #define SHARED_MARGIN 256
 #define GARBAGE 0xff
@@ -131,11 +130,17 @@ static void race(int in_shared_memory) {
   fail(CUDA_ERROR_LAUNCH_FAILED, "a race in %s memory", in_shared_memory ? "shared" : "global");
 }
 
+static void *touch(const void *at, unsigned long bytes, int writes) {
+  size_t offset = (size_t)((const char *)at - shared_region);
+  if (races_touch(offset, bytes, (uint32_t)(current - threads), writes)) race(true);
+  return (void *)at;
+}
+
 // A copy spoils its place at once, and arrives as late as it may.
 static void start_copy(void *to, const void *from, int bytes, int given) {
   if ((uintptr_t)to % bytes || (given && (uintptr_t)from % bytes)) misaligned(bytes);
   if (current->copy_count == MAX_COPIES) fail(CUDA_ERROR_LAUNCH_FAILED, "too many copies at once");
-  memset(to, GARBAGE, bytes);
+  memset(touch(to, bytes, true), GARBAGE, bytes);
   copies[current - threads][current->copy_count++] =
       (copy){to, from, bytes, given, current->groups};
 }
@@ -145,7 +150,7 @@ static void commit_copies(void) { current->groups++; }
 static void await_copies(int pending) {
   copy *own = copies[current - threads], *next = own, *end = own + current->copy_count;
   for (; next < end && next->group < current->groups - pending; next++) {
-    memset(next->to, 0, next->bytes);
+    memset(touch(next->to, next->bytes, true), 0, next->bytes);
     if (next->given) memcpy(next->to, next->from, next->given);
   }
   current->copy_count = (int)(end - next);
@@ -158,6 +163,7 @@ shim_machine grid_machine = {.barrier = barrier,
                              .commit_copies = commit_copies,
                              .await_copies = await_copies,
                              .misaligned = misaligned,
+                             .touch = touch,
                              .race = race};
 
 // ---- Warps ----
@@ -183,13 +189,16 @@ static void resume(thread *t, unsigned lane_number) {
   if (t->state == EXITED) release_stack(t);
 }
 
-static void work_together(const thread *warp, const thread *host) {
+static void work_together(thread *warp, const thread *host) {
   shim_fragments *lanes[SHIM_WARP];
   for (int i = 0; i < SHIM_WARP; i++) {
     if (warp[i].state == EXITED || warp[i].line != host->line)
       fail(CUDA_ERROR_LAUNCH_FAILED, "line %d: not every lane of the warp comes", host->line);
     lanes[i] = (shim_fragments *)(uintptr_t)warp[i].given; // NOLINT(performance-no-int-to-ptr)
-    if (host->meeting <= SHIM_TRANSPOSES && (uintptr_t)lanes[i]->row % 16) misaligned(16);
+    if (host->meeting > SHIM_TRANSPOSES) continue;
+    if ((uintptr_t)lanes[i]->row % 16) misaligned(16);
+    current = &warp[i];
+    touch(lanes[i]->row, 16, false);
   }
   tensor_cores_run(host->meeting, lanes);
 }
@@ -244,6 +253,7 @@ static void run_warp(thread *warp) {
 static void run_block(int count) {
   int warps = (count + SHIM_WARP - 1) / SHIM_WARP;
   for (int i = 0; i < warps * SHIM_WARP; i++) threads[i].state = i < count ? READY : EXITED;
+  races_start_block();
   for (;;) {
     walk order = walk_over(warps);
     for (int i = 0; i < warps; i++) run_warp(threads + SHIM_WARP * walk_next(&order));
@@ -253,6 +263,7 @@ static void run_block(int count) {
              threads[0].line ? threads[0].line : threads[i].line);
     if (threads[0].state == EXITED) return;
     grid_machine.barriers++;
+    races_pass_barrier(running->barriers, threads[0].line);
     for (int i = 0; i < count; i++) threads[i].state = READY;
   }
 }

@@ -47,6 +47,7 @@ typedef struct shim_machine {
   void (*commit_copies)(void);
   void (*await_copies)(int pending);
   void (*misaligned)(unsigned long bytes);
+  void *(*touch)(const void *at, unsigned long bytes, int writes); // shared memory. Returns `at`
   void (*race)(int in_shared_memory);
 } shim_machine;
 

@@ -40,6 +40,10 @@ char *guarded_map(size_t bytes) {
 
 bool memory_is_device(CUdeviceptr address) { return address & DEVICE_BIT; }
 
+static bool is_managed(CUdeviceptr address) {
+  return standin()->shares_host_memory && !memory_is_device(address);
+}
+
 static allocation *find(CUdeviceptr address, size_t bytes) {
   for (size_t i = allocation_count; i--;) {
     allocation *a = &allocations[i];
@@ -52,6 +56,7 @@ static allocation *find(CUdeviceptr address, size_t bytes) {
 void *memory_reach_any(CUdeviceptr address, size_t bytes) {
   const allocation *a = find(address, bytes);
   if (a) return a->host + (address - a->address);
+  if (is_managed(address)) return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
   standin_complain(CUDA_ERROR_ILLEGAL_ADDRESS, "%zu bytes at %#llx are %s", bytes, address,
                    memory_is_device(address) ? "not within one live allocation"
                                              : "host memory, out of the device's reach");
@@ -162,8 +167,10 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
   CUmemorytype type = memory_is_device(ptr) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
   for (unsigned i = 0; i < numAttributes; i++) {
     switch (attributes[i]) {
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(unsigned *)data[i] = a ? type : 0; break;
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(bool *)data[i] = false; break;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      *(unsigned *)data[i] = a || is_managed(ptr) ? type : 0;
+      break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(bool *)data[i] = is_managed(ptr); break;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       *(int *)data[i] = a ? a->context->device : CU_DEVICE_INVALID;
       break;

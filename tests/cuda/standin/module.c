@@ -15,6 +15,7 @@ struct CUfunc_st {
   CUmodule module;
   const shim_kernel *kernel;
   int shared_limit;
+  barrier_uses barriers;
 };
 
 struct CUmod_st {
@@ -64,6 +65,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleUnload(CUmodule hmod) {
   ENTER(CALL_CONTEXT | CALL_UNSAFE);
   TRY(object_destroy(hmod, OBJECT_MODULE));
+  const char *report = getenv("STANDIN_BARRIERS");
+  for (CUfunction f = hmod->functions; report && *report == '1' && f->kernel; f++)
+    races_report(&f->barriers, f->kernel->name);
   dlclose(hmod->library);
   close(hmod->file);
   return CUDA_SUCCESS;
@@ -78,6 +82,11 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
     return CUDA_SUCCESS;
   }
   return CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncGetModule(CUmodule *hmod, CUfunction hfunc) {
+  *hmod = hfunc->module;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
@@ -106,6 +115,7 @@ static CUresult run_launch(const void *data) {
   }
   grid running = l->grid;
   running.arguments = arguments;
+  running.barriers = &l->function->barriers;
   standin()->launches++;
   TRY(grid_run(&running));
   for (int i = 0; i < count; i++) TRY(memory_check_margins(l->arguments[i]));

@@ -5,6 +5,7 @@
 // own compiler, whose code is several times faster and also traps on undefined arithmetic.
 // STANDIN_O0=1 keeps just the traps, since it takes minutes to optimize a long unrolled kernel.
 // With STANDIN_PTX=1, the real NVRTC compiles the unit first, and its PTX is what runs.
+// STANDIN_BARRIERS=1 looks for races in shared memory without that.
 #include "tests/cuda/standin/machine.h"
 #include "tests/cuda/standin/ptx.h"
 
@@ -35,6 +36,11 @@ static bool starts(const char *text, const char *prefix) {
   return !strncmp(text, prefix, strlen(prefix));
 }
 
+static bool is_set(const char *variable) {
+  const char *value = getenv(variable);
+  return value && *value == '1';
+}
+
 static const char *name_before(const char *end) {
   while (isalnum((unsigned char)end[-1]) || end[-1] == '_') end--;
   return end;
@@ -60,6 +66,33 @@ static void write_body(FILE *out, const char *source) {
       source = found + fprintf(out, "extern ");
   }
   fputs(source, out);
+}
+
+// Shows the driver each `((T *)(shared + N))[i]`, which may stand behind `*(WIDE *)&`. One that
+// starts its line is written.
+static char *with_touches(const char *source) {
+  char *text = NULL;
+  size_t size = 0;
+  FILE *out = open_memstream(&text, &size);
+  if (!out) abort();
+  for (const char *found; (found = strstr(source, " *)(shared + "));) {
+    const char *start = name_before(found), *end = found + strcspn(found, "]\n");
+    bool is_element = starts(start - 2, "((") && *end == ']';
+    if (is_element) start -= 2;
+    if (is_element && start[-1] == '&')
+      while (!starts(start, "*(")) start--;
+    const char *before = start - 1;
+    while (*before == ' ') before--;
+    if (is_element)
+      fprintf(out, "%.*sSHIM_TOUCH(%.*s], %d)", (int)(start - source), source, (int)(end - start),
+              start, *before == '\n');
+    else
+      fprintf(out, "%.*s", (int)(end + 1 - source), source);
+    source = end + 1;
+  }
+  fputs(source, out);
+  fclose(out);
+  return text;
 }
 
 // A function that calls the kernel declared at `at`, and its row in `table`.
@@ -93,7 +126,9 @@ static void write_caller(FILE *out, FILE *table, const char *at) {
 
 static void write_unit(FILE *out, const char *source) {
   fputs("#include \"" STANDIN_SHIM "\"\n#line 1 \"unit.cu\"\n", out);
-  write_body(out, source);
+  char *touched = is_set("STANDIN_BARRIERS") ? with_touches(source) : NULL;
+  write_body(out, touched ? touched : source);
+  free(touched);
   fputs("\n", out);
   char *rows = NULL;
   size_t size = 0;
@@ -106,11 +141,6 @@ static void write_unit(FILE *out, const char *source) {
 }
 
 // ---- Running the compiler ----
-
-static bool is_set(const char *variable) {
-  const char *value = getenv(variable);
-  return value && *value == '1';
-}
 
 // The whole file, after `gap` bytes and before a 0.
 static char *read_all(int file, size_t gap, size_t *out_bytes) {

@@ -209,15 +209,15 @@ static void write_multiply(FILE *out, const instruction *in) {
 
 static void write_matrices(FILE *out, const instruction *in) {
   fprintf(out, "SHIM_LOAD(SHIM_%s", strstr(in->name, ".trans") ? "TRANSPOSES" : "MATRICES");
-  write_form(out, ", $i0, $i1, $i2, $i3, ptx_piece(", in);
+  write_form(out, ", $i0, $i1, $i2, $i3, ptx_shared(", in);
   write_address(out, in->operands[4], true);
-  fputs(", 16, false))", out);
+  fputs("))", out);
 }
 
 static void write_copy(FILE *out, const instruction *in) {
-  fputs("shim->start_copy(ptx_piece(", out);
+  fputs("shim->start_copy(ptx_shared(", out);
   write_address(out, in->operands[0], true);
-  write_form(out, ", $i2, true), (void *)(", in);
+  write_form(out, "), (void *)(", in);
   write_address(out, in->operands[1], false);
   write_form(out, "), $i2, $i3)", in);
 }

@@ -68,6 +68,7 @@ void *memmove(void *to, const void *from, size_t bytes) {
 }
 #endif
 
+#define SHIM_TOUCH(x, writes) (*(__typeof__(x) *)shim->touch(&(x), sizeof(x), writes))
 #define __ldg(address) (*(address))
 
 // ---- Barriers and warps ----

@@ -41,7 +41,7 @@ function(add_standin name version)
   target_link_libraries(cuda_standins INTERFACE standin_${name})
 endfunction()
 
-set(driver_sources context.c copy.c fiber.c graph.c grid.c memory.c module.c stream.c
+set(driver_sources context.c copy.c fiber.c graph.c grid.c memory.c module.c races.c stream.c
                    tensor_cores.c)
 list(TRANSFORM driver_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 add_standin(cuda 1 ${driver_sources})

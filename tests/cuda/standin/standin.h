@@ -16,17 +16,24 @@
 typedef enum standin_order { STANDIN_SHUFFLED, STANDIN_FORWARD, STANDIN_REVERSE } standin_order;
 
 typedef struct standin_controls {
-  // Settings. The first four start from the environment variables named.
+  // Settings. The first six start from the environment variables named.
   int devices;         // STANDIN_DEVICES, or 1
   int architecture;    // STANDIN_ARCH, or 80
   size_t memory_bytes; // STANDIN_MEMORY, or 16 GiB, for each device
   standin_order order; // STANDIN_ORDER: shuffled, forward or reverse
-  int64_t fail_call;   // the call that fails: when `calls` has reached this number
-  bool tolerant;       // a misuse returns its error, rather than ending the process
+  bool miscomputes;    // STANDIN_MISCOMPUTES: tensor cores drop a term
+  // STANDIN_HOST_MEMORY: all of the host's memory is managed memory, and work is done at once. Then
+  // another library's tensors on the host can play those on a device.
+  bool shares_host_memory;
+  int64_t fail_call; // the call that fails: when `calls` has reached this number
+  bool tolerant;     // a misuse returns its error, rather than ending the process
 
   // What has happened.
   int64_t calls; // those that can be made to fail: all but queries and releases
   int64_t launches, captures, graph_launches, synchronizations;
+  // Those of the unloaded kernels that have run, and how many never kept two accesses apart. They
+  // are counted only with STANDIN_BARRIERS=1.
+  int64_t barriers, idle_barriers;
   int64_t bytes_to_device, bytes_to_host;
   int64_t live_objects; // allocations, modules, streams, events, graphs and retained contexts
   size_t live_bytes;    // of device memory
@@ -35,6 +42,7 @@ typedef struct standin_controls {
 } standin_controls;
 
 standin_controls *standin(void);
+int64_t standin_waits(void); // its `synchronizations`, for Python
 // How many calls the program has made of a function, named as in the headers: "cuMemAlloc".
 int64_t standin_calls_of(const char *name);
 

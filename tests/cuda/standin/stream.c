@@ -104,6 +104,7 @@ CUresult standin_enqueue(CUstream stream, standin_work *work, const void *data, 
   TRY(open_lane(stream, &l));
   REQUIRE(l->context == context_current(), INVALID_HANDLE, "the stream is of another context");
   lane_add(l, (struct piece){work, memcpy(driver_resize(NULL, bytes), data, bytes)});
+  if (standin()->shares_host_memory && !l->graph) lane_run(lane_end(l));
   return CUDA_SUCCESS;
 }
 

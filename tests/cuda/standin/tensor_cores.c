@@ -50,7 +50,8 @@ static void multiply(shim_meeting meeting, shim_fragments *const lanes[SHIM_WARP
     for (int i = 0; i < 4; i++) {
       fragment_place at = fragment_of_sums(thread, i);
       double sum = lanes[thread]->sums[i];
-      for (int term = 0; term < 16; term++) sum += (double)a[at.row][term] * b[at.column][term];
+      for (int term = standin()->miscomputes; term < 16; term++)
+        sum += (double)a[at.row][term] * b[at.column][term];
       lanes[thread]->sums[i] = (float)sum;
     }
   }

@@ -2,15 +2,17 @@
 #include "runtime/cuda/backend.h"
 #include "tests/runtime/cuda/trainer.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static const char *hidden = "none";
+static const char *hidden = "none", *asked = "";
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
 void *__real_dlopen(const char *file, int flags);
 
 void *__wrap_dlopen(const char *file, int flags) {
   bool hide = file && strncmp(file, hidden, strlen(hidden)) == 0;
+  if (file) asked = test_printf("%s %s", asked, file);
   return __real_dlopen(hide ? test_temp_path(file) : file, flags);
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
@@ -42,4 +44,15 @@ TEST(without_cublas_a_large_product_is_a_kernel) {
   plan_t *plan = lower_on(entry, PLAN_CUDA, 0);
   ck_assert_int_eq(plan->image->products.count, 0);
   plan_free(plan);
+}
+
+// CUDA 13's libraries serve sm_75 and later.
+TEST_ROWS(an_old_card_gets_the_libraries_of_cuda_12, 2) {
+  standin()->architecture = row ? 70 : 75;
+  plan_backend_available(PLAN_CUDA, NULL);
+  cuda_blas_available(NULL);
+  int major = row ? 12 : CUDA_VERSION / 1000;
+  ASSERT_CONTAINS(asked, test_printf("libcuda.so.1 libnvrtc.so.%d", major));
+  ck_assert_int_eq(strtol(strstr(asked, "libcublas.so.") + strlen("libcublas.so."), NULL, 10),
+                   major);
 }

@@ -226,7 +226,7 @@ TEST(a_buffer_must_be_where_it_is_marked) {
   plan_feed feeds[] = {feed_x(host, true), feed_x(elsewhere, false), feed_x(elsewhere, true)};
   const char *reasons[] = {"\"x\" is marked on_device, but is not in device memory",
                            "\"x\" is in device memory, but is not marked",
-                           "\"x\" is on device 1, but the plan is on device 0"};
+                           "\"x\" is on device 1, but is to be used on device 0"};
   plan_error err;
   for (int i = 0; i < 3; i++) {
     plan_run(plan, NULL, &feeds[i], 1, NULL, 0, &err);

@@ -50,6 +50,7 @@ def _from_stored(x: Any, aval: Any) -> Any:
 @jax.tree_util.register_static
 class Executable:
     def __init__(self, program: Program, options: Mapping[str, Any]) -> None:
+        running.check_device(options)
         plan = c.lower(program.entry, options)
         self._runner = running.runner(plan, None, program.inputs, program.outputs)
         self._run = self._runner.run

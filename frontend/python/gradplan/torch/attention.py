@@ -76,8 +76,8 @@ def _attend(
     ):
         return _THEIRS(*args, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
     dtype = query.dtype
-    if torch.is_autocast_enabled("cpu") and dtype != torch.float64:
-        dtype = torch.get_autocast_dtype("cpu")
+    if torch.is_autocast_enabled(query.device.type) and dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(query.device.type)
     args = [x.to(dtype) if x is not None and x.is_floating_point() else x for x in args]
     seed = torch.randint(2**48, (), device="cpu")
     return _ours.attention(*args, seed, dropout_p, is_causal, scale or 0.0)

@@ -8,12 +8,13 @@ import torch
 
 from gradplan import c, running
 from gradplan.running import Port
-from gradplan.torch import hints, tensors, threads
+from gradplan.torch import gpu, hints, tensors, threads
 from gradplan.torch.frozen import Frozen, can_be_frozen
 from gradplan.torch.ops.table import Recording
 from gradplan.torch.translate import translate
 
 MAX_SIGNATURES = 1024  # trades a little memory against recording again
+MAX_GPU_SIGNATURES = 16  # there, each has memory of its own for all its tensors
 
 
 class Output(NamedTuple):
@@ -35,7 +36,7 @@ class _Signature(NamedTuple):
 
 
 class _Compiled(NamedTuple):
-    runner: running.Runner
+    runner: running.Runner | gpu.Runner
     copied: list[int]  # the inputs with gaps, which PyTorch makes dense
     extras: list[Any]  # inputs after the caller's
 
@@ -59,7 +60,11 @@ class Segment:
         self.latest: dict[tuple[Any, ...], _Compiled] = {}  # by numbers
         self.compiled: dict[object, _Compiled] = {}  # by numbers, sizes and strides
         self.tracer: c.Tracer | None = None
-        if numbers or any(hints.is_symbolic(node.meta["val"]) for node in inputs):
+        results = [output.node.meta["val"] for output in outputs]
+        self.gpu = gpu.device_among([*results, *(node.meta["val"] for node in inputs)])
+        self.elsewhere = {i: x.device for i, x in enumerate(results) if x.device != self.gpu}
+        varies = numbers or any(hints.is_symbolic(node.meta["val"]) for node in inputs)
+        if varies and not self.gpu:
             self.tracer = running.tracer(
                 self._trace, [*self.names, "the tag"], {"plan": settings.plan}
             )
@@ -69,6 +74,14 @@ class Segment:
     def run(self, inputs: list[Any], numbers: tuple[Any, ...]) -> list[Any]:
         if self.is_random:
             inputs.append(torch.empty((), dtype=torch.int64, device="cpu").random_())
+        if not self.gpu:
+            return self._run(inputs, numbers)
+        outputs = self._run(gpu.moved(inputs, self.gpu), numbers)
+        for i, device in self.elsewhere.items():
+            outputs[i] = outputs[i].to(device)
+        return outputs
+
+    def _run(self, inputs: list[Any], numbers: tuple[Any, ...]) -> list[Any]:
         compiled = self.latest.get(numbers)
         if compiled:
             if self.frozen:
@@ -85,7 +98,7 @@ class Segment:
         for i in copied:
             inputs[i] = inputs[i].contiguous()
         key = numbers, *((x.shape, x.stride()) for x in inputs)
-        if len(self.compiled) >= MAX_SIGNATURES:
+        if len(self.compiled) >= (MAX_GPU_SIGNATURES if self.gpu else MAX_SIGNATURES):
             self.compiled, self.latest = {}, {}
         compiled = self.compiled.get(key) or self._compile(inputs, numbers)
         if self.frozen:
@@ -95,13 +108,17 @@ class Segment:
 
     def _compile(self, inputs: list[Any], numbers: tuple[Any, ...]) -> _Compiled:
         threads.share_threads()
+        running.check_device(self.settings.plan)
         ports = [tensors.input_port(*pair) for pair in zip(self.names, inputs, strict=True)]
         signature = _Signature(numbers, ports, [])
-        state = self._freeze(inputs, ports) if self.settings.frozen else None
+        state = self._freeze(inputs, ports) if self.settings.frozen and not self.gpu else None
         if not self.tracer:
             entry = c.entry_new(c.graph_new())
             values = [c.input(entry.graph, port.name, port.dtype, port.shape) for port in ports]
             self._record(entry, values, signature)
+            if self.gpu:
+                plan = gpu.lower(entry, self.settings.plan, self.gpu)
+                return _Compiled(gpu.Runner(plan, None, ports, signature.outputs, self.gpu), [], [])
             plan = c.lower(entry, self.settings.plan)
             return _Compiled(running.runner(plan, state, ports, signature.outputs), [], [])
 

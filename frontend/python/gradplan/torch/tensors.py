@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gradplan import c
+from gradplan import Error, c
 from gradplan.calling import MAX_RANK
 from gradplan.running import Port
 
@@ -34,7 +34,12 @@ _empty_strided = torch._C._dynamo.guards._empty_strided_cpu
 
 def obstacle(tensor: Any) -> str | None:
     """Why a plan cannot hold a tensor like this one, if so."""
-    if tensor.device.type != "cpu":
+    if tensor.device.type == "cuda":
+        try:
+            c.device_check(tensor.device.index or 0)
+        except Error as error:
+            return f"a tensor is on {tensor.device}: {error}"
+    elif tensor.device.type != "cpu":
         return f"a tensor is on {tensor.device}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "a tensor is sparse or nested"

@@ -133,7 +133,9 @@ class Cohort:
         self.rule, self.maximizes = self._rule_of(group), group.get("maximize")
         self.states = [dict(optimizer.state.get(param, {})) for param in params]
         self.counters = {
-            name: torch.tensor(count, dtype=torch.int64 if name == "step" else torch.float64)
+            name: params[0].new_tensor(
+                count, dtype=torch.int64 if name == "step" else torch.float64
+            )
             for name, count in _counts(self.states[0], self.rule).items()
         }
         dtype = torch.float32 if group.get("fused") else torch.get_default_dtype()
@@ -187,10 +189,14 @@ class Cohort:
 
 
 def _laid_out(tensor: Any, param: Any) -> Any:
-    """State with the dtype and strides of its parameter. None stands for zeros."""
+    """State with the dtype, device and strides of its parameter. None stands for zeros."""
     if tensor is None:
         return torch.zeros_like(param)
-    if tensor.dtype == param.dtype and tensor.stride() == param.stride():
+    if (tensor.dtype, tensor.device, tensor.stride()) == (
+        param.dtype,
+        param.device,
+        param.stride(),
+    ):
         return tensor
     return torch.empty_like(param).copy_(tensor)
 

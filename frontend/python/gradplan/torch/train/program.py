@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from gradplan import Unsupported, c, running
 from gradplan.running import Port
-from gradplan.torch import tensors, threads
+from gradplan.torch import gpu, tensors, threads
 from gradplan.torch.train.optimizers import Optimizers
 from gradplan.torch.train.recorder import SEED, Recorder
 from gradplan.torch.train.trace import Trace
@@ -29,7 +29,8 @@ class Settings:
     def accumulators(self, params: list[Any], names: dict[int, str]) -> dict[str, Any]:
         if self.accumulate == 1:
             return {}
-        found = {"optimizer.pending": self.sums.get("optimizer.pending", torch.tensor(0))}
+        pending = self.sums.get("optimizer.pending", torch.tensor(0))
+        found = {"optimizer.pending": pending.to(params[0].device)}
         for param in params:
             name = f"optimizer.{names[id(param)]}.grad_sum"
             found[name] = self.sums.get(name)
@@ -87,6 +88,7 @@ class Program:
         self.optimizers: Optimizers | None = None
         self._plans: dict[Any, _Compiled] = {}
         self._sources = [source.tensor for source in trace.sources.values()]
+        self._gpu = gpu.device_among(each.tensor for each in trace.differentiated)
         self._flags = [tensor.requires_grad for tensor in self._sources]
         self._written = [i for i, each in enumerate(trace.batch.values()) if each.alias.writes]
 
@@ -107,20 +109,35 @@ class Program:
         self._updated = [named[name] for name in compiled.variables]
         self._addresses = list(map(_address, self._updated))
         _require_apart(dict(zip(compiled.variables, self._updated, strict=True)), named)
-        state = c.state_new(None, 0)
-        for name, tensor in zip(compiled.variables, self._updated, strict=True):
-            flat = tensor.detach().as_strided([tensor.numel()], [1])
-            memory = flat.view(tensors.input_port(name, tensor).shape)
-            c.state_borrow(state, name, memory, {"writable": True})
-        self._runner = running.runner(compiled.plan, state, compiled.inputs, compiled.outputs)
+        self._runner = self._make_runner(compiled)
         self.optimizers = optimizers
         return is_new
+
+    def _make_runner(self, compiled: _Compiled) -> running.Runner | gpu.Runner:
+        state = c.state_new(None, 0)
+        for name, tensor in zip(compiled.variables, self._updated, strict=True):
+            port = tensors.input_port(name, tensor)
+            if gpu.device_among([tensor]) != self._gpu:
+                where = self._gpu or "the CPU"
+                raise Unsupported(
+                    f"{name} is updated on {tensor.device}, but the step is on {where}"
+                )
+            if self._gpu:
+                gpu.borrow(state, port, tensor)
+            else:
+                memory = tensor.detach().as_strided([tensor.numel()], [1]).view(port.shape)
+                c.state_borrow(state, name, memory, {"writable": True})
+        if self._gpu:
+            return gpu.Runner(compiled.plan, state, compiled.inputs, compiled.outputs, self._gpu)
+        return running.runner(compiled.plan, state, compiled.inputs, compiled.outputs)
 
     def _compile(self, optimizers: Optimizers) -> _Compiled:
         threads.share_threads()
         to = record_step(self.trace, optimizers, self._how, for_export=False)
         inputs = to.inputs + [running.row_major_port(SEED, c.I64, [])] * to.is_random
-        plan = c.lower(to.entry, self._how.options)
+        options = self._how.options
+        running.check_device(options)
+        plan = gpu.lower(to.entry, options, self._gpu) if self._gpu else c.lower(to.entry, options)
         return _Compiled(plan, inputs, to.outputs, list(to.tensors), to.is_random)
 
     def is_traced(self) -> bool:
@@ -140,7 +157,7 @@ class Program:
         inputs = batch + (list(map(fed, self._read)) if self._has_gaps else self._read)
         if self.compiled.is_random:
             inputs.append(torch.empty((), dtype=torch.int64, device="cpu").random_())
-        outputs = self._runner.run(inputs)
+        outputs = self._runner.run(gpu.moved(inputs, self._gpu) if self._gpu else inputs)
         if outputs is None:
             return NotImplemented
         assert self.optimizers

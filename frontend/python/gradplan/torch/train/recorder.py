@@ -145,6 +145,6 @@ class Recorder(Recording):
     def export(self, path: Any, options: Mapping[str, Any], how: Mapping[str, Any]) -> None:
         state = c.state_new(None, torch.initial_seed())
         for name, tensor in self.tensors.items():
-            c.state_borrow(state, name, tensor.detach().contiguous())
+            c.state_borrow(state, name, tensor.detach().cpu().contiguous())
         c.state_extend(state, self.graph)
         c.export(self.entry, os.fspath(path), options, {**how, "state": state})

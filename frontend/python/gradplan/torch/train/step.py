@@ -14,7 +14,7 @@ from gradplan.torch.train.optimizers import Optimizers, rule_of
 from gradplan.torch.train.program import Program, Settings, fed, record_step
 from gradplan.torch.train.recorder import Recorder
 from gradplan.torch.train.surroundings import Surroundings
-from gradplan.torch.train.trace import Trace
+from gradplan.torch.train.trace import Trace, autocast_now
 
 MAX_PROGRAMS = 256  # trades memory against tracing a size again
 # So many traces for tensors of the same types suggest a Python value that changes in every step.
@@ -65,7 +65,7 @@ class TrainStep:
             batch, form = list(args), len(args)
         else:
             batch, form = _flatten(args, named)
-        context = form, torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        context = form, autocast_now("cpu"), autocast_now("cuda")
         if self._programs:
             its_context, _, program = self._programs[0]
             if its_context == context and program.is_traced() and program.is_bound():
@@ -76,7 +76,7 @@ class TrainStep:
             return self._program_for(context, batch, args, named).run([*map(fed, batch)], batch)
 
     def _program_for(self, context: Any, batch: list[Any], args: Any, named: Any) -> Program:
-        types = [(x.dtype, x.shape, fed(x).stride(), x.requires_grad) for x in batch]
+        types = [(x.dtype, x.device, x.shape, fed(x).stride(), x.requires_grad) for x in batch]
         alike = [each for each in self._programs if each[1] == types]
         for found in alike:
             its_context, _, program = found

@@ -1,7 +1,8 @@
 """One call of a function, traced: its graph, the tensors that it uses, and its gradients."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -68,7 +69,8 @@ class Trace:
             torch.inference_mode(False),
             torch.set_grad_enabled(trains),
             torch.compiler._compile_session_context(),  # type: ignore[no-untyped-call]
-            torch.autocast("cpu", **_autocast_now()),
+            _without_cached_casts(),
+            _without_cudnn(),
             kept_whole(tracer),
             around.protected(assigned),
             tracer,
@@ -150,10 +152,30 @@ class Trace:
 
     def types_now(self) -> list[Any]:
         tensors = [each.tensor for each in self.sources.values()]
-        return [(x.dtype, x.shape, x.stride(), x.requires_grad) for x in tensors]
+        return [(x.dtype, x.device, x.shape, x.stride(), x.requires_grad) for x in tensors]
 
 
-def _autocast_now() -> dict[str, Any]:
-    """As it is, but without its cache of casts, which would keep fake ones or give stale ones."""
-    enabled = torch.is_autocast_enabled("cpu")
-    return {"enabled": enabled, "dtype": torch.get_autocast_dtype("cpu"), "cache_enabled": False}
+def autocast_now(device_type: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
+@contextlib.contextmanager
+def _without_cached_casts() -> Iterator[None]:
+    """Autocast's cache would keep fake ones, or give stale ones."""
+    before = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(before)
+
+
+@contextlib.contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """With it, PyTorch would choose ops of cuDNN's, as for a batch norm."""
+    before = torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_cudnn_enabled(before)

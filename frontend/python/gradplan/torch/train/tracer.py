@@ -78,7 +78,7 @@ class Tracer(TorchDispatchMode):
     def _like(self, tensor: Any) -> Any:
         with self._fake:
             return torch.empty_strided(
-                tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu"
+                tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
             )
 
     def stand_in(self, tensor: Any) -> Source:
@@ -120,7 +120,7 @@ class Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), named: Any = None) -> Any:
         if op is torch.ops.prim.device.default:
-            return torch.device("cpu")
+            return args[0].fake_device
         if op.namespace == "profiler":
             return op(*args, **named or {})
         if not self._depth:

@@ -37,7 +37,8 @@ class Whole(torch.autograd.Function):
             for i, x in enumerate(args)
         ]
         results = [
-            torch.empty(y.shape, dtype=tensors.TORCH_DTYPES[y.dtype]) for y in function(*given)
+            torch.empty(y.shape, dtype=tensors.TORCH_DTYPES[y.dtype], device=args[0].device)
+            for y in function(*given)
         ]
         node = tracer.emit(Recorded(name, lambda op, *xs: function(*xs)), results, *nodes)
         return tuple(tracer.bind_result(node, i) for i in range(len(results)))
@@ -172,7 +173,8 @@ def kept_whole(tracer: Tracer) -> Iterator[None]:
     """Other threads meanwhile get PyTorch's own kernels."""
     with _turn, torch.library._scoped_library("aten", "IMPL") as library:
         for op in _KERNELS:
-            library.impl(op, partial(_kernel, op), "AutogradCPU")
+            for key in "AutogradCPU", "AutogradCUDA":
+                library.impl(op, partial(_kernel, op), key)
         _here.tracer = tracer
         try:
             yield
