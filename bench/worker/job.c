@@ -71,10 +71,10 @@ void job_clear(job *j) {
 
 bool job_run(job *j, int64_t times) {
   for (int64_t i = 0; i < times; i++)
-    if (plan_runner_run(j->runner, j->feeds, j->recorded.input_count, j->fetches, j->fetch_count,
-                        &j->error) != PLAN_OK)
+    if (plan_runner_start(j->runner, j->feeds, j->recorded.input_count, j->fetches, j->fetch_count,
+                          &j->error) != PLAN_OK)
       return false;
-  return true;
+  return plan_runner_wait(j->runner, &j->error) == PLAN_OK;
 }
 
 bool job_list_data(job *j, tensor_list *out_list) {

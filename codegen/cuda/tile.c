@@ -39,10 +39,6 @@ int64_t tile_stride_for_results(int64_t columns) {
   return (ceil_div(columns, TILE_WARP_COLUMNS) | 1) * TILE_WARP_COLUMNS;
 }
 
-kir_index tile_offset(kir_function *k, const tile_matrix *m, kir_index row, kir_index column) {
-  return kir_add_scaled(k, kir_add_scaled(k, m->base, row, m->stride), column, 1);
-}
-
 int64_t tile_piece_count(const tile_matrix *m, int lanes) {
   return ceil_div(m->rows * m->columns / lanes, TILE_THREADS);
 }
@@ -93,16 +89,6 @@ tile *tile_new(kir_function *k, tile_method method, tile_deal rows, tile_deal co
   for (int i = 0; i < rows.count * columns.count / t->lanes; i++)
     t->sums[i] = kir_var(k, kir_splat(k, kir_real(k, method.sums, 0), t->lanes));
   return t;
-}
-
-kir_value *tile_sum(const tile *t, int row, int column) {
-  return t->sums[(row * t->columns.count + column) / t->lanes];
-}
-
-kir_value *tile_get_run(kir_function *k, const tile *t, int row, int column) {
-  kir_value *x = kir_get(k, tile_sum(t, row, column));
-  if (t->lanes == t->columns.lanes) return x;
-  return kir_shuffle(k, x, kir_get(k, tile_sum(t, row, column + 1)), (int[]){0, 1}, 2);
 }
 
 // The thread is number `in_warp` of the `warp_size` along this side of warp number `warp`.

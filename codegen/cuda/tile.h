@@ -58,7 +58,10 @@ static inline int64_t tile_size(const tile_matrix *m) { return m->rows * m->stri
 int64_t tile_spread_stride(plan_dtype dtype, int64_t columns);
 // One that does so for the rows that a warp stores together in tile_store.
 int64_t tile_stride_for_results(int64_t columns);
-kir_index tile_offset(kir_function *k, const tile_matrix *m, kir_index row, kir_index column);
+static inline kir_index tile_offset(kir_function *k, const tile_matrix *m, kir_index row,
+                                    kir_index column) {
+  return kir_add_scaled(k, kir_add_scaled(k, m->base, row, m->stride), column, 1);
+}
 
 // The threads go through a matrix together, a piece each, along its rows.
 typedef struct tile_piece {
@@ -99,9 +102,15 @@ typedef struct tile {
 // A tile of zeros.
 tile *tile_new(kir_function *k, tile_method method, tile_deal rows, tile_deal columns);
 // The variable that holds this thread's result (`row`, `column`).
-kir_value *tile_sum(const tile *t, int row, int column);
+static inline kir_value *tile_sum(const tile *t, int row, int column) {
+  return t->sums[(row * t->columns.count + column) / t->lanes];
+}
 // The values of a run of `columns.lanes` results.
-kir_value *tile_get_run(kir_function *k, const tile *t, int row, int column);
+static inline kir_value *tile_get_run(kir_function *k, const tile *t, int row, int column) {
+  kir_value *x = kir_get(k, tile_sum(t, row, column));
+  if (t->lanes == t->columns.lanes) return x;
+  return kir_shuffle(k, x, kir_get(k, tile_sum(t, row, column + 1)), (int[]){0, 1}, 2);
+}
 // Where a thread's own row or column lies among the block's.
 kir_index tile_row(kir_function *k, const tile *t, int row);
 kir_index tile_column(kir_function *k, const tile *t, int column);

@@ -300,6 +300,14 @@ static void attention(sample *s) {
   out(s, plan_attention(q, k, v, &options));
 }
 
+// On a GPU, half floats take other kernels.
+static void tensor_cores(sample *s) {
+  plan_value x = plan_permute(REAL(1, 5, 5, 16), PLAN_AXES(0, 3, 1, 2)), w = REAL(16, 16, 3, 3);
+  out(s, plan_conv_with(x, w, PLAN_NONE, &(plan_conv_options){.padding = PLAN_SHAPE(1)}));
+  plan_value q = REAL(1, 19, 16), k = REAL(1, 19, 16), v = REAL(1, 19, 16);
+  out(s, plan_attention(q, k, v, &(plan_attention_options){.causal = true}));
+}
+
 // Grouped heads, without a cache and with one.
 static void decoding(sample *s) {
   plan_value q = REAL(4, 2, 8), k = REAL(2, 2, 8), v = REAL(2, 2, 5);
@@ -468,16 +476,37 @@ static const struct {
   void (*record)(sample *s);
   int dtypes;
 } cases[] = {
-    CASE(arithmetic, ALL),      CASE(maths, WIDE),        CASE(activations, WIDE),
-    CASE(special_values, WIDE), CASE(integer_ops, F32),   CASE(random_bits, WIDE),
-    CASE(views, ALL),           CASE(indexing, WIDE),     CASE(windows, WIDE),
-    CASE(reductions, WIDE),     CASE(softmax, WIDE),      CASE(norms, WIDE),
-    CASE(matmuls, ALL),         CASE(convolutions, WIDE), CASE(pools, WIDE),
-    CASE(attention, WIDE),      CASE(decoding, WIDE),     CASE(conv_blocks, WIDE),
-    CASE(spelled_out, WIDE),    CASE(control_flow, WIDE), CASE(collectives, F32),
-    CASE(training_step, WIDE),  CASE(several_axes, WIDE), CASE(sorting, ALL),
-    CASE(running_totals, WIDE), CASE(solves, WIDE),       CASE(orthogonal_factors, WIDE),
-    CASE(fourier, WIDE),        CASE(byte_products, F32), CASE(quantized, F32),
+    CASE(arithmetic, ALL),
+    CASE(maths, WIDE),
+    CASE(activations, WIDE),
+    CASE(special_values, WIDE),
+    CASE(integer_ops, F32),
+    CASE(random_bits, WIDE),
+    CASE(views, ALL),
+    CASE(indexing, WIDE),
+    CASE(windows, WIDE),
+    CASE(reductions, WIDE),
+    CASE(softmax, WIDE),
+    CASE(norms, WIDE),
+    CASE(matmuls, ALL),
+    CASE(convolutions, WIDE),
+    CASE(pools, WIDE),
+    CASE(attention, WIDE),
+    CASE(decoding, WIDE),
+    CASE(conv_blocks, WIDE),
+    CASE(spelled_out, WIDE),
+    CASE(control_flow, WIDE),
+    CASE(collectives, F32),
+    CASE(training_step, WIDE),
+    CASE(several_axes, WIDE),
+    CASE(sorting, ALL),
+    CASE(running_totals, WIDE),
+    CASE(solves, WIDE),
+    CASE(orthogonal_factors, WIDE),
+    CASE(fourier, WIDE),
+    CASE(byte_products, F32),
+    CASE(quantized, F32),
+    CASE(tensor_cores, 1 << PLAN_BF16),
 };
 
 int case_count(void) { return COUNT_OF(cases); }

@@ -70,7 +70,7 @@ class Runner:
 
 
 def _empty(port: Port, device: torch.device) -> Any:
-    dtype = TORCH_DTYPES[port.dtype]
+    dtype = TORCH_DTYPES[c.Dtype(port.dtype)]
     return torch.empty_strided(port.sizes, port.strides, dtype=dtype, device=device)
 
 
