@@ -16,6 +16,7 @@ VOCABULARIES = ["llama-spm", "llama-bpe", "qwen2", "gpt-2"]
 TEMPLATES = [
     "Qwen-Qwen2.5-7B-Instruct",
     "Qwen-Qwen3-0.6B",
+    "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
     "meta-llama-Llama-3.1-8B-Instruct",
     "meta-llama-Llama-3.2-3B-Instruct",
     "meta-llama-Llama-3.3-70B-Instruct",
@@ -36,7 +37,11 @@ def check_template(path, folder):
     theirs, template = trained("gpt-2"), path.read_text()
     ours = Tokenizer(save_folder(theirs, folder, chat_template=template))
     thought = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nNo."}
-    chats = [TURNS[:2], TURNS[:4], TURNS[1:2], TURNS[1:], [TURNS[1], thought, TURNS[3], thought]]
+    chats = [TURNS[:2], TURNS[:4], TURNS[1:2], TURNS[1:], [TURNS[1], thought, TURNS[3]]]
+    if (
+        "DeepSeek" not in path.name
+    ):  # which drops even the last reasoning, where we keep it to learn
+        chats.append([*chats[-1], thought])
     for messages in chats:
         text = theirs.decode(ours.chat(messages)[0], skip_special_tokens=False)
         expected = rendered(template, messages, "<s>", "</s>")

@@ -41,6 +41,13 @@ static const chat_format formats[] = {
      "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n",
      .trims = true},
     {{HEADER("assistant"), "| trim + '<|eot_id|>'"}, LLAMA_3, .trims = true},
+    // DeepSeek-R1's distillations into Llama and Qwen2
+    {{"{{'<｜User｜>' + message['content']}}", "{{'<｜Assistant｜>' + content + '<｜end▁of"},
+     {"", ""},
+     {"<｜User｜>", ""},
+     "<｜Assistant｜>",
+     {"", "<｜end▁of▁sentence｜>"},
+     ""},
     // TinyLlama
     {{"'<|user|>\n' + message['content'] + eos_token"},
      {"<|system|>\n", END "\n"},
@@ -49,7 +56,7 @@ static const chat_format formats[] = {
      {"", END},
      "\n"},
     // Llama 2
-    {{"<<SYS>>", "bos_token + '[INST] '"},
+    {{"<<SYS>>", "bos_token + '[INST] '", "!['content'] + ' [/INST]'"},
      {"<<SYS>>\n", "\n<</SYS>>\n\n"},
      {START "[INST] ", " [/INST]"},
      "",
@@ -93,7 +100,7 @@ static const chat_format formats[] = {
      {"", END},
      " ",
      .system_in_user = true},
-    {{"'[INST] ' + message['content'] + ' [/INST]'"},
+    {{"'[INST] ' + message['content'] + ' [/INST]'", "!<<SYS>>"},
      {"", "\n\n"},
      {"[INST] ", " [/INST]"},
      "",
@@ -127,14 +134,16 @@ static const chat_format *format_of(llm_arena *a, const char *source) {
     if ((uint8_t)*c < ' ' || (uint8_t)*c > '~') *c = ' ';
   llm_throw(a, PLAN_UNSUPPORTED,
             "the model's chat template is unknown: it is not ChatML, nor that of Llama 2 or 3, "
-            "TinyLlama or Mistral. It starts: %s",
+            "TinyLlama, Mistral or DeepSeek-R1. It starts: %s",
             start);
 }
+
+static bool has_system_turns(const chat_format *f) { return !f->system_in_user && *f->system.open; }
 
 // The system message that the template spells out for a chat that has none, or NULL.
 static const char *default_system(llm_arena *a, const chat_format *f, const char *source) {
   if (f->preface) return "";
-  for (const char *at = source; !f->system_in_user && (at = strstr(at, f->system.open));) {
+  for (const char *at = source; has_system_turns(f) && (at = strstr(at, f->system.open));) {
     at += strlen(f->system.open);
     const char *end = strstr(at, f->system.close);
     const char *text = llm_printf(a, "%.*s", end ? (int)(end - at) : 0, at);
@@ -164,9 +173,15 @@ static void put_content(encoder *e, const char *content, bool trims) {
   encoder_add_text(e, text_trimmed((span){content, strlen(content)}, trims, trims), false);
 }
 
-// Qwen3 keeps its reasoning, even if empty, only in the last answer.
-static const char *with_reasoning(llm_arena *a, const char *content, bool is_last) {
+// Models that reason drop that from earlier answers. The last keeps it, so that it can be learnt.
+// Qwen3 also tidies it, and writes it even if it is empty.
+static const char *with_reasoning(llm_arena *a, const char *source, const char *content,
+                                  bool is_last) {
   const char *close = strstr(content, "</think>"), *open = strstr(content, "<think>");
+  if (!strstr(source, "last_query_index"))
+    return close && !is_last && strstr(source, "split('</think>')[-1]") ? close + strlen("</think>")
+                                                                        : content;
+  is_last &= close || strstr(source, "loop.last or (not loop.last and reasoning");
   const char *thought = !close ? "" : open && open < close ? open + strlen("<think>") : content;
   thought += strspn(thought, "\n");
   int length = close ? (int)(close - thought) : 0;
@@ -209,7 +224,7 @@ static void check_messages(llm_arena *a, const chat *c, const chat_format *f) {
       llm_throw(a, PLAN_INVALID_ARGUMENT,
                 "message %zu has the role \"%s\", expected system, user or assistant", i + 1,
                 m->role);
-    if (f->system_in_user && i > 0 && is_from(m, "system"))
+    if (!has_system_turns(f) && i > 0 && is_from(m, "system"))
       llm_throw(a, PLAN_INVALID_ARGUMENT, "this model takes a system message only at the start");
   }
 }
@@ -232,8 +247,7 @@ static void encode_chat(void *context) {
   if (system && !host) put_system(e, f, system, f->preface);
   for (const plan_message *m = first; m <= last; m++) {
     if (is_from(m, "assistant")) {
-      bool reasons = strstr(source, "last_query_index");
-      put_answer(e, f, reasons ? with_reasoning(a, m->content, m == last) : m->content);
+      put_answer(e, f, with_reasoning(a, source, m->content, m == last));
     } else if (is_from(m, "system")) {
       put_system(e, f, m->content, NULL);
     } else {
@@ -246,7 +260,7 @@ static void encode_chat(void *context) {
   }
   if (!is_from(last, "assistant")) {
     put_format(e, f->cue);
-    if (strstr(source, "assistant\n<think>\n'")) put_format(e, "<think>\n");
+    if (strstr(source, llm_printf(a, "%s<think>\n'", f->cue))) put_format(e, "<think>\n");
   }
   encoder_flush(e);
 }

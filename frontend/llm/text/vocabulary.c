@@ -178,8 +178,9 @@ typedef struct opening {
 
 static void read_tokenizer(void *context) {
   // Files often name only one of the tokens that their model stops with.
-  static const char *const endings[] = {"<|endoftext|>", "<|end_of_text|>", "</s>",
-                                        "<|im_end|>",    "<|eot_id|>",      "<|eom_id|>"};
+  static const char *const endings[] = {"<|endoftext|>",        "<|end_of_text|>", "</s>",
+                                        "<|im_end|>",           "<|eot_id|>",      "<|eom_id|>",
+                                        "<｜end▁of▁sentence｜>"};
   const opening *o = context;
   plan_tokenizer *t = o->tokenizer;
   struct stat status;

@@ -1,6 +1,8 @@
 """Chats against Jinja, on short templates in each family's manner. The published templates are
 checked by tests/crosscheck/llama_cpp_text.py."""
 
+# DeepSeek's tokens have full-width bars.
+# ruff: noqa: RUF001
 import pytest
 from test_tokenizer import save_folder, trained
 from text_binding import Tokenizer, rendered
@@ -40,6 +42,16 @@ TEMPLATES = {
         "{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|>\n' }}{% endif %}",
         True,
     ),
+    "deepseek": (
+        "{{ bos_token }}"
+        + EACH
+        + "{% set content = message['content'] %}"
+        + IS_USER
+        + "{{'<｜User｜>' + message['content']}}{% elif message['role'] == 'system' %}{{ content }}"
+        "{% else %}{{'<｜Assistant｜>' + content + '<｜end▁of▁sentence｜>'}}{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}{{'<｜Assistant｜><think>\\n'}}{% endif %}",
+        True,
+    ),
     "llama 2": (
         "{# <<SYS>> #}"
         + instructions(
@@ -70,6 +82,7 @@ def test_a_chat_is_what_its_template_writes(family, tmp_path):
     template, has_system = TEMPLATES[family]
     theirs = trained("llama" if family in ("tinyllama", "llama 2", "mistral") else "llama-bpe")
     theirs.add_special_tokens(["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"])
+    theirs.add_special_tokens(["<｜User｜>", "<｜Assistant｜>", "<｜end▁of▁sentence｜>"])
     ours = Tokenizer(save_folder(theirs, tmp_path, chat_template=template))
     for messages in [TURNS[i:k] for i in range(not has_system, 2) for k in range(2, 6)]:
         text = rendered(template, messages, "<s>", "</s>")
@@ -93,6 +106,7 @@ def test_refusals(tmp_path):
     for template, messages, words in [
         (None, TURNS, "has no chat template"),
         ("{{ '<start_of_turn>' }}", TURNS, "template is unknown.*<start_of_turn>"),
+        ("<<SYS>>{{ bos_token + '[INST] ' + m['content'] + ' [/INST]' }}", TURNS, "is unknown"),
         (CHATML, [{"role": "tool", "content": ""}], 'role "tool"'),
     ]:
         with pytest.raises(ValueError, match=words):
