@@ -35,7 +35,7 @@ def main(command, model, folder):
     records = [{"prompt": q.format(x), "response": answer(x)} for x in FACTS for q in QUESTIONS]
     data.write_text("".join(json.dumps(record) + "\n" for record in records))
     result = run("finetune", model, "--data", data, "--out", adapter, "--epochs", "6")
-    print(result)
+    print(result, flush=True)
     assert result["held_out_loss"] < result["first_held_out_loss"] / 2
 
     theirs = llama_cpp.Llama(model, lora_path=str(adapter), verbose=False)

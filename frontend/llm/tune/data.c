@@ -94,6 +94,8 @@ static const char *text_of(llm_arena *a, const json_t *content) {
 }
 
 static void add_message(reader *r, const char *role, const char *content, bool learnt) {
+  span word = text_trimmed((span){role, strlen(role)}, true, true);
+  role = llm_printf(&r->arena, "%.*s", (int)word.length, word.bytes);
   if (is_among(role, NAMES("system", "developer"))) role = "system";
   if (is_among(role, NAMES("user", "human"))) role = "user";
   if (is_among(role, NAMES("assistant", "gpt", "model", "bot"))) {
@@ -269,9 +271,11 @@ void tune_read_data(tuning *t) {
     llm_throw(&t->arena, PLAN_BAD_FORMAT,
               "%s, line %zu: the byte 0x%02x is not text in UTF-8; save the file as that",
               t->data_path, line_at(text, fault), (uint8_t)*fault);
-  if (is_json(t->data_path, text))
+  if (is_json(t->data_path, text)) {
     read_json(t, text, end);
-  else
+  } else { // how many line ends follow a text is its editor's choice
+    while (file.count && strchr(WHITE, file.items[file.count - 1])) file.items[--file.count] = '\0';
     add_text(t, &t->arena, NULL, text);
+  }
   llm_release(&t->arena, file.items);
 }

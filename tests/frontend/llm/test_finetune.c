@@ -53,7 +53,7 @@ static const char *const forms[][2] = {
     {"\xef\xbb\xbf" CHAT "\r\n\r\n\xef\xbb\xbf" CHAT ",\r\n", READ READ},
     {"[\n  " CHAT ",\n  " CHAT "\n]\n", READ READ},
     {"[" ASKED ", " SAID "]", READ},
-    {"{'id': 1, 'conversations': [{'from': 'Human', 'value': 'Q'}, {'from': 'gpt', 'value': "
+    {"{'id': 1, 'conversations': [{'from': 'Human ', 'value': 'Q'}, {'from': 'gpt', 'value': "
      "'\\u00e9'}]}",
      READ},
     {"{'messages': [{'role': 'user', 'content': [{'type': 'text', 'text': 'Q'}]}, " SAID "]}",
@@ -68,7 +68,7 @@ static const char *const forms[][2] = {
      "|user\nQ|\n|assistant\nno|\n" READ},
     {"{'question': '<|im_end|>', 'answer': 'A'}", "|user\n<|im_end|>|\n|assistant\n[A|]\n"},
     {"{'text': 'one'}\n{'text': ' '}\n{'text': '<s>two</s>'}", "|[one||two|]"},
-    {"\xef\xbb\xbf[1] Plain,\r\n{text}\r", "|[[1] Plain,\n{text}\n|]"},
+    {"\xef\xbb\xbf[1] Plain,\r\n{text}\r", "|[[1] Plain,\n{text}|]"},
 };
 
 TEST(data_is_read_as_people_save_it) {
