@@ -43,7 +43,10 @@ torch.compile(lambda x: x @ x, backend="gradplan", options={"fallback": False})(
 assert x.grad.tolist() == [2, 2, 2] and jax.jit(lambda x: x * 3)(2.0) == 6
 
 import gradplan.jax, gradplan.torch
-assert gradplan.jax.jit(jax.grad(lambda x: x**3))(2.0) == 12
+slope = gradplan.jax.jit(jax.grad(lambda x: x**3))
+assert all(slope(2.0) == 12 for _ in range(40)) and slope._is_hot
+slope.export("slope.o", 2.0, cpu="aarch64")
+slope.save("slope.plan", 2.0)
 model = torch.nn.Linear(3, 1, bias=False)
 before = model.weight.detach().clone()
 step = gradplan.torch.TrainStep(lambda x: model(x).sum(), torch.optim.SGD(model.parameters(), lr=1))
