@@ -2,16 +2,21 @@
 // weights have changed.
 #include "runtime/runner.h"
 #include "runtime/state/tensor.h"
+#include "runtime/system/pool.h"
 #include "runtime/weights.h"
 
 // How much of a mapped weight is resident at once while it is packed.
 #define PIECE_BYTES (4 << 20)
+// A slab's huge pages are touched this far ahead, or a 16th of it if that is less. Further keeps
+// more threads busy; nearer adds less to the peak while plain weights are being freed.
+#define TOUCHED_AHEAD_BYTES (16 << 20)
+#define HUGE_PAGE_BYTES (2 << 20)
 
 typedef struct preparing {
   plan_runner *runner;
   // New ones lie together, so that they get huge pages.
   mem_blob *slab;
-  int64_t slab_used;
+  int64_t slab_used, slab_touched;
 } preparing;
 
 static int variable_of(const plan_t *plan, const image_preparation *p, int i) {
@@ -51,6 +56,25 @@ static plan_status claim_all(plan_runner *r, plan_error *err) {
 
 // ---- Making one, under its mutex ----
 
+static void touch_pages(void *first, int thread, int64_t begin, int64_t end) {
+  (void)thread;
+  for (int64_t page = begin; page < end; page++)
+    ((volatile char *)first)[page * HUGE_PAGE_BYTES] = 0;
+}
+
+// Threads that first write to one huge page together each clear one, and all but one are thrown
+// away. So each gets pages of its own to touch, a little ahead of their use.
+static void touch_slab(preparing *job) {
+  int64_t skipped = (int64_t)(-(uintptr_t)job->slab->bytes % HUGE_PAGE_BYTES);
+  int64_t first = max_i64(job->slab_touched, skipped);
+  int64_t size = (int64_t)job->slab->size;
+  int64_t end = min_i64(job->slab_used + min_i64(TOUCHED_AHEAD_BYTES, size / 16), size);
+  if (first >= job->slab_used) return;
+  int64_t pages = ceil_div(end - first, HUGE_PAGE_BYTES);
+  pool_run(job->runner->team, touch_pages, (char *)job->slab->bytes + first, pages);
+  job->slab_touched = first + pages * HUGE_PAGE_BYTES;
+}
+
 static plan_status allocate(preparing *job, int index, plan_error *err) {
   const plan_runner *r = job->runner;
   const plan_t *plan = r->plan;
@@ -70,6 +94,7 @@ static plan_status allocate(preparing *job, int index, plan_error *err) {
     if (!(prepared->blob = mem_blob_part(job->slab, data, bytes)))
       return error_out_of_memory(err, sizeof(mem_blob));
     job->slab_used += (int64_t)bytes;
+    touch_slab(job);
   }
   atomic_store(&prepared->data, data);
   return PLAN_OK;
