@@ -9,6 +9,9 @@
 enum { BLOCKS_ROW, BLOCKS_COLUMN, BLOCKS_TERM }; // the contraction's axes
 // The most rows whose integer sums are in registers at once.
 #define BLOCKS_MAX_TILE_ROWS 4
+// With few rows, a task reads this many panels in turn, which keeps more loads in flight. With long
+// blocks, prefetching does that, and one saves code.
+#define BLOCKS_STREAMS 2
 
 void generate_block_panels(generator *g); // pack.c
 

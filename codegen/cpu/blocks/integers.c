@@ -33,10 +33,11 @@ typedef struct product {
   int places[SLOTS], used;
 } product;
 
-// In registers, or if those are NULL, from element `at` of the stage on.
+// 32 terms of a panel: from `value` on in the block that starts `at` a word; or `at` in the stage.
 typedef struct unpacked {
-  kir_value *slots[SLOTS];
   kir_index at;
+  int value;
+  kir_value *total; // a variable that stands in for the totals of a single row, or NULL
 } unpacked;
 
 static bool has_slot(const product *p, int slot) {
@@ -58,7 +59,7 @@ static kir_value *read_slot(const product *p, kir_index start, int value, int sl
 
 static kir_value *slot_of(const product *p, const unpacked *u, int slot) {
   kir_function *k = p->matrix.k;
-  if (u->slots[slot]) return u->slots[slot];
+  if (!p->stage) return read_slot(p, u->at, u->value, slot);
   return kir_load(k, slot < SCALES ? p->stage : blocks_view(k, p->stage, PLAN_F32),
                   blocks_vector(&p->matrix, u->at, p->places[slot]), NULL);
 }
@@ -149,12 +150,16 @@ static void add_tile(const product *p, const unpacked *weights, const kir_index 
   for (int r = 0; r < p->together; r++) {
     for (int v = 0; v < p->vectors; v++) {
       kir_index at = blocks_vector(&p->matrix, kir_plus(totals, r * p->width), v);
-      kir_value *total = kir_load(k, p->totals, at, NULL);
+      kir_value *held = weights[v].total;
+      kir_value *total = held ? kir_get(k, held) : kir_load(k, p->totals, at, NULL);
       for (int part = 0; has_slot(p, OFFSETS) && part < p->parts; part++)
         total =
             fma_of(k, slot_of(p, &weights[v], OFFSETS + part), sum_of(p, numbers[r], part), total);
-      kir_store(k, p->totals, at,
-                fma_of(k, scaled[r][v], kir_load(k, p->scales, numbers[r], NULL), total));
+      total = fma_of(k, scaled[r][v], kir_load(k, p->scales, numbers[r], NULL), total);
+      if (held)
+        kir_set(k, held, total);
+      else
+        kir_store(k, p->totals, at, total);
     }
   }
 }
@@ -177,32 +182,38 @@ static void add_rows(const product *p, const unpacked *weights, kir_index depth,
 
 // ---- A block of terms ----
 
-static unpacked unpack(const product *p, kir_index start, int value) {
-  const block_matrix *m = &p->matrix;
+static void prefetch(const block_matrix *m, kir_index start, int value) {
   int64_t line = MEM_ALIGNMENT / 4, words = block_words(m), values = m->format.values;
   for (int64_t at = round_up(words * value / values, line);
        at < words * (value + BLOCK_ROUNDED) / values; at += line)
     kir_prefetch(m->k, m->words, kir_plus(start, at + PREFETCH_BYTES / 4));
-  unpacked u = {0};
-  for (int slot = 0; slot < SLOTS; slot++)
-    if (has_slot(p, slot)) u.slots[slot] = read_slot(p, start, value, slot);
-  return u;
 }
 
 static kir_index depth_of(const product *p, kir_index block, kir_index within) {
   return kir_add_scaled(p->matrix.k, within, block, p->matrix.format.values / BLOCK_ROUNDED);
 }
 
-static void add_streams(const product *p, kir_index panel, kir_index apart, kir_index block) {
+// All the blocks of the panels from `panel` on, which are `apart` from each other.
+static void add_streams(const product *p, kir_index panel, kir_index apart) {
   const block_matrix *m = &p->matrix;
-  for (int64_t stream = 0; stream < p->width / m->lanes; stream++) {
-    kir_index start = block_start(m, kir_add_scaled(m->k, panel, apart, stream), block);
+  kir_function *k = m->k;
+  int streams = (int)(p->width / m->lanes);
+  kir_value *held[BLOCKS_STREAMS] = {NULL};
+  for (int s = 0; p->all_rows == 1 && s < streams; s++)
+    held[s] = kir_var(k, kir_splat(k, kir_real(k, PLAN_F32, 0), m->lanes));
+  kir_index block = kir_loop(k, kir_fixed(m->blocks));
+  for (int s = 0; s < streams; s++) {
+    kir_index start = block_start(m, kir_add_scaled(k, panel, apart, s), block);
     for (int value = 0; value < m->format.values; value += BLOCK_ROUNDED) {
-      unpacked weights = unpack(p, start, value);
-      add_rows(p, &weights, depth_of(p, block, kir_fixed(value / BLOCK_ROUNDED)),
-               kir_fixed(stream * m->lanes));
+      prefetch(m, start, value);
+      add_rows(p, &(unpacked){start, value, held[s]},
+               depth_of(p, block, kir_fixed(value / BLOCK_ROUNDED)),
+               kir_fixed((int64_t)s * m->lanes));
     }
   }
+  kir_end(k);
+  for (int s = 0; s < streams && held[s]; s++)
+    kir_store(k, p->totals, blocks_vector(m, kir_fixed(0), s), kir_get(k, held[s]));
 }
 
 static kir_index staged_at(const product *p, kir_index within, kir_index panel) {
@@ -217,12 +228,13 @@ static void stage_panels(const product *p, kir_index first, kir_index block) {
   kir_index panel = kir_loop(k, kir_fixed(p->width / m->lanes));
   kir_index start = block_start(m, kir_add_scaled(k, first, panel, 1), block);
   for (int value = 0; value < m->format.values; value += BLOCK_ROUNDED) {
-    unpacked u = unpack(p, start, value);
+    prefetch(m, start, value);
     kir_index at = staged_at(p, kir_fixed(value / BLOCK_ROUNDED), panel);
-    for (int slot = 0; slot < SLOTS; slot++)
-      if (u.slots[slot])
-        kir_store(k, blocks_view(k, p->stage, u.slots[slot]->dtype),
-                  blocks_vector(m, at, p->places[slot]), u.slots[slot]);
+    for (int slot = 0; slot < SLOTS; slot++) {
+      if (!has_slot(p, slot)) continue;
+      kir_value *x = read_slot(p, start, value, slot);
+      kir_store(k, blocks_view(k, p->stage, x->dtype), blocks_vector(m, at, p->places[slot]), x);
+    }
   }
   kir_end(k);
 }
@@ -235,7 +247,7 @@ static void add_staged(const product *p, kir_index block) {
       k, kir_fixed(0), kir_loop(k, kir_fixed(p->width / m->lanes / p->vectors)), p->vectors);
   unpacked weights[MAX_VECTORS];
   for (int v = 0; v < p->vectors; v++)
-    weights[v] = (unpacked){.at = staged_at(p, within, kir_plus(panel, v))};
+    weights[v] = (unpacked){staged_at(p, within, kir_plus(panel, v))};
   add_rows(p, weights, depth_of(p, block, within),
            kir_add_scaled(k, kir_fixed(0), panel, m->lanes));
   kir_end(k);
@@ -299,14 +311,14 @@ void blocks_sum_integers(generator *g, kir_function *k, const contraction *c, co
   kir_index panel = kir_add_scaled(k, kir_div(k, columns->origin, c->lanes), kir_loop(k, tiles),
                                    c->streams ? 1 : p.width / c->lanes);
   contraction_fill_zeros(k, p.totals, totals);
-  kir_index number = kir_loop(k, kir_fixed(p.matrix.blocks));
   if (c->streams) {
-    add_streams(&p, panel, apart, number);
+    add_streams(&p, panel, apart);
   } else {
+    kir_index number = kir_loop(k, kir_fixed(p.matrix.blocks));
     stage_panels(&p, panel, number);
     add_staged(&p, number);
+    kir_end(k);
   }
-  kir_end(k);
   deliver(&p, c, &block->places[OUT], panel, apart);
   kir_end(k);
 }

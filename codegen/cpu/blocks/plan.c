@@ -5,10 +5,7 @@
 
 // With no more rows than this, memory sets the pace.
 #define MAX_STREAMING_ROWS 4
-// Then a task reads this many panels in turn, which keeps more loads in flight. With long blocks,
-// prefetching does that, and one saves code.
-#define STREAMS 2
-// Otherwise this many share each pass over the rows' codes. More leave room for fewer rows in L1.
+// With more, this many panels share each pass over the rows' codes. More leave less of L1 for rows.
 #define PANELS_A_TILE 4
 // The shares of L1 for the sums of an integer tile, and for a panel of floats; and of L2 for a
 // task's results.
@@ -47,7 +44,7 @@ static void plan_integers(generator *g, contraction *c, const block_format *f) {
   c->parallel = tasks > 1;
   if (c->streams) {
     rows->block = rows->extent;
-    columns->tile = (f->bytes > MEM_ALIGNMENT ? 1 : STREAMS) * (int64_t)c->lanes;
+    columns->tile = (f->bytes > MEM_ALIGNMENT ? 1 : BLOCKS_STREAMS) * (int64_t)c->lanes;
     double most = BLOCK_SHARE_OF_L2 * (double)target->l2_bytes / (double)(4 * rows->block);
     cut(columns, fmin(most, (double)ceil_div(columns->extent, tasks)), columns->tile);
     return;

@@ -126,8 +126,8 @@ static kir_value *times_field(const block_matrix *m, kir_index start, kir_value 
   kir_value *number = read_run(m, start, bits.low, 0, 1);
   if (bits.high.width)
     number = kir_binary(k, OP_OR, number, read_run(m, start, bits.high, bits.low.width, 1));
-  if (field->is_signed) number = with(m, OP_SUB, with(m, OP_XOR, number, 128), 128);
   if (field->zero) number = with(m, OP_SUB, number, (uint32_t)field->zero);
+  if (field->is_signed) number = kir_convert(k, number, PLAN_I8);
   return kir_binary(k, OP_MUL, x, kir_convert(k, number, PLAN_F32));
 }
 
