@@ -1,6 +1,7 @@
 // Plans a contraction: tries each of its forms, and each place for its operands, and keeps the one
 // that a cost model finds fastest.
 #include "codegen/cpu/contraction/planning.h"
+#include "codegen/cpu/contraction/product.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -182,9 +183,21 @@ static void stand_in_for_rows(contraction *c) {
   }
 }
 
+// Without a weight, a product's columns and terms may be lengths too, as in attention. So that
+// its code serves them all, its tile does not depend on them.
+static bool has_any_sizes(const contraction *c, const ir_target *target) {
+  const con_axis *columns = &c->axes[c->vector], *rows = columns - 1;
+  return c->sides[OUT].node->op == OP_MATMUL && dtype_is_float(c->dtype) && rows->varies &&
+         !c->sides[LEFT].is_weight && !c->sides[RIGHT].is_weight &&
+         columns->extent * element_bytes(c) >= PRODUCT_TILE_VECTORS * (int64_t)target->vector_bytes;
+}
+
 static void choose_tile_and_places(contraction *c, generator *g) {
   contraction_probe(g, &c->sides[LEFT]);
   contraction_probe(g, &c->sides[RIGHT]);
+  if (has_any_sizes(c, g->kernels->target))
+    c->axes[c->vector].tile =
+        PRODUCT_TILE_VECTORS * (g->kernels->target->vector_bytes / element_bytes(c));
   contraction_choose_tile(c, g->kernels->target);
   for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
   c->sides[LEFT].placement = place_left(c);
@@ -210,8 +223,8 @@ contraction contraction_plan(generator *g) {
       if (stage_sides(&tried, staged)) try_blocks(tried, g, NULL, &best);
     }
     // The other form has the rows along its lanes, so its code would serve few counts of them.
-    bool stays =
-        is_large_weight(&c->sides[RIGHT]) || (target->sizes_vary && c->sides[RIGHT].is_weight);
+    bool stays = is_large_weight(&c->sides[RIGHT]) ||
+                 (target->sizes_vary && c->sides[RIGHT].is_weight) || has_any_sizes(c, target);
     if (stays && c->axes[c->vector].extent >= MIN_WEIGHT_VECTORS * c->lanes) break;
   }
   for (con_axis *axis = best.axes; axis < best.axes + best.count; axis++)

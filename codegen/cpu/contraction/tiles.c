@@ -131,6 +131,7 @@ static void add_term(const tiles *t, int64_t inner, int rows, int vectors, kir_v
 // LLVM keeps those in registers, and spills the sums. It spills in a tall tile of one vector too.
 static bool can_unroll(const contraction *c, const kir_index *terms) {
   if (c->axes[c->vector].tile == c->lanes) return false;
+  if (rows_vary(c) && !c->sides[RIGHT].is_weight) return false; // the terms may vary too
   for (int i = 0; i < 2; i++)
     if (c->rows[i] >= 0 &&
         c->axes[c->rows[i]].moves[LEFT].dim == c->axes[c->count - 1].moves[LEFT].dim)
