@@ -1,11 +1,13 @@
 // LLVM's code is some 50 MB of resident pages once it has started and compiled. They can be given
-// back, and come again from the file when they are next needed.
+// back, and come again from the file when they are next needed. So can the heap that compiling has
+// freed, which the C library keeps, between the plans that stay.
 #include "codegen/llvm/llvm.h"
 #include "runtime/system/fork.h"
 
 #include <fcntl.h>
 #include <link.h>
 #include <llvm-c/Core.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -46,6 +48,9 @@ static bool is_all_of_file(int pagemap, uintptr_t first, uintptr_t end) {
 }
 
 void llvm_give_back_pages(void) {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
   segment code = {(uintptr_t)LLVMContextCreate};
   fork_hold_off();
   bool found = dl_iterate_phdr(find_segment, &code);

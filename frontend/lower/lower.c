@@ -233,7 +233,7 @@ static codegen_binaries compile(const lowering *l, const codegen_kernels *kernel
 static _Atomic bool has_compiled_a_stage;
 
 static bool has_large_shared_arena(const plan_t *plan) {
-  return plan->tables && plan->stats.arena_bytes >= LARGE_PLAN_BYTES;
+  return plan->tables && plan->stats.arena_bytes >= LARGE_PLAN_BYTES / 4;
 }
 
 static void get_shared_code(lowering *l) {

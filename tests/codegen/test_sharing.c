@@ -39,7 +39,7 @@ static plan_value audio(int64_t length) {
 // In Winograd's form.
 static plan_value vocoder(int64_t length) {
   plan_conv_options options = {.padding = PLAN_SHAPE(6), .dilation = PLAN_SHAPE(2)};
-  plan_value x = numbers(PLAN_SHAPE(1, 16, 200 + 3 * length));
+  plan_value x = numbers(PLAN_SHAPE(1, 16, 2 * length));
   return plan_tanh(plan_conv(x, "a", 32, PLAN_SHAPE(7), &options));
 }
 

@@ -15,6 +15,8 @@
 // Tiles in a block, of all phases. More pay for reading the filters; fewer stay in the caches.
 #define BLOCK_ROWS 48
 #define MAX_DILATION 32
+// Where sizes vary it starts this early, as the direct form would pack the filters a second time.
+#define MIN_VARYING_POSITIONS 16
 // Wider layers run on short sequences, where filters of twice the size cost more than they save.
 #define MAX_CHANNEL_PAIRS (320 * 320)
 
@@ -100,7 +102,10 @@ bool winograd_plan_line(generator *g, contraction *c) {
       ins * outs > MAX_CHANNEL_PAIRS)
     return false;
   contraction line = form(c, g->kernels->target);
-  if (line.axes[TILES].extent <= 2 * line.axes[TILES].tile || !pays(&line)) return false;
+  bool is_long = g->kernels->target->sizes_vary
+                     ? ir_dim(y, 2) >= MIN_VARYING_POSITIONS
+                     : line.axes[TILES].extent > 2 * line.axes[TILES].tile;
+  if (!is_long || !pays(&line)) return false;
   const con_axis *positions = c->axes;
   while (positions->moves[OUT].dim != 2) positions++;
   choose_blocks(&line, positions, c->parallel ? g->kernels->target->cores : 1);
