@@ -304,7 +304,7 @@ static plan_status pick_and_run(const plan_t *plan, plan_runner *r, plan_state *
 
 plan_status plan_runner_wait(plan_runner *runner, plan_error *err) {
   if (!runner) return null_plan(err);
-  if (!runner->is_under_way) return PLAN_OK;
+  if (!runner->plan->device || !runner->is_under_way) return PLAN_OK;
   plan_status status = runner->plan->device->wait(runner, err);
   plan_status updated = update_loans(runner, status == PLAN_OK ? err : NULL);
   runner->is_under_way = false;

@@ -126,7 +126,7 @@ static trainees make_room(ir_graph *g, size_t count) {
 
 static void differentiate(const optimizer *o, const trainees *t, size_t count) {
   ir_node *loss = o->loss;
-  if (o->loss_scale) loss = optimizer_scale(ir_widen(loss), o->loss_scale);
+  if (loss && o->loss_scale) loss = optimizer_scale(ir_widen(loss), o->loss_scale);
   plan_grad(value_of(loss), t->params, count, t->grads);
 }
 

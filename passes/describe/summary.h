@@ -12,8 +12,6 @@ typedef struct step_summary {
 
 int64_t summary_flops(const ir_node *node);
 step_summary summary_of_step(arena *a, const sched_block *block, const sched_step *step);
-// Of one node.
-int64_t summary_flops(const ir_node *node);
 
 // Whether a step has a line of its own in the description and in a profile. Lines are numbered
 // block by block, in the order of the steps.

@@ -34,7 +34,7 @@ plan_status cuda_products_open(cuda_runner *d, plan_error *err) {
   if (d->blas) *first = d->blas->next;
   fork_mutex_unlock(&idle_lock);
   plan_status status = d->blas ? PLAN_OK : make_handle(d, err);
-  if (status != PLAN_OK) return status;
+  if (!d->blas) return status;
   // By default, the parts of a split sum may be rounded to f16 or bf16 before they are added.
   return CUBLAS_CALL(err, SetMathMode, d->blas->handle,
                      NV_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
