@@ -8,7 +8,7 @@
 TEST(a_large_arena_gives_its_pages_back) {
   arena a = {0};
   char *last = NULL;
-  for (int i = 0; i < 40 << 4; i++) last = arena_try_alloc(&a, 1 << 16);
+  for (int i = 0; i < 160; i++) last = arena_try_alloc(&a, 1 << 18);
   ck_assert_uint_ge(arena_size(&a), 40 << 20);
   char *page = last - (uintptr_t)last % (uintptr_t)sysconf(_SC_PAGESIZE);
   unsigned char resident;
