@@ -123,7 +123,7 @@ typedef struct image_preparation {
   image_range steps;
   image_range variables, buffers; // in `lists`: those that it reads, by number, and what it makes
   int64_t offset, bytes;          // of those buffers together
-  image_layout layout;            // if all that it does is to rearrange a variable; or of rank 0
+  image_layout layout;            // if its first step only rearranges a variable; or of rank 0
 } image_preparation;
 
 typedef struct image_check {

@@ -129,7 +129,8 @@ static plan_status execute_on_one(plan_runner *r, int index, plan_error *err) {
       tensor_hold(r->tensors[variable], r->plan->prepared[index].use, &source, err);
   if (status != PLAN_OK) return status;
   *address = source->bytes;
-  if (source->kind == MEM_MAPPED && source->size > PIECE_BYTES && p->layout.rank)
+  if (source->kind == MEM_MAPPED && source->size > PIECE_BYTES && p->layout.rank &&
+      p->steps.count == 1)
     pack_in_pieces(r, &r->plan->steps[p->steps.first], source);
   else
     status = runner_execute(r, p->steps, err);

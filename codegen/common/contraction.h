@@ -71,7 +71,9 @@ typedef struct contraction {
   int64_t parts; // tasks that share the sum of each result
   int winograd;  // the side of a tile in that form, or 0
   bool parallel, prefetches;
-  bool streams;  // `right` is large and each panel is read once, so memory sets the pace
+  bool streams;     // `right` is large and each panel is read once, so memory sets the pace
+  bool sorts_terms; // of bytes, into the buffer `term_lists` (cpu/contraction/sorted_terms.c)
+  int term_lists;
   double cycles; // an estimate
 } contraction;
 

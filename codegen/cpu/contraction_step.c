@@ -101,6 +101,7 @@ void generate_contraction(generator *g) {
   contraction c = is_quantized ? blocks_plan(g) : contraction_plan(g);
   if (!is_quantized && !winograd_plan(g, &c)) contraction_vary(g, &c);
   (c.winograd ? winograd_pack : contraction_pack)(g, &c);
+  if (c.sorts_terms) contraction_sort_terms(g, &c);
 
   tiling blocks = contraction_task_tiling(&c);
   kir_index task, numbers[TILING_MAX_AXES];

@@ -56,6 +56,9 @@ static int64_t compute(dry_run *w, const kir_value *v, int lane) {
   case KIR_QUOT: return dry_index(w, v->index, lane) / v->constant.integer;
   case KIR_REM: return dry_index(w, v->index, lane) % v->constant.integer;
   case KIR_ALU: return apply(w, v, lane);
+  case KIR_LOAD:
+    return v->bounded ? v->least + (int64_t)(dry_draw(w) % (uint64_t)(v->most - v->least + 1))
+                      : (int64_t)dry_draw(w);
   case KIR_SPLAT: return dry_lane(w, x, 0);
   case KIR_SHUFFLE:
     return dry_lane(w, v->args[v->picks[lane] / x->lanes], v->picks[lane] % x->lanes);

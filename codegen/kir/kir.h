@@ -238,6 +238,9 @@ kir_memory *kir_buffer(kir_function *k, int buffer, plan_dtype dtype, bool writt
 kir_memory *kir_scratch(kir_function *k, plan_dtype dtype, int64_t count);
 // An access has as many lanes as its index. `mask` may be NULL.
 kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, kir_value *mask);
+// An integer that an earlier store has left between these bounds.
+kir_index kir_load_index(kir_function *k, const kir_memory *memory, kir_index index, int64_t least,
+                         int64_t most);
 void kir_store(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value);
 // On a CPU: only the lanes that `mask` allows, which has as many as the index, or is NULL.
 void kir_store_masked(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value,

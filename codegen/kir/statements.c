@@ -83,6 +83,15 @@ kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, 
   return kir_make(k, v);
 }
 
+kir_index kir_load_index(kir_function *k, const kir_memory *memory, kir_index index, int64_t least,
+                         int64_t most) {
+  kir_value v = access_at(k, KIR_LOAD, memory, &index);
+  v.bounded = true;
+  v.least = least;
+  v.most = most;
+  return kir_index_of(k, kir_make(k, v));
+}
+
 void kir_store(kir_function *k, const kir_memory *memory, kir_index index, kir_value *value) {
   kir_store_masked(k, memory, index, value, NULL);
 }

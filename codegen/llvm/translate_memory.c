@@ -86,6 +86,31 @@ static LLVMValueRef load_masked(const translator *t, const kir_value *v, LLVMVal
   return call(t, "llvm.masked.load", (LLVMTypeRef[]){type, pointer_type(t)}, 2, args);
 }
 
+// Before AVX-512, lanes of under 4 bytes are masked by a branch each. Mostly all are alike.
+static LLVMValueRef load_masked_narrow(const translator *t, const kir_value *v,
+                                       LLVMValueRef first) {
+  LLVMTypeRef type = stored_type(t, v->dtype, v->lanes);
+  if (v->args[0]->op == KIR_SPLAT) {
+    LLVMValueRef zeros = LLVMBuildAlloca(t->entry, type, "");
+    LLVMBuildStore(t->entry, LLVMConstNull(type), zeros);
+    first = LLVMBuildSelect(t->b, value_of(t, v->args[0]->args[0]), first, zeros, "");
+    return aligned(LLVMBuildLoad2(t->b, type, first, ""), v);
+  }
+  LLVMBasicBlockRef ways[] = {new_block(t), new_block(t)}, after = new_block(t);
+  LLVMValueRef off = LLVMBuildNot(t->b, value_of(t, v->args[0]), ""), loaded[2];
+  off = LLVMBuildBitCast(t->b, off, int_type(t, (unsigned)v->lanes), "");
+  LLVMBuildCondBr(t->b, LLVMBuildIsNull(t->b, off, ""), ways[0], ways[1]);
+  for (int i = 0; i < 2; i++) {
+    LLVMPositionBuilderAtEnd(t->b, ways[i]);
+    loaded[i] = i ? load_masked(t, v, first) : aligned(LLVMBuildLoad2(t->b, type, first, ""), v);
+    LLVMBuildBr(t->b, after);
+  }
+  LLVMPositionBuilderAtEnd(t->b, after);
+  LLVMValueRef either = LLVMBuildPhi(t->b, type, "");
+  LLVMAddIncoming(either, loaded, ways, 2);
+  return either;
+}
+
 // A lane that is masked off reads the list of args instead, which is always there.
 static LLVMValueRef load_lane(const translator *t, const kir_value *v, LLVMValueRef at, int lane) {
   LLVMTypeRef type = stored_type(t, v->dtype, 1);
@@ -101,6 +126,9 @@ LLVMValueRef translate_load(const translator *t, const kir_value *v) {
   LLVMValueRef first = address(t, v), result = LLVMGetPoison(type);
   if (v->lanes == 1)
     result = load_lane(t, v, first, 0);
+  else if (is_contiguous(v) && v->args[0] && plan_dtype_size(v->dtype) < 4 &&
+           !(t->extensions & CPU_AVX512BW))
+    result = load_masked_narrow(t, v, first);
   else if (is_contiguous(v))
     result =
         v->args[0] ? load_masked(t, v, first) : aligned(LLVMBuildLoad2(t->b, type, first, ""), v);

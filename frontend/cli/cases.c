@@ -241,6 +241,9 @@ static void byte_products(sample *s) {
   plan_value x = integers(s, PLAN_SHAPE(1, 6, 5, 8), 2e9, PLAN_U8);
   plan_value matrix = integers(s, PLAN_SHAPE(8, 19), 2e9, PLAN_I8);
   out(s, plan_matmul(x, matrix));
+  int8_t stored[8 * 19]; // a weight is packed, and its values choose the instructions
+  for (int i = 0; i < COUNT_OF(stored); i++) stored[i] = (int8_t)(i * 37 % 256 / (1 + i / 76 * 3));
+  out(s, plan_matmul(x, plan_constant(plan_value_graph(x), PLAN_I8, PLAN_SHAPE(8, 19), stored)));
   plan_value filters = integers(s, PLAN_SHAPE(5, 6, 3, 3), 2e9, PLAN_I8);
   out(s, plan_conv_with(x, filters, PLAN_NONE, &(plan_conv_options){.padding = PLAN_SHAPE(1)}));
 }

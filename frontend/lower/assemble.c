@@ -116,7 +116,7 @@ static image_range add_preparations(assembly *as, const int *lines) {
     out.buffers = add_list(as, &p->made);
     VEC_EACH (part, p->parts) add_step(as, part->step, part->launch, lines[part->step->index]);
     const image_layout *layout = p->parts.items->launch->layout;
-    if (layout && p->parts.count == 1 && p->variables.count == 1) out.layout = *layout;
+    if (layout && p->variables.count == 1) out.layout = *layout;
     VEC_PUSH(as->arena, as->preparations, out);
   }
   return (image_range){first, as->steps.count - first};

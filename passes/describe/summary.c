@@ -30,12 +30,13 @@ int64_t summary_flops(const ir_node *node) {
   if (ir_ops[node->op].linalg) return linalg_flops(node);
   if (node->op == OP_BLOCK_MATMUL)
     return saturating_product(2 * ir_dim(node, 1), ir_count(node->inputs[0]));
+  int64_t a_term = node->input_count && node->inputs[0]->op == OP_WORDS ? 2 * IR_WORD_BYTES : 2;
   if (node->op == OP_MATMUL)
-    return saturating_product(2 * ir_count(node), ir_dim(node->inputs[0], -1));
+    return saturating_product(a_term * ir_count(node), ir_dim(node->inputs[0], -1));
   if (ir_class_of(node) == CLASS_CONTRACT && node->input_count == 2) {
     const ir_node *y = node->op == OP_CONV ? node : node->inputs[node->op == OP_CONV_WEIGHT];
     const ir_node *w = node->op == OP_CONV_WEIGHT ? node : node->inputs[1];
-    return saturating_product(2 * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
+    return saturating_product(a_term * ir_count(y), shape_count_over(ir_shape(w), ~axes_one(0)));
   }
   if (node->op == OP_ATTENTION || node->op == OP_ATTENTION_GRAD) { // its products, masked or not
     ir_attention a = ir_attention_of(node);

@@ -196,6 +196,14 @@ static bool is_large_product(const ir_node *node) {
          ir_count(node) >= MIN_LARGE_RESULTS;
 }
 
+// A product that is quantized waits for a later one as bytes, and not as its sums.
+static bool is_better_narrow(const ir_node *node, const placing *all) {
+  const placing *p = &all[node->id];
+  return node->op == OP_CAST && ir_dtype(node->inputs[0]) == PLAN_I32 &&
+         ir_bytes(node) == ir_count(node) && ir_dtype(node) != PLAN_BOOL && p->stage > 0 &&
+         all[p->owner].stage > p->stage;
+}
+
 static bool deserves_root(const scheduling *s, const ir_node *node, const placing *all) {
   const placing *p = &all[node->id];
   if (p->repeated && p->shared && merges_heads(node))
@@ -206,7 +214,7 @@ static bool deserves_root(const scheduling *s, const ir_node *node, const placin
   if (is_for_tensor_cores(s, node, p)) return true;
   if (p->repeated) return !is_conversion_on_the_way(node) || is_better_wide(node, p);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
-  if (is_better_early(s, node, all)) return true;
+  if (is_better_early(s, node, all) || is_better_narrow(node, all)) return true;
   return p->shared ? !p->cheap : all[p->owner].tree_nodes >= MAX_TREE_NODES;
 }
 

@@ -74,6 +74,47 @@ TEST_ROWS_COMPILED(the_largest_bytes_do_not_saturate, TEST_MACHINES) {
     if (test_at(y, i) != -255.0 * 128 * K) ck_abort_msg("element %d is %g", i, test_at(y, i));
 }
 
+// A few of these in a tile's term decide whether it can be added in 16 bits, alone or with another.
+static plan_value borderline_weights(plan_shape shape) {
+  int64_t count = plan_shape_count(shape), one_in = PICK(2, 6, 20), sign = PICK(-1, 1);
+  int8_t *w = test_alloc((size_t)count);
+  for (int64_t i = 0; i < count; i++)
+    w[i] = (int8_t)(test_integer(1, one_in) > 1 ? test_integer(-1, 1)
+                                                : sign * PICK(32, 33, 63, 64, 65, 66, 127, 128));
+  return plan_constant(test_graph(), PLAN_I8, shape, w);
+}
+
+// The most that 7 bits hold, and here and there the most that 8 do.
+static plan_value borderline_inputs(plan_shape shape, int64_t terms) {
+  plan_value is_small =
+      plan_cast(test_random(PLAN_I32, shape, 0, (double)PICK(1, 2, terms, 8 * terms)), PLAN_BOOL);
+  return plan_where(is_small, test_random(PLAN_U8, shape, 127, 128),
+                    test_random(PLAN_U8, shape, 255, 256));
+}
+
+TEST_ROWS_COMPILED(weights_near_the_limits_of_16_bits, SEEDS(16)) {
+  static const int without_dot_product[] = {2, 2, 6, 8};
+  start_row(row);
+  test_plan_for_machine(without_dot_product[row / 2 % 4]);
+  int64_t n = PICK(1, 2), outs = PICK(20, 32, 50);
+  if (row % 2) {
+    int64_t k = PICK(6, 64, 200);
+    plan_value a = borderline_inputs(PLAN_SHAPE(n, PICK(1, 7, 45), k), k);
+    plan_value b = borderline_weights(PLAN_SHAPE(PICK(1, n), k, outs));
+    assert_exact(plan_matmul(a, b), plan_matmul(wide(a), wide(b)));
+    return;
+  }
+  int64_t ins = PICK(3, 32, 68), groups = PICK(1, 2), size = PICK(1, 3);
+  plan_conv_options options = {.stride = PLAN_SHAPE(1, PICK(1, 2)),
+                               .padding = PLAN_SHAPE(PICK(0, 1), PICK(0, 1)),
+                               .groups = groups};
+  plan_value x = borderline_inputs(PLAN_SHAPE(n, 5, 9, groups * ins), ins * size * size);
+  x = plan_permute(x, PLAN_SHAPE(0, 3, 1, 2));
+  plan_value w = borderline_weights(PLAN_SHAPE(groups * outs, ins, size, size));
+  assert_exact(plan_conv_with(x, w, PLAN_NONE, &options),
+               plan_conv_with(wide(x), wide(w), PLAN_NONE, &options));
+}
+
 TEST_BACKENDS(a_sum_past_32_bits_wraps) {
   enum { K = 40000 };
   plan_value a = test_random(PLAN_U8, PLAN_SHAPE(2, K), 255, 256);

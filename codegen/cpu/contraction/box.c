@@ -18,6 +18,18 @@ kir_index contraction_address(kir_function *k, const contraction *c, const con_p
                         place->panel_stride - width);
 }
 
+kir_index contraction_side_panel(kir_function *k, const contraction *c, const con_place *place,
+                                 kir_index column, int v) {
+  const con_axis *vector = &c->axes[c->vector];
+  int64_t vectors = vector->tile / c->lanes, panels = ceil_div(vector->extent, c->lanes);
+  kir_index panel = kir_fixed(v);
+  if (v > (panels - 1) % vectors) {
+    kir_index past = kir_plus(kir_div(k, column, c->lanes), vectors - panels);
+    panel = kir_add_scaled(k, panel, kir_max(k, past, kir_fixed(0)), -1);
+  }
+  return kir_add_scaled(k, kir_fixed(0), panel, place->panel_stride);
+}
+
 con_place contraction_place(const contraction *c, con_side side, const kir_memory *memory,
                             kir_index base, const int64_t *strides) {
   con_place place = {memory, base};

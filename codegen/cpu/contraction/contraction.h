@@ -60,6 +60,16 @@ static inline int64_t contraction_panel_width(const contraction *c, const con_pl
 
 kir_index contraction_address(kir_function *k, const contraction *c, const con_place *place,
                               const kir_index *at);
+// From a tile's first row to row `r`, if its second row axis has `inner` positions.
+static inline int64_t contraction_row_offset(const contraction *c, const con_place *place,
+                                             int64_t inner, int r) {
+  return (c->rows[0] < 0 ? 0 : r / inner * place->strides[c->rows[0]]) +
+         (c->rows[1] < 0 ? 0 : r % inner * place->strides[c->rows[1]]);
+}
+// Of panels that are one vector wide: from that of `column` to that of its tile's vector `v`. A
+// vector past the last panel reads an earlier one, and nobody looks at its results.
+kir_index contraction_side_panel(kir_function *k, const contraction *c, const con_place *place,
+                                 kir_index column, int v);
 // The place of an array that is indexed by a side's coordinates, with element 0 at `base`.
 con_place contraction_place(const contraction *c, con_side side, const kir_memory *memory,
                             kir_index base, const int64_t *strides);
@@ -100,14 +110,48 @@ bool contraction_is_invariant(const generator *g, const con_operand *operand);
 con_place contraction_find_operand(generator *g, kir_function *k, const contraction *c,
                                    con_side side, const span *spans);
 
-// ---- tiles.c ----
-
+// What a task multiplies at one time.
 typedef struct con_block {
   span spans[TILING_MAX_AXES];
   con_place places[SIDES];
   // Whether an earlier block of the sum has left results to add to; NULL if none can have.
   kir_value *continues;
 } con_block;
+
+// ---- sorted_terms.c: products of bytes with a weight, without a dot product instruction ----
+
+// A tile's width in vectors. A narrower one has fewer terms with a large weight, but more loads.
+#define SORTED_VECTORS 2
+
+// Sets sorts_terms if that applies, and then the tile's width.
+void contraction_try_sorting(contraction *c, const ir_target *target);
+// Adds the launch that lists the terms, after the one that packs them.
+void contraction_sort_terms(generator *g, contraction *c);
+
+// What the tiles of a block know of `left`.
+typedef struct con_terms {
+  // Where a term is in a row: in a table of offsets, or without one, at a stride.
+  const kir_memory *offsets;
+  int64_t least, most, stride;
+  con_place large_rows; // 1 for a row with a u8 past 127; without a memory, any may have one
+} con_terms;
+
+con_terms contraction_survey_terms(kir_function *k, const contraction *c, const con_block *block);
+
+typedef struct con_sorted_tile {
+  const con_place *places;
+  const con_terms *terms;
+  const kir_index *at;
+  int64_t rows, inner;             // as in contraction_row_offset
+  kir_index right[SORTED_VECTORS]; // of term 0
+  kir_index row_tile;              // its number among those that share the panels
+  int64_t row_tiles;
+  kir_value *const *sums;
+} con_sorted_tile;
+
+void contraction_add_sorted_terms(kir_function *k, const contraction *c, const con_sorted_tile *t);
+
+// ---- tiles.c ----
 
 void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block);
 

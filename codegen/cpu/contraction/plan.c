@@ -71,7 +71,7 @@ static con_placement place_left(const contraction *c) {
   // Transposed, each term would bring in a cache line for the few elements of a tile's rows.
   bool would_widen = is_large_weight(&c->sides[LEFT]) && c->sides[LEFT].stored != c->dtype;
   if (is_reused && c->sides[OUT].node->op == OP_MATMUL && c->rows[0] < 0 && c->rows[1] >= 0 &&
-      stride_of(c, LEFT, c->rows[1]) == 1 && !would_widen)
+      stride_of(c, LEFT, c->rows[1]) == 1 && !would_widen && !c->sorts_terms)
     return CON_PACKED;
   return can_read_in_place(c, LEFT, false) && !(is_reused && conflicts(c, LEFT, c->count - 1))
              ? CON_IN_PLACE
@@ -79,7 +79,7 @@ static con_placement place_left(const contraction *c) {
 }
 
 static con_placement place_right(const contraction *c, const generator *g) {
-  if (is_large_weight(&c->sides[RIGHT])) return CON_PACKED;
+  if (is_large_weight(&c->sides[RIGHT]) || c->sorts_terms) return CON_PACKED;
   bool is_dense = llabs(stride_of(c, RIGHT, c->count - 1)) <= 4 * c->axes[c->vector].tile;
   bool copy_pays =
       contraction_is_invariant(g, &c->sides[RIGHT]) || volume(c, is_row, false) > MIN_ROWS_TO_PACK;
@@ -198,6 +198,7 @@ static void choose_tile_and_places(contraction *c, generator *g) {
   if (has_any_sizes(c, g->kernels->target))
     c->axes[c->vector].tile =
         PRODUCT_TILE_VECTORS * (g->kernels->target->vector_bytes / element_bytes(c));
+  contraction_try_sorting(c, g->kernels->target);
   contraction_choose_tile(c, g->kernels->target);
   for (con_side side = LEFT; side < SIDES; side++) c->sides[side].minor = minor_of_box(c, side);
   c->sides[LEFT].placement = place_left(c);
@@ -206,7 +207,7 @@ static void choose_tile_and_places(contraction *c, generator *g) {
 
 static bool would_prefetch(const contraction *c, const ir_target *target) {
   return !c->streams && c->sides[RIGHT].placement == CON_PACKED &&
-         ir_bytes(c->sides[RIGHT].node) > target->l2_bytes / 4;
+         (c->sorts_terms || ir_bytes(c->sides[RIGHT].node) > target->l2_bytes / 4);
 }
 
 contraction contraction_plan(generator *g) {
@@ -216,7 +217,7 @@ contraction contraction_plan(generator *g) {
   for (contraction *c = forms; c < forms + count; c++) {
     if (target->sizes_vary) stand_in_for_rows(c);
     choose_tile_and_places(c, g);
-    c->streams = can_stream(c, g);
+    c->streams = !c->sorts_terms && can_stream(c, g);
     c->form = (int)(c - forms);
     for (int staged = 0; staged < 4; staged++) {
       contraction tried = *c;

@@ -12,6 +12,10 @@
 #define WIDENING_CYCLES (1 / FMAS_A_CYCLE)
 // Rows that are left over take a second tile to compile. This breaks ties against that.
 #define SECOND_TILE_COST 1.002
+// Without a dot product, a word of bytes takes as long as this many multiply-adds: with its terms
+// sorted, and split into 16-bit halves.
+#define SORTED_WORD_FMAS 2.0
+#define SPLIT_WORD_FMAS 3.0
 
 // One tile's whole sum, with the stores at its end.
 static double tile_cycles(const contraction *c, int64_t rows, int64_t vectors) {
@@ -78,5 +82,7 @@ void contraction_choose_tile(contraction *c, const ir_target *target) {
   }
   vector->tile = best.vectors * c->lanes;
   vector->block = round_up(vector->extent, vector->tile);
-  c->cycles = best.cycles;
+  c->cycles = best.cycles * (c->sorts_terms ? SORTED_WORD_FMAS
+                             : splits_bytes ? SPLIT_WORD_FMAS
+                                            : 1);
 }

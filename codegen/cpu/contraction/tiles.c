@@ -16,6 +16,7 @@ typedef struct tiles {
   kir_index at[TILING_MAX_AXES];
   kir_index row_tile; // the current tile's number among those that share its panel
   int64_t row_tiles;
+  con_terms terms; // if they are sorted
 } tiles;
 
 // ---- One register tile ----
@@ -23,30 +24,16 @@ typedef struct tiles {
 // Whether each vector of a tile's row is in a panel of its own.
 static bool reads_side_by_side(const tiles *t) { return t->places[RIGHT].panel_width; }
 
-// From the tile's first panel to that of vector `v`. A vector past the last panel reads an earlier
-// one, and nobody looks at its results.
-static kir_index offset_of_panel(const tiles *t, int v) {
-  const con_axis *vector = &t->c->axes[t->c->vector];
-  int64_t vectors = vector->tile / t->c->lanes, panels = ceil_div(vector->extent, t->c->lanes);
-  kir_index panel = kir_fixed(v);
-  if (v > (panels - 1) % vectors) {
-    kir_index first = kir_div(t->k, t->at[t->c->vector], t->c->lanes);
-    panel = kir_add_scaled(t->k, panel,
-                           kir_max(t->k, kir_plus(first, vectors - panels), kir_fixed(0)), -1);
-  }
-  return kir_add_scaled(t->k, kir_fixed(0), panel, t->places[RIGHT].panel_stride);
-}
-
 // Vector `v` of row `r` of the tile at t->at, whose second row axis has `inner` positions.
 static kir_index tile_address(const tiles *t, con_side side, int64_t inner, int r, int v) {
   const contraction *c = t->c;
   const con_place *place = &t->places[side];
   kir_index address = contraction_address(t->k, c, place, t->at);
-  if (c->rows[0] >= 0) address.constant += r / inner * place->strides[c->rows[0]];
-  if (c->rows[1] >= 0) address.constant += r % inner * place->strides[c->rows[1]];
+  address.constant += contraction_row_offset(c, place, inner, r);
   if (!con_moves(&c->axes[c->vector], side)) return address;
   address = side == RIGHT && reads_side_by_side(t)
-                ? kir_add_scaled(t->k, address, offset_of_panel(t, v), 1)
+                ? kir_add_scaled(t->k, address,
+                                 contraction_side_panel(t->k, c, place, t->at[c->vector], v), 1)
                 : kir_plus(address, (int64_t)v * c->lanes);
   return kir_add_scaled(t->k, address, kir_lanes(t->k, c->lanes), 1);
 }
@@ -142,15 +129,11 @@ static bool can_unroll(const contraction *c, const kir_index *terms) {
   return !axis->is_tap && is_known && axis->extent % 2 == 0 && axis->block % 2 == 0;
 }
 
-static void emit_tile(tiles *t, int64_t inner) {
+static void add_terms_in_order(tiles *t, int64_t inner, int rows, int vectors,
+                               kir_value *const *sums) {
   kir_function *k = t->k;
   const contraction *c = t->c;
-  int rows = (int)((c->rows[0] < 0 ? 1 : c->axes[c->rows[0]].tile) * inner);
-  int vectors = (int)(c->axes[c->vector].tile / c->lanes), last = c->count - 1, loops = 1;
-  kir_value *sums[MAX_TILE_REGISTERS] = {NULL};
-
-  for (int i = 0; i < rows * vectors; i++)
-    sums[i] = kir_var(k, kir_splat(k, kir_real(k, c->dtype, 0), c->lanes));
+  int last = c->count - 1, loops = 1;
   for (int i = 0; i < last; i++) {
     if (!con_is_summed(&c->axes[i])) continue;
     t->at[i] = kir_add_scaled(k, t->spans[i].origin, kir_loop(k, terms_along(t, i)), 1);
@@ -171,6 +154,35 @@ static void emit_tile(tiles *t, int64_t inner) {
     add_term(t, inner, rows, vectors, sums);
   }
   while (loops--) kir_end(k);
+}
+
+static void add_sorted_terms(tiles *t, int64_t inner, int rows, kir_value *const *sums) {
+  const contraction *c = t->c;
+  con_sorted_tile tile = {t->places,
+                          &t->terms,
+                          t->at,
+                          rows,
+                          inner,
+                          .row_tile = t->row_tile,
+                          .row_tiles = rows_vary(c) ? 2 : t->row_tiles,
+                          .sums = sums};
+  for (int v = 0; v < SORTED_VECTORS; v++) tile.right[v] = tile_address(t, RIGHT, inner, 0, v);
+  contraction_add_sorted_terms(t->k, c, &tile);
+}
+
+static void emit_tile(tiles *t, int64_t inner) {
+  kir_function *k = t->k;
+  const contraction *c = t->c;
+  int rows = (int)((c->rows[0] < 0 ? 1 : c->axes[c->rows[0]].tile) * inner);
+  int vectors = (int)(c->axes[c->vector].tile / c->lanes);
+  kir_value *sums[MAX_TILE_REGISTERS] = {NULL};
+
+  for (int i = 0; i < rows * vectors; i++)
+    sums[i] = kir_var(k, kir_splat(k, kir_real(k, c->dtype, 0), c->lanes));
+  if (c->sorts_terms)
+    add_sorted_terms(t, inner, rows, sums);
+  else
+    add_terms_in_order(t, inner, rows, vectors, sums);
 
   if (t->continues) {
     kir_if(k, t->continues);
@@ -243,6 +255,7 @@ static void emit_line_of_tiles(tiles *t) {
 void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block) {
   tiles *t = ARENA_NEW(k->arena, tiles, 1);
   *t = (tiles){k, c, block->spans, block->places, block->continues, .row_tiles = 1};
+  if (c->sorts_terms) t->terms = contraction_survey_terms(k, c, block);
   int loops = 0;
   for (int picks_panel = 1; picks_panel >= 0; picks_panel--) {
     for (int i = 0; i < c->count; i++) {
