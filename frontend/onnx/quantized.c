@@ -132,6 +132,11 @@ static onnx_quantized parts_of(ir_node *x, int views) {
   return p;
 }
 
+ir_node *onnx_dequantize_late(ir_node *x) {
+  onnx_quantized p = parts_of(x, MAX_VIEWS);
+  return p.q ? onnx_dequantize(p) : x;
+}
+
 // ---- Products ----
 
 static ir_node *multiply(ir_node *a, ir_node *b, const ir_attrs *conv) {

@@ -22,6 +22,8 @@ onnx_quantized onnx_quantized_input(const onnx_node *n, int index, int64_t axis)
 
 // As f32.
 ir_node *onnx_dequantize(onnx_quantized x);
+// If x only picks elements of a dequantized tensor, those bytes dequantized; otherwise x.
+ir_node *onnx_dequantize_late(ir_node *x);
 // round(x / scale) + zero, saturated to `dtype`.
 ir_node *onnx_quantize(const onnx_node *n, ir_node *x, ir_node *scale, ir_node *zero,
                        plan_dtype dtype);

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TOGETHER = [
     # A body is a graph like any other, so these recurse as the graphs do.
     r"passes/transforms/vjp(_control|_scan|_while)?\.c",
-    r"frontend/onnx/(ops/.*|fold|node|sizes|survey|walk|widen)\.c",
+    r"frontend/onnx/(ops/.*|fold|node|quantized|sizes|survey|walk|widen)\.c",
 ]
 
 

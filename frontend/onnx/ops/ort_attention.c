@@ -85,7 +85,7 @@ static ir_node *part_of(ir_node *x, int axis, int part) {
 // Self-attention with its three projections in one weight.
 static ir_node *projected_attention(onnx_node *n) {
   enum { INPUT, WEIGHT, BIAS, MASK, PAST, SCORE_BIAS };
-  ir_node *all = ir_matmul(onnx_ranked(n, INPUT, 3, 3), onnx_ranked(n, WEIGHT, 2, 2));
+  ir_node *all = onnx_matmul(onnx_ranked(n, INPUT, 3, 3), onnx_ranked(n, WEIGHT, 2, 2));
   int64_t third = ir_dim(onnx_input(n, WEIGHT), 1) / 3, count = onnx_int(n, "num_heads", 0);
   onnx_ints widths = onnx_int_list(n, "qkv_hidden_sizes", -1);
   const int64_t thirds[] = {third, third, third};

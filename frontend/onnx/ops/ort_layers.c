@@ -1,5 +1,6 @@
 // The norms, activations and products that ONNX Runtime's optimizers fuse standard ops into.
 #include "frontend/onnx/ops/activation.h"
+#include "frontend/onnx/quantized.h"
 
 static ir_node *plus_input(const onnx_node *n, ir_node *x, int index) {
   ir_node *term = onnx_optional(n, index);
@@ -48,7 +49,7 @@ static ir_node *skip_norm(onnx_node *n) {
 }
 
 static ir_node *embedded(const onnx_node *n, int table, ir_node *ids) {
-  return node_of(plan_index_select(value_of(onnx_ranked(n, table, 2, 2)), 0, value_of(ids)));
+  return onnx_dequantize_late(onnx_take(onnx_ranked(n, table, 2, 2), 0, ids));
 }
 
 // BERT's first layer. Its second output counts each sample's tokens.

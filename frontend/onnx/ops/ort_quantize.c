@@ -79,6 +79,7 @@ static ir_node *qgemm(onnx_node *n) {
 static onnx_quantized scattered_input(const onnx_node *n, int index, int scale, int zero,
                                       int axis) {
   ir_node *q = onnx_input(n, index);
+  onnx_input(n, scale);
   return (onnx_quantized){q, onnx_scale_input(n, scale, q, axis),
                           onnx_zero_input(n, zero, q, axis)};
 }
@@ -99,6 +100,29 @@ static ir_node *dynamic_quantize_matmul(onnx_node *n) {
   return affine(a, onnx_quantized_input(n, 1, -1), onnx_optional(n, 4));
 }
 
+// ---- A transformer's fused ops ----
+
+static ir_node *qattention(onnx_node *n) {
+  enum { INPUT, WEIGHT, BIAS, SCALES, MASK = SCALES + 2, ZEROS, PAST = ZEROS + 2 };
+  ir_node *inputs[] = {NULL, NULL, onnx_input(n, BIAS), onnx_optional(n, MASK),
+                       onnx_optional(n, PAST)};
+  for (int i = INPUT; i <= WEIGHT; i++)
+    inputs[i] = onnx_dequantize(scattered_input(n, i, SCALES + i, ZEROS + i, -1));
+  return convert_as(n, "com.microsoft.Attention", inputs, COUNT_OF(inputs));
+}
+
+// Its three tables, its weight and its bias are quantized.
+static ir_node *qembed_norm(onnx_node *n) {
+  enum { TABLES = 2, MASK = TABLES + 5, SCALES, ZEROS = SCALES + 5 };
+  ir_node *inputs[MASK + 1];
+  for (int i = 0; i <= MASK; i++) inputs[i] = onnx_optional(n, i);
+  for (int i = 0; i < MASK - TABLES; i++)
+    if (inputs[TABLES + i])
+      inputs[TABLES + i] =
+          onnx_dequantize(scattered_input(n, TABLES + i, SCALES + i, ZEROS + i, 0));
+  return convert_as(n, "com.microsoft.EmbedLayerNormalization", inputs, COUNT_OF(inputs));
+}
+
 // The standard's op of the same name, from before that took 16 bits.
 static ir_node *as_in_the_standard(onnx_node *n) {
   return onnx_find_op(n->op->name + sizeof "com.microsoft." - 1)->convert(n);
@@ -110,6 +134,10 @@ const onnx_op onnx_ort_quantize_ops[] = {
     {MS "DequantizeLinear", "xk|k", "axis", as_in_the_standard},
     {MS "DynamicQuantizeMatMul", "xxk|kw", "", dynamic_quantize_matmul},
     {MS "MatMulIntegerToFloat", "xxkk|kkw", "", matmul_integer_to_float},
+    {MS "QAttention", "xxwkk|kkkx",
+     "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional",
+     qattention},
+    {MS "QEmbedLayerNormalization", "x|xxxxxxkkkkkkkkkkk", "epsilon mask_index_type", qembed_norm},
     {MS "QGemm", "xkkxkk|kkk", "alpha transA transB", qgemm},
     {MS "QLinearAdd", "xk|kxkkkk", "", qlinear, 2},
     {MS "QLinearAveragePool", "xk|kkk",

@@ -1,16 +1,18 @@
 // RNN, GRU and LSTM: one scan a direction, after the inputs of all steps have been projected.
 #include "frontend/onnx/ops/activation.h"
+#include "frontend/onnx/quantized.h"
 
 // A row's variant is its number of gates.
 enum { PLAIN = 1, GRU = 3, LSTM = 4 };
 enum { INPUT, WEIGHT, RECURRENCE, BIAS, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
+enum { SCALES = PEEPHOLES + 1 }; // of a quantized LSTM: each weight's scale and zero point
 
 // One direction of a layer. The recorder reads only this, so nothing in it can fail the import.
 typedef struct cell {
   int gates, carried; // an LSTM carries its cell besides the hidden state
   int64_t hidden;
-  ir_node *recurrence;      // [hidden, gates * hidden]
-  ir_node *recurrence_bias; // these three may be NULL
+  onnx_quantized recurrence; // [hidden, gates * hidden]; floats have no scale
+  ir_node *recurrence_bias;  // these three may be NULL
   ir_node *peepholes, *lengths;
   onnx_activation activations[3];
   double clip; // 0 for none
@@ -28,8 +30,13 @@ static ir_node *activate(const cell *c, int which, ir_node *x) {
 
 static ir_node *plus(ir_node *x, ir_node *bias) { return bias ? ir_add(x, bias) : x; }
 
+static ir_node *times(ir_node *x, onnx_quantized weight) {
+  if (!weight.scale) return ir_matmul(x, weight.q);
+  return onnx_dequantize(onnx_integer_product(onnx_quantize_dynamically(x), weight, NULL));
+}
+
 static ir_node *recur(const cell *c, ir_node *h) {
-  return plus(ir_matmul(h, c->recurrence), c->recurrence_bias);
+  return plus(times(h, c->recurrence), c->recurrence_bias);
 }
 
 // The gates are update, reset and candidate.
@@ -42,7 +49,7 @@ static ir_node *gru_step(const cell *c, ir_node *x, ir_node *h) {
     memory = ir_mul(reset, gate_of(c, from_h, 2));
   } else {
     ir_node *kept = ir_mul(reset, h);
-    memory = ir_matmul(kept, gate_of(c, c->recurrence, 2));
+    memory = ir_matmul(kept, gate_of(c, c->recurrence.q, 2));
     if (c->recurrence_bias) memory = ir_add(memory, gate_of(c, c->recurrence_bias, 2));
   }
   ir_node *candidate = activate(c, 1, ir_add(gate_of(c, x, 2), memory));
@@ -96,6 +103,18 @@ static ir_node *part(const onnx_node *n, int index, int rank, int direction) {
   return node_of(plan_select(value_of(x), 0, direction));
 }
 
+// As [inputs, gates * hidden], which is how a quantized one is stored.
+static onnx_quantized weight_of(const onnx_node *n, int index, int direction) {
+  ir_node *weight = part(n, index, 3, direction), *numbers[2];
+  if (n->input_count <= SCALES) return (onnx_quantized){ir_transpose(weight)};
+  for (int i = 0; i < 2; i++) {
+    ir_node *all = onnx_ranked(n, SCALES + 2 * (index - WEIGHT) + i, 1, 2);
+    numbers[i] = node_of(plan_select(value_of(all), 0, direction));
+    numbers[i] = onnx_reshape(numbers[i], PLAN_SHAPE(1, ir_count(numbers[i])));
+  }
+  return (onnx_quantized){weight, numbers[0], ir_cast(numbers[1], PLAN_I32)};
+}
+
 // Each takes the next alpha and beta if it has a use for one, so those before it count too.
 static void read_activations(const onnx_node *n, cell *c, int direction) {
   size_t count = c->gates == PLAIN ? 1 : (size_t)c->gates - 1, first = (size_t)direction * count;
@@ -113,25 +132,26 @@ static void read_activations(const onnx_node *n, cell *c, int direction) {
 // Gives the last state, and then the output of each step.
 static void run_direction(const onnx_node *n, int direction, plan_value *out_results) {
   ir_node *x = batch_second(n, onnx_ranked(n, INPUT, 3, 3)), *lengths = onnx_optional(n, LENGTHS);
+  onnx_quantized recurrence = weight_of(n, RECURRENCE, direction);
+  onnx_check_graph(n->importer);
   cell c = {n->op->variant,
             n->op->variant == LSTM ? 2 : 1,
-            ir_dim(onnx_input(n, RECURRENCE), 2),
+            ir_dim(recurrence.q, 0),
+            recurrence,
             .clip = onnx_float(n, "clip", 0),
             .linear_before_reset = onnx_int(n, "linear_before_reset", 0),
             .forgets_what_enters = onnx_int(n, "input_forget", 0)};
   int64_t width = c.gates * c.hidden;
   ONNX_REQUIRE(n,
-               ir_dim(onnx_input(n, RECURRENCE), 1) == width &&
-                   onnx_int(n, "hidden_size", c.hidden) == c.hidden,
+               ir_dim(recurrence.q, 1) == width && onnx_int(n, "hidden_size", c.hidden) == c.hidden,
                "its recurrence weights %s don't fit its hidden size",
                shape_text(ir_shape(onnx_input(n, RECURRENCE))).text);
   read_activations(n, &c, direction);
-  c.recurrence = ir_transpose(part(n, RECURRENCE, 3, direction));
   c.peepholes = part(n, PEEPHOLES, 2, direction);
   c.lengths = lengths ? onnx_along(ir_cast(lengths, PLAN_I64), 0, 2) : NULL;
   ir_node *bias = part(n, BIAS, 2, direction);
   if (bias) c.recurrence_bias = ir_slice(bias, 0, width, width, 1);
-  x = ir_matmul(x, ir_transpose(part(n, WEIGHT, 3, direction)));
+  x = times(x, weight_of(n, WEIGHT, direction));
   if (bias) x = ir_add(x, ir_slice(bias, 0, 0, width, 1));
 
   plan_graph *g = n->importer->graph;
@@ -175,5 +195,7 @@ const onnx_op onnx_recurrent_ops[] = {
     {"GRU", "xww|wkk", RECURRENT_ATTRIBUTES " linear_before_reset", recurrent, GRU},
     {"LSTM", "xww|wkkkw", RECURRENT_ATTRIBUTES " input_forget", recurrent, LSTM},
     {"RNN", "xww|wkk", RECURRENT_ATTRIBUTES, recurrent, PLAIN},
+    {"com.microsoft.DynamicQuantizeLSTM", "xxx|wkkkwkkkk", RECURRENT_ATTRIBUTES " input_forget",
+     recurrent, LSTM},
     {0},
 };

@@ -53,7 +53,8 @@ TEXT_WEIGHTS = {"table": (50, 64), "w1": (64, 42), "b1": (42,), "w2": (42, 24)}
 
 
 def write(path, text, shapes):
-    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text)
+    opsets = '["" : 21, "com.microsoft" : 1]'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}>{text}")
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         values = random.standard_normal(shape, np.float32) * np.float32(0.2)
@@ -97,7 +98,7 @@ def check(path, *all_feeds, tolerance=0.02, usually=1e-5):
 def product_dtypes(path, feeds):
     """Of the products and convolutions that are left after the passes."""
     x = feeds["x"]
-    dtype = c.F32 if x.dtype == np.float32 else c.I64
+    dtype = {"float32": c.F32, "int32": c.I32, "int64": c.I64}[x.dtype.name]
     example = {"name": "x", "dtype": dtype, "shape": x.shape}
     entry = c.onnx_import(c.graph_new(), path, {"inputs": [example], "input_count": 1})
     return re.findall(r"= (?:matmul|conv) .* : (\w+)\[", c.stage_text(entry, c.STAGE_PASSES))
@@ -175,6 +176,49 @@ def test_dynamic_after_the_runtime_has_fused_it(tmp_path):
     onnxruntime.InferenceSession(path, options)
     assert {"DynamicQuantizeMatMul", "MatMulIntegerToFloat"} <= ops_of(fused)
     check(fused, texts(3), usually=1e-3)
+
+
+FUSED = """
+model (int32[n, length] x) => (float[n, length, 64] y) {
+  first = Sub(x, x)
+  rows, ends = com.microsoft.EmbedLayerNormalization(x, first, table, places, parts, gain, shift)
+  y = com.microsoft.Attention <num_heads = 4> (rows, w, b)
+}"""
+FUSED_WEIGHTS = {
+    "table": (50, 64), "places": (9, 64), "parts": (2, 64), "gain": (64,), "shift": (64,),
+    "w": (64, 192), "b": (192,),
+}  # fmt: skip
+
+RECURRENT = """
+model (int32[n, length] x) => (float[n, 2, length, 24] y) {
+  rows = Gather(table, x)
+  y = LSTM <hidden_size = 24, direction = "bidirectional"> (rows, w, r, b)
+}"""
+RECURRENT_WEIGHTS = {"table": (50, 64), "w": (2, 96, 64), "r": (2, 96, 24), "b": (2, 192)}
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize(
+    "text, shapes, ops",
+    [
+        (FUSED, FUSED_WEIGHTS, {"QAttention", "QEmbedLayerNormalization"}),
+        (RECURRENT, RECURRENT_WEIGHTS, {"DynamicQuantizeLSTM"}),
+    ],
+    ids=["transformer", "lstm"],
+)
+def test_dynamic_of_whole_layers(tmp_path, text, shapes, ops, per_channel):
+    path = tmp_path / "int8.onnx"
+    quantization.quantize_dynamic(
+        write(tmp_path / "float.onnx", text, shapes),
+        path,
+        per_channel=per_channel,
+        reduce_range=True,
+        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+    )
+    assert ops_of(path) >= ops
+    feeds = {"x": texts(3)["x"].astype(np.int32)}
+    check(path, feeds, usually=1e-4)
+    assert "i32" in product_dtypes(path, feeds)
 
 
 def write_few_bits(folder, **settings):

@@ -1,23 +1,38 @@
-"""Writes timm's ResNet-50 as ONNX Runtime's static quantizer makes it: `quantize_resnet.py FILE`.
+"""Races the package against ONNX Runtime on timm's ResNet-50, as that quantizes it statically.
 
-The form is QDQ, with weights of all 8 bits and a scale for each channel. It is calibrated on smooth
-noise, so it is for timing only.
+    race_quantized.py [--by-tensor] [--file MODEL.onnx]
+
+The form is QDQ, with u8 activations and weights of all 8 bits. Gradplan's time depends on the
+values, so the model is calibrated and run on parts of scikit-learn's two photographs. Each side's
+time is its best median over a few alternating rounds.
 """
 
 import argparse
+import os
+import statistics
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 from safetensors.numpy import load_file
+from sklearn.datasets import load_sample_images
+
+import gradplan
 
 BLOCKS = (3, 4, 6, 3)
 SIDE = 224
+MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+IMAGES, ROUNDS = 12, 3
+# Long enough for the other side's idle threads to stop spinning.
+REST_SECONDS = 0.15
 
 
 class ResNet:
@@ -72,30 +87,62 @@ class ResNet:
         return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
 
 
-class Noise:
+def crops(seed: int) -> Iterator[dict[str, Any]]:
+    random, photographs = np.random.default_rng(seed), load_sample_images().images
+    for i in range(IMAGES):
+        whole = photographs[i % 2]
+        top, left = (random.integers(size - SIDE) for size in whole.shape[:2])
+        image = (whole[top : top + SIDE, left : left + SIDE] / 255 - MEAN) / DEVIATION
+        yield {"images": np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32)}
+
+
+class Calibration:
     def __init__(self) -> None:
-        self.coarse = iter(np.random.default_rng(0).standard_normal((2, 1, 3, 28, 28), np.float32))
+        self.rest = crops(seed=0)
 
     def get_next(self) -> dict[str, Any] | None:
-        image = next(self.coarse, None)
-        return None if image is None else {"images": image.repeat(8, 2).repeat(8, 3)}
+        return next(self.rest, None)
+
+
+def median_ms(session: Any, feeds: list[dict[str, Any]]) -> float:
+    samples = []
+    for feed in feeds:
+        start = time.perf_counter()
+        session.run(None, feed)
+        samples.append(time.perf_counter() - start)
+    time.sleep(REST_SECONDS)
+    return 1e3 * statistics.median(samples)
+
+
+def race(path: Path) -> None:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    sides = gradplan.InferenceSession(path, options), onnxruntime.InferenceSession(path, options)
+    feeds = list(crops(seed=1))
+    rounds = [[median_ms(side, feeds) for side in sides] for _ in range(ROUNDS)]
+    ours, theirs = map(min, zip(*rounds, strict=True))
+    x, y = (np.concatenate([side.run(None, feed)[0] for feed in feeds]) for side in sides)
+    print(f"Gradplan {ours:.1f} ms, ONNX Runtime {theirs:.1f} ms: {theirs / ours:.2f}x")
+    print(f"The logits differ by {np.linalg.norm(x - y) / np.linalg.norm(y):.2%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--by-tensor", action="store_true", help="one scale for each weight")
+    parser.add_argument("--by-tensor", action="store_true", help="and not a scale for each channel")
+    parser.add_argument("--file", type=Path, help="keeps the model; one that exists is used")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        floats = Path(folder, "floats.onnx")
-        onnx.save(ResNet().model(), floats)
-        quantization.quantize_static(
-            floats,
-            args.file,
-            Noise(),
-            per_channel=not args.by_tensor,
-            activation_type=quantization.QuantType.QUInt8,
-        )
+        floats, path = Path(folder, "floats.onnx"), args.file or Path(folder, "int8.onnx")
+        if not path.exists():
+            onnx.save(ResNet().model(), floats)
+            quantization.quantize_static(
+                floats,
+                path,
+                Calibration(),
+                per_channel=not args.by_tensor,
+                activation_type=quantization.QuantType.QUInt8,
+            )
+        race(path)
 
 
 if __name__ == "__main__":
