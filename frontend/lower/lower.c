@@ -228,13 +228,8 @@ static codegen_binaries compile(const lowering *l, const codegen_kernels *kernel
   return l->backend->compile(l->arena, kernels, plan);
 }
 
-// So does a tracer's large arena. The compiler then leaves before a large stage runs, even if it
-// came for a small one.
+// The compiler leaves before a large stage runs, even if it came for a small one.
 static _Atomic bool has_compiled_a_stage;
-
-static bool has_large_shared_arena(const plan_t *plan) {
-  return plan->tables && plan->stats.arena_bytes >= LARGE_PLAN_BYTES / 4;
-}
 
 static void get_shared_code(lowering *l) {
   sharing *s = sharing_begin(l->arena, l->store, &l->kernels, l->plan);
@@ -245,7 +240,6 @@ static void get_shared_code(lowering *l) {
   codegen_binaries binaries = {0};
   bool from_cache = l->plan->stats.from_cache = cached && cached_restore(cached, NULL, &binaries);
   if (!from_cache) {
-    workspace_forget_all(has_large_shared_arena);
     atomic_store(&has_compiled_a_stage, true);
     binaries = compile(l, missing);
   }
@@ -292,8 +286,14 @@ static void fill_plan(lowering *l, void (*fill)(void *context)) {
 
 // ---- The calls ----
 
+// Lowering a large model takes tens of megabytes too, so a tracer's idle arena makes way for that.
+static bool has_large_shared_arena(const plan_t *plan) {
+  return plan->tables && plan->stats.arena_bytes >= LARGE_PLAN_BYTES / 4;
+}
+
 static void lower(void *context) {
   lowering *l = context;
+  if (l->store) workspace_forget_all(has_large_shared_arena);
   l->recorded = entry_extract_for_group(l->arena, l->entry);
   if (l->last_stage != PLAN_STAGE_GRAPH) settle_options(l);
   if (l->plan) {

@@ -14,6 +14,8 @@
 #define MAX_TAPS_AT_ONCE 5
 // Tiles in a block, of all phases. More pay for reading the filters; fewer stay in the caches.
 #define BLOCK_ROWS 48
+// Blocks both transform the tiles where their groups overlap.
+#define MIN_TILES_AN_OVERLAP 4
 #define MAX_DILATION 32
 // Where sizes vary it starts this early, as the direct form would pack the filters a second time.
 #define MIN_VARYING_POSITIONS 16
@@ -78,7 +80,8 @@ static void choose_blocks(contraction *c, const con_axis *positions, int64_t cor
   int64_t d = c->axes[PHASE].extent, batch = c->axes[BATCH].extent;
   int64_t overlap = c->axes[GROUP].extent - 1;
   c->axes[BATCH].block = 1;
-  tiles->block = round_up(max_i64(ceil_div(BLOCK_ROWS, d), 4 * overlap), tiles->tile);
+  int64_t wanted = max_i64(ceil_div(BLOCK_ROWS, d), MIN_TILES_AN_OVERLAP * overlap);
+  tiles->block = max_i64(round_up(wanted, tiles->tile), 1);
   int64_t planned = positions->varies ? positions->stand_in : positions->extent;
   int64_t parts = ceil_div(cores, batch * ceil_div(planned, TILE * d * tiles->block));
   outs->block = round_up(ceil_div(outs->extent, parts), outs->tile);

@@ -186,11 +186,11 @@ static ir_node *rotary_embedding(onnx_node *n) {
 enum {
   GROUPED_PAST = 3, // keys, then values
   GROUPED_LAST_KEYS = 5,
-  GROUPED_TOTAL,
-  GROUPED_TABLES,
+  GROUPED_TOTAL = 6,
+  GROUPED_TABLES = 7, // cosines, then sines
   GROUPED_POSITIONS = 9,
-  GROUPED_BIAS,
-  GROUPED_SINKS
+  GROUPED_BIAS = 10,
+  GROUPED_SINKS = 11
 };
 
 // Queries, keys and values may lie side by side in the first input.
