@@ -182,6 +182,12 @@ static onnx_kind kind_of(const char *name, const onnx_tensor *tensor, int uses) 
   return uses & USE_STATISTIC ? ONNX_BUFFER : ONNX_CONSTANT;
 }
 
+// Bytes need no alignment, so many of them can stay in the file, as other weights do.
+static bool is_quantized_weight(const onnx_tensor *tensor) {
+  enum { LEAST_BYTES = 64 << 10 };
+  return plan_dtype_size(tensor->type.dtype) == 1 && tensor->values->size >= LEAST_BYTES;
+}
+
 static onnx_tensor read_tensor(plan_onnx_model *model, const Onnx__TensorProto *proto, int uses) {
   arena *a = &model->arena;
   onnx_tensor tensor = {0};
@@ -199,7 +205,8 @@ static onnx_tensor read_tensor(plan_onnx_model *model, const Onnx__TensorProto *
   if (tensor.type.dtype == PLAN_BOOL) {
     tensor.values = arena_new_blob(a, NULL, found->size);
     for (size_t i = 0; i < found->size; i++) tensor.values->bytes[i] = found->bytes[i] != 0;
-  } else if (found->kind == MEM_MAPPED && (model->copies || tensor.kind == ONNX_CONSTANT)) {
+  } else if (found->kind == MEM_MAPPED &&
+             (model->copies || (tensor.kind == ONNX_CONSTANT && !is_quantized_weight(&tensor)))) {
     tensor.values = initial_values_of(found->bytes, found->size);
     if (!tensor.values)
       arena_fail(a, PLAN_OUT_OF_MEMORY, "out of memory for a tensor of %zu bytes", found->size);

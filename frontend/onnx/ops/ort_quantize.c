@@ -103,7 +103,7 @@ static ir_node *dynamic_quantize_matmul(onnx_node *n) {
 // ---- A transformer's fused ops ----
 
 static ir_node *qattention(onnx_node *n) {
-  enum { INPUT, WEIGHT, BIAS, SCALES, MASK = SCALES + 2, ZEROS, PAST = ZEROS + 2 };
+  enum { INPUT = 0, WEIGHT = 1, BIAS = 2, SCALES = 3, MASK = 5, ZEROS = 6, PAST = 8 };
   ir_node *inputs[] = {NULL, NULL, onnx_input(n, BIAS), onnx_optional(n, MASK),
                        onnx_optional(n, PAST)};
   for (int i = INPUT; i <= WEIGHT; i++)
@@ -113,7 +113,7 @@ static ir_node *qattention(onnx_node *n) {
 
 // Its three tables, its weight and its bias are quantized.
 static ir_node *qembed_norm(onnx_node *n) {
-  enum { TABLES = 2, MASK = TABLES + 5, SCALES, ZEROS = SCALES + 5 };
+  enum { TABLES = 2, MASK = 7, SCALES = 8, ZEROS = 13 };
   ir_node *inputs[MASK + 1];
   for (int i = 0; i <= MASK; i++) inputs[i] = onnx_optional(n, i);
   for (int i = 0; i < MASK - TABLES; i++)
