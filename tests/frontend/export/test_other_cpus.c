@@ -112,7 +112,7 @@ static double near_zero(void) { return test_uniform(-1, 1); }
 // Every case in f32, and then every case in the last dtype that it takes, which is f64 or bf16.
 TEST_ROWS(each_case_matches, 2 * CPU_COUNT * case_count()) {
   int index = row / (2 * CPU_COUNT);
-  plan_dtype dtype = row / CPU_COUNT % 2 ? PLAN_BF16 : PLAN_F32;
+  plan_dtype dtype = row / CPU_COUNT % 2 || !case_takes(index, PLAN_F32) ? PLAN_BF16 : PLAN_F32;
   while (!case_takes(index, dtype)) dtype--;
   check_on(row % CPU_COUNT, case_record(index, test_graph(), dtype), near_zero, false);
 }
