@@ -4,13 +4,24 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+// Where the adapter is written, until it is whole.
+static const char *partial_path(tuning *t) {
+  return llm_printf(&t->arena, "%s.%d.partial", t->out_path, getpid());
+}
+
+static bool can_write_adapter(tuning *t) {
+  const char *partial = partial_path(t);
+  FILE *file = fopen(partial, "wbe");
+  return file && fclose(file) == 0 && remove(partial) == 0;
+}
+
+// Only an adapter or an empty file may be replaced: any other could be a part of the model.
 void tune_check_out_path(tuning *t) {
   struct stat out, data;
   bool exists = stat(t->out_path, &out) == 0;
@@ -20,15 +31,17 @@ void tune_check_out_path(tuning *t) {
               t->data_path);
   if (exists && !S_ISREG(out.st_mode))
     llm_throw(&t->arena, PLAN_IO_ERROR, "cannot write %s: it is not a file", t->out_path);
-  if ((exists && access(t->out_path, W_OK) != 0) ||
-      access(dirname(llm_printf(&t->arena, "%s", t->out_path)), W_OK) != 0)
+  if ((exists && access(t->out_path, W_OK) != 0) || !can_write_adapter(t))
     llm_throw(&t->arena, PLAN_IO_ERROR, "cannot write %s: %s", t->out_path, strerror(errno));
-  plan_file *file = exists ? plan_file_open(t->out_path, NULL) : NULL;
-  bool is_model = plan_file_count(file) && !plan_file_metadata(file, "adapter.type");
+  if (!exists || out.st_size == 0) return;
+  plan_file *file = plan_file_open(t->out_path, NULL);
+  bool is_adapter = plan_file_metadata(file, "adapter.type");
   plan_file_close(file);
-  if (is_model)
-    llm_throw(&t->arena, PLAN_INVALID_ARGUMENT, "the adapter would replace the weights in %s",
-              t->out_path);
+  if (!is_adapter)
+    llm_throw(
+        &t->arena, PLAN_INVALID_ARGUMENT,
+        "the adapter would replace %s, which is no adapter: choose another name, or delete it",
+        t->out_path);
 }
 
 // ---- Checkpoints ----
@@ -173,7 +186,7 @@ static llm_text adapter_bytes(tuning *t) {
 // Through a file beside it, so that a crash or a full disk leaves an older adapter whole.
 void tune_save_adapter(tuning *t) {
   llm_text bytes = adapter_bytes(t);
-  const char *partial = llm_printf(&t->arena, "%s.%d.partial", t->out_path, getpid());
+  const char *partial = partial_path(t);
   FILE *file = fopen(partial, "wbe");
   bool written = file && fwrite(bytes.items, 1, bytes.count, file) == bytes.count &&
                  fflush(file) == 0 && fsync(fileno(file)) == 0;

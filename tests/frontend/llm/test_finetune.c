@@ -182,8 +182,13 @@ TEST(what_cannot_work_is_refused_before_training) {
       {empty, out, "has nothing to learn"},
       {test_temp_path("absent"), out, "cannot read"},
       {empty, empty, "would replace the data"},
-      {CHATS, test_write_bytes("model.gguf", bytes, size), "would replace the weights"},
+      {CHATS, test_write_bytes("model.gguf", bytes, size), "which is no adapter"},
+      {CHATS, test_write_bytes("cut.gguf", bytes, size / 2), "which is no adapter"},
+      {CHATS, test_write_text("config.json", "{}"), "which is no adapter"},
+      {CHATS, test_write_text("reserved", ""), "stopped before the first step"},
       {CHATS, test_temp_path("absent/a"), "cannot write"},
+      {CHATS, test_temp_path("absent/"), "cannot write"},
+      {CHATS, test_temp_path("empty/a"), "cannot write"},
       {CHATS, test_temp_path("."), "it is not a file"}};
   for (size_t i = 0; i < LLM_COUNT(cases); i++)
     ASSERT_CONTAINS(test_printf("%s", finetune(cases[i][0], cases[i][1], quick(), 0).err.message),
