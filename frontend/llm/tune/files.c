@@ -54,8 +54,18 @@ static uint64_t bits_of(double number) {
   return bits;
 }
 
-// Of all that decides the result. A model is told by its weights' formats and sizes, and its last
-// norm.
+static uint64_t with_tensor(tuning *t, uint64_t hash, plan_tensor_info tensor) {
+  size_t bytes = (size_t)plan_shape_count(tensor.shape) * plan_dtype_size(tensor.dtype);
+  uint8_t *values = llm_alloc(&t->arena, bytes, 1);
+  llm_check(&t->arena, plan_state_read(t->model.state, tensor.name, tensor.dtype, tensor.shape,
+                                       values, &t->arena.error));
+  for (size_t i = 0; i < bytes; i++) hash = llm_random(hash, values[i]);
+  llm_release(&t->arena, values);
+  return hash;
+}
+
+// Of all that decides the result. A model is told by its weights' formats and sizes, its last norm,
+// and the adapter that it was opened with.
 static uint64_t fingerprint(tuning *t) {
   const plan_finetune_options *o = &t->options;
   const double settings[] = {o->rate,
@@ -73,12 +83,11 @@ static uint64_t fingerprint(tuning *t) {
   for (size_t i = 0; i < t->model.weight_count; i++)
     hash = llm_random(hash ^ t->model.weights[i].format,
                       (uint64_t)plan_shape_count(t->model.weights[i].shape));
-  const llm_weight *norm = llm_find_weight(&t->model, "output_norm.weight");
-  size_t bytes = (size_t)plan_shape_count(norm->shape) * plan_dtype_size(norm->dtype);
-  uint8_t *values = llm_alloc(&t->arena, bytes, 1);
-  llm_check(&t->arena, plan_state_read(t->model.state, norm->name.text, norm->dtype, norm->shape,
-                                       values, &t->arena.error));
-  for (size_t i = 0; i < bytes; i++) hash = llm_random(hash, values[i]);
+  for (size_t i = 0; i < plan_state_count(t->model.state); i++) {
+    plan_tensor_info tensor = plan_state_info(t->model.state, i);
+    if (strcmp(tensor.name, "output_norm.weight") == 0 || strstr(tensor.name, ".lora_"))
+      hash = with_tensor(t, hash, tensor);
+  }
   return hash;
 }
 

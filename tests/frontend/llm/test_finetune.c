@@ -110,10 +110,10 @@ static bool watch(void *context, const plan_finetune_progress *p) {
   return p->step != w->stop_at;
 }
 
-static watcher finetune(const char *data, const char *out, plan_finetune_options options,
-                        int64_t stop_at) {
+static watcher finetune_from(const char *adapter, const char *data, const char *out,
+                             plan_finetune_options options, int64_t stop_at) {
   watcher w = {stop_at};
-  plan_llm *model = plan_llm_open(MODEL, &(plan_llm_options){test_options()}, &w.err);
+  plan_llm *model = plan_llm_open(MODEL, &(plan_llm_options){test_options(), adapter}, &w.err);
   plan_tokenizer *tokenizer = plan_tokenizer_open(MODEL, &w.err);
   options.on_progress = watch;
   options.context = &w;
@@ -121,6 +121,11 @@ static watcher finetune(const char *data, const char *out, plan_finetune_options
   plan_tokenizer_free(tokenizer);
   plan_llm_free(model);
   return w;
+}
+
+static watcher finetune(const char *data, const char *out, plan_finetune_options options,
+                        int64_t stop_at) {
+  return finetune_from(NULL, data, out, options, stop_at);
 }
 
 static plan_finetune_options quick(void) {
@@ -149,6 +154,15 @@ TEST(a_run_learns_and_resumes_to_the_same_bits) {
   const char *expected = test_read_file(whole, &size), *actual = test_read_file(parts, &other_size);
   ck_assert(size == other_size && memcmp(expected, actual, size) == 0);
   ck_assert(access(test_temp_path("parts.gguf.checkpoint"), F_OK) != 0);
+}
+
+TEST(a_checkpoint_belongs_to_the_adapter_that_its_run_began_with) {
+  const char *adapter = TEST_SOURCE_DIR "/tests/frozen/llm/adapter.gguf"; // of the same rank
+  const char *out = test_temp_path("a");
+  ck_assert_int_eq(finetune_from(adapter, CHATS, out, quick(), 1).last.step, 1);
+  watcher refused = finetune(CHATS, out, quick(), 1);
+  ASSERT_ERROR(refused.err, PLAN_BAD_FORMAT, "is from a run with another");
+  ck_assert_int_eq(finetune_from(adapter, CHATS, out, quick(), 1).first.step, 1);
 }
 
 TEST(chats_that_share_a_row_do_not_see_each_other) {
