@@ -121,7 +121,8 @@ static void add_messages(reader *r, const json_t *list) {
     if (!role_of(m) || !content)
       llm_throw(&r->arena, PLAN_BAD_FORMAT, "message %zu needs a \"role\" and \"content\"", i + 1);
     add_message(r, role_of(m), text_of(&r->arena, content),
-                !weight || json_number_value(weight) != 0);
+                !json_is_false(weight) &&
+                    !(json_is_number(weight) && json_number_value(weight) == 0));
   }
 }
 
@@ -150,18 +151,20 @@ static bool add_pair(reader *r, const json_t *record) {
   if (!question || !answer) return false;
   if (is_chat(question)) {
     add_messages(r, question);
-    add_messages(r, answer);
   } else {
     const char *asked = text_of(a, question);
     if (more && more != question && *text_of(a, more))
       asked = llm_printf(a, "%s\n\n%s", asked, text_of(a, more));
-    if (!r->tuning->tokenizer->chat_template && !r->messages.count) {
+    if (!r->tuning->tokenizer->chat_template && !r->messages.count && !is_chat(answer)) {
       add_text(r->tuning, a, asked, text_of(a, answer));
       return true;
     }
     add_message(r, "user", asked, false);
-    add_message(r, "assistant", text_of(a, answer), true);
   }
+  if (is_chat(answer))
+    add_messages(r, answer);
+  else
+    add_message(r, "assistant", text_of(a, answer), true);
   end_chat(r);
   return true;
 }
