@@ -159,12 +159,27 @@ plan_status llm_config_of_gguf(const plan_file *file, llm_config *out, plan_erro
   return status;
 }
 
-plan_status llm_config_of_json(const char *path, llm_config *out, bool *out_tied, plan_error *err) {
+typedef struct json_file {
+  const char *path;
+  llm_arena arena;
+  json_t *json;
+} json_file;
+
+static void parse_config(void *context) {
+  json_file *f = context;
+  llm_text text = llm_read_text(&f->arena, f->path);
   json_error_t error;
-  json_t *json = json_load_file(path, 0, &error);
-  if (!json && error.line < 0) return llm_fail(err, PLAN_IO_ERROR, "%s", error.text);
-  if (!json)
-    return llm_fail(err, PLAN_BAD_FORMAT, "config.json, line %d: %s", error.line, error.text);
+  f->json = json_loadb(text.items, text.count, 0, &error);
+  if (!f->json)
+    llm_throw(&f->arena, PLAN_BAD_FORMAT, "config.json, line %d: %s", error.line, error.text);
+}
+
+plan_status llm_config_of_json(const char *path, llm_config *out, bool *out_tied, plan_error *err) {
+  json_file file = {path};
+  plan_status status = llm_guard(&file.arena, parse_config, &file, err);
+  llm_arena_free(&file.arena);
+  if (status != PLAN_OK) return status;
+  json_t *json = file.json;
   source s = {.json = json, .err = err};
   read_architecture(&s, word(&s, NULL, "model_type", NULL), out);
   read_sizes(&s, out);

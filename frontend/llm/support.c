@@ -125,9 +125,20 @@ void llm_append(llm_arena *a, llm_text *text, const char *bytes, size_t count) {
 
 static void close_file(void *file) { fclose(file); }
 
-llm_text llm_read_file(llm_arena *a, const char *path) {
-  FILE *file = fopen(path, "rbe");
+static void make_plain(llm_text *text) {
+  size_t count = 0, start = strncmp(text->items, LLM_BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+  for (size_t i = start; i < text->count; i++) {
+    char c = text->items[i];
+    if (c != '\r' || text->items[i + 1] != '\n')
+      text->items[count++] = (char)(c == '\r' ? '\n' : c);
+  }
+  text->items[text->count = count] = '\0';
+}
+
+llm_text llm_read_text(llm_arena *a, const char *path) {
   llm_text text = {0};
+  llm_append(a, &text, "", 0);
+  FILE *file = fopen(path, "rbe");
   if (file) llm_own(a, file, close_file);
   while (file && !feof(file) && !ferror(file)) {
     char chunk[1 << 14];
@@ -135,5 +146,6 @@ llm_text llm_read_file(llm_arena *a, const char *path) {
   }
   if (!file || ferror(file))
     llm_throw(a, PLAN_IO_ERROR, "cannot read %s: %s", path, strerror(errno));
+  make_plain(&text);
   return text;
 }

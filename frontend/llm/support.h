@@ -65,6 +65,9 @@ void *llm_grown(llm_arena *a, void *items, size_t *capacity, size_t total, size_
 // Bytes, with a NUL after them once something has been appended.
 typedef LLM_LIST(char) llm_text;
 void llm_append(llm_arena *a, llm_text *text, const char *bytes, size_t count);
-llm_text llm_read_file(llm_arena *a, const char *path);
+
+#define LLM_BYTE_ORDER_MARK "\xef\xbb\xbf"
+// A file without its byte order mark, and with \n for each kind of line end.
+llm_text llm_read_text(llm_arena *a, const char *path);
 
 #endif

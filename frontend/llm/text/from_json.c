@@ -17,7 +17,7 @@ static void free_json(void *json) { json_decref(json); }
 static json_t *read_json(llm_arena *a, const char *folder, const char *name, bool needed) {
   const char *path = llm_printf(a, "%s/%s", folder, name);
   if (!needed && access(path, F_OK) != 0) return NULL;
-  llm_text text = llm_read_file(a, path);
+  llm_text text = llm_read_text(a, path);
   for (char *at = text.items; (at = strchr(at, '\\')) && at[1]; at += 2)
     if (strncmp(at, "\\u0000", 6) == 0)
       memcpy(at, NUL_ESCAPE, 6); // NOLINT(*-not-null-terminated-*)
@@ -201,7 +201,7 @@ static void read_settings(plan_tokenizer *t, const char *folder) {
   for (size_t i = 0; i < json_array_size(chat); i++)
     if (says(json_array_get(chat, i), "name", "default"))
       t->chat_template = text_at(json_array_get(chat, i), "template");
-  if (access(path, F_OK) == 0) t->chat_template = llm_read_file(a, path).items;
+  if (access(path, F_OK) == 0) t->chat_template = llm_read_text(a, path).items;
 
   const json_t *generation = read_json(a, folder, "generation_config.json", false);
   const json_t *ends = json_object_get(generation, "eos_token_id");

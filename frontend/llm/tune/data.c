@@ -8,7 +8,6 @@
 #include <strings.h>
 
 #define WHITE " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 typedef struct reader {
@@ -219,7 +218,7 @@ static void read_json(tuning *t, const char *text, const char *end) {
   for (const char *at = text; *(at += strspn(at, WHITE ","));) {
     json_error_t fault;
     plan_error err;
-    if (strncmp(at, BYTE_ORDER_MARK, 3) == 0) { // of a file that was appended
+    if (strncmp(at, LLM_BYTE_ORDER_MARK, 3) == 0) { // of a file that was appended
       at += 3;
       continue;
     }
@@ -250,24 +249,12 @@ static bool is_json(const char *path, const char *text) {
   return *first == '{' && first[1 + strspn(first + 1, WHITE)] == '"';
 }
 
-// Lines end in \n from here on, however the file ends them.
-static void unify_line_ends(llm_text *text) {
-  size_t count = 0;
-  for (size_t i = 0; i < text->count; i++) {
-    char c = text->items[i];
-    if (c != '\r' || text->items[i + 1] != '\n')
-      text->items[count++] = (char)(c == '\r' ? '\n' : c);
-  }
-  text->items[text->count = count] = '\0';
-}
-
 void tune_read_data(tuning *t) {
   if (ends_in(t->data_path, NAMES(".csv", ".tsv", ".xlsx", ".parquet", ".arrow")))
     llm_throw(&t->arena, PLAN_UNSUPPORTED,
               "%s is a table, which is not supported: save its rows as JSON Lines", t->data_path);
-  llm_text file = llm_read_file(&t->arena, t->data_path);
-  unify_line_ends(&file);
-  const char *text = file.items + (strncmp(file.items, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
+  llm_text file = llm_read_text(&t->arena, t->data_path);
+  const char *text = file.items;
   const char *end = file.items + file.count,
              *fault = text + text_valid_length((span){text, strlen(text)});
   if (fault < end)

@@ -53,6 +53,23 @@ TEST(a_stream_holds_back_part_of_a_character) {
   plan_tokenizer_free(t);
 }
 
+// Jinja reads each kind of line end in a template as \n.
+TEST(a_folder_may_have_been_saved_on_windows) {
+  const char *folder = write_tokenizer("\"vocab\": {\"<0x0A>\": 0, \"<0x0D>\": 1}, \"merges\": []");
+  test_write_text("tokenizer_config.json", "\xef\xbb\xbf{\r\n\"eos_token\": \"</s>\"\r\n}\r\n");
+  test_write_text("chat_template.jinja", "{{ '<|user|>\r\n' + message['content'] + eos_token }}");
+  plan_error err;
+  plan_tokenizer *t = plan_tokenizer_open(folder, &err);
+  ck_assert_msg(t, "%s", err.message);
+  plan_tokens tokens = {0};
+  ASSERT_OK(plan_tokenize_chat(t, &(plan_message){"user", ""}, 1, &tokens, &err), err);
+  const int32_t expected[] = {0, 6, 0, 0}; // the vocabulary has only the line ends and </s>
+  ck_assert_uint_eq(tokens.count, 4);
+  ck_assert_mem_eq(tokens.ids, expected, sizeof expected);
+  plan_tokens_free(&tokens);
+  plan_tokenizer_free(t);
+}
+
 static const char *const damaged[][2] = {
     {"\"vocab\": {\"a\": -1}, \"merges\": []", "an id is -1"},
     {"\"vocab\": {\"a\": 1e30}, \"merges\": []", "expected 1 to"},

@@ -79,6 +79,12 @@ def test_the_older_spelling_of_rope_scaling(tmp_path):
     assert_logits(Model(tmp_path, WORDS, INTERPRETED), theirs)
 
 
+def test_a_config_that_was_saved_on_windows(tmp_path):
+    theirs, config = save_model("linear scaling", tmp_path), tmp_path / "config.json"
+    config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert_logits(Model(tmp_path, WORDS, INTERPRETED), theirs)
+
+
 def test_a_prompt_in_several_chunks(llama):
     _, ours, theirs = llama
     assert_logits(ours, theirs, TOKENS)
