@@ -214,6 +214,11 @@ static void set_option(request *r, const option *o, const char *value) {
   }
 }
 
+// A prompt may start with dashes too, as a comment in SQL or a Markdown file's header does.
+static bool is_option(const char *word) {
+  return strncmp(word, "--", 2) == 0 && word[2] >= 'a' && word[2] <= 'z';
+}
+
 // Takes `--name`, `--name value` or `--name=value`.
 static void parse_option(invocation *call, const char *word) {
   request *r = &call->request;
@@ -227,7 +232,7 @@ static void parse_option(invocation *call, const char *word) {
     *(bool *)((char *)r + o->offset) = true;
   else if (word[length])
     set_option(r, o, word + length + 1);
-  else if (*call->words && strncmp(*call->words, "--", 2) != 0)
+  else if (*call->words && !is_option(*call->words))
     set_option(r, o, *call->words++);
   else
     MISUSE(r, "%s needs %s", o->name, o->value);

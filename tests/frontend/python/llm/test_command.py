@@ -48,6 +48,13 @@ def test_the_streamed_text_is_that_of_json(model):
     assert generate(model, *arguments) == text + "\n"
 
 
+def test_a_prompt_may_start_with_dashes(model):
+    arguments = ["--prompt", "-- a", "--prompt=-- a", "--tokens", "0", "--json"]
+    apart, joined = map(json.loads, generate(model, *arguments).splitlines())
+    assert apart["prompt_tokens"] == joined["prompt_tokens"]
+    assert "--prompt needs TEXT" in generate(model, "--prompt", "--chat", status=2)
+
+
 def test_what_cannot_be_done_is_named(model, tmp_path):
     assert "context holds 4096" in generate(model, "--prompt", "a" * 5000, status=1)
     assert "chat template" in generate(model, "--prompt", "a", "--chat", status=3)
