@@ -100,6 +100,16 @@ static image_range add_phase(assembly *as, const sched_block *block, const int *
   return (image_range){first, as->steps.count - first};
 }
 
+// A variable's layout, if what a preparation keeps begins with that variable, rearranged. What only
+// its later launches read is not kept.
+static const image_layout *kept_layout(const sched_preparation *p) {
+  const sched_launch *first = p->parts.items->launch;
+  if (p->variables.count != 1 || p->made.count == 0) return NULL;
+  VEC_EACH (buffer, first->buffers)
+    if (*buffer == p->made.items[0]) return first->layout;
+  return NULL;
+}
+
 // The entry's prepare steps, with those of each preparation together.
 static image_range add_preparations(assembly *as, const int *lines) {
   const schedule *s = as->schedule;
@@ -115,8 +125,8 @@ static image_range add_preparations(assembly *as, const int *lines) {
     VEC_EACH (buffer, p->variables) VEC_PUSH(as->arena, as->lists, numbers[*buffer]);
     out.buffers = add_list(as, &p->made);
     VEC_EACH (part, p->parts) add_step(as, part->step, part->launch, lines[part->step->index]);
-    const image_layout *layout = p->parts.items->launch->layout;
-    if (layout && p->variables.count == 1) out.layout = *layout;
+    const image_layout *layout = kept_layout(p);
+    if (layout) out.layout = *layout;
     VEC_PUSH(as->arena, as->preparations, out);
   }
   return (image_range){first, as->steps.count - first};

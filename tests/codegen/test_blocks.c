@@ -168,6 +168,30 @@ TEST_ROWS_COMPILED(a_weight_exists_once_and_narrow, 3) {
   for (int i = 0; i < 3; i++) ASSERT_CLOSE(results[1][i], results[0][i], i ? 2e-3 : 0);
 }
 
+// Its product with a constant is prepared. Only in the second row do runs read its panels too.
+TEST_ROWS_COMPILED(a_weight_outlasts_what_is_prepared_from_it, 2) {
+  plan_shape shape = PLAN_SHAPE(ROWS, WIDTH / 32 * 18), rows = PLAN_SHAPE(40, WIDTH);
+  size_t size = (size_t)plan_shape_count(shape);
+  uint8_t *bytes = random_blocks(PLAN_Q4_0, (int64_t)size / 18), *read = test_alloc(size);
+  plan_value w = plan_dequantize(
+      plan_buffer(test_graph(), "w", PLAN_U8, shape, plan_init_of(PLAN_INIT_CONSTANT, 0, 0)),
+      PLAN_Q4_0);
+  plan_value fixed = project(plan_full(test_graph(), PLAN_F32, rows, 0.5), w);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", plan_add(fixed, test_random(PLAN_F32, PLAN_SHAPE(ROWS), -1, 1)));
+  if (row) plan_output(entry, "z", project(test_random(PLAN_F32, rows, -1, 1), w));
+
+  plan_t *plan = lower(entry, test_compiled_backend());
+  plan_state *state = plan_state_new_for_plan(plan, 1, &err);
+  test_tensor results[2];
+  ASSERT_OK(plan_state_write(state, "w", PLAN_U8, shape, bytes, &err), err);
+  ASSERT_OK(test_run(plan, state, results, &err), err);
+  ASSERT_OK(plan_state_read(state, "w", PLAN_U8, shape, read, &err), err);
+  ck_assert(memcmp(read, bytes, size) == 0);
+  plan_state_free(state);
+  plan_free(plan);
+}
+
 // ---- Bad input ----
 
 TEST(bad_operands_are_named) {
