@@ -19,7 +19,8 @@ static bool is_border_test(const recipe *b, const kir_value *v, bound *out_bound
     const kir_value *atom = x->index->terms[i].atom;
     if (atom->block == b->block && atom->op != KIR_AXIS) return false;
   }
-  int64_t at = limit->constant.integer, outside = is_lower ? at - x->least : x->most + 1 - at;
+  int64_t at = min_i64(max_i64(limit->constant.integer, x->least), x->most + 1);
+  int64_t outside = is_lower ? at - x->least : x->most + 1 - at;
   *out_bound = (bound){x->index, is_lower ? at : INT64_MIN, is_lower ? INT64_MAX : at};
   return outside <= (x->most - x->least + 1) / NARROW_SHARE;
 }
