@@ -27,6 +27,8 @@ set_tests_properties(${nvrtc_tests} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${GRA
 
 # ---- The stand-ins ----
 
+add_test(NAME cuda.cutlass COMMAND ${CMAKE_CURRENT_LIST_DIR}/cutlass/check ${PROJECT_BINARY_DIR}/cutlass)
+set_tests_properties(cuda.cutlass PROPERTIES LABELS slow)
 target_link_options(test_cuda_standin_cublas PRIVATE -rdynamic) # so that OpenBLAS finds xerbla_
 target_link_options(test_codegen_cuda_tiles PRIVATE LINKER:--wrap=cuda_blas_available)
 # The real NVRTC looks for its built-ins on the path.

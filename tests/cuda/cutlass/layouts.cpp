@@ -13,7 +13,7 @@ int compared, wrong;
 template <class Layout, class Ours> void compare(const char *name, int rows, Ours ours) {
   for (int thread = 0; thread < 32; thread++) {
     for (int value = 0; value < cute::size<1>(Layout{}); value++, compared++) {
-      fragment_place at = ours(thread, value);
+      const fragment_place at = ours(thread, value);
       if (Layout{}(thread, value) == at.row + rows * at.column) continue;
       std::printf("%s: value %d of thread %d differs\n", name, value, thread);
       wrong++;
@@ -35,7 +35,7 @@ template <class Instruction> void compare_load(const char *name, int transposed)
   using traits = cute::Copy_Traits<Instruction>;
   for (int thread = 0; thread < 32; thread++) {
     for (int value = 0; value < 8; value++, compared++) {
-      fragment_place at = fragment_loaded(thread, value, transposed);
+      const fragment_place at = fragment_loaded(thread, value, transposed);
       if (typename traits::DstLayout{}(thread, 16 * value) ==
           typename traits::SrcLayout{}(at.row, 16 * at.column))
         continue;
@@ -54,5 +54,5 @@ int main() {
   compare_load<cute::SM75_U32x4_LDSM_N>("ldmatrix", 0);
   compare_load<cute::SM75_U16x8_LDSM_T>("ldmatrix.trans", 1);
   std::printf("%d of %d places differ\n", wrong, compared);
-  return wrong != 0;
+  return wrong == 0 ? 0 : 1;
 }
