@@ -61,6 +61,7 @@ static packing read_packing(const onnx_node *n) {
 }
 
 static ir_node *from_rows(packing p, ir_node *rows, plan_dtype dtype) {
+  if (ir_failed(rows->graph)) return rows;
   p.shape.dims[p.shape.rank - 1] = ir_dim(rows, 1);
   return ir_move_axis(ir_reshape(ir_cast(rows, dtype), &p.shape), p.shape.rank - 1, p.axis);
 }
