@@ -143,14 +143,14 @@ GRADPLAN_FUNCTION(tanh) GRADPLAN_FUNCTION(sum) GRADPLAN_FUNCTION(mean)
 #undef GRADPLAN_BINARY
 #undef GRADPLAN_OPERATOR
 #undef GRADPLAN_FUNCTION
-    // clang-format on
 
-    inline value where(const operand &condition, const operand &a, const operand &b) {
+inline value where(const operand &condition, const operand &a, const operand &b) {
   return operand::apply(plan_where, condition, a, b);
 }
 inline value clamp(const operand &x, const operand &low, const operand &high) {
   return operand::apply(plan_clamp, x, low, high);
 }
+// clang-format on
 
 // ---- Lists of values, which are written in braces ----
 
