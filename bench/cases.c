@@ -5,9 +5,10 @@
 
 #include <string.h>
 
-static const bench_case *const suites[] = {
-    pattern_cases, hot_cases,     tape_cases,   large_cases, sweep_cases, model_cases, scale_cases,
-    serve_cases,   science_cases, linalg_cases, torch_cases, jax_cases,   llm_cases,   lora_cases};
+static const bench_case *const suites[] = {pattern_cases, hot_cases,    tape_cases,  large_cases,
+                                           sweep_cases,   model_cases,  scale_cases, serve_cases,
+                                           science_cases, linalg_cases, torch_cases, jax_cases,
+                                           onnx_cases,    llm_cases,    lora_cases};
 
 const bench_case *case_at(size_t index) {
   for (size_t i = 0; i < COUNT_OF(suites); i++)

@@ -49,7 +49,8 @@ typedef struct bench_case {
   case_mode mode;
   int64_t n;              // a size, for functions that serve several rows
   double target;          // the speed-up wanted over the fastest peer; 0 for "no slower"
-  double gpu_target;      // the same on a GPU
+  double mean_target;     // that of the geometric mean of its suite's cases that have one
+  double gpu_target;      // `target` on a GPU
   double least_scale;     // errors are relative to at least this, for a result that cancels
   bool minor;             // left out of the headline mean
   bool one_group;         // a fused plan must be one group
@@ -59,7 +60,7 @@ typedef struct bench_case {
   const workload *served; // in place of `record`; a run is then all its requests
   bool again;             // for the second time, and not from the start of the process
   // In place of `record`: a module of peers/ that prepares the case for `cpu`, by Gradplan's Python
-  // package, and for the peers whose names start with `framework`. It checks the results itself.
+  // package, and for the peers of the family `framework`. It checks the results itself.
   const char *python_module, *framework;
   const generation *generated; // in place of `record`
   generation_figure figure;
@@ -72,7 +73,7 @@ typedef struct bench_case {
 // Each table ends with an empty row.
 extern const bench_case pattern_cases[], hot_cases[], tape_cases[], large_cases[], sweep_cases[],
     model_cases[], scale_cases[], serve_cases[], science_cases[], linalg_cases[], torch_cases[],
-    jax_cases[], llm_cases[], lora_cases[];
+    jax_cases[], onnx_cases[], llm_cases[], lora_cases[];
 
 // The cases of all suites in order, then NULL.
 const bench_case *case_at(size_t index);

@@ -39,8 +39,7 @@ static const char usage[] =
     "      --peer-cache DIR   keep torch.compile's kernels in DIR, and don't time its compiling\n"
     "\n"
     "GRADPLAN_BENCH_PYTHON names the Python that has the peers (default: python3).\n"
-    "GRADPLAN_BENCH_MODELS names a folder that keeps the models of the suites serve, llm and "
-    "lora.\n"
+    "GRADPLAN_BENCH_MODELS names a folder that keeps the models that suites fetch or make.\n"
     "Exit status: 0 done, 1 failed, 2 wrong usage, 3 unsupported.\n";
 
 static int wrong_usage(const char *problem) {

@@ -195,6 +195,7 @@ static void complete_result(const contest *c, entrant *e) {
   bool on_gpu = backend->is_peer ? c->field->peers_on_gpu : backend->backend == PLAN_CUDA;
   double target = on_gpu ? c->row->gpu_target : c->row->target;
   if (target > 0) set_number(result, "target", target);
+  if (c->row->mean_target > 0) set_number(result, "mean_target", c->row->mean_target);
   if (c->row->same_as) json_object_set_new(result, "same_as", json_string(c->row->same_as));
   if (e->out) json_object_del(result, "samples_us");
   if (!json_object_get(result, "samples_us")) return;
@@ -232,8 +233,7 @@ static json_t *hold_in_python(field *f, const bench_case *row) {
   contest c = {.field = f, .row = row};
   for (process *p = f->processes; p < f->processes + f->count; p++) {
     bool is_ours = p->backend == f->package.backend;
-    if (!is_ours && strncmp(p->backend->name, row->framework, strlen(row->framework)) != 0)
-      continue;
+    if (!is_ours && !backend_is_in(p->backend, row->framework)) continue;
     entrant *e = &c.entrants[c.count++];
     *e = enter(is_ours ? &f->package : p, row);
     e->prepared =

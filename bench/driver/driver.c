@@ -42,6 +42,8 @@ static void set_environment(const field *f, const char *peer_cache) {
   snprintf(threads, sizeof threads, "%d", f->options.threads);
   for (size_t i = 0; i < COUNT_OF(thread_counts); i++) setenv(thread_counts[i], threads, 1);
   setenv("GRADPLAN_CACHE", f->scratch, 1);
+  const char *models = getenv("GRADPLAN_BENCH_MODELS");
+  if (!models || !*models) setenv("GRADPLAN_BENCH_MODELS", f->scratch, 1);
   setenv("GRADPLAN_BENCH_DEVICE", f->peers_on_gpu ? "cuda" : "cpu", 1);
   setenv("TORCHINDUCTOR_CACHE_DIR", peer_cache ? peer_cache : f->scratch, 1);
 }

@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 json_t *trial_ask(const field *f, const bench_backend *backend, json_t *request) {
@@ -22,9 +21,7 @@ bool trial_went_wrong(const json_t *reply) {
 
 json_t *trials_find_model(const field *f, const char *name, const char *ending, const char *peer,
                           json_t **out_path) {
-  const char *folder = getenv("GRADPLAN_BENCH_MODELS");
-  if (!folder || !*folder) folder = f->scratch;
-  *out_path = text_of("%s/%s.%s", folder, name, ending);
+  *out_path = text_of("%s/%s.%s", getenv("GRADPLAN_BENCH_MODELS"), name, ending);
   if (access(json_string_value(*out_path), R_OK) == 0) return NULL;
   json_t *reply =
       trial_ask(f, backend_find(peer),
@@ -39,7 +36,7 @@ json_t *trials_find_model(const field *f, const char *name, const char *ending, 
 
 static bool competes(const field *f, const trial_rules *rules, const bench_backend *backend) {
   if (backend == REFERENCE_BACKEND) return f->interpreter_competes && rules->interpreted;
-  return !backend->is_peer || strncmp(backend->name, rules->peers, strlen(rules->peers)) == 0;
+  return !backend->is_peer || backend_is_in(backend, rules->peers);
 }
 
 static const json_t *last_of(const json_t *list) {
@@ -90,6 +87,7 @@ static json_t *result_of(const field *f, const bench_case *row, const char *back
                              "status", status, "reason", error ? error : skip, "max_rel_error",
                              json_object_get(last, "max_rel_error"), "headline", !row->minor);
   if (row->target > 0) set_number(result, "target", row->target);
+  if (row->mean_target > 0) set_number(result, "mean_target", row->mean_target);
   if (!trial_went_wrong(last) && !f->options.untimed) add_figures(result, row, replies);
   return result;
 }

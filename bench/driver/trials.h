@@ -16,7 +16,7 @@ json_t *trials_find_model(const field *f, const char *name, const char *ending, 
                           json_t **out_path);
 
 typedef struct trial_rules {
-  const char *peers; // those that compete have names that start with this
+  const char *peers; // the family that competes
   bool interpreted;  // whether the interpreter may
   json_t *(*hold)(void *context, const bench_backend *backend);
   void *context;

@@ -1,20 +1,24 @@
-"""Gets the published models of the suite `serve` as ONNX files: `published.py FOLDER [NAME...]`.
+"""Gets the models of the suites `serve` and `onnx` as ONNX files: `published.py FOLDER [NAME...]`.
 
-Most are published as such. The others' weights come from the hub, and PyTorch exports them with the
-inputs and outputs that Optimum gives them.
+Some are published as such. PyTorch exports the others, with the inputs and outputs that Optimum
+gives them. The convolutional networks in f32 have random weights, and the rest have the hub's.
 """
 
 import shutil
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from huggingface_hub import hf_hub_download
+from photographs import SIDE, crops
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
+from torch_models import UNet
 
 OPSET = 20
 HEAD_SIZE = 64  # in both architectures
@@ -67,6 +71,22 @@ class VitSmall(Pretrained):
             hidden = self.linear(f"{block}.mlp.fc1", self.norm(f"{block}.norm2", x, 1e-6))
             x = x + self.linear(f"{block}.mlp.fc2", functional.gelu(hidden))
         return self.linear("head", self.norm("norm", x, 1e-6)[:, 0])
+
+
+class WhisperEncoder(Pretrained):
+    def forward(self, x: Tensor) -> Tensor:
+        for name, stride in ("conv1", 1), ("conv2", 2):
+            weight, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
+            x = functional.gelu(functional.conv1d(x, weight, bias, stride, padding=1))
+        x = x.transpose(1, 2) + self.weight("embed_positions.weight")
+        for layer in (f"layers.{i}" for i in range(WHISPER_LAYERS)):
+            own = f"{layer}.self_attn"
+            h = self.norm(f"{own}_layer_norm", x, 1e-5)
+            q, k, v = (split_heads(self.linear(f"{own}.{p}_proj", h, bias=p != "k")) for p in "qkv")
+            x = x + self.linear(f"{own}.out_proj", attend(q, k, v))
+            h = self.linear(f"{layer}.fc1", self.norm(f"{layer}.final_layer_norm", x, 1e-5))
+            x = x + self.linear(f"{layer}.fc2", functional.gelu(h))
+        return self.norm("layer_norm", x, 1e-5)
 
 
 class WhisperDecoder(Pretrained):
@@ -139,6 +159,44 @@ def get_whisper_decoder(path: Path) -> None:
     export(WhisperDecoder("openai/whisper-tiny", "model.decoder."), inputs, outputs, axes, path)
 
 
+def get_whisper_encoder(path: Path) -> None:
+    inputs = {"input_features": torch.zeros(1, 80, 2 * WHISPER_FRAMES)}
+    model = WhisperEncoder("openai/whisper-tiny", "model.encoder.")
+    export(model, inputs, ["last_hidden_state"], {}, path)
+
+
+def export_for_images(model: torch.nn.Module, path: Path) -> None:
+    export(model, {"pixel_values": torch.zeros(1, 3, SIDE, SIDE)}, ["logits"], {}, path)
+
+
+def get_convolutional(name: str, path: Path) -> None:
+    """Its batch norms take their statistics from two images: without any, values fade to zero."""
+    import torchvision
+
+    torch.manual_seed(0)
+    model = UNet() if name == "unet" else torchvision.models.get_model(name)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        model(torch.cat([torch.from_numpy(each["pixel_values"]) for each in crops(0, count=2)]))
+    export_for_images(model, path)
+
+
+def get_int8_resnet50(path: Path) -> None:
+    """As ONNX Runtime quantizes it statically: QDQ, with u8 activations and a scale a channel."""
+    import torchvision
+    from onnxruntime import quantization
+
+    model = torchvision.models.resnet50()
+    model.load_state_dict(load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")))
+    export_for_images(model, path)
+    images = SimpleNamespace(get_next=partial(next, crops(seed=0), None))
+    quantization.quantize_static(
+        path, path, images, per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
+
+
 MODELS: dict[str, Callable[[Path], object]] = {
     "minilm": as_published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "int8-minilm": as_published("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
@@ -148,14 +206,22 @@ MODELS: dict[str, Callable[[Path], object]] = {
     "kokoro": as_published("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "vit-small": get_vit_small,
     "whisper-decoder": get_whisper_decoder,
+    "whisper-encoder": get_whisper_encoder,
+    "resnet50": partial(get_convolutional, "resnet50"),
+    "mobilenet-v2": partial(get_convolutional, "mobilenet_v2"),
+    "mobilenet-v3": partial(get_convolutional, "mobilenet_v3_large"),
+    "efficientnet-b0": partial(get_convolutional, "efficientnet_b0"),
+    "convnext-tiny": partial(get_convolutional, "convnext_tiny"),
+    "unet": partial(get_convolutional, "unet"),
+    "int8-resnet50": get_int8_resnet50,
 }
 
 
 def fetch(name: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    MODELS[name](partial)
-    partial.replace(path)
+    draft = path.with_suffix(".partial")
+    MODELS[name](draft)
+    draft.replace(path)
 
 
 def main() -> None:

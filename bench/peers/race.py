@@ -1,6 +1,6 @@
 """Races `gradplan compare` against the peers on work that is not in the benchmark suite.
 
-    race.py GRADPLAN models MODEL.onnx... [--dim NAME=N]...    against ONNX Runtime
+    race.py GRADPLAN models MODEL.onnx... [--dim NAME=N]...    against ONNX Runtime and OpenVINO
     race.py GRADPLAN shapes [--count N] [--seed N]             against PyTorch and OpenBLAS
 
 `shapes` draws random matrix products and convolutions. Each side's time is its best median over a
@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ import onnx
 import onnxruntime
 import torch
 from onnx import helper, numpy_helper
+from saving import save_times
+from sessions import open_session
 
 THREADS = int(os.environ.get("GRADPLAN_THREADS", len(os.sched_getaffinity(0))))
 ROUNDS = 3
@@ -70,7 +73,10 @@ def model_race(model: Path, dims: dict[str, int]) -> Race:
         is_index = "int64" in tensor.type
         feeds[tensor.name] = np.ones(shape, np.int64) if is_index else torch.rand(shape).numpy()
     flags = [word for name in used for word in ("--dim", f"{name}={dims[name]}")]
-    return Race(model.name, model, {"onnxruntime": partial(session.run, None, feeds)}, flags)
+    peers: dict[str, Callable[[], object]] = {"onnxruntime": partial(session.run, None, feeds)}
+    if find_spec("openvino"):
+        peers["openvino"] = partial(open_session("openvino", model, THREADS, feeds).run, feeds)
+    return Race(model.name, model, peers, flags)
 
 
 def save(node: Any, inputs: dict[str, torch.Tensor], weights: list[Any], path: Path) -> Path:
@@ -131,8 +137,8 @@ def shape_races(count: int, seed: int, folder: Path) -> Iterator[Race]:
         yield race
 
 
-def report(gradplan: str, races: Iterator[Race], rounds: int) -> None:
-    ratios = []
+def report(gradplan: str, races: Iterator[Race], rounds: int) -> dict[str, dict[str, float]]:
+    ratios, times = [], {}
     print("| case | Gradplan µs | fastest peer | its µs | speed-up |")
     print("| --- | ---: | --- | ---: | ---: |")
     for race in races:
@@ -140,11 +146,13 @@ def report(gradplan: str, races: Iterator[Race], rounds: int) -> None:
         for _ in range(rounds):
             ours = min(ours, fused_us(gradplan, race))
             theirs = min(theirs, *((median_us(run), name) for name, run in race.peers.items()))
+        times[race.name] = {"cpu": ours, theirs[1]: theirs[0]}
         ratios.append(theirs[0] / ours)
         row = f"| {race.name} | {ours:.0f} | {theirs[1]} | {theirs[0]:.0f} | {ratios[-1]:.2f}x |"
         print(row, flush=True)
     mean, below = statistics.geometric_mean(ratios), sum(ratio < 0.8 for ratio in ratios)
     print(f"\ngeometric mean {mean:.2f}x, worst {min(ratios):.2f}x, {below} under 0.8x")
+    return times
 
 
 def main() -> None:
@@ -156,6 +164,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--json", type=Path, help="saves the results")
     args = parser.parse_args()
     torch.set_num_threads(THREADS)
     dims = {name: int(value) for name, value in (dim.split("=") for dim in args.dim)}
@@ -163,7 +172,10 @@ def main() -> None:
         races = shape_races(args.count, args.seed, Path(folder))
         if args.what == "models":
             races = (model_race(model, dims) for model in args.models)
-        report(args.gradplan, races, args.rounds)
+        times = report(args.gradplan, races, args.rounds)
+    if args.json:
+        named = {f"{args.what}/{name}": each for name, each in times.items()}
+        save_times(args.json, named, ["torch", "numpy", "onnxruntime"])
 
 
 if __name__ == "__main__":

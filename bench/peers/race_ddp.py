@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from protocol import LEARNING_RATE, Array, Json
+from saving import save_times
 
 RANKS = 2
 ROUNDS = 6
@@ -73,7 +74,8 @@ def launch(*command: object) -> None:
         sys.exit(1)
 
 
-def race(case: str, options: argparse.Namespace) -> None:
+def race(case: str, options: argparse.Namespace) -> dict[str, float]:
+    """Prints its row, and gives the microseconds of each contestant."""
     with tempfile.TemporaryDirectory() as folder:
         launch(options.program, case, folder, options.seconds)
         ours: list[Json] = [json.loads(Path(folder, f"{r}.json").read_text()) for r in range(RANKS)]
@@ -84,6 +86,8 @@ def race(case: str, options: argparse.Namespace) -> None:
     apart, together = (max(median(rank[way]) for rank in ours) for way in ("apart", "together"))
     times = " | ".join(f"{1e3 * seconds:.2f}" for seconds in (one, apart, together, ddp))
     print(f"| `{case}` | {times} | {RANKS * one / together:.2f}x | {ddp / together:.2f}x |")
+    seconds = {"cpu": together, "one-rank": one, "unconnected": apart, "ddp": ddp}
+    return {contestant: 1e6 * each for contestant, each in seconds.items()}
 
 
 def main() -> None:
@@ -91,6 +95,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=["model/cnn-step", "model/block-step"])
     parser.add_argument("--seconds", type=float, default=8, help="to time Gradplan for, a case")
     parser.add_argument("--compile", action="store_true", help="give DDP a torch.compile'd model")
+    parser.add_argument("--json", type=Path, help="saves the results")
     parser.add_argument("--program", help=argparse.SUPPRESS)
     parser.add_argument("--as-rank-in", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -100,9 +105,12 @@ def main() -> None:
     print("Milliseconds a step, with the case's whole batch on each rank.\n")
     print("| case | one rank | two, unconnected | two ranks | DDP | throughput | over DDP |")
     print("| --- |" + " ---: |" * 6, flush=True)
+    times = {}
     for case in options.cases:
-        race(case, options)
+        times[f"ranks/{case.partition('/')[2]}"] = race(case, options)
         sys.stdout.flush()
+    if options.json:
+        save_times(options.json, times, ["torch"])
 
 
 if __name__ == "__main__":

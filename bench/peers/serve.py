@@ -1,11 +1,13 @@
-"""Serves a published model on ONNX Runtime, as ../worker/serve.h says. PyTorch stays out of the
-process, whose memory is measured."""
+"""Serves a published model on ONNX Runtime or OpenVINO, as ../worker/serve.h says. PyTorch stays
+out of the process, whose memory is measured."""
 
 import time
+from pathlib import Path
 
 from process import status_bytes
 from protocol import DEVICE, Array, Json, Tensors, write_tensors
 from safetensors.numpy import load_file
+from sessions import library, open_session
 
 PRESENT, PAST = "present.", "past_key_values."
 
@@ -18,18 +20,15 @@ def read_requests(request: Json) -> list[Tensors]:
     return inputs
 
 
-def serve(request: Json) -> Json:
+def serve(backend: str, request: Json) -> Json:
     if DEVICE != "cpu":
         return {"skip": "it is only set up for the CPU"}
     reply: Json = {"python": status_bytes("VmRSS:"), "resident": []}
-    import onnxruntime
+    library(backend)
 
     inputs = read_requests(request)
     start = time.perf_counter()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = request["threads"]
-    session = onnxruntime.InferenceSession(request["model"], options, ["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
+    names, run = open_session(backend, Path(request["model"]), request["threads"])
     reply["opening"] = time.perf_counter() - start
 
     carried = {i: PAST + y.removeprefix(PRESENT) for i, y in enumerate(names) if PRESENT in y}
@@ -42,7 +41,7 @@ def serve(request: Json) -> Json:
                 continue
             feeds |= given
             start = time.perf_counter()
-            outputs = session.run(names, feeds)
+            outputs = run(feeds)
             feeds |= {name: outputs[i] for i, name in carried.items()}
             reply[which].append(time.perf_counter() - start)
             if which == "first":

@@ -70,6 +70,12 @@ def resnet18() -> Workload:
     return torchvision_model("resnet18", 64, 32, 10)
 
 
+def resnet50() -> Workload:
+    """For the time that it takes to compile. It is too large for the tests, so not in MODELS."""
+    torch.manual_seed(0)
+    return torchvision_model("resnet50", 8, 96, 100)
+
+
 @model
 def mobilenet_v3_small() -> Workload:
     return torchvision_model("mobilenet_v3_small", 16, 224, 100)

@@ -1,19 +1,23 @@
 """The suites `train` and `compile`: a step of one of torch_models.py, with fused Adam and images
 channels last. The contestant `cpu` is Gradplan's package."""
 
+import re
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
+import torch_models
 from protocol import DEVICE, LEARNING_RATE, Array, Job, Json, UnsupportedError
 from torch_memory import allocator_use
-from torch_models import MODELS, Step, without_randomness
+from torch_models import Step, without_randomness
 
 # Of the loss; and of all gradients together, of which rounding can flip a ReLU's.
 LOSS_TOLERANCE, MOMENT_TOLERANCE = 1e-4, 0.03
+MANY_CORES = 16  # as in ../worker/worker.c
 compiled_before: set[str] = set()
+lowered: list[tuple[Any, float]] = []  # each entry that Gradplan was given, and its seconds
 
 
 def in_best_layout(x: Any) -> Any:
@@ -39,9 +43,32 @@ def step_of(backend: str, suite: str, model: Any, optimizer: Any) -> Callable[..
     return step
 
 
+@cache
+def watch_lowering() -> None:
+    from gradplan import c
+
+    lower = c.lower
+
+    def timed(entry: Any, options: Any) -> Any:
+        start = time.perf_counter()
+        plan = lower(entry, options)
+        lowered.append((entry, time.perf_counter() - start))
+        return plan
+
+    c.lower = timed
+
+
+def fields_of_plan(entry: Any, seconds: float) -> Json:
+    from gradplan import c
+
+    report = c.stage_text(entry, c.STAGE_TASKS, {"cores": MANY_CORES})
+    prediction = float(re.findall(r"predicted speed-up ([\d.]+)", report)[0])
+    return {"lower_ms": 1e3 * seconds, "predicted_on_16_cores": prediction}
+
+
 class StepJob(Job):
     def __init__(self, backend: str, suite: str, name: str, is_random: bool = True) -> None:
-        module, inputs, loss = MODELS[name]()
+        module, inputs, loss = getattr(torch_models, name)()
         model = Step(module if is_random else without_randomness(module), loss)
         model.to(memory_format=torch.channels_last)
         batch = [in_best_layout(x) for x in inputs]
@@ -95,6 +122,12 @@ def warm_up(backend: str, suite: str) -> None:
     step_of(backend, suite, model, torch.optim.Adam(model.parameters()))(*torch.ones(2, 1))
 
 
+@lru_cache(maxsize=1)
+def peer_job(backend: str, name: str) -> StepJob:
+    """It is the same in both suites, so compile/X right after train/X need not wait for it."""
+    return StepJob(backend, "train", name)
+
+
 def prepare(backend: str, request: Json) -> tuple[Job, Json]:
     suite, _, name = request["case"].replace("-", "_").partition("/")
     if DEVICE != "cpu":
@@ -102,13 +135,16 @@ def prepare(backend: str, request: Json) -> tuple[Job, Json]:
     if backend == "torch-compile" and name == "pinn":
         raise UnsupportedError("torch.compile takes no gradient in the forward pass")
     if backend == "cpu":
-        import gradplan  # noqa: F401  (if it is missing, the case is skipped)
+        watch_lowering()  # if the package is missing, the case is skipped
     torch.set_num_threads(request["threads"])
     warm_up(backend, suite)
-    job = StepJob(backend, suite, name)
+    lowered.clear()
+    job = StepJob(backend, suite, name) if backend == "cpu" else peer_job(backend, name)
     is_cached = backend == "torch-compile" and (name in compiled_before or request["cached"])
     compiled_before.add(name)
     fields = {"compile_ms": None if is_cached else job.compile_ms}
+    if suite == "train" and lowered:
+        fields |= fields_of_plan(*lowered.pop())
     if backend == "cpu" and request["checked"]:
         fields["max_rel_error"] = error_against_eager(suite, name)
     return job, fields

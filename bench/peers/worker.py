@@ -23,12 +23,13 @@ MODULES = {
     "c": "on_c",
     "scipy": "on_scipy",
     "onnxruntime": "on_onnxruntime",
+    "openvino": "on_openvino",
     "llama.cpp": "on_llama",
     "llama.cpp-flash": "on_llama",
 }
 # The suites that have peers of their own, and the peers of all the others.
 OWN_PEERS = {"science": {"jax", "jax-loops", "c"}, "linalg": {"scipy"}}
-USUAL_PEERS = {"torch", "torch-compile", "jax", "onnxruntime"}
+USUAL_PEERS = {"torch", "torch-compile", "jax", "onnxruntime", "openvino"}
 LIBC = ctypes.CDLL(None)
 
 Json = dict[str, Any]
@@ -58,12 +59,12 @@ class Worker:
         keep_freed_memory()
         try:
             module = importlib.import_module(MODULES[self.backend])
+            versions = module.start(self.backend, cached=request["cached"])
         except ModuleNotFoundError as error:
             return {
                 "error": f"Python has no module '{error.name}'. Use ./dev bench, or set "
                 "GRADPLAN_BENCH_PYTHON to a Python that has the peers' requirements.txt"
             }
-        versions = module.start(self.backend, cached=request["cached"])
         self.started = True
         gc.freeze()  # the collector need not walk the framework's own objects again
         return {"versions": versions}
@@ -135,9 +136,13 @@ class Worker:
         return fields
 
     def serve(self, request: Json) -> Json:
+        from protocol import UnsupportedError
         from serve import serve
 
-        return serve(request)
+        try:
+            return serve(self.backend, request)
+        except UnsupportedError as error:
+            return {"skip": str(error)}
 
     def generate(self, request: Json) -> Json:
         from on_llama import generate

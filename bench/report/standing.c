@@ -115,6 +115,36 @@ static void note_headline(const json_t *run, json_t *notes) {
                      standing_subject(run), figure(exp(logs / count)).text, count, wins));
 }
 
+// Of the timed cases of `member`'s suite that have a target for it. NULL unless it is their first.
+static json_t *suite_mean(const json_t *run, const json_t *member) {
+  const char *name = text_at(member, "name");
+  size_t length = strcspn(name, "/"), i;
+  double logs = 0, target = number_at(member, "mean_target");
+  int count = 0;
+  json_t *result;
+  json_array_foreach(json_object_get(run, "results"), i, result) {
+    if (strncmp(text_at(result, "name"), name, length + 1) != 0) continue;
+    speedup s = standing_speedup(run, text_at(result, "name"), NULL);
+    if (result != s.own || isnan(s.ratio * number_at(result, "mean_target"))) continue;
+    if (count == 0 && result != member) return NULL;
+    logs += log(s.ratio);
+    count++;
+  }
+  if (count < 2) return NULL;
+  double mean = exp(logs / count);
+  return text_of("The geometric mean of %d cases of %.*s is %s× (target: %g×, %s).", count,
+                 (int)length, name, figure(mean).text, target, mean >= target ? "met" : "missed");
+}
+
+static void note_suite_means(const json_t *run, json_t *notes) {
+  size_t i;
+  json_t *result;
+  json_array_foreach(json_object_get(run, "results"), i, result) {
+    json_t *note = number_at(result, "mean_target") > 0 ? suite_mean(run, result) : NULL;
+    if (note) json_array_append_new(notes, note);
+  }
+}
+
 // Other work on the machine hurts most those whose threads spin, so it bends the ratios too.
 static void note_noise(const json_t *run, json_t *notes) {
   size_t i, timed = 0, noisy = 0;
@@ -180,6 +210,7 @@ static void note_failures(const json_t *run, bool explain, json_t *notes) {
 json_t *standing_notes(const json_t *run, bool explain_failures) {
   json_t *notes = json_array();
   note_headline(run, notes);
+  note_suite_means(run, notes);
   if (json_is_true(json_object_get(run, "small")))
     cell_text(notes, "The slow cases ran at reduced sizes, for which the targets are not meant.");
   if (json_is_false(json_object_get(run, "checked")))

@@ -1,7 +1,8 @@
 // The programs of peers/jax_programs.py, by gradplan.jax.jit.
 #include "cases.h"
 
-#define IN_JAX(name) "jax/" name, .python_module = "jax_calls", .framework = "jax", .target = 1.5
+#define IN_JAX(name)                                                                               \
+  "jax/" name, .python_module = "jax_calls", .framework = "jax", .target = 1.5, .mean_target = 5
 
 const bench_case jax_cases[] = {{IN_JAX("rk4-attitude")},
                                 {IN_JAX("arm-jacobians")},

@@ -145,10 +145,10 @@ static plan_value gpt2_loss(recording *r) {
 
 const bench_case model_cases[] = {
     {"model/mlp-step", SHARED(mlp), STEP, .target = 1.8, .gpu_target = 2},
-    {"model/cnn-step", SHARED(cnn), STEP, .target = 3, .gpu_target = 2},
-    {"model/block-forward", SHARED(block), .target = 1.2},
-    {"model/block-step", SHARED(block_loss), STEP, .target = 1.35},
-    {"model/resnet18", SHARED(resnet18), .target = 1.6},
+    {"model/cnn-step", SHARED(cnn), STEP, .target = 4, .gpu_target = 2},
+    {"model/block-forward", SHARED(block), .target = 1.35},
+    {"model/block-step", SHARED(block_loss), STEP, .target = 1.45},
+    {"model/resnet18", SHARED(resnet18), .target = 2},
     {"model/gpt2-decode", SHARED(gpt2_decode)},
     {"model/gpt2-step", SHARED(gpt2_loss), STEP},
     {0}};

@@ -79,8 +79,8 @@ static plan_value conv_norm_relu_pool(recording *r) {
 
 const bench_case pattern_cases[] = {
     {"pattern/pool", SHARED(pool), .target = 2, .one_group = true},
-    {"pattern/conv", SHARED(conv), .target = 1.3, .one_group = true},
-    {"pattern/batch-norm", SHARED(batch_norm), .target = 2, .one_group = true},
+    {"pattern/conv", SHARED(conv), .target = 1.7, .one_group = true},
+    {"pattern/batch-norm", SHARED(batch_norm), .target = 3, .one_group = true},
     {"pattern/pool-primitives", pool_in_primitives, .one_group = true, .same_as = "pattern/pool"},
     {"pattern/conv-primitives", conv_in_primitives, .one_group = true, .same_as = "pattern/conv"},
     {"pattern/batch-norm-primitives", batch_norm_in_primitives, .one_group = true,

@@ -14,6 +14,7 @@
 
 #define PROFILE_SECONDS 0.3
 enum { RECORDING_TRIALS = 25 }; // the fastest counts
+enum { MANY_CORES = 16 };       // as in peers/torch_steps.py
 
 typedef struct worker {
   const bench_backend *backend;
@@ -97,6 +98,15 @@ static void add_cached_time(json_t *fields, const job *j, plan_options options) 
   plan_free(plan);
 }
 
+static void add_prediction(json_t *fields, const job *j, plan_options options) {
+  static const char label[] = "predicted speed-up";
+  options.cores = MANY_CORES;
+  char *report = plan_stage_text(j->recorded.entry, PLAN_STAGE_TASKS, &options, NULL);
+  const char *found = report ? strstr(report, label) : NULL;
+  if (found) set_number(fields, "predicted_on_16_cores", strtod(found + strlen(label), NULL));
+  plan_text_free(report);
+}
+
 static json_t *describe_job(const worker *w, const plan_options *options) {
   const job *j = &w->job;
   json_t *shapes = json_object();
@@ -109,6 +119,7 @@ static json_t *describe_job(const worker *w, const plan_options *options) {
       (json_int_t)stats.io_bytes, "peak_bytes", (json_int_t)stats.arena_bytes, "groups",
       (json_int_t)stats.groups, "kernels", (json_int_t)stats.kernels);
   if (w->timed && stats.backend != PLAN_INTERP) add_cached_time(fields, j, *options);
+  if (w->timed && w->backend == backend_find("cpu")) add_prediction(fields, j, *options);
   if (j->recorded.row->time_recording) add_recording_times(fields, &j->recorded);
   return fields;
 }
@@ -235,7 +246,9 @@ int worker_serve(const bench_backend *backend) {
   char *line = NULL;
   size_t capacity = 0;
   while (getline(&line, &capacity, stdin) > 0) {
-    json_t *request = json_loads(line, 0, NULL), *reply = answer(&w, request);
+    json_t *request = json_loads(line, 0, NULL);
+    if (backend->one_thread) json_object_set_new(request, "threads", json_integer(1));
+    json_t *reply = answer(&w, request);
     json_dumpf(reply, stdout, JSON_COMPACT);
     putchar('\n');
     fflush(stdout);

@@ -38,7 +38,7 @@ TEST(names_select_in_order_and_once) {
   ck_assert_str_eq(o.out, "jax (peer)\ninterp\nhot/add\nhot/sum-axis-0\nhot/sum-axis-1\n"
                           "hot/matmul-512\n");
   o = shell_expect(0, "gradplan-bench run --dry-run -b all -B all");
-  ck_assert_int_eq(count_of(o.out, "(peer)"), 9);
+  ck_assert_int_eq(count_of(o.out, "(peer)"), 10);
   ASSERT_CONTAINS(o.out, "\nlarge/data\n");
 }
 

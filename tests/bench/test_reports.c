@@ -48,6 +48,18 @@ TEST(markdown_shows_wins_and_losses) {
   ASSERT_CONTAINS(out, "speed-up of 2.00× on the 3 headline cases, and is ahead on 2.");
 }
 
+TEST(each_suite_has_its_own_mean) {
+  const char *aim = ", \"mean_target\": 3";
+  RUN("a.json", "Zen", timed("s/a", "cpu", 10, 0, aim), timed("s/a", "jax", 20, 0, aim),
+      timed("s/b", "cpu", 10, 0, aim), timed("s/b", "jax", 80, 0, aim),
+      timed("s/other", "cpu", 10, 0, ""), timed("s/other", "jax", 1, 0, ""),
+      timed("st/a", "cpu", 10, 0, aim), timed("st/a", "jax", 10, 0, aim),
+      timed("st/b", "cpu", 10, 0, aim), timed("st/b", "jax", 40, 0, aim));
+  const char *out = shell_expect(0, "gradplan-bench report a.json").out;
+  ck_assert_int_eq(count_of(out, "2 cases of s is 4.00× (target: 3×, met)"), 1);
+  ck_assert_int_eq(count_of(out, "2 cases of st is 2.00× (target: 3×, missed)"), 1);
+}
+
 TEST(noisy_times_are_pointed_out) {
   RUN("a.json", "Zen", timed("s/a", "cpu", 10, 0.1, ""), timed("s/a", "jax", 10, 0.2, ""));
   ASSERT_CONTAINS(shell_expect(0, "gradplan-bench report a.json").out, "1 of 2 times vary by more");
