@@ -8,9 +8,11 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+from saving import save_times
 from torch.nn import functional as F
 
 import gradplan  # noqa: F401  (it has the back end)
@@ -30,6 +32,14 @@ def ints(bound: int, *shape: int) -> Callable[[], Any]:
 
 def mask(*shape: int) -> Callable[[], Any]:
     return lambda: torch.rand(shape) < 0.5
+
+
+def floats(dtype: Any, *shape: int) -> Callable[[], Any]:
+    return lambda: torch.randn(shape).to(dtype)
+
+
+def channels_last(*shape: int) -> Callable[[], Any]:
+    return lambda: torch.randn(shape).contiguous(memory_format=torch.channels_last)
 
 
 def resized(factor: float, mode: str, **options: Any) -> Callable[[Any], Any]:
@@ -136,6 +146,112 @@ OPS: dict[str, tuple[Any, ...]] = {
     "conv-depthwise": (lambda x, w: F.conv2d(x, w, padding=3, groups=32), IMAGES, (32, 1, 7, 7)),
     "conv-transpose": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), IMAGES, (32, 8, 4, 4)),
     "conv-3d": (F.conv3d, (2, 16, 16, 16, 16), (16, 16, 3, 3, 3)),
+    "conv-3d-strided": (lambda x, w: F.conv3d(x, w, None, 2, 1), VOLUME, (32, 16, 3, 3, 3)),
+    "conv-1d-depthwise": (lambda x, w: F.conv1d(x, w, None, 1, 15, 1, 64), LINES, (64, 1, 31)),
+    "conv-1d-samples": (lambda x, w: F.conv1d(x, w, stride=5), (4, 1, 16000), (64, 1, 10)),
+    "conv-1d-transpose": (
+        lambda x, w: F.conv_transpose1d(x, w, None, 8),
+        (4, 64, 256),
+        (64, 32, 16),
+    ),
+    "conv-dilated": (lambda x, w: F.conv2d(x, w, None, 1, 4, 4), (4, 64, 32, 32), (64, 64, 3, 3)),
+    "conv-grouped": (
+        lambda x, w: F.conv2d(x, w, None, 1, 1, 1, 32),
+        (4, 128, 28, 28),
+        (128, 4, 3, 3),
+    ),
+    "conv-one-filter": (lambda x, w: F.conv2d(x, w, padding=1), IMAGES, (1, 32, 3, 3)),
+    "conv-blur": (lambda x, w: F.conv2d(x, w, groups=3), (4, 3, 128, 128), (3, 1, 11, 11)),
+    "pad-reflect-3d": (lambda x: F.pad(x, (1,) * 6, "reflect"), VOLUME),
+    "pad-reflect-channels-last": (lambda x: F.pad(x, (1,) * 4, "reflect"), channels_last(*IMAGES)),
+    "bilinear-channels-last": (resized(2, "bilinear"), channels_last(8, 32, 32, 32)),
+    "nearest-channels-last": (resized(2, "nearest"), channels_last(8, 32, 32, 32)),
+    "max-pool-channels-last": (lambda x: F.max_pool2d(x, 3, 2, 1), channels_last(*IMAGES)),
+    "adaptive-avg-pool-channels-last": (
+        lambda x: F.adaptive_avg_pool2d(x, 7),
+        channels_last(*IMAGES),
+    ),
+    "adaptive-avg-pool-1d": (lambda x: F.adaptive_avg_pool1d(x, 50), LINES),
+    "avg-pool-1d": (lambda x: F.avg_pool1d(x, 25, 1, 12), LINES),
+    "avg-pool-3d": (lambda x: F.avg_pool3d(x, 3, 2, 1), VOLUME),
+    "max-pool-places": (lambda x: F.max_pool2d(x, 2, return_indices=True)[1], IMAGES),
+    "max-unpool": (lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2), IMAGES),
+    "group-norm-channels-last": (lambda x: F.group_norm(x, 8), channels_last(*IMAGES)),
+    "batch-norm-1d": (lambda x: F.batch_norm(x, None, None, training=True), (4096, 256)),
+    "layer-norm-short": (lambda x: F.layer_norm(x, (24,)), (1 << 15, 24)),
+    "channel-shuffle": (lambda x: F.channel_shuffle(x, 4), IMAGES),
+    "rot90": (lambda x: x.rot90(1, (2, 3)).contiguous(), IMAGES),
+    "slice-assign": (lambda x, y: x.slice_scatter(y, 1, 0, 1024, 2), MATRIX, (1024, 512)),
+    "diag-embed": (torch.diag_embed, (256, 64)),
+    "kron": (torch.kron, (32, 32), (32, 32)),
+    "cross": (torch.linalg.cross, (1 << 17, 3), (1 << 17, 3)),
+    "frames": (lambda x: x.unfold(1, 400, 160).contiguous(), (16, 32000)),
+    "index-put": (
+        lambda x, at, y: x.index_put((at,), y, True),
+        (4096, 64),
+        ints(4096, 8192),
+        (8192, 64),
+    ),
+    "index-add-columns": (
+        lambda x, at, y: x.index_add(1, at, y),
+        (1024, 256),
+        ints(256, 1024),
+        MATRIX,
+    ),
+    "index-select-channels": (lambda x, at: x.index_select(1, at), IMAGES, ints(32, 32)),
+    "index-select-short": (
+        lambda x, at: x.index_select(0, at),
+        (1 << 16, 3),
+        ints(1 << 16, 1 << 18),
+    ),
+    "take": (torch.take, MATRIX, ints(1 << 20, 1 << 18)),
+    "scatter-add-rows": (
+        lambda x, at, y: x.scatter_add(0, at[:, None].expand_as(y), y),
+        *((1024, 64), ints(1024, 8192), (8192, 64)),
+    ),
+    "scatter-mean": (
+        lambda x, at, y: x.scatter_reduce(
+            0, at[:, None].expand_as(y), y, "mean", include_self=False
+        ),
+        *((1024, 64), ints(1024, 8192), (8192, 64)),
+    ),
+    "embedding-bag": (
+        lambda table, at: F.embedding_bag(at, table),
+        (8192, 64),
+        ints(8192, 1024, 32),
+    ),
+    "masked-scatter": (torch.masked_scatter, (512, 512), mask(512, 512), (512, 512)),
+    "sort-columns": (lambda x: x.sort(dim=0, stable=True)[0], (1024, 256)),
+    "sort-vector": (lambda x: x.sort(stable=True)[0], (1 << 18,)),
+    "sort-integers": (lambda x: x.sort()[0], ints(1 << 20, 1 << 18)),
+    "topk-short": (lambda x: x.topk(2)[0], (1 << 14, 16)),
+    "topk-vector": (lambda x: x.topk(1000)[0], (1 << 20,)),
+    "kthvalue": (lambda x: x.kthvalue(100)[0], (256, 1024)),
+    "cummax": (lambda x: x.cummax(1)[0], MATRIX),
+    "cumsum-integers": (lambda x: x.cumsum(1), ints(100, *MATRIX)),
+    "cumsum-mask": (lambda x: x.cumsum(1), mask(*MATRIX)),
+    "any-rows": (lambda x: x.any(1), mask(4096, 1024)),
+    "argmax-channels": (lambda x: x.argmax(1), IMAGES),
+    "integer-divide": (lambda x, y: x // (y + 1), ints(1 << 20, *MATRIX), ints(99, *MATRIX)),
+    "bytes-to-floats": (
+        lambda x: x.permute(0, 3, 1, 2).contiguous() / 255,
+        lambda: ints(256, 8, 224, 224, 3)().byte(),
+    ),
+    "bf16-softmax": (lambda x: x.softmax(1), floats(torch.bfloat16, *MATRIX)),
+    "bf16-sum-columns": (lambda x: x.sum(0), floats(torch.bfloat16, 4096, 1024)),
+    "bf16-transpose": (lambda x: x.t().contiguous(), floats(torch.bfloat16, *MATRIX)),
+    "f16-layer-norm": (lambda x: F.layer_norm(x, (1024,)), floats(torch.float16, *MATRIX)),
+    "f64-matmul": (torch.mm, floats(torch.float64, 384, 384), floats(torch.float64, 384, 384)),
+    "f64-exp": (torch.exp, floats(torch.float64, 512, 1024)),
+    "pow": (lambda x, y: (x * x + 1) ** y, (512, 1024), (512, 1024)),
+    "tan": (lambda x: (x / 4).tan(), MATRIX),
+    "bmm-small": (torch.bmm, (1024, 17, 32), (1024, 32, 17)),
+    "bmm-vectors": (torch.bmm, (256, 1, 64), (256, 64, 128)),
+    "matmul-narrow": (torch.mm, (1 << 16, 3), (3, 3)),
+    "matmul-deep": (torch.mm, (8, 1 << 16), (1 << 16, 8)),
+    "bilinear-form": (F.bilinear, (256, 64), (256, 64), (32, 64, 64)),
+    "binary-cross-entropy": (F.binary_cross_entropy_with_logits, MATRIX, MATRIX),
+    "nll-loss": (F.nll_loss, LOGITS, ints(4096, 512)),
 }
 
 
@@ -160,9 +276,9 @@ def race(function: Callable[..., Any], operands: list[Any], like: Any) -> tuple[
     compiled = torch.compile(lambda *operands: function(*operands), backend="gradplan")
     runs = [runner(each, operands, like) for each in (compiled, function)]
     for ours, eager in zip(*(run() for run in runs), strict=True):
-        torch.testing.assert_close(
-            ours, eager, rtol=1e-3, atol=1e-4 * float(eager.detach().abs().max())
-        )
+        rounding = 4 * torch.finfo(eager.dtype).eps if eager.is_floating_point() else 0
+        error = max(1e-4, rounding) * float(eager.detach().double().abs().max())
+        torch.testing.assert_close(ours, eager, rtol=1e-3, atol=error)
     ours, eager = zip(*([seconds(run) for run in runs] for _ in range(ROUNDS)), strict=True)
     return min(ours), min(eager)
 
@@ -170,25 +286,31 @@ def race(function: Callable[..., Any], operands: list[Any], like: Any) -> tuple[
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'pad-*'")
-    patterns = parser.parse_args().patterns
+    parser.add_argument("--json", type=Path, help="where to save the times")
+    args = parser.parse_args()
     for option, value in (M_TRIM_THRESHOLD, 1 << 30), (M_MMAP_MAX, 0):  # so no page faults
         ctypes.CDLL(None).mallopt(option, value)
     print("| op | Gradplan µs | eager µs | speed-up |\n| --- | ---: | ---: | ---: |")
-    ratios = []
+    ratios, times = [], {}
     for name, (function, *makers) in OPS.items():
-        if not any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in args.patterns):
             continue
         torch.manual_seed(0)
         operands = [make() if callable(make) else torch.randn(make) for make in makers]
         y = function(*operands)
-        for like in [None, torch.randn_like(y)] if y.is_floating_point() else [None]:
+        has_gradient = y.is_floating_point() and any(x.is_floating_point() for x in operands)
+        for like in [None, torch.randn_like(y)] if has_gradient else [None]:
             for x in operands:
                 x.requires_grad_(like is not None and x.is_floating_point())
             ours, eager = race(function, operands, like)
             ratios.append(eager / ours)
+            key = f"ops/{name}" + "-grad" * (like is not None)
+            times[key] = {"cpu": 1e6 * ours, "torch": 1e6 * eager}
             title = f"`{name}`" + ("" if like is None else " and its gradient")
             verdict = f"{ratios[-1]:.2f}x" + " **behind**" * (ratios[-1] < BEHIND)
             print(f"| {title} | {1e6 * ours:,.0f} | {1e6 * eager:,.0f} | {verdict} |", flush=True)
+    if args.json:
+        save_times(args.json, times, ["torch"])
     behind = sum(ratio < BEHIND for ratio in ratios)
     mean = math.exp(sum(map(math.log, ratios)) / max(len(ratios), 1))
     print(
