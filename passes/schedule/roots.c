@@ -13,6 +13,9 @@
 #define SMALL_SHARE 8
 // A product with fewer results does not repay a launch that stores its operand.
 #define MIN_LARGE_RESULTS 4096
+// Bounds on concats that are never stored. Each piece of one is a loop nest to compile.
+#define MAX_NESTED_PIECES 64
+#define MAX_NESTING 8
 
 typedef struct placing {
   // From the operands: what it takes to compute the node from stored values.
@@ -32,6 +35,9 @@ typedef struct placing {
   bool is_factor;    // of a large product, or of attention
   bool meets_weight; // as the first operand of a matmul on a CPU
   int tree_nodes;    // of a root
+  bool is_read;      // other than as a part of a concat, through slices and expands
+  int placements;    // how many paths make it such a part
+  int nesting;       // how many concats the longest of them passes
 } placing;
 
 static bool is_free_view(const ir_node *node) {
@@ -218,6 +224,29 @@ static bool deserves_root(const scheduling *s, const ir_node *node, const placin
   return p->shared ? !p->cheap : all[p->owner].tree_nodes >= MAX_TREE_NODES;
 }
 
+// A concat that only goes into others, as where two axes are padded, has its pieces put straight
+// into those (codegen/cpu/concat.c).
+static bool is_nested(const scheduling *s, const ir_node *node, const placing *p) {
+  return node->op == OP_CONCAT && s->kinds[node->id] == STEP_KERNEL && !p->is_read &&
+         !s->options->target->has_thread_blocks && p->nesting < MAX_NESTING &&
+         (int64_t)p->placements * node->input_count <= MAX_NESTED_PIECES &&
+         !(p->feeds_varying && sched_value_of(s->block, node)->invariant);
+}
+
+static void tell_parts(const scheduling *s, const ir_node *node, placing *all) {
+  const placing *p = &all[node->id];
+  bool is_root = sched_value_of(s->block, node)->root, joins = node->op == OP_CONCAT;
+  bool places = joins ? s->kinds[node->id] == STEP_KERNEL
+                      : (node->op == OP_SLICE || node->op == OP_EXPAND) && !is_root && !p->is_read;
+  for (int i = 0; i < node->input_count; i++) {
+    placing *part = &all[steps_operand(s, node, i)->id];
+    part->is_read |= !places;
+    part->placements =
+        (int)min_i64(part->placements + (is_root ? 1 : p->placements), MAX_NESTED_PIECES + 1);
+    part->nesting = (int)max_i64(part->nesting, (is_root ? 0 : p->nesting) + joins);
+  }
+}
+
 static void tell_operands(const scheduling *s, const ir_node *node, placing *all) {
   const sched_value *value = sched_value_of(s->block, node);
   placing *p = &all[node->id];
@@ -256,7 +285,8 @@ void steps_choose_roots(const scheduling *s) {
     const ir_node *node = nodes->items[id];
     sched_value *value = &s->block->values[id];
     if (!value->root && !all[id].path) continue; // only OpenBLAS read it, and looked through it
-    value->root = value->root || deserves_root(s, node, all);
+    value->root = value->root ? !is_nested(s, node, &all[id]) : deserves_root(s, node, all);
+    tell_parts(s, node, all);
     tell_operands(s, node, all);
   }
 
