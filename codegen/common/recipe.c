@@ -93,18 +93,22 @@ static bool is_never_positive(const recipe *b, const kir_value *v) {
          source->value == v->args[0];
 }
 
-static bool is_true(const kir_value *x) {
-  return x && x->op == KIR_CONST && x->dtype == PLAN_BOOL && x->constant.integer;
+static bool is_settled(const kir_value *x, bool answer) {
+  return x && x->op == KIR_CONST && x->dtype == PLAN_BOOL && !x->constant.integer != answer;
 }
 
 static kir_value *emit_instance(instance *in, const kir_value *v) {
   kir_function *k = in->recipe->k;
   kir_value *args[3] = {NULL};
-  for (int i = 0; i < 3 && v->args[i]; i++) args[i] = instance_value(in, v->args[i]);
-  // A test that has been set to true leaves no mask and no select.
-  if (is_true(args[0]) && (v->alu == OP_SELECT || v->alu == OP_AND)) return args[1];
-  if (is_true(args[1]) && v->alu == OP_AND) return args[0];
-  if (is_true(args[0]) && v->op == KIR_LOAD) args[0] = NULL;
+  // A test that has been set leaves no mask and no select.
+  for (int i = 0; i < 3 && v->args[i]; i++) {
+    if (v->alu == OP_SELECT && is_settled(args[0], false)) return instance_value(in, v->args[2]);
+    args[i] = instance_value(in, v->args[i]);
+    if (v->alu == OP_AND && is_settled(args[i], false)) return args[i];
+  }
+  if (is_settled(args[0], true) && (v->alu == OP_SELECT || v->alu == OP_AND)) return args[1];
+  if (is_settled(args[1], true) && v->alu == OP_AND) return args[0];
+  if (is_settled(args[0], true) && v->op == KIR_LOAD) args[0] = NULL;
   switch (v->op) {
   case KIR_INDEX: return kir_index_value(k, instance_index(in, v->index), v->dtype);
   case KIR_LOAD: {

@@ -7,9 +7,10 @@
 typedef struct bound {
   const kir_index *index;
   int64_t first, end;
+  bool passes; // what the test gives there
 } bound;
 
-// Whether `v` tests an index that is linear in the position, and seldom fails.
+// Whether `v` tests an index that is linear in the position, and nearly always has one answer.
 static bool is_border_test(const recipe *b, const kir_value *v, bound *out_bound) {
   if (v->op != KIR_ALU || (v->alu != OP_LE && v->alu != OP_LT)) return false;
   bool is_lower = v->alu == OP_LE;
@@ -20,9 +21,17 @@ static bool is_border_test(const recipe *b, const kir_value *v, bound *out_bound
     if (atom->block == b->block && atom->op != KIR_AXIS) return false;
   }
   int64_t at = min_i64(max_i64(limit->constant.integer, x->least), x->most + 1);
-  int64_t outside = is_lower ? at - x->least : x->most + 1 - at;
-  *out_bound = (bound){x->index, is_lower ? at : INT64_MIN, is_lower ? INT64_MAX : at};
-  return outside <= (x->most - x->least + 1) / NARROW_SHARE;
+  int64_t below = at - x->least, above = x->most + 1 - at;
+  bool is_above = above > below;
+  *out_bound =
+      (bound){x->index, is_above ? at : INT64_MIN, is_above ? INT64_MAX : at, is_above == is_lower};
+  return min_i64(below, above) <= (below + above) / NARROW_SHARE;
+}
+
+bool interior_is_bounded(const recipe *b, int axis) {
+  VEC_EACH (v, b->block->values)
+    if ((*v)->axes & b->axes[axis]->axes && is_border_test(b, *v, &(bound){0})) return true;
+  return false;
 }
 
 kir_value *interior_holds(instance *in, int lanes) {
@@ -43,7 +52,8 @@ kir_value *interior_holds(instance *in, int lanes) {
 }
 
 void interior_assume(instance *in) {
+  bound b;
   VEC_EACH (v, in->recipe->block->values)
-    if (is_border_test(in->recipe, *v, &(bound){0}))
-      instance_set(in, *v, kir_int(in->recipe->k, PLAN_BOOL, 1));
+    if (is_border_test(in->recipe, *v, &b))
+      instance_set(in, *v, kir_int(in->recipe->k, PLAN_BOOL, b.passes));
 }

@@ -1,10 +1,12 @@
 // The interior of a nest: the positions at which no narrow padding is read, as are nearly all of a
-// stencil's. Its body needs no masks and no selects.
+// stencil's, nor a thin part that is padded to the whole. Its body needs no masks and no selects.
 #ifndef CODEGEN_CPU_INTERIOR_H
 #define CODEGEN_CPU_INTERIOR_H
 
 #include "codegen/common/recipe.h"
 
+// Whether it has a border along one of the recipe's axes.
+bool interior_is_bounded(const recipe *b, int axis);
 // Whether all the instance's lanes are in it, as a scalar. NULL if there is no such padding.
 kir_value *interior_holds(instance *in, int lanes);
 // Makes a new instance one of the interior.

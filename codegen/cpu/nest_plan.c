@@ -1,4 +1,5 @@
 // Chooses which of a nest's loops becomes the lanes of vectors, and how wide those are.
+#include "codegen/cpu/interior.h"
 #include "codegen/cpu/nest.h"
 
 #include <math.h>
@@ -11,6 +12,8 @@
 #define LARGE_NEST_POSITIONS 8192
 // Where sizes vary, shorter ragged loops all have one width, and so share their code.
 #define MIN_WIDENED_IF_VARYING 1024
+// A loop with borders is widened only to this many vectors, or its interior would be too few.
+#define MIN_VECTORS_WITH_BORDERS 8
 // A transposing tile repeats its body once a lane, so the body must be small.
 #define MAX_TRANSPOSED_COST 24
 // Rows this short, such as a pool's window, are unrolled if that stays within the cost.
@@ -19,6 +22,8 @@
 // In instructions a vector.
 #define SHUFFLED_ACCESS_COST 3
 #define CROSS_LANE_REDUCTION_COST 16
+// Lanes that are a multiple of this apart share one or two of L1's sets.
+#define CLASHING_BYTES 2048
 
 // ---- Vectorizing ----
 
@@ -73,7 +78,8 @@ static choice estimate(const nest *n, const survey *s, int vector, int transpose
     } else if (each->stores && is_scatter(n, each->index)) {
       cost = INFINITY;
     } else {
-      cost = (double)used * (stride == IRREGULAR || each->mask ? 4 : 2);
+      bool is_slow = stride == IRREGULAR || each->mask || stride * each->size % CLASHING_BYTES == 0;
+      cost = (double)used * (is_slow ? 4 : 2);
       c.gathers = true;
     }
     c.cost += per_row ? cost / (double)row : cost;
@@ -136,6 +142,10 @@ static void vectorize(nest *n, const survey *s, bool narrow) {
 
   bool stays_narrow = narrow || c.gathers || c.transposed >= 0 || (n->unroll_rows && row > 1);
   n->lanes = stays_narrow ? lanes : widen(n, s, &n->loops[c.vector].span, lanes);
+  while (n->skips_tests && n->lanes > lanes &&
+         interior_is_bounded(&n->recipe, n->loops[c.vector].axis) &&
+         n->loops[c.vector].span.most < (int64_t)MIN_VECTORS_WITH_BORDERS * n->lanes)
+    n->lanes /= 2;
   n->vector = in_row ? n->count - 1 : n->row_start - 1;
   nest_move_loop(n, c.vector, n->vector);
   if (c.transposed < 0) return;
@@ -145,6 +155,6 @@ static void vectorize(nest *n, const survey *s, bool narrow) {
 
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest) {
   survey s = nest_find_loops(k, spec, out_nest);
-  vectorize(out_nest, &s, spec->narrow);
   out_nest->skips_tests = spec->skips_tests && !spec->reduced && !k->target->sizes_vary;
+  vectorize(out_nest, &s, spec->narrow);
 }
