@@ -4,6 +4,7 @@
 //   the result or a source: [before..., indices..., window..., after...]
 #include "frontend/ops/call.h"
 #include "ir/along.h"
+#include "ir/channels.h"
 
 #include <gradplan/movement.h>
 
@@ -18,6 +19,8 @@ typedef struct indexing {
   ir_node *place;     // [batch..., indices..., window...]: row-major over the indexed axes
   ir_node *is_inside; // broadcasts to that; NULL unless it drops
   plan_shape merged, listed, result; // x and the result with those axes merged; the result
+  plan_shape places;                 // what the indices broadcast to
+  int leading, trailing;             // how many of them only count, and so are not merged
 } indexing;
 
 plan_index_options plan_index_options_default(void) { return (plan_index_options){0}; }
@@ -129,17 +132,80 @@ static bool find_shapes(indexing *at) {
   return OP_REQUIRE(x->graph, status == PLAN_OK, status, "%s", err.message);
 }
 
-static bool prepare(indexing *at, plan_shape axes, const plan_value *indices) {
-  return check_options(at, axes) && bring_together(at, axes) && find_places(at, indices) &&
-         find_shapes(at);
+// ---- An index that only counts along its own axis, as in x[arange(n), labels], is left out ----
+
+// Whether x is 0, 1, 2, ... in row-major order.
+static bool is_iota(const ir_node *x) {
+  while (dtype_is_integer(ir_dtype(x)) && dtype_bits(ir_dtype(x)) >= 32 &&
+         (x->op == OP_RESHAPE || x->op == OP_CAST ||
+          (x->op == OP_ADD && ir_is_number(x->inputs[1], 0)) ||
+          (x->op == OP_MUL && ir_is_number(x->inputs[1], 1))))
+    x = x->inputs[0];
+  return x->op == OP_IOTA && dtype_is_integer(ir_dtype(x)) && dtype_bits(ir_dtype(x)) >= 32 &&
+         ir_count(x) <= INT32_MAX;
 }
+
+// Whether index i takes all of its axis of x in order, along `axis` of the places.
+static bool counts_along(const indexing *at, const plan_value *indices, int i, int axis) {
+  const ir_node *index = node_of(indices[i]);
+  int64_t size = ir_dim(at->x, at->first + i);
+  if (index->op == OP_EXPAND) index = index->inputs[0];
+  int own = axis - (at->places.rank - ir_rank(index));
+  return at->places.dims[axis] == size && ir_count(index) == size &&
+         (size == 1 || (own >= 0 && ir_dim(index, own) == size)) && is_iota(index);
+}
+
+static void leave_out_counting(indexing *at, const plan_value *indices) {
+  int count = at->axes.rank, rank = at->places.rank, most = (int)min_i64(count - 1, rank);
+  if (at->is_inside || at->options.batch_axes || at->options.window.rank) return;
+  while (at->leading < most && counts_along(at, indices, at->leading, at->leading)) at->leading++;
+  while (at->leading + at->trailing < most &&
+         counts_along(at, indices, count - 1 - at->trailing, rank - 1 - at->trailing))
+    at->trailing++;
+  int end = count - at->trailing;
+  int64_t size = 1;
+  for (int i = at->leading; i < end && end - at->leading < count; i++) {
+    int64_t own = ir_dim(at->x, at->first + i);
+    at->place = i == at->leading
+                    ? at->lines[i]
+                    : ir_add(ir_mul(at->place, op_integer_like(at->place, own)), at->lines[i]);
+    size *= own;
+    at->merged.dims[at->first] = size;
+    at->listed.dims[at->first] =
+        shape_count_over(&at->places, axes_all(rank - at->trailing) & ~axes_all(at->leading));
+  }
+  for (int i = 0; i < count; i++) {
+    int axis = at->first + (i < at->leading ? i : i - end + at->leading + 1);
+    if (i >= at->leading && i < end) continue;
+    shape_insert(&at->merged, axis, ir_dim(at->x, at->first + i));
+    shape_insert(&at->listed, axis, ir_dim(at->x, at->first + i));
+  }
+}
+
+static bool prepare(indexing *at, plan_shape axes, const plan_value *indices) {
+  if (!check_options(at, axes) || !bring_together(at, axes) || !find_places(at, indices) ||
+      !find_shapes(at))
+    return false;
+  at->places = *ir_shape(at->place);
+  leave_out_counting(at, indices);
+  return !ir_failed(at->call->graph);
+}
+
+// The merged axis.
+static int axis_of(const indexing *at) { return at->first + at->leading; }
 
 // A value for each place, repeated over the axes that are not indexed.
 static ir_node *for_each_element(const indexing *at, ir_node *x) {
-  plan_shape shape = at->listed;
+  plan_shape places = at->places, shape = at->listed;
   for (int i = 0; i < shape.rank; i++)
-    if (i != at->first) shape.dims[i] = i < at->options.batch_axes ? ir_dim(at->place, i) : 1;
-  return ir_expand(ir_reshape(ir_expand(x, ir_shape(at->place)), &shape), &at->listed);
+    if (i != axis_of(at)) shape.dims[i] = i < at->options.batch_axes ? places.dims[i] : 1;
+  for (int i = 0; i < places.rank; i++) {
+    int own = i - (places.rank - ir_rank(x)), after = i - (places.rank - at->trailing);
+    if (i >= at->leading && after < 0) continue;
+    places.dims[i] = own >= 0 ? ir_dim(x, own) : 1;
+    shape.dims[after < 0 ? at->first + i : axis_of(at) + 1 + after] = places.dims[i];
+  }
+  return ir_expand(ir_reshape(ir_expand(x, &places), &shape), &at->listed);
 }
 
 static bool drops_all(const indexing *at) { return at->is_inside && !at->merged.dims[at->first]; }
@@ -149,8 +215,10 @@ static bool drops_all(const indexing *at) { return at->is_inside && !at->merged.
 // That makes tensors on the way, so an index may skip no more than this much of its axis.
 #define SPARSEST_GRID 4
 
-static bool is_grid(const indexing *at) {
-  if (at->axes.rank < 2 || at->is_inside || at->options.batch_axes || at->options.window.rank)
+// Where what is `moved` has its channels last, a place is whole vectors anyway.
+static bool is_grid(const indexing *at, const ir_node *moved) {
+  if (at->axes.rank < 2 || at->is_inside || at->options.batch_axes || at->options.window.rank ||
+      at->leading || at->trailing || (at->first >= 2 && ir_seems_channels_last(moved)))
     return false;
   int end = 0; // of the axes of the result that earlier indices run along
   for (int i = 0; i < at->axes.rank; i++) {
@@ -223,8 +291,9 @@ plan_value plan_index(plan_value x, plan_shape axes, const plan_value *indices,
   plan_dtype dtype = ir_dtype(at.x);
   ir_scalar fill = ir_scalar_of(dtype, at.options.fill);
   if (drops_all(&at)) return op_end(&call, ir_fill(call.graph, dtype, &at.result, fill));
-  if (is_grid(&at)) return op_end(&call, gather_grid(&at));
-  ir_node *y = ir_gather(ir_reshape(at.x, &at.merged), at.first, for_each_element(&at, at.place));
+  if (is_grid(&at, at.x)) return op_end(&call, gather_grid(&at));
+  ir_node *y =
+      ir_gather(ir_reshape(at.x, &at.merged), axis_of(&at), for_each_element(&at, at.place));
   if (at.is_inside)
     y = ir_select(for_each_element(&at, at.is_inside), y, ir_like(y, at.options.fill));
   return op_end(&call, ir_reshape(y, &at.result));
@@ -243,14 +312,16 @@ plan_value plan_index_put(plan_value x, plan_shape axes, const plan_value *indic
   ir_node *values = ir_adapt(call.op, call.args[1], ir_dtype(at.x));
   if (!op_require_broadcast("source", values, ir_dtype(at.x), &at.result) || drops_all(&at))
     return op_end(&call, call.args[0]);
-  values = ir_reshape(ir_expand(values, &at.result), &at.listed);
-  if (at.options.combine == PLAN_COMBINE_ADD && !dtype_is_half(ir_dtype(values)) && is_grid(&at))
+  values = ir_expand(values, &at.result);
+  if (at.options.combine == PLAN_COMBINE_ADD && !dtype_is_half(ir_dtype(values)) &&
+      is_grid(&at, values))
     return op_end(&call, in_own_order(&at, add_to_grid(&at, values)));
+  values = ir_reshape(values, &at.listed);
   ir_node *place = at.place;
   if (at.is_inside) place = ir_select(at.is_inside, place, ir_like(place, -1));
   ir_node *target = ir_reshape(at.x, &at.merged), *index = for_each_element(&at, place);
-  ir_node *y = ir_record(call.graph,
-                         &(ir_node){ops[at.options.combine], IR_INPUTS(target, index, values),
-                                    .attrs = &(ir_attrs){.axis = at.first, .drops = at.is_inside}});
+  ir_node *y = ir_record(
+      call.graph, &(ir_node){ops[at.options.combine], IR_INPUTS(target, index, values),
+                             .attrs = &(ir_attrs){.axis = axis_of(&at), .drops = at.is_inside}});
   return op_end(&call, in_own_order(&at, y));
 }

@@ -1,11 +1,9 @@
 // Chooses each value's layout. A convolution's tiles are vectors of channels, so its result is kept
-// channels last, and so is whatever is computed from that while the channel axis lasts. The graph
-// never changes: a layout is only the strides of a buffer.
+// channels last, like a tensor that comes in that order, and so is whatever is computed from them
+// while the channel axis lasts. The graph never changes: a layout is only the strides of a buffer.
+#include "ir/channels.h"
 #include "ir/small.h"
 #include "passes/schedule/steps.h"
-
-// With fewer channels than this, vectors along the pixels serve the other kernels better.
-#define MIN_CHANNELS_LAST 4
 
 // The axis of `to` that is axis `axis` of `from`, reshaped; or -1 if that is split or merged.
 static int axis_after_reshape(const plan_shape *from, int axis, const plan_shape *to) {
@@ -26,19 +24,28 @@ static int minor_of_result(const ir_node *result) {
   return axis >= 0 && ir_dim(port, axis) == 1 ? axis : -1;
 }
 
+// A gather or a scatter keeps the layout of what it moves, if all the channels share an index.
+static int minor_of_moved(const sched_block *block, const ir_node *node, const ir_node *moved) {
+  const ir_node *index = node->inputs[1];
+  int minor = sched_value_of(block, moved)->minor;
+  bool is_shared = minor >= 0 && index->op == OP_EXPAND && ir_dim(index->inputs[0], minor) == 1;
+  return is_shared && minor != node->attrs->axis ? minor : -1;
+}
+
 static int inherited_minor(const sched_block *block, const ir_node *node) {
   if (node->op == OP_RESULT) return minor_of_result(node);
   if (node->op == OP_CONV || node->op == OP_CONV_INPUT)
-    return ir_dim(node, 1) >= MIN_CHANNELS_LAST ? 1 : -1;
-  if (ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_COMPOSITE ||
-      node->op == OP_GATHER)
-    return -1;
+    return ir_dim(node, 1) >= IR_MIN_CHANNELS_LAST ? 1 : -1;
+  if (ir_class_of(node) == CLASS_CONTRACT || ir_class_of(node) == CLASS_COMPOSITE) return -1;
+  if (node->op == OP_GATHER) return minor_of_moved(block, node, node->inputs[0]);
+  if (op_is_partial_update(node->op) && node->inputs[0]->op == OP_FILL)
+    return minor_of_moved(block, node, node->inputs[2]);
   const ir_node *x = NULL;
   int followed =
       ir_class_of(node) == CLASS_ELEMENTWISE || node->op == OP_CONCAT ? node->input_count : 1;
   for (int i = 0; !x && i < followed && i < node->input_count; i++)
     if (sched_value_of(block, node->inputs[i])->minor >= 0) x = node->inputs[i];
-  if (!x) return -1;
+  if (!x) return ir_brings_channels_forward(node) ? 1 : -1;
   int minor = sched_value_of(block, x)->minor;
   if (node->op == OP_RESHAPE) return axis_after_reshape(ir_shape(x), minor, ir_shape(node));
   for (int i = 0; node->op == OP_PERMUTE && i < ir_rank(node); i++)
@@ -71,14 +78,36 @@ static void find_flattened(const sched_block *block, bool *out_flattened) {
   }
 }
 
-// Whether `node` is a permute that only names the order in which a kernel stores its operand.
-static bool is_stored_order(const scheduling *s, const ir_node *node) {
-  if (node->op != OP_PERMUTE || s->kinds[node->id] != STEP_KERNEL) return false;
-  const sched_value *x = sched_value_of(s->block, node->inputs[0]);
-  if (!x->root || x->minor < 0 || s->kinds[node->inputs[0]->id] != STEP_KERNEL) return false;
-  for (int i = 0; i < ir_rank(node) - 1; i++)
-    if (node->attrs->order[i] != i + (i >= x->minor)) return false;
-  return sched_value_of(s->block, node)->minor < 0;
+// Whether a view only names the memory in which a kernel would store its operand. A reshape can
+// share most kernels anyway.
+static bool is_stored_order(const scheduling *s, const ir_node *view) {
+  if (ir_class_of(view) != CLASS_VIEW || s->kinds[view->id] != STEP_KERNEL) return false;
+  const ir_node *operand = view->inputs[0];
+  const sched_value *x = sched_value_of(s->block, operand);
+  if (s->kinds[operand->id] != STEP_KERNEL || sched_is_given(operand)) return false;
+  if (view->op == OP_RESHAPE)
+    return x->minor < 0 && (operand->op == OP_CONCAT || ir_class_of(operand) == CLASS_SERIAL);
+  if (view->op != OP_PERMUTE || x->minor < 0) return false;
+  for (int i = 0; i < ir_rank(view) - 1; i++)
+    if (view->attrs->order[i] != i + (i >= x->minor)) return false;
+  return true;
+}
+
+// Whether `node` reshapes the result of a serial op, and both are channels last.
+static bool keeps_memory(const scheduling *s, const ir_node *node) {
+  if (node->op != OP_RESHAPE || s->kinds[node->id] != STEP_KERNEL) return false;
+  const ir_node *x = node->inputs[0];
+  return ir_class_of(x) == CLASS_SERIAL && s->kinds[x->id] == STEP_KERNEL &&
+         sched_value_of(s->block, node)->minor >= 0;
+}
+
+// An output that is such a view is computed in the caller's memory.
+static void store_in_order(const scheduling *s, const ir_node *view) {
+  if (!is_stored_order(s, view)) return;
+  const ir_node *x = view->inputs[0];
+  s->kinds[view->id] = STEP_ALIAS;
+  sched_value_of(s->block, x)->root = true;
+  if (keeps_memory(s, x)) s->kinds[x->id] = STEP_ALIAS;
 }
 
 void steps_choose_layouts(const scheduling *s) {
@@ -90,8 +119,6 @@ void steps_choose_layouts(const scheduling *s) {
   VEC_EACH (node, *nodes)
     if ((*node)->op == OP_BARRIER)
       sched_value_of(s->block, *node)->minor = sched_value_of(s->block, (*node)->inputs[0])->minor;
-  // An output that is asked for channels last is then computed in the caller's memory.
   VEC_EACH (node, *nodes)
-    if ((*node)->op == OP_OUTPUT && s->block->index == 0 && is_stored_order(s, (*node)->inputs[0]))
-      s->kinds[(*node)->inputs[0]->id] = STEP_ALIAS;
+    if ((*node)->op == OP_OUTPUT && s->block->index == 0) store_in_order(s, (*node)->inputs[0]);
 }

@@ -10,7 +10,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from gradplan import Unsupported, c
-from gradplan.torch import hints
+from gradplan.torch import hints, tensors
 from gradplan.torch.attention import keep_attention_whole
 from gradplan.torch.decompositions import decompositions
 from gradplan.torch.segment import Settings
@@ -94,6 +94,7 @@ def _partition(joint: Any, joint_inputs: Any, fallback: bool, **how: Any) -> tup
     if not fallback:  # the backward graph is compiled only when it first runs
         _report(Cut(forward.graph).lacking | Cut(backward.graph).lacking, fallback)
     _save_channels_last(forward.graph, how["num_fwd_outputs"], backward.graph)
+    _return_channels_last(joint.graph, backward.graph)
     return forward, backward
 
 
@@ -123,3 +124,16 @@ def _save_channels_last(forward: Any, user_outputs: int, backward: Any) -> None:
     seen = {hints.root_of(x) for x in outputs if x in users or hints.is_view(x)}
     for node in follows.intersection(outputs) - seen:
         node.meta["channels_last"] = node.meta["val"].dim() >= 3
+
+
+def _return_channels_last(joint: Any, backward: Any) -> None:
+    """The gradient of a channels-last input is so too, as in eager mode. Tracing may lose that."""
+    gradients = backward.output_node().args[0]
+    for given, node in zip(joint.find_nodes(op="placeholder"), gradients, strict=False):
+        x = given.meta.get("val")
+        if not isinstance(x, torch.Tensor) or x.dim() < 4 or not isinstance(node, torch.fx.Node):
+            continue
+        sizes = hints.sizes(x)
+        last = tensors.dense_strides(sizes, [0, *range(2, len(sizes)), 1])
+        if tuple(hints.strides(x)) == last and len(node.users) == 1:
+            node.meta["channels_last"] = node.meta["val"].dim() == x.dim()
