@@ -2,6 +2,7 @@
 #include "ir/along.h"
 #include "ir/bytes.h"
 #include "passes/rules.h"
+#include "passes/scatters.h"
 
 static bool is_weight(const ir_node *x) {
   while (x->op == OP_PERMUTE || x->op == OP_RESHAPE || x->op == OP_CAST || x->op == OP_SLICE ||
@@ -78,6 +79,8 @@ ir_node *rule_legalize(ir_rewriter *r, const ir_node *old, ir_node *node) {
   case OP_CONV: return dtype_is_float(ir_dtype(node)) ? node : legalize_bytes(node, target);
   case OP_CONV_INPUT: return legalize_conv_input(node);
   case OP_ARGSORT: return legalize_argsort(node);
+  case OP_SCATTER:
+  case OP_SCATTER_ADD: return scatters_legalize(node, target);
   default: return node;
   }
 }

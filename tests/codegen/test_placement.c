@@ -67,18 +67,100 @@ TEST_ROWS_COMPILED(transposes_and_concats, test_setting("GRADPLAN_SEEDS", 12)) {
   assert_fused_is_exact(values, 3);
 }
 
+static plan_stats stats_of(plan_value y) {
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", y);
+  plan_options options = test_options();
+  plan_t *plan = plan_lower(entry, &options, NULL);
+  plan_stats stats = plan_get_stats(plan);
+  plan_free(plan);
+  return stats;
+}
+
 TEST_COMPILED(the_parts_of_a_concat_share_kernels) {
   enum { PARTS = 100 };
   plan_value parts[PARTS];
   for (int i = 0; i < PARTS; i++) parts[i] = any_data(PLAN_F32, PLAN_SHAPE(40, i % 30 ? 3 : 4000));
   plan_value whole = plan_concat(parts, PARTS, 1);
   assert_fused_is_exact(&whole, 1);
-  plan_entry *entry = plan_entry_new(test_graph());
-  plan_output(entry, "whole", whole);
-  plan_options options = test_options();
-  plan_t *plan = plan_lower(entry, &options, NULL);
-  ck_assert_int_le(plan_get_stats(plan).kernels, PARTS / 10);
-  plan_free(plan);
+  ck_assert_int_le(stats_of(whole).kernels, PARTS / 10);
+}
+
+static plan_value any_join(plan_value x) {
+  int64_t axis = test_integer(1, 3), length = plan_dim(x, axis), step = PICK(-3, -1, 2);
+  int64_t most = length > 4 ? 3 : length - 1;
+  if (PICK(0, 1))
+    return plan_pad_edges(x, axis, test_integer(0, most), test_integer(0, most),
+                          (plan_pad_mode)test_integer(PLAN_PAD_REFLECT, PLAN_PAD_CIRCULAR));
+  if (PICK(0, 1)) return plan_roll(x, axis, test_integer(1, length));
+  plan_value part = plan_slice(x, axis, test_integer(0, length - 1), step * length * 2, step);
+  return plan_concat((plan_value[]){part, PICK(0, 0, 1) ? plan_neg(x) : x}, 2, axis);
+}
+
+// The gradient is a sum of thin parts, each padded to the whole.
+TEST_ROWS_COMPILED(concats_of_concats, test_setting("GRADPLAN_SEEDS", 12)) {
+  start_row(row);
+  plan_shape shape = PLAN_SHAPE(PICK(1, 3, 16), any_size(9), PICK(1, 5, 33), PICK(2, 8, 41));
+  plan_value x = whole_numbers((plan_dtype)PICK(PLAN_F32, PLAN_F64), shape, false), y = x, dx;
+  if (row % 3 == 0) y = plan_permute(y, PLAN_AXES(0, 3, 1, 2));
+  for (int64_t joins = PICK(2, 2, 3); joins > 0; joins--) y = any_join(y);
+  plan_value weights = whole_numbers(plan_value_dtype(y), plan_value_shape(y), false);
+  plan_grad(plan_sum(plan_mul(y, weights)), &x, 1, &dx);
+  assert_fused_is_exact((plan_value[]){y, dx}, 2);
+}
+
+TEST_ROWS_COMPILED(padding_two_axes_stores_nothing_on_the_way, 2) {
+  if (test_compiled_backend() != PLAN_CPU) return;
+  plan_value y = any_data(PLAN_F32, row ? PLAN_SHAPE(6, 40, 37, 9) : PLAN_SHAPE(6, 9, 40, 37));
+  if (row) y = plan_permute(y, PLAN_AXES(0, 3, 1, 2));
+  y = plan_pad_edges(plan_pad_edges(y, 3, 2, 3, PLAN_PAD_REFLECT), 2, 1, 2, PLAN_PAD_REPLICATE);
+  if (row) y = plan_permute(y, PLAN_AXES(0, 2, 3, 1));
+  assert_fused_is_exact(&y, 1);
+  ck_assert_int_eq(stats_of(y).kernels, 1);
+}
+
+TEST_ROWS_COMPILED(channels_stay_last, test_setting("GRADPLAN_SEEDS", 8)) {
+  start_row(row);
+  plan_shape shape = PLAN_SHAPE(PICK(1, 3), test_integer(3, 20), 11, PICK(4, 13, 32));
+  plan_value x = whole_numbers(PLAN_F32, shape, false), dx;
+  plan_value y = plan_permute(x, PLAN_AXES(0, 3, 1, 2));
+  plan_value lines[] = {test_random(PLAN_I64, PLAN_SHAPE(14, 1), 0, 3),
+                        test_random(PLAN_I64, PLAN_SHAPE(9), 0, 11)};
+  if (row % 4 == 0) y = plan_index(y, PLAN_AXES(2, 3), lines, NULL);
+  if (row % 4 == 1) y = plan_index_select(y, row % 8 == 1 ? 1 : 3, plan_select(lines[0], 1, 0));
+  if (row % 4 == 2) y = plan_adaptive_max_pool(y, PLAN_SHAPE(7, 4));
+  if (row % 4 == 3) y = plan_max_pool(y, PLAN_SHAPE(2), NULL);
+  y = plan_permute(y, PLAN_AXES(0, 2, 3, 1));
+  plan_grad(plan_sum(plan_mul(y, whole_numbers(PLAN_F32, plan_value_shape(y), false))), &x, 1, &dx);
+  assert_fused_is_exact((plan_value[]){y, dx}, 2);
+}
+
+// Odd rows have indices that are out of range, and dropped.
+TEST_ROWS_COMPILED(histograms, 6) {
+  start_row(row);
+  int64_t bins = PICK(1, 7, 64, 1000), beyond = 2 * (int64_t)(row % 2);
+  plan_shape terms = PLAN_SHAPE(PICK(65536, 100003));
+  plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F64, PLAN_I32);
+  plan_value index = test_random(PLAN_I64, terms, (double)-beyond, (double)(bins + beyond));
+  plan_index_options options = {.combine = PLAN_COMBINE_ADD,
+                                .bounds = beyond ? PLAN_BOUNDS_DROP : PLAN_BOUNDS_CHECK};
+  plan_value y = plan_index_put(whole_numbers(dtype, PLAN_SHAPE(bins), false), PLAN_AXES(0), &index,
+                                whole_numbers(dtype, terms, false), &options);
+  assert_fused_is_exact(&y, 1);
+}
+
+// Two of the scatters share an index, and one only counts, the same in each column.
+TEST_ROWS_COMPILED(sums_of_scatters, 3) {
+  start_row(row);
+  plan_shape shape = PLAN_SHAPE(17, 23, 70), line = PLAN_SHAPE(1, 1, 1);
+  line.dims[row] = shape.dims[row];
+  plan_value zeros = plan_full(test_graph(), PLAN_F32, shape, 0), indices[2], terms[3];
+  for (int i = 0; i < 2; i++) indices[i] = plan_expand(test_random(PLAN_I64, line, 0, 17), shape);
+  for (int i = 0; i < 3; i++)
+    terms[i] = plan_scatter_add(zeros, row, indices[i % 2], whole_numbers(PLAN_F32, shape, false));
+  plan_value values[] = {plan_add(plan_add(terms[0], terms[1]), terms[2]),
+                         plan_scatter_add(zeros, row, indices[0], plan_scalar(test_graph(), 1))};
+  assert_fused_is_exact(values, 2);
 }
 
 // Small values share a kernel, which on a GPU has room for only so many pointers and shared totals.

@@ -99,12 +99,11 @@ def _combined(
     x, source = widen(x), widen(source)
     dtype = x.dtype
     ones = op.full(source.shape, 1, dtype)
-    if not with_x:  # a place that is written starts from what changes nothing
-        neutral = {c.COMBINE_ADD: ones * 0, c.COMBINE_MUL: ones}.get(COMBINERS[how])
-        start = (
-            (c.stop_gradient(source) if dtype in FLOATS else source) if neutral is None else neutral
-        )
-        x = put(x, start, c.COMBINE_REPLACE)
+    neutral = {c.COMBINE_ADD: 0, c.COMBINE_MUL: 1}.get(COMBINERS[how])
+    if not with_x and neutral is not None:  # a place that is written starts from that
+        x = c.where(c.ne(put(op.full(x.shape, 0, dtype), ones, c.COMBINE_REPLACE), 0), neutral, x)
+    elif not with_x:
+        x = put(x, c.stop_gradient(source) if dtype in FLOATS else source, c.COMBINE_REPLACE)
     y = put(x, source, COMBINERS[how])
     if how != "mean":
         return y
