@@ -90,23 +90,42 @@ plan_value plan_avg_pool(plan_value x, plan_shape size, const plan_pool_options 
 
 // ---- Adaptive windows ----
 
-// Window i of n covers [floor(i * length / n), ceil((i + 1) * length / n)). Where n doesn't divide
-// the length, they differ in size and overlap, so this copies them out side by side, each filled up
-// to one size. For a maximum, the filling repeats the last element, which then cannot win. For an
-// average it is zeros, and the elements are divided by their window's size.
-static ir_node *even_out(ir_node *x, int axis, int64_t n, bool average) {
-  int64_t length = ir_dim(x, axis);
-  plan_shape grid = PLAN_SHAPE(n, ceil_div(length, n) + 1), line = PLAN_SHAPE(n * grid.dims[1]);
+// Window i of n covers [floor(i * length / n), ceil((i + 1) * length / n)).
+static int64_t widest_window(int64_t length, int64_t n) {
+  int64_t divisor = length, other = n;
+  while (other) {
+    int64_t rest = divisor % other;
+    divisor = other;
+    other = rest;
+  }
+  return ceil_div(length - divisor, n) + 1;
+}
+
+// Pools with windows of `size` that lie side by side.
+static ir_node *pool_blocks(ir_op op, ir_node *x, plan_shape size) {
+  if (shape_count(&size) == 1) return x;
+  ir_window window = window_of(x->graph, size.rank, size, (plan_window_options){.stride = size});
+  return pool(op, x, &window);
+}
+
+// Where n doesn't divide the length, windows differ in size and overlap, so this lists them side by
+// side, each filled up to one size, and pools that. For a maximum, the filling repeats the last
+// element, which then cannot win. For an average it is zeros.
+static ir_node *pool_unevenly(ir_node *x, int axis, int64_t n, bool average) {
+  int64_t length = ir_dim(x, axis), width = widest_window(length, n);
+  int rank = ir_rank(x);
+  plan_shape grid = PLAN_SHAPE(n, width), line = PLAN_SHAPE(n * width), size = {0};
+  for (int i = 2; i < rank; i++) shape_append(&size, i == axis ? width : 1);
   ir_node *scaled = ir_scale(ir_iota(x->graph, PLAN_I64, &grid, 0), (double)length);
   ir_node *first = ir_with(OP_DIV, scaled, (double)n);
   ir_node *last = ir_with(OP_DIV, ir_with(OP_ADD, scaled, (double)length - 1), (double)n);
   ir_node *index = ir_add(first, ir_iota(x->graph, PLAN_I64, &grid, 1));
-  int rank = ir_rank(x);
   x = op_take(x, axis, ir_reshape(ir_binary(OP_MIN, index, last), &line));
-  if (!average) return x;
-  ir_node *size = ir_cast(ir_with(OP_ADD, ir_sub(last, first), 1), ir_dtype(x));
+  if (!average) return pool_blocks(OP_MAX_POOL, x, size);
   x = ir_mask(op_along(ir_binary(OP_LE, index, last), axis, rank), x);
-  return ir_div(x, op_along(size, axis, rank));
+  ir_node *taps = ir_slice(ir_with(OP_ADD, ir_sub(last, first), 1), 1, 0, 1, 1);
+  return ir_div(pool_blocks(OP_SUM_POOL, x, size),
+                op_along(ir_cast(taps, ir_dtype(x)), axis, rank));
 }
 
 static ir_node *adaptive_pool(ir_node *x, plan_shape positions, bool average) {
@@ -118,17 +137,25 @@ static ir_node *adaptive_pool(ir_node *x, plan_shape positions, bool average) {
     return x;
   if (average && plan_shape_count(positions) == 1) return ir_over(OP_MEAN, x, spatial);
 
-  plan_shape size = {0};
-  double even_taps = 1; // along the axes that even_out hasn't divided
-  for (int i = 0; i < rank; i++) {
-    bool even = ir_dim(x, 2 + i) % positions.dims[i] == 0;
-    if (!even) x = even_out(x, 2 + i, positions.dims[i], average);
-    shape_append(&size, ir_dim(x, 2 + i) / positions.dims[i]);
-    if (even) even_taps *= (double)size.dims[i];
+  // An average starts with the outer axes, whose taps are whole rows. A maximum starts with the
+  // inner ones, and so finds the first winner. Neighbouring even axes go together.
+  plan_shape ones = positions;
+  for (int i = 0; i < rank; i++) ones.dims[i] = 1;
+  plan_shape size = ones;
+  double even_taps = 1;
+  ir_op op = average ? OP_SUM_POOL : OP_MAX_POOL;
+  for (int turn = 0; turn < rank && !ir_failed(x->graph); turn++) {
+    int i = average ? turn : rank - 1 - turn;
+    if (ir_dim(x, 2 + i) % positions.dims[i] == 0) {
+      size.dims[i] = ir_dim(x, 2 + i) / positions.dims[i];
+      even_taps *= (double)size.dims[i];
+      continue;
+    }
+    x = pool_unevenly(pool_blocks(op, x, size), 2 + i, positions.dims[i], average);
+    size = ones;
   }
-  ir_window window = window_of(x->graph, rank, size, (plan_window_options){.stride = size});
-  if (!average) return pool(OP_MAX_POOL, x, &window);
-  return ir_scale(pool(OP_SUM_POOL, x, &window), 1 / even_taps);
+  x = pool_blocks(op, x, size);
+  return average ? ir_scale(x, 1 / even_taps) : x;
 }
 
 plan_value plan_adaptive_max_pool(plan_value x, plan_shape positions) {

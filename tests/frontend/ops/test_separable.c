@@ -56,3 +56,73 @@ TEST_ROWS_BACKENDS(a_wide_max_pool_finds_the_first_winner, 2) {
   ASSERT_ARRAY(test_eval(y), 0, peaks, count);
   ASSERT_ARRAY(test_eval(dx), 0, wins, (size_t)values.count);
 }
+
+// The same numbers as inputs are not seen to count. Some counts stop short, or run along another
+// axis than their own.
+TEST_ROWS(an_index_that_counts_reads_and_writes_as_its_places_do, 48) {
+  static const double counting[] = {0, 1, 2, 3};
+  test_seed((uint64_t)row);
+  plan_shape shape = PLAN_SHAPE(2, test_integer(1, 3), 3, test_integer(1, 3), 2), free = {0};
+  plan_value x = floats(shape), counted[3], given[3];
+  int rank = (int)test_integer(1, 4);
+  while (free.rank < rank) free.dims[free.rank++] = 1;
+  plan_shape lines[3] = {free, free, free};
+  for (int i = 0; i < 3; i++) {
+    int axis = i == 0 ? 0 : i == 2 ? rank - 1 : (int)test_integer(0, rank - 1);
+    int64_t count = shape.dims[1 + i] - (row % 7 == i && shape.dims[1 + i] > 1);
+    if (!(row >> i & 1) || free.dims[axis] > 1) continue;
+    free.dims[axis] = lines[i].dims[axis] = count;
+    given[i] = test_input(PLAN_I64, lines[i], counting, (size_t)count);
+    counted[i] = plan_reshape(plan_iota(test_graph(), PLAN_I64, count), lines[i]);
+    lines[i].rank = 0;
+  }
+  for (int axis = 0; axis < rank; axis++)
+    if (free.dims[axis] == 1) free.dims[axis] = test_integer(1, 2);
+  for (int i = 0; i < 3; i++) {
+    for (int axis = 0; axis < lines[i].rank; axis++)
+      if (test_integer(0, 2)) lines[i].dims[axis] = free.dims[axis];
+    if (lines[i].rank)
+      counted[i] = given[i] = test_random(PLAN_I64, lines[i], 0, (double)shape.dims[1 + i]);
+  }
+  plan_shape axes = PLAN_AXES(1, 2, 3);
+  plan_value read = plan_index(x, axes, given, NULL), source = floats(plan_value_shape(read));
+  plan_index_options options = {.combine = (plan_combiner)(row % 5)};
+  ASSERT_CLOSE(test_eval(plan_index(x, axes, counted, NULL)), test_eval(read), 0);
+  ASSERT_CLOSE(test_eval(plan_index_put(x, axes, counted, source, &options)),
+               test_eval(plan_index_put(x, axes, given, source, &options)), 1e-5);
+}
+
+static bool is_in_window(int64_t at, int64_t window, int64_t length, int64_t windows) {
+  return (at + 1) * windows > window * length && at * windows < (window + 1) * length;
+}
+
+TEST_ROWS_BACKENDS(adaptive_pools_take_their_windows, 4) {
+  enum { HEIGHT = 10, WIDTH = 12, MOST = HEIGHT * WIDTH };
+  static const int64_t counts[][2] = {{4, 7}, {5, 8}, {3, 4}, {15, 5}};
+  plan_shape positions = plan_shape_of(2, counts[row]);
+  plan_value x = plan_floor(test_random(PLAN_F32, PLAN_SHAPE(1, 1, HEIGHT, WIDTH), -3, 0));
+  plan_value found[] = {plan_adaptive_avg_pool(x, positions), plan_adaptive_max_pool(x, positions),
+                        x, x};
+  plan_grad(plan_sum(found[1]), &x, 1, &found[2]);
+  test_tensor results[4];
+  test_eval_all(found, 4, results);
+  double means[MOST] = {0}, peaks[MOST], wins[MOST] = {0};
+  int64_t count = plan_shape_count(positions);
+  for (int64_t window = 0; window < count; window++) {
+    int64_t best = -1, taps = 0;
+    for (int64_t at = 0; at < MOST; at++) {
+      if (!is_in_window(at / WIDTH, window / counts[row][1], HEIGHT, counts[row][0]) ||
+          !is_in_window(at % WIDTH, window % counts[row][1], WIDTH, counts[row][1]))
+        continue;
+      if (best < 0 || test_at(results[3], at) > test_at(results[3], best)) best = at;
+      means[window] += test_at(results[3], at);
+      taps++;
+    }
+    means[window] /= (double)taps;
+    peaks[window] = test_at(results[3], best);
+    wins[best]++;
+  }
+  ASSERT_ARRAY(results[0], 1e-5, means, (size_t)count);
+  ASSERT_ARRAY(results[1], 0, peaks, (size_t)count);
+  ASSERT_ARRAY(results[2], 0, wins, MOST);
+}

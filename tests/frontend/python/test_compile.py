@@ -263,3 +263,16 @@ def test_opinfo_would_see_a_wrong_translation(op, monkeypatch):
     right = TABLE[op]
     monkeypatch.setitem(TABLE, op, lambda *args, **how: c.mul(right(*args, **how), 1.01))
     assert opinfo.run_entry("nn.functional.gelu", count=1)[0] == "wrong"
+
+
+def test_a_channels_last_input_has_a_gradient_like_it():
+    def pooled(x):
+        return F.adaptive_max_pool2d(F.pad(x, (1, 2, 2, 1), "reflect"), (4, 5), True)
+
+    x = randn(2, 8, 7, 9).round().contiguous(memory_format=torch.channels_last).requires_grad_()
+    ours, theirs = (
+        [y, places, *torch.autograd.grad(y.sum(), x)]
+        for y, places in (compiled(pooled)(x), pooled(x))
+    )
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert ours[2].stride() == x.stride()

@@ -143,19 +143,22 @@ def _add_pools(rank: int) -> None:
 
     @translates(op_named("adaptive_max_poolNd"))
     def adaptive_max_pool(op: Op, x: Value, positions: list[int]) -> tuple[Value, Value | None]:
-        y = _batched(lambda x: c.adaptive_max_pool(x, positions), x, rank)
         if not op.needs(1):
-            return y, None
-        # One axis at a time, from the last, so that the first winner in row-major order is found.
-        places = c.expand(_places(op, x.shape[-rank:]), x.shape)
-        for axis in range(-1, -rank - 1, -1):
+            return _batched(lambda x: c.adaptive_max_pool(x, positions), x, rank), None
+        # An axis at a time, from the first, whose taps are whole rows. The least place wins a tie.
+        beyond = math.prod(x.shape[-rank:])
+        dtype = c.I32 if beyond < 2**31 else c.I64
+        places = c.cast(_places(op, x.shape[-rank:]), dtype)
+        for axis in range(-rank, 0):
             length, count = x.shape[axis], positions[axis]
             starts, stops = (op.iota(count, 1) * length + n for n in (0, length - 1))
-            taps = c.minimum(starts / count + op.iota(-(-length // count) + 1), stops / count)
-            x, places = (c.index_select(each, axis, taps) for each in (x, places))
-            winner = c.argmax_over(x, [axis], True)
-            x, places = (c.squeeze(c.gather(each, axis, winner), axis) for each in (x, places))
-        return y, places
+            widest = -(-(length - math.gcd(length, count)) // count) + 1
+            taps = c.minimum(starts / count + op.iota(widest), stops / count)
+            taps, places = (c.index_select(each, axis, taps) for each in (x, places))
+            x = c.max_over(taps, [axis], False)
+            wins = c.eq(taps, c.unsqueeze(x, axis)) | c.ne(taps, taps)
+            places = c.min_over(c.where(wins, places, beyond), [axis], False)
+        return x, places
 
     @translates(op_named("adaptive_max_poolNd_backward"))
     def adaptive_max_pool_backward(op: Op, grad: Value, x: Value, places: Value) -> Value:
