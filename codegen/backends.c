@@ -2,6 +2,8 @@
 #include "codegen/cpu/generator.h"
 #include "codegen/cuda/cuda.h"
 #include "codegen/llvm/llvm.h"
+#include "codegen/symbols.h"
+#include "codegen/x86/x86.h"
 #include "runtime/cuda/backend.h"
 #include "runtime/plan.h"
 
@@ -38,6 +40,28 @@ static ir_target cpu_target(arena *a, const plan_options *options, bool for_text
   return ir_target_host((int)options->cores, options->vector_width);
 }
 
+// LLVM gets the kernels that codegen/x86/ leaves.
+static codegen_binaries cpu_compile(arena *a, const codegen_kernels *kernels, const plan_t *plan) {
+  int count = kernels->functions.count, counts[2] = {0};
+  bool is_x86 = x86_runs_here();
+  codegen_kernels rest = *kernels;
+  kir_function **direct = ARENA_NEW(a, kir_function *, count);
+  rest.functions.items = ARENA_NEW(a, kir_function *, count);
+  for (int i = 0; i < count; i++) {
+    kir_function *k = kernels->functions.items[i];
+    if (!k) continue;
+    bool is_direct = is_x86 && x86_takes(k);
+    (is_direct ? direct : rest.functions.items)[i] = k;
+    counts[is_direct]++;
+  }
+  codegen_binaries binaries = counts[0] ? llvm_compile(a, &rest, plan) : (codegen_binaries){0};
+  if (counts[1])
+    VEC_PUSH(a, binaries,
+             x86_compile(a, direct, symbols_name_kernels(a, plan, count), count,
+                         plan ? plan->stats.threads : 1));
+  return binaries;
+}
+
 static void cpu_load(arena *a, plan_t *plan, const plan_options *options,
                      const codegen_binaries *binaries) {
   (void)a, (void)options;
@@ -64,7 +88,7 @@ static const codegen_backend backends[CODEGEN_BACKENDS] = {
                   .file_endings = {"ll", "s"},
                   .print = llvm_print,
                   .identity = llvm_identity,
-                  .compile = llvm_compile,
+                  .compile = cpu_compile,
                   .load = cpu_load,
                   .make_room = llvm_give_back_pages,
                   .shares_code = true},

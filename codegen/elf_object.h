@@ -1,11 +1,11 @@
-// Finding one's way in the 64-bit ELF objects that LLVM has made for us. They are trusted, and
+// Making 64-bit ELF objects, and finding one's way in those and in LLVM's. They are trusted, and
 // aligned to 8 bytes.
 #ifndef CODEGEN_ELF_OBJECT_H
 #define CODEGEN_ELF_OBJECT_H
 
+#include "ir/base/arena.h"
+
 #include <elf.h>
-#include <stdbool.h>
-#include <stddef.h>
 
 // The header of the section with this name, or NULL.
 Elf64_Shdr *elf_section(void *object, const char *name);
@@ -18,5 +18,15 @@ typedef struct elf_function {
 
 // Steps through the functions that the object defines, from a zeroed one. False after the last.
 bool elf_next_function(void *object, elf_function *function);
+
+// Machine code that runs at any multiple of 64 bytes, and refers to nothing outside itself.
+typedef struct elf_code {
+  const char *name;
+  const void *bytes;
+  size_t size;
+} elf_code;
+
+// An object that defines them. Needs the guard of `a`, which owns it.
+void *elf_of_x86_functions(arena *a, const elf_code *functions, int count, size_t *out_size);
 
 #endif

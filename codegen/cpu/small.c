@@ -3,6 +3,9 @@
 #include "codegen/common/small/small.h"
 #include "codegen/cpu/generator.h"
 
+// A step of fewer instructions than this is over too soon to repay a slower compile.
+#define MIN_TANGLED_TIME 20000
+
 void generate_small(generator *g) {
   const small_kernel *kernel = g->step->small;
   plan_shape vectors = kernel->batch;
@@ -14,6 +17,7 @@ void generate_small(generator *g) {
 
   kir_index task;
   kir_function *k = launch_begin(g, ceil_div(count, share), true, &task);
+  k->is_tangled = kernel->time * (double)count >= MIN_TANGLED_TIME;
   kir_index first = kir_add_scaled(k, kir_fixed(0), task, share);
   kir_index turn =
       kir_loop(k, kir_min(k, kir_fixed(share), kir_add_scaled(k, kir_fixed(count), first, -1)));

@@ -222,6 +222,7 @@ static void lift_block(lifter *l, const kir_block *block) {
 
 kir_function *kir_lift(const kir_function *k, const kir_lifting *liftings) {
   kir_function *lifted = kir_function_new(k->arena, k->target);
+  lifted->is_tangled = k->is_tangled;
   VEC_EACH (buffer, k->buffers) VEC_PUSH(k->arena, lifted->buffers, *buffer);
   VEC_EACH (memory, k->memories) VEC_PUSH(k->arena, lifted->memories, *memory);
   lifter l = {lifted, kir_buffer(lifted, -1, PLAN_I64, false), liftings, kir_find_needed(k),

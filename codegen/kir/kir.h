@@ -120,7 +120,8 @@ typedef struct kir_function {
   int threads;         // in a GPU's block; 0 on a CPU
   int resident_blocks; // if set, a multiprocessor need hold no more, so threads get more registers
   const kir_memory *guard; // if set, the function does nothing unless this starts with a 0
-  struct kir_form *form;   // once it is finished, and that has been asked for
+  bool is_tangled; // long chains of unlike ops fill its time, so it pays to search for their order
+  struct kir_form *form; // once it is finished, and that has been asked for
 } kir_function;
 
 kir_function *kir_function_new(arena *a, const ir_target *target);

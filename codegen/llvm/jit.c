@@ -2,8 +2,8 @@
 #include "codegen/elf_object.h"
 #include "codegen/llvm/gdb.h"
 #include "codegen/llvm/llvm.h"
-#include "codegen/llvm/symbols.h"
 #include "codegen/llvm/targets.h"
+#include "codegen/symbols.h"
 #include "runtime/system/fork.h"
 
 #include <llvm-c/Core.h>

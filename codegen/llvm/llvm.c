@@ -2,10 +2,10 @@
 // cause: every module is verified, and its other errors are caught by handlers of our own.
 #include "codegen/llvm/llvm.h"
 
-#include "codegen/llvm/symbols.h"
 #include "codegen/llvm/targets.h"
 #include "codegen/llvm/translate.h"
 #include "codegen/maths/maths.h"
+#include "codegen/symbols.h"
 #include "runtime/plan.h"
 #include "runtime/system/fork.h"
 #include "runtime/system/pool.h"

@@ -87,7 +87,7 @@ static void *zeros(arena *a, int64_t bytes) {
 static void make_calls(trial *t, calls *out_calls) {
   arena *a = &t->timing;
   image_kernel **code = ARENA_NEW(a, image_kernel *, t->kernels.functions.count);
-  codegen_binaries binaries = llvm_compile(a, &t->kernels, NULL);
+  codegen_binaries binaries = codegen_backend_of(PLAN_CPU)->compile(a, &t->kernels, NULL);
   llvm_load(a, &binaries, code);
   void **buffers = ARENA_NEW(a, void *, t->buffer_count);
   char *scratch = zeros(a, t->options->threads * t->scratch_bytes);

@@ -1,6 +1,6 @@
 // The names of CPU kernels, and making them known to perf. All of it needs the arena's guard.
-#ifndef CODEGEN_LLVM_SYMBOLS_H
-#define CODEGEN_LLVM_SYMBOLS_H
+#ifndef CODEGEN_SYMBOLS_H
+#define CODEGEN_SYMBOLS_H
 
 #include "ir/base/arena.h"
 

@@ -1,4 +1,4 @@
-#include "codegen/llvm/symbols.h"
+#include "codegen/symbols.h"
 
 #include "codegen/elf_object.h"
 #include "ir/base/text.h"
