@@ -124,6 +124,54 @@ TEST_ROWS_COMPILED(a_constant_mask_that_is_causal_is_seen_to_be, 5) {
   if (row < 2) ASSERT_LACKS(graph, "40,40]");
 }
 
+// ---- Masks that only a run knows ----
+
+enum { PADDING, WINDOW, PACKED, LEFT_PADDING, MASKS };
+
+static plan_value fed(int64_t number) { return INPUT(PLAN_I64, PLAN_SCALAR, (double)number); }
+
+// With left padding, the first queries see nothing.
+static plan_value visible_keys(int kind, int64_t queries, int64_t keys) {
+  plan_value key = plan_iota(test_graph(), PLAN_I64, keys), length = fed(test_integer(1, keys / 2));
+  plan_value query = plan_unsqueeze(plan_iota(test_graph(), PLAN_I64, queries), 1);
+  if (kind == PADDING) return plan_lt(key, length);
+  if (kind == WINDOW) return plan_lt(plan_abs(plan_sub(key, query)), length);
+  if (kind == PACKED) return plan_eq(plan_floor_div(key, length), plan_floor_div(query, length));
+  return plan_and(plan_le(key, query), plan_ge(key, length));
+}
+
+TEST_ROWS_COMPILED(hidden_keys_may_be_skipped, test_setting("GRADPLAN_SEEDS", 3 * MASKS)) {
+  start_row(row);
+  plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
+  int64_t keys = PICK(64, 128, test_integer(64, 330)), queries = PICK(keys, test_integer(8, 200)),
+          depth = any_size(20);
+  plan_value wrt[] = {test_random(dtype, PLAN_SHAPE(2, queries, depth), -2, 2),
+                      test_random(dtype, PLAN_SHAPE(2, keys, depth), -2, 2),
+                      test_random(dtype, PLAN_SHAPE(2, keys, depth), -1, 1)};
+  plan_attention_options options = {visible_keys(row % MASKS, queries, keys), PICK(0, 0, 1)};
+  if (row / MASKS % 3) // a finite filling leaves a query that sees nothing its hidden keys
+    options.mask = plan_where(options.mask, test_random(dtype, PLAN_SHAPE(queries, keys), -1, 1),
+                              number(row / MASKS % 3 == 1 ? -3e38 : -INFINITY));
+  options.dropout = 0.3 * (double)PICK(0, 0, 1);
+  options.dropout_key = fed(row);
+  plan_value values[4] = {plan_attention(wrt[0], wrt[1], wrt[2], &options)};
+  plan_grad(plan_sum(plan_mul(values[0], test_random(dtype, plan_value_shape(values[0]), -1, 1))),
+            wrt, 3, values + 1);
+  compile_all(values, 4);
+}
+
+TEST_ROWS_COMPILED(a_hidden_key_or_value_that_is_not_finite_is_not_skipped, 2) {
+  plan_shape shape = PLAN_SHAPE(100, 8);
+  plan_value key = plan_iota(test_graph(), PLAN_I64, 100), x[] = {floats(shape), floats(shape)};
+  x[row] =
+      plan_where(plan_unsqueeze(plan_eq(key, fed(97)), 1), number(row ? INFINITY : NAN), x[row]);
+  plan_value zeros = plan_full(test_graph(), PLAN_F32, PLAN_SHAPE(100), 0);
+  plan_attention_options options = {plan_where(plan_lt(key, fed(20)), zeros, number(-INFINITY))};
+  plan_value y = plan_attention(floats(shape), x[0], x[1], &options);
+  COMPILE(y);
+  ck_assert(isnan(test_at(test_eval(y), 0)));
+}
+
 // ---- Groups of heads, few queries and positions ----
 
 static plan_value repeated(plan_value x, int64_t times) {

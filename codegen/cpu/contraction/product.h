@@ -16,23 +16,4 @@ enum { PRODUCT_BATCH, PRODUCT_ROW, PRODUCT_COLUMN, PRODUCT_TERM, PRODUCT_AXES };
 contraction product_plan(const ir_target *target, plan_dtype dtype,
                          const int64_t extents[PRODUCT_AXES], int64_t width);
 
-// ---- Single matrices, whose sizes may be known only at run time ----
-
-typedef struct product_matrix {
-  const kir_memory *memory;
-  int64_t strides[2];
-} product_matrix;
-
-// A matrix with room for whole tiles. What lies past its size is arbitrary, as are its results.
-product_matrix product_matrix_new(kir_function *k, plan_dtype dtype, int64_t rows, int64_t columns);
-
-// `out` and `right` must have contiguous rows.
-typedef struct product {
-  product_matrix out, left, right;
-  kir_index sizes[3]; // rows, columns, terms
-  bool adds;          // to what `out` holds
-} product;
-
-void product_emit(kir_function *k, const product *p);
-
 #endif

@@ -1,0 +1,77 @@
+// A task of the attention kernel: one head, whose queries it goes through a block at a time.
+#ifndef CODEGEN_CPU_ATTENTION_HEAD_H
+#define CODEGEN_CPU_ATTENTION_HEAD_H
+
+#include "codegen/cpu/scores.h"
+
+// An array in the task's scratch.
+typedef struct head_matrix {
+  const kir_memory *memory;
+  int64_t strides[2];
+  kir_index start;
+} head_matrix;
+
+typedef struct head {
+  attention_unit unit;
+  kir_function *k;
+  const ir_node *node;
+  ir_attention of;
+  int tile_rows, width; // of a register tile. The width is two vectors
+  int64_t block;        // of queries: whole tiles
+  span all_keys;        // `most` is what scratch has room for
+  span queries;         // the current block
+  // The keys that it has scores for. The first is a multiple of the width.
+  kir_index first_key, end_key;
+  head_matrix weights, weight_grads; // P and dP, which becomes dS; [block, all keys]
+  const kir_memory *factors;         // by row: what normalizes P. Forward, that is left undone
+  int64_t shares;                    // the tasks that a head has
+  int key_grads; // backward, if those are several: their buffer, [heads, shares, dK and dV]
+} head;
+
+static inline kir_index head_element(const head *h, const head_matrix *m, kir_index row,
+                                     kir_index column) {
+  return kir_add_scaled(h->k, m->start, kir_dot(h->k, (kir_index[]){row, column}, m->strides, 2),
+                        1);
+}
+
+// `count` columns, from `column` on.
+static inline kir_index head_columns(const head *h, kir_index column, int count) {
+  return kir_add_scaled(h->k, column, kir_lanes(h->k, count), 1);
+}
+
+// ---- products.c ----
+
+// With room for whole tiles. What lies past its size is arbitrary, as are its results.
+head_matrix head_matrix_new(const head *h, int64_t rows, int64_t columns);
+
+// `out` and `right` have contiguous rows.
+typedef struct head_product {
+  head_matrix out, left, right;
+  kir_index rows, columns, terms;
+  bool adds; // to what `out` holds, which is the long side: it is passed over once, and in order
+} head_product;
+
+void head_multiply(const head *h, const head_product *p);
+
+// ---- softmax.c ----
+
+// Turns the block's products into P, and backward, dP into dS.
+void head_softmax(const head *h);
+
+// ---- sight.c ----
+
+// The end of the keys that a row of the block can see, whatever its bias.
+kir_index head_end_of_sight(const head *h, kir_index row);
+// Which of `columns` are before `end`.
+kir_value *head_before(const head *h, kir_index columns, kir_index end);
+// The bias or dropout's mask in a row of the block; past its last row, in that one.
+kir_value *head_read(const head *h, const ir_node *node, kir_index row, kir_index columns,
+                     kir_value *mask);
+
+// Whether blocks may skip the keys that the bias hides, given the head's staged keys and values,
+// both as [keys, features]. NULL if none can.
+kir_value *head_may_skip(const head *h, const head_matrix *keys, const head_matrix *values);
+// Sets the current block's keys.
+void head_find_keys(head *h, kir_value *may_skip);
+
+#endif
