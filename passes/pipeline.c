@@ -3,6 +3,7 @@
 #include "ir/verify.h"
 #include "passes/blocks.h"
 #include "passes/causal.h"
+#include "passes/hoist.h"
 #include "passes/rules.h"
 #include "passes/settle.h"
 #include "passes/small/small.h"
@@ -89,11 +90,13 @@ static const struct pass {
     {"settle control", NULL, FOR(FAST), is_control, .whole = settle_control},
     {"drop checks", rule_drop_checks, FOR(FAST), is_check},
     {"sparse sums", NULL, FOR(FAST), is_sparse, .whole = updates_from_sums},
+    {"hoist from scans", NULL, FOR(FAST), is_control, .whole = hoist_from_scans},
     {"recompute stacks", NULL, FOR(FAST), is_control, .whole = stacks_recompute},
     {"legalize", rule_legalize, FOR(FAST)},
     {"simplify", rule_simplify, FOR(FAST)},
     {"fuse loops", NULL, FOR(FAST), is_control, .whole = small_fuse_loops},
     {"contract fma", rule_contract_fma, FOR(FAST)},
+    {"stack in kernels", rule_stack_in_kernels, FOR(FAST), is_control},
     {"drop dead code", NULL, ALWAYS},
     {"fuse stretches", NULL, FOR(FAST), .whole = small_fuse_stretches},
     {"order updates", NULL, FOR(FAST) | FOR(EXACT), .whole = updates_after_reads},

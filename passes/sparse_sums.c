@@ -9,6 +9,9 @@
 // A part is worth a kernel of its own if it is no more than this share of a whole that is not tiny.
 #define SMALL_SHARE 8
 #define LEAST_WHOLE 64
+// Smaller or narrower gates are left as pads, which fuse with more.
+#define LEAST_GATES 1024
+#define LEAST_GATE_LENGTH 8
 
 static ir_node *sum_terms(ir_nodes terms);
 
@@ -116,6 +119,36 @@ static ir_node *join_pads(ir_nodes pads, int axis) {
     end = pieces[i].start + pieces[i].length;
   }
   return ir_concat(parts.items, parts.count, axis);
+}
+
+// Lists the terms of a short sum, if they are all pads of one shape along one axis.
+static bool find_like_pads(ir_node *x, int depth, ir_nodes *pads) {
+  if (x->op == OP_ADD)
+    return depth < LEAST_JOINED && find_like_pads(x->inputs[0], depth + 1, pads) &&
+           find_like_pads(x->inputs[1], depth + 1, pads);
+  if (padded_axis(x) < 0 || pads->count == LEAST_JOINED) return false;
+  VEC_PUSH(x->graph->arena, *pads, x);
+  return shape_equal(ir_shape(x->inputs[0]), ir_shape(pads->items[0]->inputs[0]));
+}
+
+// The gradient of a tensor that was cut into equal parts, as a cell's gates are. Under the pads'
+// masks, each element would compute every part. NULL if the sum is not that.
+static ir_node *join_gates(ir_node *sum) {
+  ir_nodes pads = {0};
+  if (ir_count(sum) < LEAST_GATES || !find_like_pads(sum, 0, &pads)) return NULL;
+  int axis = padded_axis(pads.items[0]);
+  int64_t length = ir_dim(pads.items[0]->inputs[0], axis), taken = 0;
+  if (ir_dim(sum, axis) != pads.count * length || length < LEAST_GATE_LENGTH) return NULL;
+  VEC_EACH (pad, pads) {
+    const ir_attrs *attrs = (*pad)->attrs;
+    const ir_node *part = (*pad)->inputs[0];
+    if (ir_class_of(part) != CLASS_ELEMENTWISE || part->input_count < 2 || attrs->step[axis] != 1 ||
+        attrs->start[axis] % length || attrs->start[axis] < 0 ||
+        attrs->start[axis] >= ir_dim(sum, axis))
+      return NULL;
+    taken |= 1 << attrs->start[axis] / length;
+  }
+  return taken == (1 << pads.count) - 1 ? join_pads(pads, axis) : NULL;
 }
 
 // ---- Terms ----
@@ -303,6 +336,7 @@ static ir_node *rule(ir_rewriter *r, const ir_node *old, ir_node *node) {
     VEC_PUSH(a, pending, x->inputs[0]);
   }
   ir_node *total = sum_sparsely(terms);
+  if (!total) total = join_gates(node);
   return total ? total : node;
 }
 

@@ -304,6 +304,17 @@ static void deliver(evaluation *e, int number, kir_value *x, const kir_index *at
     recipe_store(e->recipe, pass, evaluate_memory(e, node), evaluate_offset(e, node, at), x);
 }
 
+// A concat that is not its step's anchor has parts of the domain's size. `at` is in those.
+static void deliver_parts(evaluation *e, const ir_node *concat, const kir_index *at, int pass) {
+  kir_index to[PLAN_MAX_RANK];
+  memcpy(to, at, (size_t)ir_rank(concat) * sizeof *at);
+  for (int i = 0; is_written(e, concat) && i < concat->input_count; i++) {
+    recipe_store(e->recipe, pass, evaluate_memory(e, concat), evaluate_offset(e, concat, to),
+                 evaluate(e, concat->inputs[i], at, NULL));
+    to[concat->attrs->axis].constant += ir_dim(concat->inputs[i], (int)concat->attrs->axis);
+  }
+}
+
 // Whether a later pass may want the member: one that it reads through inlined nodes alone.
 static bool reads_member(const evaluation *e, const ir_node *user, const ir_node *member,
                          int *budget) {
@@ -364,10 +375,15 @@ void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *a
       if (!plan->partials) do_row_member(e, i, NULL, row);
       continue;
     }
-    const ir_node *spanned = value->level == LEVEL_REDUCE ? node->inputs[0] : node;
+    const ir_node *spanned =
+        value->level == LEVEL_REDUCE || node->op == OP_CONCAT ? node->inputs[0] : node;
     kir_index own[PLAN_MAX_RANK];
     reshape_position(k, plan->domain, at, ir_shape(spanned), own);
 
+    if (node->op == OP_CONCAT) {
+      deliver_parts(e, node, own, value->pass);
+      continue;
+    }
     if (value->level == LEVEL_ELEMENT) {
       kir_value *x = node == e->step->anchor ? plan->anchor : compute(e, node, own, NULL);
       if (is_read_in_later_pass(e, node)) x = recipe_keep(e->recipe, value->pass, x);

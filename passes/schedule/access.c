@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+// More parts make too long a kernel, and shorter runs of them would be stored an element at a time.
+#define MAX_ZIPPED_PARTS 8
+#define MIN_ZIPPED_RUN 8
+
 row_cut row_cut_of(const plan_shape *shape, ir_axes axes) {
   row_cut cut = {{0}};
   for (int i = 0, runs = 0; i < shape->rank; i++) {
@@ -57,13 +61,25 @@ static void visit(const scheduling *s, access how, expression *e) {
   if (is_new && ir_class_of(node) != CLASS_LITERAL) VEC_PUSH(a, e->inlined, (ir_node *)node);
 }
 
+bool expression_zips(const scheduling *s, const ir_node *node) {
+  bool zips = node->op == OP_CONCAT && s->kinds[node->id] == STEP_KERNEL &&
+              node->input_count <= MAX_ZIPPED_PARTS && !s->options->target->has_thread_blocks &&
+              ir_dim(node->inputs[0], -1) >= MIN_ZIPPED_RUN;
+  for (int i = 0; zips && i < node->input_count; i++)
+    zips = shape_equal(ir_shape(node->inputs[i]), ir_shape(node->inputs[0])) &&
+           sched_value_of(s->block, node->inputs[i])->minor < 0;
+  return zips;
+}
+
 void expression_find(const scheduling *s, const ir_node *root, expression *e) {
   if (!e->visits) e->visits = ARENA_NEW(s->schedule->arena, int, s->block->graph->nodes.count);
   e->stamp++;
   e->leaves.count = e->inlined.count = 0;
+  bool zips = expression_zips(s, root);
   for (int i = 0; i < root->input_count; i++)
     visit(s,
-          s->kinds[root->id] == STEP_KERNEL ? through((access){root, ACCESS_SAME}, i)
-                                            : (access){steps_operand(s, root, i), ACCESS_OTHER},
+          zips                                ? (access){root->inputs[i], ACCESS_SAME}
+          : s->kinds[root->id] == STEP_KERNEL ? through((access){root, ACCESS_SAME}, i)
+                                              : (access){steps_operand(s, root, i), ACCESS_OTHER},
           e);
 }

@@ -35,6 +35,9 @@ typedef struct expression {
   int stamp;
 } expression;
 
+// Whether a node is a concat whose parts can be computed side by side, as one kernel's stores. In
+// its expression, positions are those of a part.
+bool expression_zips(const scheduling *s, const ir_node *node);
 void expression_find(const scheduling *s, const ir_node *root, expression *e);
 
 #endif

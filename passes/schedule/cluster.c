@@ -98,11 +98,12 @@ static ir_axes side_sum_axes(const sched_step *step, const ir_node *reduction) {
 static fit try_step(const scheduling *s, const sched_step *step, const ir_node *root,
                     const expression *e) {
   const sched_block *block = s->block;
-  const ir_node *spanned = is_reduction(root) ? root->inputs[0] : root;
+  const ir_node *spanned = is_reduction(root) || root->op == OP_CONCAT ? root->inputs[0] : root;
   if (step->kind != STEP_KERNEL || step->prepare != sched_value_of(block, root)->invariant)
     return refuse("");
   if (step->anchor && ir_class_of(step->anchor) != CLASS_CONTRACT)
     return refuse("that kernel takes no epilogue");
+  if (root->op == OP_CONCAT && (step->anchor || step->reduced)) return refuse("");
   if (step->covered.count + e->inlined.count >= MAX_KERNEL_NODES ||
       step->reads.count + step->members.count + e->leaves.count >= MAX_KERNEL_VALUES)
     return refuse("the kernel is full");
@@ -214,12 +215,13 @@ static void place(const scheduling *s, ir_node *root, const expression *e) {
   }
 
   const char *not_fused = NULL;
-  bool can_join = s->kinds[root->id] == STEP_KERNEL && !is_anchor(root);
+  bool can_join =
+      s->kinds[root->id] == STEP_KERNEL && (!is_anchor(root) || expression_zips(s, root));
   int first_recent = (int)max_i64(last_read + 1, block->steps.count - RECENT_STEPS);
   for (int at = last_read < 0 ? first_recent : last_read; can_join && at < block->steps.count;
        at = (int)max_i64(at + 1, first_recent)) {
     sched_step *step = block->steps.items[at];
-    if (at != last_read && !gains_from_sharing(step, e)) continue;
+    if (at != last_read && (is_anchor(root) || !gains_from_sharing(step, e))) continue;
     fit where = try_step(s, step, root, e);
     if (!where.refusal) {
       join(s, step, root, e, where);

@@ -20,16 +20,62 @@ ir_nodes vjp_stored_values(arena *a, const ir_graph *draft, ir_nodes carried) {
   return stored;
 }
 
+typedef struct readers {
+  int count, activations;
+  ir_node *last; // NULL if that is an output
+} readers;
+
+// What a sigmoid or tanh is applied to, whole or a slice at a time. Its derivative needs only its
+// result. NULL for any other node.
+static const ir_node *activated_by(const ir_node *node, const readers *all) {
+  if ((node->op != OP_SIGMOID && node->op != OP_TANH) || dtype_is_half(ir_dtype(node))) return NULL;
+  const ir_node *x = node->inputs[0];
+  return x->op == OP_SLICE && all[x->id].count == 1 ? x->inputs[0] : x;
+}
+
+static readers *find_readers(arena *a, const ir_graph *draft, ir_nodes outputs) {
+  readers *all = ARENA_NEW(a, readers, draft->nodes.count);
+  VEC_EACH (node, draft->nodes)
+    for (int i = 0; i < (*node)->input_count; i++)
+      all[(*node)->inputs[i]->id] = (readers){all[(*node)->inputs[i]->id].count + 1, 0, *node};
+  VEC_EACH (x, outputs) all[(*x)->id] = (readers){all[(*x)->id].count + 1};
+  VEC_EACH (node, draft->nodes) {
+    const ir_node *x = activated_by(*node, all);
+    if (x) all[x->id].activations++;
+  }
+  return all;
+}
+
+// Each contraction, as far on as it goes without taking more memory: past what is added to it, and
+// through its activations if nothing else reads it.
+static ir_nodes stored_products(arena *a, const ir_graph *draft, ir_nodes outputs) {
+  const readers *all = find_readers(a, draft, outputs);
+  bool *is_product = ARENA_NEW(a, bool, draft->nodes.count);
+  ir_nodes stored = {0};
+  VEC_EACH (each, draft->nodes) {
+    ir_node *node = *each;
+    const readers *own = &all[node->id];
+    const ir_node *x = activated_by(node, all);
+    if (x && is_product[x->id] && all[x->id].activations == all[x->id].count)
+      VEC_PUSH(a, stored, node);
+    is_product[node->id] |= ir_class_of(node) == CLASS_CONTRACT && ir_rank(node) < PLAN_MAX_RANK;
+    if (!is_product[node->id]) continue;
+    if (own->count == 1 && own->last && own->last->op == OP_ADD)
+      is_product[own->last->id] = true;
+    else if (own->activations < own->count)
+      VEC_PUSH(a, stored, node);
+  }
+  return stored;
+}
+
 // The forward scan again, also stacking what the backward one reads: each turn's carried values,
-// then its contractions. Lowering merges it with the original and drops the stacks that go unread.
+// then its products. Lowering merges it with the original and drops the stacks that go unread.
 static ir_node *storing_scan(arena *a, const ir_node *scan) {
   ir_attrs attrs = *scan->attrs;
   ir_graph *draft = body_draft(scan->graph);
   ir_nodes args, outputs = body_open(a, draft, attrs.body[0], &args);
   nodes_append(a, &outputs, vjp_stored_values(a, draft, nodes_part(args, 0, attrs.carried)));
-  VEC_EACH (node, draft->nodes)
-    if (ir_class_of(*node) == CLASS_CONTRACT && !attrs.remat && ir_rank(*node) < PLAN_MAX_RANK)
-      VEC_PUSH(a, outputs, *node);
+  if (!attrs.remat) nodes_append(a, &outputs, stored_products(a, draft, outputs));
   attrs.body[0] = body_cut(a, draft, args, outputs);
   return body_record(a, scan->graph, OP_SCAN, &attrs, nodes_operands(scan)).items[0]->inputs[0];
 }

@@ -27,7 +27,7 @@ foreach(name
     runtime.weights.borrowing runtime.weights.packing
     frontend.cli.command frontend.formats.checkpoints frontend.formats.text
     frontend.nn.cache frontend.nn.layers frontend.nn.optimizers frontend.ops.ops frontend.ops.random
-    frontend.ops.separable passes.memory
+    frontend.ops.separable passes.memory passes.recurrent
     frontend.onnx.frozen frontend.onnx.model passes.finite passes.settle passes.stacks random.saved
     frontend.onnx.import frontend.onnx.ops frontend.onnx.stages frontend.run frontend.state
     frontend.transforms.compose frontend.transforms.control frontend.transforms.custom
