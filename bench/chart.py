@@ -1,73 +1,55 @@
-"""Draws the README's chart: the speed-up over the fastest peer on each model.
+"""Draws the README's chart: the speed-ups over the fastest peer, a row for each workload.
 
 chart.py RESULTS.json > docs/speed.svg
 """
 
-import json
 import math
 import sys
 from pathlib import Path
-from typing import Any
 
-PEERS = {
-    "torch": "PyTorch",
-    "torch-compile": "torch.compile",
-    "jax": "JAX",
-    "onnxruntime": "ONNX Runtime",
-}
-MODELS = {
-    "model/cnn-step": "CNN, training step",
-    "model/mlp-step": "MLP, training step",
-    "model/block-step": "Transformer block, training step",
-    "model/gpt2-step": "GPT-2, training step",
-    "model/resnet18": "ResNet-18, inference",
-    "model/block-forward": "Transformer block, inference",
-    "model/gpt2-decode": "GPT-2, one token",
-}
-WIDTH, LEFT, TRACK, TOP, ROW = 760, 230, 380, 44, 30
+from standings import Standing, read_cases, standings
 
-
-def speedup(results: list[dict[str, Any]], case: str) -> tuple[float, str]:
-    times = {
-        result["backend"]: result["median_us"]
-        for result in results
-        if result["name"] == case and result.get("median_us")
-    }
-    fastest = min(times.keys() & PEERS, key=lambda peer: times[peer])
-    return times[fastest] / times["cpu"], PEERS[fastest]
+WIDTH, LEFT, TRACK, TOP, ROW = 760, 270, 400, 44, 28
 
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{words}</text>'
 
 
-def draw(results: list[dict[str, Any]]) -> list[str]:
-    bars = [(label, *speedup(results, case)) for case, label in MODELS.items()]
-    most = math.ceil(max(ratio for _, ratio, _ in bars))
-    unit, bottom = TRACK / most, TOP + ROW * len(bars)
+def draw(rows: list[Standing]) -> str:
+    logs = [0.0, 1.0, *(math.log2(ratio) for row in rows for ratio in row.speed_ups)]
+    least, most = math.floor(min(logs)), math.ceil(max(logs))
+    bottom = TOP + ROW * len(rows)
+
+    def place(ratio: float) -> int:
+        return round(LEFT + TRACK * (math.log2(ratio) - least) / (most - least))
+
+    title = "Speed-up over the fastest peer: a dot for each case, a bar for their geometric mean"
     shapes = [
         f'<rect width="{WIDTH}" height="{bottom + 32}" rx="6" fill="white"/>',
-        text(LEFT, 26, "Speed-up over the fastest peer, on two cores"),
+        text(WIDTH / 2, 26, title, "middle"),
     ]
-    for row, (label, ratio, peer) in enumerate(bars):
-        y, length = TOP + ROW * row, unit * ratio
-        colour = "#3b82c4" if ratio >= 1 else "#e0812c"
+    for ratio in (2.0**n for n in range(least, most + 1)):
+        ink, label = "#222" if ratio == 1 else "#ddd", f"{ratio:g}&#215;"
+        shapes.append(f'<path d="M{place(ratio)} {TOP}V{bottom}" stroke="{ink}"/>')
+        shapes.append(text(place(ratio), bottom + 18, label, "middle"))
+    for number, row in enumerate(rows):
+        y, (start, end) = TOP + ROW * number, sorted((place(1), place(row.mean)))
+        colour = "#8db8e2" if row.mean >= 1 else "#f0b27a"
         shapes += [
-            text(LEFT - 10, y + 19, label, "end"),
-            f'<rect x="{LEFT}" y="{y + 4}" width="{length:.0f}" height="21" fill="{colour}"/>',
-            text(LEFT + max(length, unit) + 8, y + 19, f"{ratio:.2f}&#215; {peer}"),
+            text(LEFT - 14, y + 19, row.title, "end"),
+            f'<rect x="{start}" y="{y + 4}" width="{end - start}" height="20" fill="{colour}"/>',
+            "".join(f'<circle cx="{place(x)}" cy="{y + 14}" r="2.5"/>' for x in row.speed_ups),
+            text(WIDTH - 24, y + 19, f"{row.mean:.2f}&#215;", "end"),
         ]
-    shapes.append(f'<path d="M{LEFT + unit:.0f} {TOP}V{bottom}" stroke="#222"/>')
-    shapes += [text(LEFT + unit * n, bottom + 18, f"{n}&#215;", "middle") for n in range(most + 1)]
-    return [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 32}"',
-        '     font-family="sans-serif" font-size="13" fill="#222">',
-        *shapes,
-        "</svg>",
-    ]
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 32}"'
+        ' font-family="sans-serif" font-size="13" fill="#222">'
+    )
+    return "\n".join([head, *shapes, "</svg>\n"])
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    print("\n".join(draw(json.loads(Path(sys.argv[1]).read_text())["results"])))
+    sys.stdout.write(draw(standings(read_cases(Path(sys.argv[1])))))

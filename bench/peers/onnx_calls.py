@@ -14,7 +14,7 @@ from protocol import DEVICE, Array, Job, Json, Tensors, UnsupportedError
 from sessions import open_session
 
 JUDGE = "onnxruntime"
-# In the L2 norm. Without VNNI, the peers' sums of bytes saturate.
+# In the L2 norm. Without VNNI, ONNX Runtime's sums of bytes saturate.
 TOLERANCE, INT8_TOLERANCE = 1e-3, 0.2
 TOKENS = 128
 

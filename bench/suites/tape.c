@@ -38,6 +38,8 @@ static plan_value norm_axis_0(recording *r) {
   return plan_norm_over(matrix(r), PLAN_AXES(0), false);
 }
 
+static plan_value one_op(recording *r) { return plan_relu(leaf(r, "x", PLAN_SHAPE(8))); }
+
 // With the peers, these mostly measure Python's dispatch.
 #define MANY_NODES .minor = true, .time_recording = true
 
@@ -53,4 +55,5 @@ const bench_case tape_cases[] = {
     {"tape/sum-backward", SHARED(total), GRADIENT, .n = 100000, .time_recording = true},
     {"tape/l2norm-backward", SHARED(norm_axis_0), GRADIENT, .n = 2000, .target = 2,
      .time_recording = true},
+    {"tape/one-op", one_op, .minor = true},
     {0}};
