@@ -123,7 +123,8 @@ def markdown(header: list[str], rows: list[list[str]], labels: int = 1) -> str:
 
 
 def machine(run: Json) -> str:
-    return f"{run.get('cpu', 'an unknown CPU')} with {run.get('threads', '?')} threads"
+    threads = run.get("threads", "?")
+    return f"{run.get('cpu', 'an unknown CPU')} with {threads} thread{'s' * (threads != 1)}"
 
 
 def source(step: str, cases: list[Case]) -> str:
@@ -322,6 +323,7 @@ FIGURES: dict[str, Callable[[Cases], str]] = {
         field("Gradplan, MB", "peak_bytes", 1e6),
         field("PyTorch eager", "peak_bytes", 1e6, "torch"),
         at_most("share", share, lambda _: MEMORY_SHARE),
+        field("Inductor, MB", "peak_bytes", 1e6, "torch-compile"),
     ),
     "lower-model": table(
         "model",

@@ -175,7 +175,8 @@ def main() -> None:
         times = report(args.gradplan, races, args.rounds)
     if args.json:
         named = {f"{args.what}/{name}": each for name, each in times.items()}
-        save_times(args.json, named, ["torch", "numpy", "onnxruntime"])
+        peers = ["torch", "numpy"] if args.what == "shapes" else ["onnxruntime", "openvino"]
+        save_times(args.json, named, filter(find_spec, peers))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def train_with_ddp(folder: Path, seconds: float, *, compiled: bool) -> None:
     theirs = json.loads((folder / f"{rank}.json").read_text())
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
-    problem = make_problem(theirs | {"mode": "step", "threads": 1})
+    problem = make_problem(theirs | {"case": "model/", "mode": "step", "threads": 1})
     tensors, ops = to_tensors(problem, channels_last=problem.images), TorchOps()
     model = Model(lambda t: problem.function(ops, t), problem, tensors)
     adam = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
