@@ -69,7 +69,9 @@ typedef struct contraction {
   int rows[2];   // the tile's other axes, or -1; only the second may end in a shorter tile
   int lanes;     // of one vector
   int64_t parts; // tasks that share the sum of each result
-  int winograd;  // the side of a tile in that form, or 0
+  // If set, a task sweeps down this many blocks of rows, and stages its columns of `right` once.
+  int64_t sweep;
+  int winograd; // the side of a tile in that form, or 0
   bool parallel, prefetches;
   bool streams;     // `right` is large and each panel is read once, so memory sets the pace
   bool sorts_terms; // of bytes, into the buffer `term_lists` (cpu/contraction/sorted_terms.c)

@@ -6,21 +6,10 @@
 //       stage the other operands' blocks
 //       multiply them, into the task's scratch
 //     the epilogue, over the block in scratch
+//
+// A task that sweeps stages its columns of `right` first, and then does several blocks of rows.
 #include "codegen/cpu/blocks/blocks.h"
 #include "codegen/cpu/winograd/winograd.h"
-
-// ---- The sum ----
-
-static void emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
-                     con_block *block) {
-  contraction_open_sum(k, c, part, block);
-  for (con_side side = LEFT; side <= RIGHT; side++)
-    block->places[side] = contraction_find_operand(g, k, c, side, block->spans);
-  contraction_emit_tiles(k, c, block);
-  kir_end(k);
-}
-
-// ---- The epilogue ----
 
 typedef struct epilogue {
   generator *generator;
@@ -47,12 +36,12 @@ static void describe_epilogue(recipe *b, const kir_index *at, void *context) {
                  share_offset(&e, anchor, job->plan.part, at), job->plan.anchor);
 }
 
-static void emit_epilogue(kir_function *k, epilogue *job) {
+static nest_spec epilogue_nest(epilogue *job) {
   const sched_step *step = job->generator->step;
   nest_spec spec = {ir_rank(step->anchor), .reduced = step->reduced, .describe = describe_epilogue,
                     .context = job};
   for (int dim = 0; dim < spec.rank; dim++) spec.box[dim] = job->results->inside[dim];
-  nest_emit(k, &spec);
+  return spec;
 }
 
 // The nest's last axis runs over the parts.
@@ -103,26 +92,26 @@ void generate_contraction(generator *g) {
   (c.winograd ? winograd_pack : contraction_pack)(g, &c);
   if (c.sorts_terms) contraction_sort_terms(g, &c);
 
-  tiling blocks = contraction_task_tiling(&c);
-  kir_index task, numbers[TILING_MAX_AXES];
-  kir_function *k = launch_begin(g, c.parts * tiling_blocks(&blocks), c.parallel, &task);
-  con_block *block = ARENA_NEW(k->arena, con_block, 1);
-  kir_index part = kir_div(k, task, tiling_blocks(&blocks));
-  tiling_locate(k, &blocks, task, block->spans, numbers);
-
+  kir_index numbers[TILING_MAX_AXES];
+  con_block *block = ARENA_NEW(g->schedule->arena, con_block, 1);
+  con_task task = contraction_begin_task(g, &c, block, numbers);
+  kir_function *k = task.k;
   epilogue job = {
-      g, contraction_box(k, &c, OUT, block->spans), {ir_shape(anchor), .part = part}, -1};
+      g, contraction_box(k, &c, OUT, block->spans), {ir_shape(anchor), .part = task.part}, -1};
   block->places[OUT] = job.results->place;
-  if (is_quantized)
-    blocks_emit_sum(g, k, &c, block);
-  else
-    (c.winograd ? winograd_emit_sum : emit_sum)(g, k, &c, part, block);
-
   int64_t side_parts = g->step->reduced ? number_side_part(k, g, &c, numbers, &job.plan.part) : 0;
   if (side_parts) job.plan.partials = launch_partials(g, side_parts);
   if (c.parts > 1) job.shares = launch_workspace(g, c.dtype, c.parts * ir_count(anchor), false);
-  emit_epilogue(k, &job);
-  launch_end(g, k, false);
+  nest_spec finishing = epilogue_nest(&job);
+
+  if (is_quantized)
+    blocks_emit_sum(g, k, &c, block);
+  else if (c.winograd)
+    winograd_emit_sum(g, k, &c, task.part, block);
+  else
+    contraction_emit_sum(&task, &finishing, block);
+  nest_emit(k, &finishing);
+  contraction_end_task(&task);
 
   if (side_parts) rows_finish(g, job.plan.partials, side_parts);
   if (c.parts > 1) finish_shared_sum(g, &job, c.parts);

@@ -35,6 +35,70 @@ TEST_ROWS_COMPILED(products, test_setting("GRADPLAN_SEEDS", 30)) {
                         (size_t)PICK(1, 2));
 }
 
+typedef struct planned {
+  arena arena;
+  plan_value value;
+  int lanes;
+  contraction plan; // of its last anchor
+} planned;
+
+static void plan_contraction(void *context) {
+  planned *p = context;
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", p->value);
+  pass_options options = lower_pass_options(GOAL_FAST);
+  schedule *s =
+      passes_schedule(passes_optimize(entry_extract(&p->arena, entry), &options), &options);
+  ir_target target = ir_target_host(2, p->lanes);
+  VEC_EACH (step, s->blocks.items[0]->steps)
+    if ((*step)->anchor)
+      p->plan =
+          contraction_plan(&(generator){s, s->blocks.items[0], *step, &(codegen_kernels){&target}});
+}
+
+// Its nodes are gone.
+static contraction plan_of(plan_value value, int lanes) {
+  planned p = {.value = value, .lanes = lanes};
+  if (!arena_guard(&p.arena, plan_contraction, &p)) ck_abort_msg("%s", p.arena.error.message);
+  arena_free(&p.arena);
+  return p.plan;
+}
+
+// The machines with small caches sweep at small sizes.
+TEST_ROWS(products_that_sweep_down_their_rows, ON_CPU(test_setting("GRADPLAN_SEEDS", 12))) {
+  test_seed((uint64_t)row);
+  test_plan_for_machine(5 + row % 2);
+  plan_value y = PLAN_NONE;
+  for (int trial = 0; trial == 0 || !plan_of(y, 0).sweep; trial++) {
+    ck_assert_int_lt(trial, 200);
+    test_reset();
+    plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64);
+    int64_t batch = PICK(1, 1, 3), m = 50 + any_size(400), n = 20 + any_size(300),
+            k = 31 + any_size(100);
+    plan_value a = matrix(dtype, batch, m, k, false), b = matrix(dtype, batch, k, n, false);
+    y = plan_add(plan_matmul(a, b), whole_numbers(dtype, PLAN_SHAPE(batch, m, n), false));
+  }
+  plan_value values[] = {y, plan_sum_over(y, PLAN_AXES(0, 1), false)};
+  test_tensor expected[2], fused[2];
+  size_t count = row % 3 ? 1 : 2;
+  plan_error err;
+  test_interpret_all(values, count, expected);
+  ASSERT_OK(test_try_eval(values, count, &(plan_options){PLAN_CPU, .threads = 3}, fused, &err),
+            err);
+  for (size_t i = 0; i < count; i++) ASSERT_CLOSE(fused[i], expected[i], 0);
+}
+
+TEST(tiles_fill_the_32_registers_of_avx512) {
+  test_plan_for_machine(3);
+  for (int64_t columns = 64; columns <= 1024; columns *= 2) {
+    contraction c = plan_of(plan_matmul(whole_numbers(PLAN_F32, PLAN_SHAPE(960, 256), false),
+                                        whole_numbers(PLAN_F32, PLAN_SHAPE(256, columns), false)),
+                            0);
+    ck_assert_int_eq(c.lanes, 16);
+    ck_assert_int_gt(c.axes[c.rows[1]].tile * c.axes[c.vector].tile / c.lanes, 16);
+  }
+}
+
 TEST_ROWS_COMPILED(convolutions, test_setting("GRADPLAN_SEEDS", 30)) {
   start_row(row);
   int64_t groups = PICK(1, 1, 1, 2, 20),
@@ -86,31 +150,16 @@ static plan_value any_contraction(void) {
   return values[test_integer(0, 2)];
 }
 
-static void check_blocks(void *context) {
-  arena *a = context;
-  plan_entry *entry = plan_entry_new(test_graph());
-  plan_output(entry, "y", any_contraction());
-  pass_options options = lower_pass_options(GOAL_FAST);
-  schedule *s = passes_schedule(passes_optimize(entry_extract(a, entry), &options), &options);
-  ir_target target = ir_target_host(2, (int)PICK(0, 4, 8, 16));
-  VEC_EACH (step, s->blocks.items[0]->steps) {
-    if (!(*step)->anchor) continue;
-    contraction c =
-        contraction_plan(&(generator){s, s->blocks.items[0], *step, &(codegen_kernels){&target}});
+// Planning is quick, so this reaches far more shapes and machines than running does.
+TEST(blocks_are_whole_tiles) {
+  for (int trial = 0; trial < 2000; trial++) {
+    test_plan_for_machine(trial);
+    plan_value y = any_contraction();
+    contraction c = plan_of(y, (int)PICK(0, 4, 8, 16));
     for (const con_axis *axis = c.axes; axis < c.axes + c.count; axis++)
       if (axis->block < axis->tile || (axis->block % axis->tile && axis->block != axis->extent))
         ck_abort_msg("%ld in blocks of %ld, for tiles of %ld", axis->extent, axis->block,
                      axis->tile);
-  }
-}
-
-// Planning is quick, so this reaches far more shapes and machines than running does.
-TEST(blocks_are_whole_tiles) {
-  for (int trial = 0; trial < 2000; trial++) {
-    arena a = {0};
-    test_plan_for_machine(trial);
-    if (!arena_guard(&a, check_blocks, &a)) ck_abort_msg("%s", a.error.message);
-    arena_free(&a);
     test_reset();
   }
 }

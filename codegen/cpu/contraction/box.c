@@ -179,3 +179,22 @@ con_place contraction_stage(generator *g, kir_function *k, const contraction *c,
   if (any_inside) kir_end(k);
   return s.box->place;
 }
+
+static void describe_reading(recipe *b, const kir_index *at, void *context) {
+  const staging *s = context;
+  evaluation e = launch_evaluation(s->generator, b);
+  evaluate(&e, s->node, at, NULL);
+}
+
+bool contraction_reading_nest(generator *g, kir_function *k, const contraction *c, con_side side,
+                              const span *spans, nest_spec *out_spec) {
+  staging s = {g, c->sides[side].node};
+  *out_spec = (nest_spec){ir_rank(s.node), .describe = describe_reading,
+                          .context = arena_copy(k->arena, &s, sizeof s)};
+  bool has_inside = true;
+  for (int dim = 0; dim < out_spec->rank; dim++) {
+    out_spec->box[dim] = span_inside(k, c, side, dim, spans);
+    has_inside &= out_spec->box[dim].most > 0;
+  }
+  return has_inside;
+}

@@ -39,6 +39,9 @@ tiling contraction_sum_tiling(const contraction *c);
 static inline int64_t contraction_task_block(const con_axis *axis) {
   return axis->fitted ? axis->fitted : axis->block;
 }
+// Only a matmul sweeps, and this is its axis of rows.
+static inline int contraction_swept_axis(const contraction *c) { return c->vector - 1; }
+int64_t contraction_count_tasks(const contraction *c);
 // How many coordinates along `dim` of a side one block touches.
 int64_t contraction_box_size(const contraction *c, con_side side, int dim);
 
@@ -94,6 +97,35 @@ con_place contraction_stage(generator *g, kir_function *k, const contraction *c,
 
 void contraction_fill_zeros(kir_function *k, const kir_memory *memory, int64_t count);
 
+// ---- ahead.c: what the tiles prefetch for the nests that follow them ----
+
+// A box of an array, in cache lines. The tiles of `turns` blocks share it out.
+typedef struct con_region {
+  const kir_memory *memory;
+  kir_index turn;
+  int64_t turns;
+  kir_index first;
+  struct con_run {
+    int64_t count, stride;
+  } axes[PLAN_MAX_RANK + 1]; // innermost first
+  int rank;
+  int64_t piece[2], pieces; // the lines and runs that are fetched at once, and how often a block
+} con_region;
+
+typedef VEC(con_region) con_regions;
+
+// Adds the boxes of large arrays that a nest would load or store.
+void contraction_note_regions(kir_function *k, const nest_spec *spec, kir_index turn, int64_t turns,
+                              con_regions *regions);
+// Cuts the regions into pieces for a block's tiles, and returns how many each of those is to fetch.
+int64_t contraction_plan_fetches(con_regions *regions, int64_t tiles, double tile_cycles);
+// Prefetches a block's piece with this number, if there are so many.
+void contraction_fetch(kir_function *k, const con_regions *regions, kir_index number);
+// In box.c: the nest that reads an operand's block, to note its regions. False if it is all
+// padding.
+bool contraction_reading_nest(generator *g, kir_function *k, const contraction *c, con_side side,
+                              const span *spans, nest_spec *out_spec);
+
 // ---- operands.c: where the tiles find their operands ----
 
 // Fills in a side's is_strided, strides, is_weight and stored.
@@ -116,7 +148,29 @@ typedef struct con_block {
   con_place places[SIDES];
   // Whether an earlier block of the sum has left results to add to; NULL if none can have.
   kir_value *continues;
+  kir_index turn; // which of the task's blocks of the sum it is
+  int64_t turns;
+  con_regions ahead;
 } con_block;
+
+// ---- task.c ----
+
+typedef struct con_task {
+  generator *generator;
+  kir_function *k;
+  const contraction *c;
+  kir_index number, next; // the thread's next one is a guess
+  kir_index turn, turns;  // of its sweep
+  kir_index part;         // of the sum
+} con_task;
+
+// Starts the launch, and opens the loops up to a block of results. `out_numbers` gets that block's
+// number along each axis.
+con_task contraction_begin_task(generator *g, const contraction *c, con_block *out_block,
+                                kir_index *out_numbers);
+// Multiplies that block directly, and meanwhile prefetches for the epilogue.
+void contraction_emit_sum(const con_task *t, const nest_spec *epilogue, con_block *block);
+void contraction_end_task(const con_task *t);
 
 // ---- sorted_terms.c: products of bytes with a weight, without a dot product instruction ----
 

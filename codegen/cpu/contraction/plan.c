@@ -14,6 +14,19 @@
 // writer's own, which is slower.
 #define PACK_CYCLES 0.4
 #define SMALL_PACK_CYCLES 1.0
+// One that is larger than this share of that cache goes to memory and back.
+#define LARGE_PACK_SHARE_OF_L3 0.25
+#define LARGE_PACK_CYCLES 1.0
+// A sweep prefetches `left`, so reading that again costs less.
+#define SWEEP_FETCH_CYCLES 0.02
+// Sweeps are all as long as each other, so cores that run evenly wait for less of the last one.
+#define IDLE_SHARE_OF_SWEEP 0.1
+// Its results stay in L1, and no core reads what another has just packed.
+#define SWEEP_SPEED_UP 1.03
+// A sweep's block of columns has this many panels. With fewer terms, the epilogue sets the pace.
+#define MIN_SWEPT_PANELS 2
+#define MOST_SWEPT_PANELS 16
+#define MIN_SWEPT_TERMS 32
 // Addresses this far apart share a few sets of the cache, and evict each other.
 #define CONFLICT_BYTES 2048
 // With no more rows than this, `right` is used too few times to repay packing it in every run.
@@ -92,9 +105,10 @@ static con_placement place_right(const contraction *c, const generator *g) {
 // How many tasks read each element of an operand.
 static double readers(const contraction *c, con_side side) {
   double tasks = 1;
+  int64_t blocks_a_task = side == RIGHT && c->sweep ? c->sweep : 1;
   for (const con_axis *axis = c->axes; axis < c->axes + c->count; axis++)
     if (!con_is_summed(axis) && !con_moves(axis, side))
-      tasks *= (double)ceil_div(axis->extent, axis->block);
+      tasks *= (double)ceil_div(axis->extent, axis->block * blocks_a_task);
   return tasks;
 }
 
@@ -107,17 +121,31 @@ static double moving_cycles(const contraction *c, const generator *g, con_side s
   if (placement == CON_BOXED || placement == CON_STAGED)
     return readers(c, side) * (FETCH_CYCLES + copy);
   bool packs = placement == CON_PACKED && !contraction_is_invariant(g, &c->sides[side]);
-  bool is_small =
-      count_of(c, side) * (double)element_bytes(c) <= (double)g->kernels->target->l2_bytes;
-  return readers(c, side) * FETCH_CYCLES +
-         (packs ? copy + (is_small ? SMALL_PACK_CYCLES : PACK_CYCLES) : 0);
+  const ir_target *target = g->kernels->target;
+  double bytes = count_of(c, side) * (double)element_bytes(c);
+  double sharing = bytes <= (double)target->l2_bytes                           ? SMALL_PACK_CYCLES
+                   : bytes > LARGE_PACK_SHARE_OF_L3 * (double)target->l3_bytes ? LARGE_PACK_CYCLES
+                                                                               : PACK_CYCLES;
+  return readers(c, side) * (c->sweep ? SWEEP_FETCH_CYCLES : FETCH_CYCLES) +
+         (packs ? copy + sharing : 0);
+}
+
+// How much longer the busiest core takes than an even share.
+static double unevenness(const contraction *c, const generator *g) {
+  double tasks = (double)contraction_count_tasks(c), cores = (double)contraction_busy_cores(c, g);
+  if (!c->sweep)
+    return fmax(1 + IDLE_SHARE_OF_TASK * (fmin(cores, tasks) - 1) / tasks, cores / tasks);
+  const con_axis *rows = &c->axes[contraction_swept_axis(c)];
+  double task = volume(c, is_kept, true) / (double)rows->block *
+                (double)min_i64(c->sweep * rows->block, rows->extent);
+  return (cores * ceil(tasks / cores) + IDLE_SHARE_OF_SWEEP * (cores - 1)) * task /
+         volume(c, is_kept, false);
 }
 
 static void add_overheads(contraction *c, const generator *g) {
   const ir_node *out = c->sides[OUT].node;
   tiling sums = contraction_sum_tiling(c);
-  double tasks = (double)contraction_count_tasks(c), cores = (double)contraction_busy_cores(c, g);
-  c->cycles *= fmax(1 + IDLE_SHARE_OF_TASK * (fmin(cores, tasks) - 1) / tasks, cores / tasks);
+  c->cycles *= unevenness(c, g);
   for (con_side side = LEFT; side <= RIGHT; side++)
     c->cycles += moving_cycles(c, g, side) * count_of(c, side);
   c->cycles += 2.0 * (double)(tiling_blocks(&sums) - 1) * count_of(c, OUT) / c->lanes;
@@ -205,6 +233,40 @@ static void choose_tile_and_places(contraction *c, generator *g) {
   c->sides[RIGHT].placement = place_right(c, g);
 }
 
+// What fits one core's cache needs no help to stay there.
+static bool may_sweep(const contraction *c, const generator *g) {
+  const ir_target *target = g->kernels->target;
+  const con_axis *columns = &c->axes[c->vector];
+  double count = count_of(c, LEFT) + count_of(c, RIGHT) + count_of(c, OUT);
+  return c->sides[OUT].node->op == OP_MATMUL && dtype_is_float(c->dtype) && !target->sizes_vary &&
+         !contraction_is_invariant(g, &c->sides[RIGHT]) && columns->extent > columns->tile &&
+         c->axes[c->count - 1].extent >= MIN_SWEPT_TERMS &&
+         count * (double)element_bytes(c) > (double)target->l2_bytes;
+}
+
+// A task may keep a few columns of `right` in its own cache, and sweep down the rows. A panel then
+// serves only a few tiles in a row, so those are narrow and tall. `model` is as in try_blocks.
+static void try_sweeps(contraction c, generator *g, const contraction *model, contraction *best) {
+  const ir_target *target = g->kernels->target;
+  con_axis *columns = &c.axes[c.vector], *terms = &c.axes[c.count - 1];
+  columns->tile = PRODUCT_TILE_VECTORS * (target->vector_bytes / element_bytes(&c));
+  if (!may_sweep(&c, g) || (model && model->parts > 1)) return;
+  choose_tile_and_places(&c, g);
+  if (c.rows[1] < 0 || !stage_sides(&c, 1 << RIGHT)) return;
+  contraction_start_sweeps(&c, g);
+  if (model) terms->block = model->axes[c.count - 1].block;
+  int64_t cores = contraction_busy_cores(&c, g), tiles = ceil_div(columns->extent, columns->tile);
+  for (int64_t width = MIN_SWEPT_PANELS; width <= min_i64(tiles, MOST_SWEPT_PANELS); width++) {
+    for (int64_t sweeps = 1; sweeps <= 2 * cores; sweeps *= 2) {
+      contraction tried = c;
+      if (!contraction_fit_sweep(&tried, target, ceil_div(tiles, width), sweeps)) break;
+      add_overheads(&tried, g);
+      tried.cycles /= SWEEP_SPEED_UP;
+      if (tried.cycles < best->cycles) *best = tried;
+    }
+  }
+}
+
 static bool would_prefetch(const contraction *c, const ir_target *target) {
   return !c->streams && c->sides[RIGHT].placement == CON_PACKED &&
          (c->sorts_terms || ir_bytes(c->sides[RIGHT].node) > target->l2_bytes / 4);
@@ -216,9 +278,10 @@ contraction contraction_plan(generator *g) {
   int count = contraction_forms(g->step->anchor, forms);
   for (contraction *c = forms; c < forms + count; c++) {
     if (target->sizes_vary) stand_in_for_rows(c);
+    c->form = (int)(c - forms);
+    try_sweeps(*c, g, NULL, &best);
     choose_tile_and_places(c, g);
     c->streams = !c->sorts_terms && can_stream(c, g);
-    c->form = (int)(c - forms);
     for (int staged = 0; staged < 4; staged++) {
       contraction tried = *c;
       if (stage_sides(&tried, staged)) try_blocks(tried, g, NULL, &best);
@@ -242,7 +305,7 @@ static int by_cycles(const void *a, const void *b) {
 }
 
 static bool has_same_tile_and_places(const contraction *a, const contraction *b) {
-  return a->axes[a->vector].tile == b->axes[b->vector].tile &&
+  return a->axes[a->vector].tile == b->axes[b->vector].tile && !a->sweep == !b->sweep &&
          a->sides[LEFT].placement == b->sides[LEFT].placement &&
          a->sides[RIGHT].placement == b->sides[RIGHT].placement;
 }
@@ -251,7 +314,7 @@ static bool has_same_tile_and_places(const contraction *a, const contraction *b)
 // rank.
 static void take_runner_up(generator *g, contraction *c, int rank) {
   contraction forms[2],
-      *others = ARENA_NEW(g->schedule->arena, contraction, 4 * MOST_VARIANT_VECTORS);
+      *others = ARENA_NEW(g->schedule->arena, contraction, 4 * MOST_VARIANT_VECTORS + 1);
   contraction_forms(g->step->anchor, forms);
   int count = 0;
   int64_t widest = min_i64(ceil_div(c->axes[c->vector].extent, c->lanes), MOST_VARIANT_VECTORS);
@@ -266,6 +329,9 @@ static void take_runner_up(generator *g, contraction *c, int rank) {
       try_blocks(tried, g, c, &others[count++]);
     }
   }
+  others[count].cycles = INFINITY;
+  if (!c->sweep) try_sweeps(forms[c->form], g, c, &others[count]);
+  count += others[count].sweep > 0;
   qsort(others, (size_t)count, sizeof *others, by_cycles);
   if (rank >= count) return;
   *c = others[rank];

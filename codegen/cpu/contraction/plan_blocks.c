@@ -15,6 +15,12 @@
 #define LEFT_SHARE_OF_L2 0.35
 #define RIGHT_SHARE_OF_L2 0.25
 #define RESULTS_SHARE_OF_L2 0.25
+// In a sweep: the columns of `right`, and a block of rows, which has up to this many tiles.
+#define KEPT_SHARE_OF_L2 0.5
+#define SWEPT_SHARE_OF_L2 0.1
+#define SWEPT_TILES 8
+// Its panels come from L2 anyway. Longer blocks of the sum would round more.
+#define SWEPT_TERMS 512
 // A shorter sum takes less time than passing its results through L2 would, so they stay in L1.
 #define SHORT_SUM 32
 // A panel that is read once need fit no cache. Shorter ones round less, and share out better.
@@ -111,7 +117,7 @@ static bool threads_take_columns(const contraction *c) {
 }
 
 tiling contraction_task_tiling(const contraction *c) {
-  bool columns_first = threads_take_columns(c);
+  bool columns_first = c->sweep || threads_take_columns(c);
   tiling t = {.count = 0};
   for (int round = 0; round < 2; round++)
     for (int i = 0; i < c->count; i++)
@@ -133,7 +139,9 @@ tiling contraction_sum_tiling(const contraction *c) {
 
 int64_t contraction_count_tasks(const contraction *c) {
   tiling t = contraction_task_tiling(c);
-  return tiling_blocks(&t) * c->parts;
+  if (!c->sweep) return tiling_blocks(&t) * c->parts;
+  int64_t rows = tiling_blocks_along(&t, contraction_swept_axis(c));
+  return tiling_blocks(&t) / rows * ceil_div(rows, c->sweep);
 }
 
 // ---- Choosing the blocks ----
@@ -206,11 +214,26 @@ void contraction_even_out(contraction *c, int64_t cores) {
   axis->block = best;
 }
 
-void contraction_choose_blocks(contraction *c, const generator *g) {
+// A long sum is cut into as many blocks as its parts, and those the cores, share evenly.
+static void even_out_parts(contraction *c, int64_t parts) {
+  con_axis *terms = &c->axes[c->count - 1];
+  tiling sums = contraction_sum_tiling(c);
+  int64_t blocks = tiling_blocks(&sums);
+  if (blocks == tiling_blocks_along(&sums, c->count - 1) && terms->block > 4 * SUM_GRANULE)
+    terms->block = round_up(ceil_div(terms->extent, round_up(blocks, parts)), SUM_GRANULE);
+}
+
+// A task takes one of a batch, or one group.
+static void start_blocks(contraction *c, const generator *g) {
   c->parts = 1;
-  for (int i = 0; i < c->count; i++) // a task takes one of a batch, or one group
+  c->parallel = wanted_tasks(c, g) > 1;
+  for (int i = 0; i < c->count; i++)
     if (i != c->vector && is_kept(c, i) && con_moves(&c->axes[i], LEFT) && moves_right(c, i))
       c->axes[i].block = 1;
+}
+
+void contraction_choose_blocks(contraction *c, const generator *g) {
+  start_blocks(c, g);
   int64_t wanted = wanted_tasks(c, g), cores = contraction_busy_cores(c, g);
   con_axis *rows = c->rows[1] >= 0 ? &c->axes[c->rows[1]] : NULL;
   if (c->sides[RIGHT].placement == CON_STAGED && !threads_take_columns(c) && rows &&
@@ -218,13 +241,41 @@ void contraction_choose_blocks(contraction *c, const generator *g) {
     shrink(rows, (double)cores);
   fit_caches(c, g->kernels->target);
   tiling sums = contraction_sum_tiling(c);
-  c->parallel = wanted > 1;
   // A small result of a long sum, such as a weight's gradient, is shared out by its terms.
   int64_t parts = min_i64(ceil_div(wanted, contraction_count_tasks(c)), tiling_blocks(&sums));
   double operands = count_of(c, LEFT) + count_of(c, RIGHT);
-  if (!g->step->reduced && MIN_OPERANDS_A_SHARE * (double)parts * count_of(c, OUT) <= operands)
+  if (!g->step->reduced && MIN_OPERANDS_A_SHARE * (double)parts * count_of(c, OUT) <= operands) {
+    if (parts > cores && !g->kernels->target->sizes_vary) {
+      parts = round_up(parts, cores);
+      even_out_parts(c, parts);
+      sums = contraction_sum_tiling(c);
+    }
     c->parts = ceil_div(tiling_blocks(&sums), ceil_div(tiling_blocks(&sums), parts));
+  }
   while (2 * contraction_count_tasks(c) <= wanted && contraction_halve_task(c)) continue;
+}
+
+// ---- Sweeps ----
+
+void contraction_start_sweeps(contraction *c, const generator *g) {
+  start_blocks(c, g);
+  con_axis *terms = &c->axes[c->count - 1];
+  if (terms->extent > SWEPT_TERMS) shrink(terms, (double)terms->extent / SWEPT_TERMS);
+}
+
+bool contraction_fit_sweep(contraction *c, const ir_target *target, int64_t column_blocks,
+                           int64_t sweeps) {
+  con_axis *rows = &c->axes[contraction_swept_axis(c)], *columns = &c->axes[c->vector];
+  const con_axis *terms = &c->axes[c->count - 1];
+  double room = (double)target->l2_bytes / (double)element_bytes(c);
+  columns->block = round_up(ceil_div(columns->extent, column_blocks), columns->tile);
+  int64_t tiles = SWEPT_TILES;
+  while (tiles > 2 && (double)(tiles * rows->tile * terms->block) > SWEPT_SHARE_OF_L2 * room)
+    tiles /= 2;
+  int64_t length = ceil_div(rows->extent, sweeps);
+  c->sweep = ceil_div(length, tiles * rows->tile);
+  rows->block = sweeps == 1 ? tiles * rows->tile : round_up(ceil_div(length, c->sweep), rows->tile);
+  return c->sweep > 1 && (double)(columns->block * terms->extent) <= KEPT_SHARE_OF_L2 * room;
 }
 
 // No more blocks than were planned, if that keeps the cores as busy.

@@ -71,7 +71,7 @@ void contraction_choose_tile(contraction *c, const ir_target *target) {
     int64_t others = splits_bytes ? 2 * vectors + 3 : vectors + 1; // registers that hold no sum
     int64_t most_rows =
         max_i64(min_i64(target->registers - others, target->registers * 3 / 4) / vectors, 1);
-    for (int swap = 0; swap < 2; swap++)
+    for (int swap = 0; swap <= (rows[0] >= 0); swap++)
       for (int64_t outer = 1; outer <= most_rows; outer++)
         for (int64_t inner = most_rows / outer; inner >= 1; inner--)
           consider(c, (tile){{rows[swap], rows[!swap]}, {outer, inner}, vectors}, &best);

@@ -13,10 +13,15 @@ void contraction_choose_blocks(contraction *c, const generator *g);
 bool contraction_halve_task(contraction *c);
 // A short last block leaves one core idle. Slightly smaller blocks may come out even.
 void contraction_even_out(contraction *c, int64_t cores);
+// Sets the blocks that all of a matmul's sweeps have in common.
+void contraction_start_sweeps(contraction *c, const generator *g);
+// Cuts its columns into this many blocks, and its rows into this many sweeps. Returns false
+// if those would not fit the cache, or be too short.
+bool contraction_fit_sweep(contraction *c, const ir_target *target, int64_t column_blocks,
+                           int64_t sweeps);
 // Gives an axis that varies its real extent again, and tasks to suit.
 void contraction_refit(contraction *c, con_axis *axis, int64_t cores);
 
-int64_t contraction_count_tasks(const contraction *c);
 int64_t contraction_busy_cores(const contraction *c, const generator *g);
 
 // ---- Looking at the axes ----

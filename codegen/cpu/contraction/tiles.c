@@ -13,9 +13,13 @@ typedef struct tiles {
   const span *spans;
   const con_place *places;
   kir_value *continues;
+  con_regions ahead;
+  int64_t fetches; // of pieces of those, by the current tile
   kir_index at[TILING_MAX_AXES];
   kir_index row_tile; // the current tile's number among those that share its panel
   int64_t row_tiles;
+  kir_index tile; // and among all the whole ones of the block
+  int64_t tiles;
   con_terms terms; // if they are sorted
 } tiles;
 
@@ -125,8 +129,7 @@ static bool can_unroll(const contraction *c, const kir_index *terms) {
       return false;
   const con_axis *axis = &c->axes[c->count - 1];
   if (kir_is_fixed(terms)) return terms->constant % 2 == 0;
-  bool is_known = axis->extent > 0; // not so in product_emit
-  return !axis->is_tap && is_known && axis->extent % 2 == 0 && axis->block % 2 == 0;
+  return !axis->is_tap && axis->extent % 2 == 0 && axis->block % 2 == 0;
 }
 
 static void add_terms_in_order(tiles *t, int64_t inner, int rows, int vectors,
@@ -134,9 +137,18 @@ static void add_terms_in_order(tiles *t, int64_t inner, int rows, int vectors,
   kir_function *k = t->k;
   const contraction *c = t->c;
   int last = c->count - 1, loops = 1;
+  kir_index piece = t->tile;
+  int64_t fetches = t->fetches;
   for (int i = 0; i < last; i++) {
     if (!con_is_summed(&c->axes[i])) continue;
-    t->at[i] = kir_add_scaled(k, t->spans[i].origin, kir_loop(k, terms_along(t, i)), 1);
+    if (fetches == 1) {
+      contraction_fetch(k, &t->ahead, piece);
+      fetches = 0;
+    }
+    kir_index turn = kir_loop(k, terms_along(t, i));
+    t->at[i] = kir_add_scaled(k, t->spans[i].origin, turn, 1);
+    piece = kir_add_scaled(k, turn, piece, t->spans[i].most);
+    fetches = ceil_div(fetches, t->spans[i].most);
     loops++;
   }
   kir_index terms = terms_along(t, last);
@@ -145,7 +157,17 @@ static void add_terms_in_order(tiles *t, int64_t inner, int rows, int vectors,
   while (places > 1 && reads_side_by_side(t) && places * vectors >= 2 * PANEL_STREAMS) places /= 2;
   bool streams = places > 1;
   int64_t unroll = streams ? places : can_unroll(c, &terms) && !is_one_of_many ? 2 : 1;
-  kir_index turns = kir_div(k, terms, unroll), turn = kir_loop(k, turns);
+  kir_index turns = kir_div(k, terms, unroll), first = kir_fixed(0), count = turns;
+  if (fetches > 1 && kir_most(&turns) > 1) { // in stretches, each after a fetch
+    int64_t length = ceil_div(kir_most(&turns), fetches);
+    kir_index stretch = kir_loop(k, kir_div(k, kir_plus(turns, length - 1), length));
+    piece = kir_add_scaled(k, stretch, piece, ceil_div(kir_most(&turns), length));
+    first = kir_add_scaled(k, first, stretch, length);
+    count = kir_min(k, kir_fixed(length), kir_add_scaled(k, turns, first, -1));
+    loops++;
+  }
+  if (fetches) contraction_fetch(k, &t->ahead, piece);
+  kir_index turn = kir_add_scaled(k, first, kir_loop(k, count), 1);
   for (int64_t u = 0; u < unroll; u++) {
     kir_index term =
         streams ? kir_add_scaled(k, turn, turns, u) : kir_add_scaled(k, kir_fixed(u), turn, unroll);
@@ -206,6 +228,9 @@ static void loop_over_tiles(tiles *t, int i, bool round_up) {
   kir_index turn =
       kir_loop(t->k, kir_div(t->k, kir_plus(t->spans[i].count, round_up ? tile - 1 : 0), tile));
   t->at[i] = kir_add_scaled(t->k, t->spans[i].origin, turn, tile);
+  int64_t counted = max_i64((t->spans[i].most + (round_up ? tile - 1 : 0)) / tile, 1);
+  t->tile = kir_add_scaled(t->k, turn, t->tile, counted);
+  t->tiles *= counted;
   if (con_moves(&t->c->axes[i], RIGHT)) return;
   int64_t turns = ceil_div(t->spans[i].most, tile);
   t->row_tile = kir_add_scaled(t->k, turn, t->row_tile, turns);
@@ -228,18 +253,28 @@ static void emit_any_leftover(tiles *t, int i) {
   }
 }
 
+static void emit_whole_tile(tiles *t, int64_t inner) {
+  const contraction *c = t->c;
+  double cycles = 1 / (FMAS_A_CYCLE * c->lanes);
+  for (int i = 0; i < c->count; i++)
+    cycles *= (double)(con_is_summed(&c->axes[i]) ? t->spans[i].most : c->axes[i].tile);
+  t->fetches = contraction_plan_fetches(&t->ahead, t->tiles, cycles);
+  emit_tile(t, inner);
+  t->fetches = 0;
+}
+
 static void emit_line_of_tiles(tiles *t) {
   kir_function *k = t->k;
   int i = t->c->rows[1];
   if (i < 0) {
-    emit_tile(t, 1);
+    emit_whole_tile(t, 1);
     return;
   }
   const span *s = &t->spans[i];
   int64_t tile = t->c->axes[i].tile, leftover = t->c->axes[i].extent % tile;
   kir_index line = t->row_tile;
   loop_over_tiles(t, i, false);
-  emit_tile(t, tile);
+  emit_whole_tile(t, tile);
   kir_end(k);
   if (t->c->axes[i].varies) emit_any_leftover(t, i);
   if (leftover == 0 || t->c->axes[i].varies) return;
@@ -254,7 +289,9 @@ static void emit_line_of_tiles(tiles *t) {
 // The axes that pick a panel of `right` go outside, so that it stays in the nearest cache.
 void contraction_emit_tiles(kir_function *k, const contraction *c, const con_block *block) {
   tiles *t = ARENA_NEW(k->arena, tiles, 1);
-  *t = (tiles){k, c, block->spans, block->places, block->continues, .row_tiles = 1};
+  *t = (tiles){
+      k,         c, block->spans, block->places, block->continues, block->ahead, .row_tiles = 1,
+      .tiles = 1};
   if (c->sorts_terms) t->terms = contraction_survey_terms(k, c, block);
   int loops = 0;
   for (int picks_panel = 1; picks_panel >= 0; picks_panel--) {
@@ -276,6 +313,8 @@ void contraction_open_sum(kir_function *k, const contraction *c, kir_index part,
   kir_index first = kir_add_scaled(k, kir_fixed(0), part, share);
   kir_index turn =
       kir_loop(k, kir_min(k, kir_fixed(share), kir_add_scaled(k, kir_fixed(blocks), first, -1)));
+  block->turn = turn;
+  block->turns = share;
   block->continues = share > 1 ? kir_within(k, turn, 1, share) : NULL;
   tiling_locate(k, &sums, kir_add_scaled(k, first, turn, 1), block->spans, NULL);
 }
