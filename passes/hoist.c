@@ -26,7 +26,7 @@ typedef struct hoisting {
   const ir_node *scan;
   ir_graph *draft;
   ir_nodes args, outputs; // in the draft. Outputs are added
-  int *uses;              // by id
+  int *uses, *slices;     // by id: its users, and those that are slices
   ir_nodes results;       // of the new scan
   int64_t spare_bytes;    // a turn
 } hoisting;
@@ -61,9 +61,13 @@ static ir_node *sliced_operand(const hoisting *h, ir_node *x) {
 static ir_node *as_constant(const hoisting *h, ir_node *x, int depth) {
   const ir_attrs *attrs = h->scan->attrs;
   if (x->op == OP_ARG) return operand_of(h, x, attrs->carried + attrs->scanned, h->args.count);
-  bool moves = only_reorders(x) || x->op == OP_SLICE || x->op == OP_CAST;
-  ir_node *source = moves && depth < MOST_DEPTH ? as_constant(h, x->inputs[0], depth + 1) : NULL;
-  return source ? ir_clone(source->graph, x, &source) : NULL;
+  bool moves = only_reorders(x) || x->op == OP_SLICE || x->op == OP_CAST ||
+               (x->op == OP_CONCAT && depth < 2);
+  if (!moves || depth == MOST_DEPTH) return NULL;
+  ir_nodes sources = nodes_new(h->arena, x->input_count);
+  for (int i = 0; i < sources.count; i++)
+    if (!(sources.items[i] = as_constant(h, x->inputs[i], depth + 1))) return NULL;
+  return ir_clone(h->scan->graph, x, sources.items);
 }
 
 static bool is_thin_product(const ir_node *x, int64_t rows, int64_t weight) {
@@ -151,20 +155,28 @@ static ir_node *stack_of_sum(const hoisting *h, const ir_node *x) {
   return x->op == OP_ADD ? ir_add(first, stack_of_sum(h, x->inputs[1])) : reshape_each(h, first, x);
 }
 
-// What each turn adds to a carried value, if nothing else needs either; or NULL.
+static ir_node *before_picking(ir_node *x) {
+  while (only_reorders(x) || x->op == OP_SLICE) x = x->inputs[0];
+  return x;
+}
+
+// What each turn adds to a carried value, if nothing else needs either; or NULL. It may be one of
+// the slices of a value, as when a cell's weights are joined.
 static ir_node *term_of(const hoisting *h, int i) {
   const ir_node *arg = h->args.items[i], *next = h->outputs.items[i];
   if (next->op != OP_ADD || h->uses[arg->id] > 1 || h->uses[next->id] > 1 ||
       (next->inputs[0] != arg && next->inputs[1] != arg))
     return NULL;
   ir_node *term = next->inputs[next->inputs[0] == arg], *x = term;
-  for (int depth = 0; h->uses[x->id] == 1 && depth < MOST_DEPTH; depth++, x = x->inputs[0])
-    if (!only_reorders(x)) return term;
+  for (int depth = 0; depth < MOST_DEPTH; depth++, x = x->inputs[0]) {
+    if (h->uses[x->id] > max_i64(h->slices[x->id], 1)) return NULL;
+    if (!only_reorders(x) && x->op != OP_SLICE) return term;
+  }
   return NULL;
 }
 
 static ir_node *total_of(const hoisting *h, const ir_node *x) {
-  if (only_reorders(x))
+  if (only_reorders(x) || x->op == OP_SLICE)
     return ir_clone(h->scan->graph, x, (ir_node *[]){total_of(h, x->inputs[0])});
   ir_node *first = stack_of(h, x->inputs[0]);
   if (x->op == OP_SUM)
@@ -177,7 +189,7 @@ static bool *choose_late(hoisting *h) {
   int carried = (int)h->scan->attrs->carried;
   bool *late = ARENA_NEW(h->arena, bool, h->scan->result_count);
   for (int i = 0; i < h->scan->result_count; i++) {
-    ir_node *term = i < carried ? term_of(h, i) : NULL, *x = term ? before_reordering(term) : NULL;
+    ir_node *term = i < carried ? term_of(h, i) : NULL, *x = term ? before_picking(term) : NULL;
     ir_nodes rows = {0};
     if (x && x->op == OP_MATMUL && is_thin_product(x, ir_dim(x->inputs[0], -1), ir_count(x)))
       late[i] = want_stacks(h, nodes_operands(x));
@@ -185,7 +197,7 @@ static bool *choose_late(hoisting *h) {
       late[i] = want_stacks(h, rows);
   }
   for (int i = 0; i < carried; i++) {
-    ir_node *term = term_of(h, i), *x = term ? before_reordering(term) : NULL;
+    ir_node *term = term_of(h, i), *x = term ? before_picking(term) : NULL;
     late[i] |= x && x->op == OP_SUM && ir_count(x->inputs[0]) >= LEAST_ELEMENTS &&
                can_stack(x->inputs[0]) && is_stacked(h, x->inputs[0]);
   }
@@ -215,8 +227,11 @@ static hoisting open_scan(const ir_node *scan) {
   hoisting h = {a, scan, body_draft(scan->graph)};
   h.outputs = body_open(a, h.draft, attrs->body[0], &h.args);
   h.uses = ARENA_NEW(a, int, h.draft->nodes.count);
-  VEC_EACH (node, h.draft->nodes)
+  h.slices = ARENA_NEW(a, int, h.draft->nodes.count);
+  VEC_EACH (node, h.draft->nodes) {
     for (int i = 0; i < (*node)->input_count; i++) h.uses[(*node)->inputs[i]->id]++;
+    if ((*node)->op == OP_SLICE) h.slices[(*node)->inputs[0]->id]++;
+  }
   VEC_EACH (x, h.outputs) h.uses[(*x)->id]++;
   for (int64_t i = attrs->carried; i < attrs->carried + attrs->scanned; i++)
     h.spare_bytes += MOST_GROWTH * ir_bytes(h.args.items[i]);

@@ -23,7 +23,7 @@ static int count_in_bodies(const char *graph, const char *word) {
 // ---- Hoisting ----
 
 enum { TURNS = 5, ROWS = 17, WIDE = 67 };
-enum { PLAIN, REVERSED, TOTAL_IS_READ, PRODUCT_IS_READ, REMAT, CASES };
+enum { PLAIN, REVERSED, TOTAL_IS_READ, PRODUCT_IS_READ, REMAT, JOINED, CASES };
 
 typedef struct cell {
   plan_value in, hidden, out[2];
@@ -41,6 +41,17 @@ RECORDER(turn) {
   out[1] = plan_add(in[1], plan_matmul(plan_transpose(in[0], 0, 1), z));
   out[2] = plan_add(plan_sum_over(z, PLAN_AXES(0), false), in[2]);
   out[3] = y;
+  if (c->kind == JOINED) {
+    plan_value both = plan_concat((plan_value[]){in[0], z}, 2, 1);
+    plan_value grads = plan_matmul(plan_transpose(x, 0, 1), both);
+    out[1] = plan_add(in[1], plan_slice(grads, 1, 3, 3 + WIDE, 1));
+    out[2] =
+        plan_add(in[2], plan_reshape(plan_slice(plan_slice(grads, 0, 1, 2, 1), 1, 0, 2 * WIDE, 2),
+                                     PLAN_SHAPE(WIDE)));
+    plan_value halves[] = {plan_slice(c->out[0], 1, 0, 30, 1),
+                           plan_slice(c->out[1], 1, 30, WIDE, 1)};
+    out[3] = plan_matmul(z, plan_concat(halves, 2, 1));
+  }
   out[4] = c->kind == TOTAL_IS_READ ? plan_sum(in[1]) : z;
 }
 
@@ -53,7 +64,7 @@ TEST_ROWS_COMPILED(only_the_recurrence_stays_in_a_scan, CASES) {
   plan_scan_options options = {.reverse = row == REVERSED, .remat = row == REMAT};
   plan_scan(test_graph(), plan_function_of(turn, &c, 4, 5), args, 3, TURNS, &options, results);
   const char *graph = compile_all(results, 5).graph;
-  const int products[CASES] = {1, 1, 2, 3, 5};
+  const int products[CASES] = {1, 1, 2, 3, 5, 1};
   ck_assert_int_eq(count_in_bodies(graph, "= matmul"), products[row]);
   ck_assert_int_eq(count_in_bodies(graph, "= sum"), row == TOTAL_IS_READ || row == REMAT);
 }
