@@ -85,13 +85,14 @@ static kir_value *above(const head *h, kir_index row, kir_index granule, double 
                   negated(k, kir_binary(k, OP_LE, bias, kir_real(k, bias->dtype, most))));
 }
 
-// Opens a loop over `count` granules from the first, or from the last. Gives the granule.
-static kir_index loop_from_end(kir_function *k, kir_index count, kir_value *is_last) {
+// Opens a search through `count` granules, from the first or from the last, whose body runs until
+// the variable `found` is set. Gives the granule. It takes two kir_ends.
+static kir_index search(kir_function *k, kir_index count, kir_value *from_last, kir_value *found) {
   kir_index turn = kir_loop(k, count);
-  kir_value *backwards =
-      kir_index_value(k, kir_add_scaled(k, kir_plus(count, -1), turn, -1), PLAN_I64);
+  kir_if(k, negated(k, kir_get(k, found)));
   kir_value *granule =
-      is_last ? kir_select(k, is_last, backwards, kir_index_value(k, turn, PLAN_I64)) : backwards;
+      kir_index_value(k, kir_add_scaled(k, kir_plus(count, -1), turn, -1), PLAN_I64);
+  if (from_last) granule = kir_select(k, from_last, granule, kir_index_value(k, turn, PLAN_I64));
   return evaluate_clamped(k, granule, kir_most(&count) - 1);
 }
 
@@ -99,15 +100,15 @@ static kir_index loop_from_end(kir_function *k, kir_index count, kir_value *is_l
 static void find_ends(const head *h, kir_index granules, const kir_memory *ends) {
   kir_function *k = h->k;
   kir_index which = kir_loop(k, kir_fixed(2));
-  kir_index granule = loop_from_end(k, granules, kir_within(k, which, 1, 2));
+  kir_value *found = kir_var(k, kir_int(k, PLAN_BOOL, 0));
+  kir_index granule = search(k, granules, kir_within(k, which, 1, 2), found);
   kir_value *seen = kir_var(k, kir_splat(k, kir_int(k, PLAN_BOOL, 0), h->width));
   kir_value *lanes = above(h, kir_loop(k, h->queries.count), granule, IR_AS_GOOD_AS_HIDDEN);
   kir_set(k, seen, kir_binary(k, OP_OR, kir_get(k, seen), lanes));
   kir_end(k);
   kir_store(k, ends, which, kir_index_value(k, granule, PLAN_I64));
-  kir_break(k, kir_any(k, kir_get(k, seen)));
-  kir_end(k);
-  kir_end(k);
+  kir_set(k, found, kir_any(k, kir_get(k, seen)));
+  for (int i = 0; i < 3; i++) kir_end(k);
 }
 
 // A row that sees nothing else weighs its hidden keys.
@@ -116,10 +117,9 @@ static kir_value *each_sees_a_key(const head *h, kir_index granules) {
   kir_value *all = kir_var(k, kir_int(k, PLAN_BOOL, 1));
   kir_index row = kir_loop(k, h->queries.count);
   kir_value *sees = kir_var(k, kir_int(k, PLAN_BOOL, 0));
-  kir_value *found =
-      kir_any(k, above(h, row, loop_from_end(k, granules, NULL), LEAST_ORDINARY_BIAS));
-  kir_set(k, sees, found);
-  kir_break(k, found);
+  kir_index granule = search(k, granules, NULL, sees);
+  kir_set(k, sees, kir_any(k, above(h, row, granule, LEAST_ORDINARY_BIAS)));
+  kir_end(k);
   kir_end(k);
   kir_set(k, all, kir_binary(k, OP_AND, kir_get(k, all), kir_get(k, sees)));
   kir_end(k);
