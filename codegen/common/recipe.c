@@ -93,12 +93,20 @@ static bool is_never_positive(const recipe *b, const kir_value *v) {
          source->value == v->args[0];
 }
 
+// As in a sigmoid.
+static bool is_exp_plus_one(const kir_value *v) {
+  return is_math(v, OP_ADD) && !dtype_is_half(v->dtype) && is_math(v->args[0], OP_EXP) &&
+         v->args[1]->op == KIR_CONST && v->args[1]->constant.real == 1;
+}
+
 static bool is_settled(const kir_value *x, bool answer) {
   return x && x->op == KIR_CONST && x->dtype == PLAN_BOOL && !x->constant.integer != answer;
 }
 
 static kir_value *emit_instance(instance *in, const kir_value *v) {
   kir_function *k = in->recipe->k;
+  if (is_exp_plus_one(v) && !k->target->has_thread_blocks)
+    return maths_exp_plus_one(k, instance_value(in, v->args[0]->args[0]));
   kir_value *args[3] = {NULL};
   // A test that has been set leaves no mask and no select.
   for (int i = 0; i < 3 && v->args[i]; i++) {

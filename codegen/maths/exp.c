@@ -47,6 +47,21 @@ term maths_exp_of_sum(term high, const term *low) {
 
 term maths_exp(term x) { return maths_exp_of_sum(x, NULL); }
 
+// The bits of e^x + 1 in fewer steps: beside the 1, a subnormal e^x is nothing. 2^n is halved,
+// since it alone may overflow, and the coefficients make up for that.
+kir_value *maths_exp_plus_one(kir_function *k, kir_value *value) {
+  term x = {k, value};
+  double doubled[COUNT_OF(exp_f64)] = {0};
+  int count = is_f64(x) ? COUNT_OF(exp_f64) : COUNT_OF(exp_f32);
+  for (int i = 0; i < count; i++) doubled[i] = 2 * (is_f64(x) ? exp_f64 : exp_f32)[i];
+
+  x = at_most(at_least(x, like(x, -40)), pick(x, 89, 710));
+  term shifter = whole_shifter(x, exponent_bias(x) - 1);
+  term rounded = mul_add(x, like(x, M_LOG2E), shifter), r = remove_ln2s(x, sub(rounded, shifter));
+  term fraction = mul_add(maths_polynomial(r, doubled, count), r, like(x, 2));
+  return mul_add(fraction, power_of_two(rounded), like(x, 1)).value;
+}
+
 // Here 2^(n + 64) is always a normal number, and the coefficients make up for it.
 kir_value *maths_exp_up_to_zero(kir_function *k, kir_value *value) {
   enum { LIFT = 64 };

@@ -63,3 +63,24 @@ TEST_ROWS_COMPILED(pools_after_convolutions, test_setting("GRADPLAN_SEEDS", 10))
   values[0] = plan_flatten(values[0], PICK(1, 3), -1);
   assert_fused_is_exact(values, 2);
 }
+
+// A sigmoid's denominator has code of its own. It must not matter whether the exponential is
+// stored.
+TEST_ROWS(exp_plus_one_has_the_bits_of_its_two_ops, ON_CPU(2)) {
+  plan_dtype dtype = row ? PLAN_F64 : PLAN_F32;
+  double edge = row ? 709.78 : 88.72;
+  plan_value parts[] = {test_random(dtype, PLAN_SHAPE(3000), -45, 45),
+                        test_random(dtype, PLAN_SHAPE(500), edge - 1, edge + 1),
+                        INPUT(dtype, PLAN_SHAPE(6), NAN, INFINITY, -INFINITY, 0, 1e30, -1e30)};
+  plan_value values[2] = {plan_exp(plan_concat(parts, 3, 0))};
+  values[1] = plan_add(values[0], plan_scalar(test_graph(), 1));
+  plan_error err;
+  plan_options options = plan_options_default();
+  test_tensor results[2];
+  for (int i = 0; i < 2; i++)
+    ASSERT_OK(test_try_eval(&values[i], 1, &options, &results[i], &err), err);
+  for (int64_t i = 0; i < results[0].count; i++) {
+    double power = test_at(results[0], i), sum = test_at(results[1], i);
+    ck_assert(isnan(power) ? isnan(sum) : sum == (row ? power + 1 : (float)power + 1.0F));
+  }
+}
