@@ -189,9 +189,36 @@ static sched_step *start_step(const scheduling *s, ir_node *root, const expressi
   return step;
 }
 
+// By node id: a convolution's input gradient that meets that node in elementwise ops, or NULL.
+static const ir_node **find_partners(const scheduling *s) {
+  const ir_nodes *nodes = &s->block->graph->nodes;
+  const ir_node **partners = ARENA_NEW(s->schedule->arena, const ir_node *, nodes->count);
+  VEC_EACH (each, *nodes) {
+    const ir_node *node = *each, **latest = &partners[node->id];
+    if (node->op == OP_CONV_INPUT) *latest = node;
+    for (int i = 0; ir_class_of(node) == CLASS_ELEMENTWISE && i < node->input_count; i++) {
+      const ir_node *other = partners[node->inputs[i]->id];
+      if (other && (!*latest || other->id > (*latest)->id)) *latest = other;
+    }
+  }
+  for (int id = nodes->count - 1; id >= 0; id--) {
+    const ir_node *node = nodes->items[id];
+    for (int i = 0; ir_class_of(node) == CLASS_ELEMENTWISE && i < node->input_count; i++)
+      if (!partners[node->inputs[i]->id]) partners[node->inputs[i]->id] = partners[id];
+  }
+  return partners;
+}
+
 // Unrelated roots gain from one loop if it reads something once for both, or saves a small kernel.
-static bool gains_from_sharing(const sched_step *step, const expression *e) {
-  if (step->anchor) return false;
+// An activation that is computed again reads what its slope will, in the epilogue of its gradient.
+// In a step of its own, it would draw the slope out of there.
+static bool gains_from_sharing(const sched_step *step, const expression *e,
+                               const ir_node *const *partners) {
+  if (step->anchor) {
+    VEC_EACH (leaf, e->leaves)
+      if (leaf->kind == ACCESS_SAME && partners[leaf->node->id] == step->anchor) return true;
+    return false;
+  }
   if (shape_count(&step->domain) <= SMALL_ELEMENTS) return true;
   VEC_EACH (leaf, e->leaves)
     VEC_EACH (read, step->reads)
@@ -200,7 +227,8 @@ static bool gains_from_sharing(const sched_step *step, const expression *e) {
   return false;
 }
 
-static void place(const scheduling *s, ir_node *root, const expression *e) {
+static void place(const scheduling *s, ir_node *root, const expression *e,
+                  const ir_node *const *partners) {
   const sched_block *block = s->block;
   bool invariant = sched_value_of(block, root)->invariant;
   int last_read = -1;
@@ -221,7 +249,7 @@ static void place(const scheduling *s, ir_node *root, const expression *e) {
   for (int at = last_read < 0 ? first_recent : last_read; can_join && at < block->steps.count;
        at = (int)max_i64(at + 1, first_recent)) {
     sched_step *step = block->steps.items[at];
-    if (at != last_read && (is_anchor(root) || !gains_from_sharing(step, e))) continue;
+    if (at != last_read && (is_anchor(root) || !gains_from_sharing(step, e, partners))) continue;
     fit where = try_step(s, step, root, e);
     if (!where.refusal) {
       join(s, step, root, e, where);
@@ -248,6 +276,7 @@ static bool can_go_first(const scheduling *s, const ir_node *root, const express
 
 void steps_form(const scheduling *s) {
   expression e = {0};
+  const ir_node **partners = find_partners(s);
   for (int sweep = 0; sweep < 2; sweep++) {
     VEC_EACH (each, s->block->graph->nodes) {
       ir_node *node = *each;
@@ -255,7 +284,7 @@ void steps_form(const scheduling *s) {
       if (!value->root || value->step || sched_is_given(node) || ir_class_of(node) == CLASS_SINK)
         continue;
       expression_find(s, node, &e);
-      if (sweep == 1 || can_go_first(s, node, &e)) place(s, node, &e);
+      if (sweep == 1 || can_go_first(s, node, &e)) place(s, node, &e, partners);
     }
   }
 }

@@ -22,6 +22,14 @@ TEST_COMPILED(reductions_over_a_row_share_a_kernel_with_the_ops_around_them) {
   ck_assert_int_eq(c.stats.arena_bytes, 0);
 }
 
+TEST_COMPILED(an_activation_is_computed_again_in_the_epilogue_of_its_gradient) {
+  plan_value x = floats(PLAN_SHAPE(2, 8, 9, 9));
+  plan_value dy =
+      plan_conv_transpose(floats(PLAN_SHAPE(2, 5, 9, 9)), "conv", 8, PLAN_SHAPE(1), NULL);
+  plan_value y = plan_exp(x), dx = plan_mul(y, dy);
+  ASSERT_GROUPS(COMPILE(y, dx, plan_sum_over(dx, PLAN_AXES(0, 2, 3), false)), 1);
+}
+
 TEST_COMPILED(a_product_takes_its_epilogue_and_column_sums) {
   plan_value y = plan_gelu(plan_linear(floats(PLAN_SHAPE(5, 40, 33)), "layer", 70, NULL));
   compiled c = COMPILE(y, plan_sum_over(y, PLAN_AXES(0, 1), false));
