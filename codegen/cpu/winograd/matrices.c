@@ -11,10 +11,13 @@ static const double points_by_count[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE] = {
     [6] = {0.25, -0.25, 0.875, -0.875, 1.75, -1.75},
     [7] = {0, 0.5, -0.5, 1, -1, 2, -2}};
 
-winograd_matrices winograd_matrices_for(int tile, int taps) {
+// These round a little worse than the five above, but their G divides only by 9 and by twos.
+static const double exact_points[] = {0, 0.5, -0.5, 1.5, -1.5};
+#define EXACT_SCALE 9
+
+static winograd_matrices matrices_at(const double *points, int tile, int taps, double scale) {
   int finite = tile + taps - 2;
-  const double *points = points_by_count[finite];
-  winograd_matrices w = {.tile = tile, .side = finite + 1};
+  winograd_matrices w = {.tile = tile, .side = finite + 1, .scale = scale};
   for (int j = 0; j <= finite; j++) {
     // Row j of B' is the product of (x - p) over the other points. `at_point` is that at point j.
     // Its sign makes the rows of a pair differ only in their odd terms.
@@ -26,10 +29,18 @@ winograd_matrices winograd_matrices_for(int tile, int taps) {
       if (j < finite) at_point *= points[j] - points[other];
     }
     for (int i = 0; i < taps; i++)
-      w.filter[j][i] = j < finite ? pow(points[j], i) / at_point : i == taps - 1;
+      w.filter[j][i] = j < finite ? scale * pow(points[j], i) / at_point : scale * (i == taps - 1);
     for (int i = 0; i < tile; i++) w.output[i][j] = j < finite ? pow(points[j], i) : i == tile - 1;
   }
   return w;
+}
+
+winograd_matrices winograd_matrices_for(int tile, int taps) {
+  return matrices_at(points_by_count[tile + taps - 2], tile, taps, 1);
+}
+
+winograd_matrices winograd_exact_matrices(int tile) {
+  return tile == 2 ? winograd_matrices_for(2, 3) : matrices_at(exact_points, tile, 3, EXACT_SCALE);
 }
 
 // ---- Multiplying by a row ----
@@ -52,6 +63,13 @@ static kir_value *dot(kir_function *k, const double *weights, kir_value *const *
   return sum;
 }
 
+// Whether the quotients are exact as f32.
+static bool divides_odd_terms(double divisor, const double *row, int count) {
+  for (int i = 1; i < count; i += 2)
+    if ((double)(float)(row[i] / divisor) * divisor != row[i]) return false;
+  return true;
+}
+
 // It is written so that the builder shares what the points of a pair have in common.
 kir_value *winograd_combine(kir_function *k, const double *row, kir_value *const *operands,
                             int count, bool from_points) {
@@ -60,7 +78,10 @@ kir_value *winograd_combine(kir_function *k, const double *row, kir_value *const
   for (int i = 0; i < count; i++) {
     weights[i] = row[i];
     terms[i] = operands[i];
-    if (i % 2 && weights[i] != 0) odd_scale = weights[i];
+    if (i % 2 && row[i] != 0 &&
+        (odd_scale == 0 || !divides_odd_terms(odd_scale, row, count) ||
+         divides_odd_terms(row[i], row, count)))
+      odd_scale = row[i];
   }
   for (int i = 1 - count % 2; from_points && i + 2 < count; i += 2) { // a pair's sum or difference
     terms[i] = add_scaled(k, terms[i], terms[i + 1], weights[i + 1] / weights[i]);

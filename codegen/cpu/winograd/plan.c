@@ -6,6 +6,10 @@
 
 // With fewer, the large tile's transforms eat what it saves.
 #define MIN_CHANNELS_FOR_LARGE 32
+// The wide tile rounds about three times as much as the small one. It is kept to sums so short that
+// they round no more than the small tile's over 512 channels: of channels, or of blocks of tiles.
+#define MAX_CHANNELS_FOR_WIDE 96
+#define MAX_BLOCKS_FOR_WIDE 64
 // Cycles to store a tile's sums.
 #define TILE_CYCLES 1.0
 // Cycles that an element adds by coming from the shared cache, and the least it takes from memory.
@@ -17,6 +21,15 @@
 #define RAGGED_END 0.15
 // A block has at most this many tiles.
 #define MAX_BLOCK_TILES 128
+
+typedef struct tile_shape {
+  int sides[2];
+  const char *name;
+} tile_shape;
+
+static const tile_shape small_tile = {{2, 2}, "Winograd 2 x 2"},
+                        wide_tile = {{2, 4}, "Winograd 2 x 4"},
+                        large_tile = {{4, 4}, "Winograd 4 x 4"};
 
 static bool has_the_shape(const ir_node *node) {
   const ir_window *w = &node->attrs->window;
@@ -32,7 +45,7 @@ static void set_axis(contraction *c, int i, int64_t extent, con_side side, struc
   c->axes[i].moves[side] = move;
 }
 
-static contraction form(const contraction *direct, int tile) {
+static contraction form(const contraction *direct, const tile_shape *shape) {
   contraction c = *direct;
   const ir_node *node = c.sides[OUT].node;
   con_side y = winograd_sums_tiles(&c) ? RIGHT : OUT, filter = y == OUT ? RIGHT : OUT;
@@ -41,7 +54,7 @@ static contraction form(const contraction *direct, int tile) {
   for (int i = 0; i < WINOGRAD_AXES; i++) c.axes[i] = (con_axis){0};
   c.count = WINOGRAD_AXES;
   c.vector = WINOGRAD_OUTS;
-  c.winograd = tile;
+  c.winograd = shape->sides[1];
 
   set_axis(&c, WINOGRAD_BATCH, ir_dim(picture, 0), y, (struct con_move){0, 1});
   set_axis(&c, WINOGRAD_INS, ir_dim(c.sides[LEFT].node, 1), LEFT, (struct con_move){1, 1});
@@ -49,7 +62,7 @@ static contraction form(const contraction *direct, int tile) {
   c.axes[WINOGRAD_INS].moves[filter] = (struct con_move){!flipped, 1};
   c.axes[WINOGRAD_OUTS].moves[filter] = (struct con_move){flipped, 1};
   for (int i = 0; i < 2; i++) {
-    int dim = 2 + i;
+    int dim = 2 + i, tile = shape->sides[i];
     int64_t before = node->attrs->window.before[i];
     c.sides[LEFT].offset[dim] = flipped ? before - 2 : -before;
     c.sides[filter].offset[dim] = flipped ? 2 : 0;
@@ -80,12 +93,12 @@ static int64_t block_tiles(const contraction *c) {
 
 static double block_cycles(const contraction *c, const ir_target *target) {
   double tiles = (double)block_tiles(c), ins = (double)c->axes[WINOGRAD_INS].block,
-         outs = (double)c->axes[WINOGRAD_OUTS].block, points = pow(c->winograd + 2, 2);
+         outs = (double)c->axes[WINOGRAD_OUTS].block, points = (double)winograd_points(c);
   double transformed = points * tiles * (ins + outs), filters = points * ins * outs;
   double staged = (double)(contraction_box_size(c, LEFT, 2) * contraction_box_size(c, LEFT, 3) *
                            c->axes[WINOGRAD_BATCH].block) *
                   ins;
-  double pixels = staged + tiles * c->winograd * c->winograd * outs;
+  double pixels = staged + tiles * (double)c->axes[WINOGRAD_PIXEL].extent * c->winograd * outs;
   double cycles = (filters * fmax(tiles + 1, FMA_LATENCY) / FMAS_A_CYCLE +
                    transformed * WINOGRAD_TRANSFORM_CYCLES) /
                       c->lanes +
@@ -105,8 +118,8 @@ static void estimate(contraction *c, const generator *g) {
   const ir_target *target = g->kernels->target;
   double block = block_cycles(c, target), images = blocks_along(c, 0, WINOGRAD_INS),
          tasks = blocks_along(c, WINOGRAD_INS, WINOGRAD_POINT);
-  double filters = pow(c->winograd + 2, 2) *
-                   (double)(c->axes[WINOGRAD_INS].extent * c->axes[WINOGRAD_OUTS].extent);
+  double filters =
+      (double)(winograd_points(c) * c->axes[WINOGRAD_INS].extent * c->axes[WINOGRAD_OUTS].extent);
   double wanted = (double)launch_tasks_for(g, block * images * tasks * c->lanes), task = block;
   double cores = fmin(wanted, target->cores), transforms = 1;
   c->parallel = wanted > 1;
@@ -115,7 +128,7 @@ static void estimate(contraction *c, const generator *g) {
     double share = ceil(images / fmin(ceil(wanted / tasks), images));
     transforms = ceil(images / share);
     c->parts = (int64_t)transforms;
-    task *= share;
+    task *= c->winograd > 2 && share > MAX_BLOCKS_FOR_WIDE ? INFINITY : share;
     tasks *= transforms;
   } else {
     tasks *= images;
@@ -157,10 +170,10 @@ static void try_blocks(contraction c, const generator *g, contraction *best) {
 }
 
 contraction winograd_product(const contraction *c, const ir_target *target) {
-  int64_t tiles = block_tiles(c), ins = c->axes[WINOGRAD_INS].block, side = c->winograd + 2;
+  int64_t tiles = block_tiles(c), ins = c->axes[WINOGRAD_INS].block;
   bool sums_tiles = winograd_sums_tiles(c);
   return product_plan(target, c->dtype,
-                      (int64_t[]){side * side, sums_tiles ? ins : tiles,
+                      (int64_t[]){winograd_points(c), sums_tiles ? ins : tiles,
                                   c->axes[WINOGRAD_OUTS].block, sums_tiles ? tiles : ins},
                       c->axes[WINOGRAD_OUTS].tile);
 }
@@ -174,12 +187,16 @@ bool winograd_plan(generator *g, contraction *c) {
   int64_t channels = min_i64(ir_dim(filters, 0), ir_dim(filters, 1));
   if (channels < WINOGRAD_MIN_CHANNELS || (winograd_sums_tiles(c) && g->step->reduced))
     return false;
-  // Training keeps to the small tile, which rounds about as little as the direct form.
+  // The large tile rounds too much for training.
   bool infers = node->op == OP_CONV && sched_value_of(g->block, filters)->invariant;
-  int largest = infers && channels >= MIN_CHANNELS_FOR_LARGE ? 4 : 2;
+  bool is_short = winograd_sums_tiles(c) || ir_dim(c->sides[LEFT].node, 1) <= MAX_CHANNELS_FOR_WIDE;
+  const tile_shape *shapes[] = {&small_tile, infers && channels >= MIN_CHANNELS_FOR_LARGE
+                                                 ? &large_tile
+                                             : is_short ? &wide_tile
+                                                        : NULL};
   contraction best = {.cycles = WINOGRAD_MAX_COST_RATIO *
                                 fmax(c->cycles, MEMORY_CYCLES * (double)ir_count(filters))};
-  for (int tile = 2; tile <= largest; tile += 2) try_blocks(form(c, tile), g, &best);
+  for (int i = 0; i < 2 && shapes[i]; i++) try_blocks(form(c, shapes[i]), g, &best);
   if (!best.winograd) return false;
 
   con_axis *outs = &best.axes[WINOGRAD_OUTS];
@@ -188,6 +205,6 @@ bool winograd_plan(generator *g, contraction *c) {
   for (con_axis *axis = best.axes; axis < best.axes + best.count; axis++)
     axis->extent = round_up(axis->extent, axis->block);
   *c = best;
-  g->step->algorithm = best.winograd == 2 ? "Winograd 2 x 2" : "Winograd 4 x 4";
+  g->step->algorithm = shapes[best.winograd > 2]->name;
   return true;
 }

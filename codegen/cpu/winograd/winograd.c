@@ -11,22 +11,42 @@ typedef struct squares {
   int square;
 } squares;
 
-// to = M from M', at each position of the other axes that both arrays have.
+typedef enum which_matrix { INPUT, FILTER, OUTPUT } which_matrix;
+
+// to = M from N', at each position of the other axes that both arrays have.
 typedef struct transform {
   const contraction *c;
   squares to, from;
-  const double (*matrix)[WINOGRAD_MAX_SIDE];
-  bool transposed; // M is the matrix's transpose
+  which_matrix which;
+  bool transposed; // M and N are those matrices' transposes
   const span *spans;
-  squares half; // from M', if that goes through scratch
+  winograd_matrices matrices[2]; // of M, and of N
+  squares half;                  // from N', if that goes through scratch
 } transform;
 
-static kir_value *combine(kir_function *k, const transform *t, int row, kir_value *const *terms) {
-  int count = (int)t->c->axes[t->from.square].extent;
-  double weights[WINOGRAD_MAX_SIDE] = {0};
-  for (int i = 0; i < count; i++)
-    weights[i] = t->transposed ? t->matrix[i][row] : t->matrix[row][i];
-  return winograd_combine(k, weights, terms, count, t->to.square != WINOGRAD_POINT);
+// Its rows, or with `across` its columns.
+static int side_of(const transform *t, const squares *array, bool across) {
+  return (int)t->c->axes[array->square + across].extent;
+}
+
+// An element of M, or with `across` of N.
+static double weight_of(const transform *t, bool across, int row, int column) {
+  const winograd_matrices *m = &t->matrices[across];
+  const double(*matrix)[WINOGRAD_MAX_SIDE] = t->which == INPUT    ? m->input
+                                             : t->which == FILTER ? m->filter
+                                                                  : m->output;
+  return t->transposed ? matrix[column][row] : matrix[row][column];
+}
+
+static kir_value *combine(kir_function *k, const transform *t, bool across, int row,
+                          kir_value *const *terms) {
+  int count = side_of(t, &t->from, across);
+  double weights[WINOGRAD_MAX_SIDE] = {0}, scale = t->matrices[across].scale;
+  for (int i = 0; i < count; i++) weights[i] = weight_of(t, across, row, i);
+  bool from_points = t->to.square != WINOGRAD_POINT;
+  kir_value *sum = winograd_combine(k, weights, terms, count, from_points);
+  return from_points && scale != 1 ? kir_binary(k, OP_MUL, sum, kir_real(k, PLAN_F32, 1 / scale))
+                                   : sum;
 }
 
 static kir_index element(kir_function *k, const transform *t, const squares *array,
@@ -38,35 +58,54 @@ static kir_index element(kir_function *k, const transform *t, const squares *arr
   return contraction_address(k, t->c, &array->place, at);
 }
 
-static int side_of(const transform *t, const squares *array) {
-  return (int)t->c->axes[array->square].extent;
+static kir_value *load_element(kir_function *k, const transform *t, const kir_index *at,
+                               kir_index row, int column) {
+  return kir_load(k, t->from.place.memory, element(k, t, &t->from, at, row, kir_fixed(column)),
+                  NULL);
 }
 
-// One row of `from`, times M'.
+// One row of `from`, times N'.
 static void transform_row(kir_function *k, const transform *t, const kir_index *at, kir_index row,
                           kir_value **out_row) {
   kir_value *terms[WINOGRAD_MAX_SIDE];
-  for (int j = 0; j < side_of(t, &t->from); j++)
-    terms[j] =
-        kir_load(k, t->from.place.memory, element(k, t, &t->from, at, row, kir_fixed(j)), NULL);
-  for (int j = 0; j < side_of(t, &t->to); j++) out_row[j] = combine(k, t, j, terms);
+  for (int j = 0; j < side_of(t, &t->from, true); j++) terms[j] = load_element(k, t, at, row, j);
+  for (int j = 0; j < side_of(t, &t->to, true); j++) out_row[j] = combine(k, t, true, j, terms);
 }
 
 // M times one column of those, into `to`.
 static void transform_column(recipe *b, const transform *t, const kir_index *at, kir_index column,
                              kir_value *const *terms) {
-  for (int i = 0; i < side_of(t, &t->to); i++)
+  for (int i = 0; i < side_of(t, &t->to, false); i++)
     recipe_store(b, 0, t->to.place.memory, element(b->k, t, &t->to, at, kir_fixed(i), column),
-                 combine(b->k, t, i, terms));
+                 combine(b->k, t, false, i, terms));
 }
 
 static void describe_square(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
+  int rows = side_of(t, &t->from, false);
   kir_value *half[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE], *column[WINOGRAD_MAX_SIDE];
-  for (int i = 0; i < side_of(t, &t->from); i++) transform_row(b->k, t, at, kir_fixed(i), half[i]);
-  for (int j = 0; j < side_of(t, &t->to); j++) {
-    for (int i = 0; i < side_of(t, &t->from); i++) column[i] = half[i][j];
+  for (int i = 0; i < rows; i++) transform_row(b->k, t, at, kir_fixed(i), half[i]);
+  for (int j = 0; j < side_of(t, &t->to, true); j++) {
+    for (int i = 0; i < rows; i++) column[i] = half[i][j];
     transform_column(b, t, at, kir_fixed(j), column);
+  }
+}
+
+// The small tile's M is mostly zeros. Each row of `to` can then load what it needs again, and only
+// that row is in registers.
+static void describe_by_rows(recipe *b, const kir_index *at, void *context) {
+  const transform *t = context;
+  for (int i = 0; i < side_of(t, &t->to, false); i++) {
+    kir_value *half[WINOGRAD_MAX_SIDE], *column[WINOGRAD_MAX_SIDE];
+    for (int j = 0; j < side_of(t, &t->from, true); j++) {
+      for (int r = 0; r < side_of(t, &t->from, false); r++)
+        column[r] = load_element(b->k, t, at, kir_fixed(r), j);
+      half[j] = combine(b->k, t, false, i, column);
+    }
+    for (int j = 0; j < side_of(t, &t->to, true); j++)
+      recipe_store(b, 0, t->to.place.memory,
+                   element(b->k, t, &t->to, at, kir_fixed(i), kir_fixed(j)),
+                   combine(b->k, t, true, j, half));
   }
 }
 
@@ -75,7 +114,7 @@ static void describe_row(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
   kir_value *row[WINOGRAD_MAX_SIDE];
   transform_row(b->k, t, at, at[WINOGRAD_POINT], row);
-  for (int j = 0; j < side_of(t, &t->to); j++)
+  for (int j = 0; j < side_of(t, &t->to, true); j++)
     recipe_store(b, 0, t->half.place.memory,
                  element(b->k, t, &t->half, at, at[WINOGRAD_POINT], kir_fixed(j)), row[j]);
 }
@@ -83,7 +122,7 @@ static void describe_row(recipe *b, const kir_index *at, void *context) {
 static void describe_column(recipe *b, const kir_index *at, void *context) {
   const transform *t = context;
   kir_value *column[WINOGRAD_MAX_SIDE];
-  for (int i = 0; i < side_of(t, &t->from); i++)
+  for (int i = 0; i < side_of(t, &t->from, false); i++)
     column[i] = kir_load(b->k, t->half.place.memory,
                          element(b->k, t, &t->half, at, kir_fixed(i), at[WINOGRAD_POINT]), NULL);
   transform_column(b, t, at, at[WINOGRAD_POINT], column);
@@ -91,24 +130,27 @@ static void describe_column(recipe *b, const kir_index *at, void *context) {
 
 static void set_point_stride(const contraction *c, con_place *place, int64_t stride) {
   place->strides[WINOGRAD_POINT_COLUMN] = stride;
-  place->strides[WINOGRAD_POINT] = stride * c->axes[WINOGRAD_POINT].extent;
-}
-
-static int64_t points_of(const contraction *c) {
-  return c->axes[WINOGRAD_POINT].extent * c->axes[WINOGRAD_POINT].extent;
+  place->strides[WINOGRAD_POINT] = stride * c->axes[WINOGRAD_POINT_COLUMN].extent;
 }
 
 // A square that the registers cannot hold is done in two steps, for all channels of a position.
 static void emit_transform(kir_function *k, transform t) {
   nest_spec spec = {WINOGRAD_POINT, .describe = describe_square, .context = &t, .narrow = true};
   for (int i = 0; i < spec.rank; i++) spec.box[i] = t.to.place.strides[i] ? t.spans[i] : span_of(1);
-  if (points_of(t.c) <= k->target->registers) {
+  bool is_small = t.c->axes[WINOGRAD_PIXEL].extent == 2;
+  for (int i = 0; i < 2; i++) {
+    int tile = (int)t.c->axes[WINOGRAD_PIXEL + i].extent;
+    t.matrices[i] = is_small ? winograd_exact_matrices(tile) : winograd_matrices_for(tile, 3);
+  }
+  bool fits = winograd_points(t.c) <= k->target->registers;
+  if (fits || is_small) {
+    if (!fits) spec.describe = describe_by_rows;
     nest_emit(k, &spec);
     return;
   }
   int channels = t.to.place.strides[WINOGRAD_OUTS] ? WINOGRAD_OUTS : WINOGRAD_INS;
   int64_t stride = contraction_spread_stride(t.c->dtype, spec.box[channels].most);
-  t.half = (squares){{kir_scratch(k, t.c->dtype, points_of(t.c) * stride),
+  t.half = (squares){{kir_scratch(k, t.c->dtype, winograd_points(t.c) * stride),
                       kir_add_scaled(k, kir_fixed(0), spec.box[channels].origin, -1)},
                      WINOGRAD_POINT};
   t.half.place.strides[channels] = 1;
@@ -120,7 +162,7 @@ static void emit_transform(kir_function *k, transform t) {
   }
   spec.rank++;
   for (int step = 0; step < 2; step++) {
-    spec.box[WINOGRAD_POINT] = span_of(side_of(&t, step ? &t.to : &t.from));
+    spec.box[WINOGRAD_POINT] = span_of(side_of(&t, step ? &t.to : &t.from, step));
     spec.describe = step ? describe_column : describe_row;
     nest_emit(k, &spec);
   }
@@ -144,7 +186,7 @@ static squares new_points(kir_function *k, const contraction *c, int rows, int c
   }
   size = contraction_spread_stride(c->dtype, size);
   set_point_stride(c, &place, size);
-  place.memory = kir_scratch(k, c->dtype, size * points_of(c));
+  place.memory = kir_scratch(k, c->dtype, size * winograd_points(c));
   for (int i = 0; i < WINOGRAD_POINT; i++)
     place.base = kir_add_scaled(k, place.base, spans[i].origin, -place.strides[i]);
   return (squares){place, WINOGRAD_POINT};
@@ -156,7 +198,7 @@ static squares packed_filters(kir_function *k, const contraction *c, bool writte
   const con_axis *outs = &c->axes[WINOGRAD_OUTS];
   int64_t ins = c->axes[WINOGRAD_INS].extent;
   con_place place = {kir_buffer(k, c->sides[RIGHT].buffer, c->dtype, written),
-                     kir_add_scaled(k, kir_fixed(0), first_out, (points_of(c) - 1) * ins),
+                     kir_add_scaled(k, kir_fixed(0), first_out, (winograd_points(c) - 1) * ins),
                      .panel_stride = ins * outs->tile, .panel_axis = WINOGRAD_OUTS};
   place.strides[WINOGRAD_OUTS] = 1;
   place.strides[WINOGRAD_INS] = outs->tile;
@@ -167,9 +209,8 @@ static squares packed_filters(kir_function *k, const contraction *c, bool writte
 void winograd_pack(generator *g, contraction *c) {
   if (winograd_is_line(c)) winograd_pack_line(g, c);
   if (winograd_is_line(c) || winograd_sums_tiles(c)) return;
-  winograd_matrices matrices = winograd_matrices_for(c->winograd, 3);
   int64_t block = c->axes[WINOGRAD_OUTS].block;
-  int64_t size = points_of(c) * c->axes[WINOGRAD_INS].extent * c->axes[WINOGRAD_OUTS].extent;
+  int64_t size = winograd_points(c) * c->axes[WINOGRAD_INS].extent * c->axes[WINOGRAD_OUTS].extent;
 
   contraction piece = *c;
   piece.axes[WINOGRAD_OUTS].block = c->axes[WINOGRAD_OUTS].tile;
@@ -182,8 +223,8 @@ void winograd_pack(generator *g, contraction *c) {
   kir_index first =
       kir_add_scaled(k, kir_fixed(0), kir_div(k, spans[WINOGRAD_OUTS].origin, block), block);
   squares filters = {contraction_stage(g, k, &piece, RIGHT, spans), WINOGRAD_TAP};
-  emit_transform(k, (transform){c, packed_filters(k, c, true, first), filters, matrices.filter,
-                                .spans = spans});
+  emit_transform(
+      k, (transform){c, packed_filters(k, c, true, first), filters, FILTER, .spans = spans});
   launch_end(g, k, contraction_is_invariant(g, &c->sides[RIGHT]));
 }
 
@@ -218,7 +259,6 @@ void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_
     winograd_emit_line(g, k, c, block);
     return;
   }
-  winograd_matrices m = winograd_matrices_for(c->winograd, 3);
   const span *spans = block->spans;
   bool sums_tiles = winograd_sums_tiles(c);
   squares right, results = {block->places[OUT], sums_tiles ? WINOGRAD_TAP : WINOGRAD_PIXEL};
@@ -227,17 +267,16 @@ void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_
   contraction_open_sum(k, c, part, block);
   squares picture = {contraction_stage(g, k, c, LEFT, spans), WINOGRAD_POINT};
   squares left = new_points(k, c, TILES, WINOGRAD_INS, spans);
-  emit_transform(k, (transform){c, left, picture, m.input, false, spans});
+  emit_transform(k, (transform){c, left, picture, INPUT, false, spans});
   if (sums_tiles) {
     squares dy = {contraction_stage(g, k, c, RIGHT, spans), WINOGRAD_PIXEL};
     right = new_points(k, c, TILES, WINOGRAD_OUTS, spans);
-    emit_transform(k, (transform){c, right, dy, m.output, true, spans});
+    emit_transform(k, (transform){c, right, dy, OUTPUT, true, spans});
   } else {
     right = packed_filters(k, c, false, spans[WINOGRAD_OUTS].origin);
   }
   multiply(k, c, (const squares *[]){&left, &right, &sums}, block);
   kir_end(k);
 
-  emit_transform(
-      k, (transform){c, results, sums, sums_tiles ? m.filter : m.output, sums_tiles, spans});
+  emit_transform(k, (transform){c, results, sums, sums_tiles ? FILTER : OUTPUT, sums_tiles, spans});
 }

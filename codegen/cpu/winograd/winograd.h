@@ -7,6 +7,8 @@
 // gradient for the input is the same with flipped filters, and the one for the filters is
 //
 //   dg = G' [(A dy A') * (B' d B)] G
+//
+// A tile that is not square has other matrices on the right than on the left.
 #ifndef CODEGEN_CPU_WINOGRAD_WINOGRAD_H
 #define CODEGEN_CPU_WINOGRAD_WINOGRAD_H
 
@@ -28,17 +30,20 @@ typedef struct winograd_matrices {
   double input[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE];  // B', side x side
   double filter[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // G, side x taps
   double output[WINOGRAD_MAX_SIDE][WINOGRAD_MAX_SIDE]; // A', tile x side
+  double scale; // G is this many times too large, so that it holds only short binary fractions
 } winograd_matrices;
 
 // A tile of 2 for 3 taps, or one of 4 for 3 to 5.
 winograd_matrices winograd_matrices_for(int tile, int taps);
+// A tile of 2 or 4 for 3 taps, which is exact on small whole numbers.
+winograd_matrices winograd_exact_matrices(int tile);
 // The sum of row[i] * operands[i], which are `from_points`, or else are on their way to those.
 kir_value *winograd_combine(kir_function *k, const double *row, kir_value *const *operands,
                             int count, bool from_points);
 
 // ---- plan.c ----
 
-// The axes of a convolution in this form. The last three are squares: each is a row, and a column
+// The axes of a convolution in this form. The last three come in pairs: a row, and a column
 // after it. Every extent is a whole number of blocks, and what overhangs is zeros.
 enum {
   WINOGRAD_BATCH,
@@ -62,6 +67,10 @@ contraction winograd_product(const contraction *c, const ir_target *target);
 
 static inline bool winograd_sums_tiles(const contraction *c) {
   return c->sides[OUT].node->op == OP_CONV_WEIGHT;
+}
+
+static inline int64_t winograd_points(const contraction *c) {
+  return c->axes[WINOGRAD_POINT].extent * c->axes[WINOGRAD_POINT_COLUMN].extent;
 }
 
 // ---- winograd.c: in place of contraction_pack, and of the tiles' loop over the sum ----
