@@ -1,14 +1,15 @@
-// Emits a contraction's step, directly, in Winograd's form, or on a quantized matrix:
+// Emits a contraction's step, directly, depthwise, in Winograd's form, or on a quantized matrix:
 //
 //   pack the operands that all tasks share        a launch each; for weights, ahead of time
 //   for each task's block of results:
 //     for each block of the sum:
 //       stage the other operands' blocks
 //       multiply them, into the task's scratch
-//     the epilogue, over the block in scratch
+//     the epilogue, over the block in scratch; or after a short sum, in the tiles' registers
 //
 // A task that sweeps stages its columns of `right` first, and then does several blocks of rows.
 #include "codegen/cpu/blocks/blocks.h"
+#include "codegen/cpu/depthwise.h"
 #include "codegen/cpu/winograd/winograd.h"
 
 typedef struct epilogue {
@@ -87,8 +88,10 @@ static int64_t number_side_part(kir_function *k, const generator *g, const contr
 void generate_contraction(generator *g) {
   const ir_node *anchor = g->step->anchor;
   bool is_quantized = anchor->op == OP_BLOCK_MATMUL;
-  contraction c = is_quantized ? blocks_plan(g) : contraction_plan(g);
-  if (!is_quantized && !winograd_plan(g, &c)) contraction_vary(g, &c);
+  contraction c;
+  bool is_depthwise = depthwise_plan(g, &c);
+  if (!is_depthwise) c = is_quantized ? blocks_plan(g) : contraction_plan(g);
+  if (!is_quantized && !is_depthwise && !winograd_plan(g, &c)) contraction_vary(g, &c);
   (c.winograd ? winograd_pack : contraction_pack)(g, &c);
   if (c.sorts_terms) contraction_sort_terms(g, &c);
 
@@ -103,14 +106,17 @@ void generate_contraction(generator *g) {
   if (side_parts) job.plan.partials = launch_partials(g, side_parts);
   if (c.parts > 1) job.shares = launch_workspace(g, c.dtype, c.parts * ir_count(anchor), false);
   nest_spec finishing = epilogue_nest(&job);
+  block->finisher = contraction_finisher(g, k, &c);
 
   if (is_quantized)
     blocks_emit_sum(g, k, &c, block);
+  else if (is_depthwise)
+    depthwise_emit_sum(&task, &finishing, block);
   else if (c.winograd)
-    winograd_emit_sum(g, k, &c, task.part, block);
+    winograd_emit_sum(&task, &finishing, block);
   else
     contraction_emit_sum(&task, &finishing, block);
-  nest_emit(k, &finishing);
+  if (!block->finisher) nest_emit(k, &finishing);
   contraction_end_task(&task);
 
   if (side_parts) rows_finish(g, job.plan.partials, side_parts);

@@ -125,6 +125,70 @@ TEST_ROWS_COMPILED(convolutions, test_setting("GRADPLAN_SEEDS", 30)) {
   assert_fused_is_exact(values, (size_t)PICK(3, 4));
 }
 
+static bool plan_says(const plan_entry *entry, const plan_options *options, const char *part) {
+  char *description = plan_stage_text(entry, PLAN_STAGE_PLAN, options, NULL);
+  bool says = strstr(description, part);
+  plan_text_free(description);
+  return says;
+}
+
+// Whole numbers that are stored with the channels, axis 1 of `shape`, innermost.
+static plan_value channels_last(plan_dtype dtype, plan_shape shape) {
+  plan_shape stored = shape, order = shape;
+  for (int i = 0; i < shape.rank; i++) {
+    order.dims[i] = i == 0 ? 0 : i == 1 ? shape.rank - 1 : i - 1;
+    stored.dims[order.dims[i]] = shape.dims[i];
+  }
+  return plan_permute(plan_floor(test_random(dtype, stored, -2, 3)), order);
+}
+
+TEST_ROWS(depthwise_convolutions_slide, ON_CPU(test_setting("GRADPLAN_SEEDS", 16))) {
+  start_row(row);
+  plan_dtype dtype = row % 4 == 3 ? PLAN_F64 : PLAN_F32;
+  int rank = (int)PICK(1, 2, 2, 2, 3);
+  int64_t channels = PICK(5, 16, 27, 72, 150), longest = rank == 1 ? 3000 : rank == 2 ? 40 : 4;
+  plan_shape shape = PLAN_SHAPE(any_size(3), channels), filters = PLAN_SHAPE(channels, 1);
+  plan_conv_options options = {.groups = channels};
+  for (int i = 0; i < rank; i++) {
+    int64_t taps = i < rank - 1 ? PICK(1, 2, 3) : PICK(1, 2, 3, 3, 5, 7, 17);
+    int64_t stride = PICK(1, 1, 2, 3), dilation = stride == 1 ? PICK(1, 1, 2) : 1;
+    shape_append(&shape, taps * dilation + (i == rank - 1 ? 3 * stride : 0) + any_size(longest));
+    shape_append(&filters, taps);
+    shape_append(&options.stride, stride);
+    shape_append(&options.dilation, dilation);
+    shape_append(&options.padding, PICK(0, taps / 2, taps + 1));
+  }
+  plan_value wrt[] = {channels_last(dtype, shape), whole_numbers(dtype, filters, PICK(0, 1))};
+  plan_value values[4] = {plan_conv_with(wrt[0], wrt[1], PLAN_NONE, &options)};
+  plan_value dy = channels_last(dtype, plan_value_shape(values[0]));
+  plan_vjp(values, &dy, 1, wrt, 2, values + 1);
+  values[3] =
+      plan_sum_over(values[PICK(0, 1)], rank == 1 ? PLAN_AXES(0, 2) : PLAN_AXES(0, 2, 3), false);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", values[0]);
+  bool must_slide = rank > 1 && shape_count(&filters) > channels; // sequences may vary in length
+  ck_assert(!must_slide || plan_says(entry, NULL, "by sliding windows"));
+  assert_fused_is_exact(values, 4);
+}
+
+TEST_ROWS(short_sums_are_finished_in_registers, ON_CPU(test_setting("GRADPLAN_SEEDS", 8))) {
+  start_row(row);
+  bool is_depthwise = row % 2;
+  int64_t outs = PICK(48, 96), ins = is_depthwise ? outs : any_size(14), taps = PICK(1, 2, 3);
+  plan_conv_options options = {.stride = PLAN_SHAPE(PICK(1, 2)),
+                               .padding = PLAN_SHAPE(PICK(0, 1)),
+                               .groups = is_depthwise ? outs : 1};
+  plan_value x = channels_last(PLAN_F32, PLAN_SHAPE(2, ins, 40 + any_size(9), 40 + any_size(9)));
+  bool transposed = row % 4 > 1;
+  int64_t first = transposed ? ins : outs, second = (transposed ? outs : ins) / options.groups;
+  plan_value y = (transposed ? plan_conv_transpose_with : plan_conv_with)(
+      x, whole_numbers(PLAN_F32, PLAN_SHAPE(first, second, taps, taps), true),
+      whole_numbers(PLAN_F32, PLAN_SHAPE(outs), false), &options);
+  y = plan_relu(plan_add(y, channels_last(PLAN_F32, plan_value_shape(y))));
+  y = plan_permute(y, PLAN_AXES(0, 2, 3, 1));
+  assert_fused_is_exact(&y, 1);
+}
+
 static plan_value any_contraction(void) {
   plan_graph *g = test_graph();
   if (PICK(0, 1)) {
@@ -197,13 +261,6 @@ static double error_over_largest(test_tensor fused, test_tensor expected) {
   return worst / largest;
 }
 
-static bool plan_says(const plan_entry *entry, const plan_options *options, const char *part) {
-  char *description = plan_stage_text(entry, PLAN_STAGE_PLAN, options, NULL);
-  bool says = strstr(description, part);
-  plan_text_free(description);
-  return says;
-}
-
 TEST_ROWS(winograd_stays_within_its_error, ON_CPU(test_setting("GRADPLAN_SEEDS", TEST_MACHINES))) {
   start_row(row);
   int64_t ins = 63 + any_size(300), outs = (row % 3 ? 63 : 200) + any_size(200),
@@ -253,8 +310,8 @@ TEST_ROWS(winograd_runs_along_one_axis, ON_CPU(test_setting("GRADPLAN_SEEDS", 16
     ck_assert_double_le(error_over_largest(fused[i], expected[i]), WINOGRAD_ERROR);
 }
 
-// The small tile only halves and quarters, so on whole numbers it is exact.
-TEST_ROWS(winograd_trains, ON_CPU(test_setting("GRADPLAN_SEEDS", 8))) {
+// The matrices of the tiles that train hold short binary fractions, so whole numbers stay exact.
+TEST_ROWS(winograd_trains, ON_CPU(test_setting("GRADPLAN_SEEDS", 12))) {
   start_row(row);
   bool whole = row % 2;
   int64_t ins = 23 + any_size(70), outs = 23 + any_size(70);
@@ -292,7 +349,7 @@ TEST_ROWS(winograd_serves_all_three_directions, ON_CPU(2)) {
     plan_output(entry, "y", values[i / 2]);
     plan_options options = plan_options_default();
     options.no_winograd = i % 2;
-    ck_assert(plan_says(entry, &options, "by Winograd 2 x 2") != options.no_winograd);
+    ck_assert(plan_says(entry, &options, "by Winograd 2 x ") != options.no_winograd);
   }
 }
 

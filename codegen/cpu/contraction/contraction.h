@@ -7,6 +7,7 @@
 #define CODEGEN_CPU_CONTRACTION_CONTRACTION_H
 
 #include "codegen/common/contraction.h"
+#include "codegen/cpu/contraction/finish.h"
 #include "codegen/cpu/generator.h"
 
 // A core starts two multiply-adds and two loads a cycle, and a multiply-add takes four.
@@ -151,6 +152,7 @@ typedef struct con_block {
   kir_index turn; // which of the task's blocks of the sum it is
   int64_t turns;
   con_regions ahead;
+  const con_finisher *finisher; // if set, it takes the results, and places[OUT] does not
 } con_block;
 
 // ---- task.c ----
@@ -168,6 +170,8 @@ typedef struct con_task {
 // number along each axis.
 con_task contraction_begin_task(generator *g, const contraction *c, con_block *out_block,
                                 kir_index *out_numbers);
+// Notes what to prefetch during a block of the sum, which is open.
+void contraction_look_ahead(const con_task *t, const nest_spec *epilogue, con_block *block);
 // Multiplies that block directly, and meanwhile prefetches for the epilogue.
 void contraction_emit_sum(const con_task *t, const nest_spec *epilogue, con_block *block);
 void contraction_end_task(const con_task *t);

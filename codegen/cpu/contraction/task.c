@@ -88,10 +88,12 @@ static bool looks_ahead(const con_task *t) {
   return !t->k->target->sizes_vary && !t->c->streams && !t->c->sorts_terms;
 }
 
-static void note_what_follows(const con_task *t, const nest_spec *epilogue, con_block *block) {
+void contraction_look_ahead(const con_task *t, const nest_spec *epilogue, con_block *block) {
   kir_function *k = t->k;
   const contraction *c = t->c;
-  contraction_note_regions(k, epilogue, block->turn, block->turns, &block->ahead);
+  if (!looks_ahead(t)) return;
+  if (!block->finisher)
+    contraction_note_regions(k, epilogue, block->turn, block->turns, &block->ahead);
   if (!is_copied(c, LEFT) && !is_copied(c, RIGHT)) return;
 
   span next[TILING_MAX_AXES];
@@ -132,7 +134,7 @@ void contraction_emit_sum(const con_task *t, const nest_spec *epilogue, con_bloc
   contraction_open_sum(k, c, t->part, block);
   for (con_side side = LEFT; side <= (c->sweep ? LEFT : RIGHT); side++)
     block->places[side] = contraction_find_operand(t->generator, k, c, side, block->spans);
-  if (looks_ahead(t)) note_what_follows(t, epilogue, block);
+  contraction_look_ahead(t, epilogue, block);
   contraction_emit_tiles(k, c, block);
   kir_end(k);
 }

@@ -5,6 +5,8 @@
 #include "codegen/common/elementwise.h"
 #include "codegen/cpu/contraction/contraction.h"
 
+#include <string.h>
+
 #define MAX_TILE_REGISTERS 32
 
 typedef struct tiles {
@@ -21,6 +23,7 @@ typedef struct tiles {
   kir_index tile; // and among all the whole ones of the block
   int64_t tiles;
   con_terms terms; // if they are sorted
+  const con_finisher *finisher;
 } tiles;
 
 // ---- One register tile ----
@@ -192,6 +195,19 @@ static void add_sorted_terms(tiles *t, int64_t inner, int rows, kir_value *const
   contraction_add_sorted_terms(t->k, c, &tile);
 }
 
+static void finish_tile(const tiles *t, int64_t inner, int rows, int vectors,
+                        kir_value *const *sums) {
+  const contraction *c = t->c;
+  for (int i = 0; i < rows * vectors; i++) {
+    kir_index at[TILING_MAX_AXES];
+    memcpy(at, t->at, sizeof at);
+    if (c->rows[0] >= 0) at[c->rows[0]].constant += i / vectors / inner;
+    if (c->rows[1] >= 0) at[c->rows[1]].constant += i / vectors % inner;
+    at[c->vector].constant += (int64_t)(i % vectors) * c->lanes;
+    contraction_finish(t->finisher, c, at, kir_get(t->k, sums[i]));
+  }
+}
+
 static void emit_tile(tiles *t, int64_t inner) {
   kir_function *k = t->k;
   const contraction *c = t->c;
@@ -206,6 +222,10 @@ static void emit_tile(tiles *t, int64_t inner) {
   else
     add_terms_in_order(t, inner, rows, vectors, sums);
 
+  if (t->finisher) {
+    finish_tile(t, inner, rows, vectors, sums);
+    return;
+  }
   if (t->continues) {
     kir_if(k, t->continues);
     for (int i = 0; i < rows * vectors; i++) {
@@ -292,6 +312,7 @@ void contraction_emit_tiles(kir_function *k, const contraction *c, const con_blo
   *t = (tiles){
       k,         c, block->spans, block->places, block->continues, block->ahead, .row_tiles = 1,
       .tiles = 1};
+  t->finisher = block->finisher;
   if (c->sorts_terms) t->terms = contraction_survey_terms(k, c, block);
   int loops = 0;
   for (int picks_panel = 1; picks_panel >= 0; picks_panel--) {

@@ -75,6 +75,8 @@ static contraction form(const contraction *direct, const tile_shape *shape) {
   for (int i = 0; i < WINOGRAD_INS; i++) c.axes[i].moves[LEFT] = c.axes[i].moves[y];
   c.sides[LEFT].minor = c.sides[y].minor = 1;
   c.sides[filter].minor = flipped;
+  c.sides[LEFT].placement = CON_BOXED;
+  c.sides[RIGHT].placement = y == RIGHT ? CON_BOXED : CON_PACKED;
   return c;
 }
 

@@ -241,6 +241,7 @@ static void multiply(kir_function *k, const contraction *c, const squares *const
 
   con_block *block = ARENA_NEW(k->arena, con_block, 1);
   block->continues = whole->continues;
+  block->ahead = whole->ahead;
   for (int i = 0; i < PRODUCT_AXES; i++) block->spans[i] = span_of(p.axes[i].extent);
   for (int side = 0; side < SIDES; side++) {
     const con_place *from = &arrays[side]->place;
@@ -253,8 +254,10 @@ static void multiply(kir_function *k, const contraction *c, const squares *const
   contraction_emit_tiles(k, &p, block);
 }
 
-void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
-                       con_block *block) {
+void winograd_emit_sum(const con_task *task, const nest_spec *epilogue, con_block *block) {
+  generator *g = task->generator;
+  kir_function *k = task->k;
+  const contraction *c = task->c;
   if (winograd_is_line(c)) {
     winograd_emit_line(g, k, c, block);
     return;
@@ -264,7 +267,8 @@ void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_
   squares right, results = {block->places[OUT], sums_tiles ? WINOGRAD_TAP : WINOGRAD_PIXEL};
   squares sums = new_points(k, c, sums_tiles ? WINOGRAD_INS : TILES, WINOGRAD_OUTS, spans);
 
-  contraction_open_sum(k, c, part, block);
+  contraction_open_sum(k, c, task->part, block);
+  contraction_look_ahead(task, epilogue, block);
   squares picture = {contraction_stage(g, k, c, LEFT, spans), WINOGRAD_POINT};
   squares left = new_points(k, c, TILES, WINOGRAD_INS, spans);
   emit_transform(k, (transform){c, left, picture, INPUT, false, spans});

@@ -76,8 +76,7 @@ static inline int64_t winograd_points(const contraction *c) {
 // ---- winograd.c: in place of contraction_pack, and of the tiles' loop over the sum ----
 
 void winograd_pack(generator *g, contraction *c);
-void winograd_emit_sum(generator *g, kir_function *k, const contraction *c, kir_index part,
-                       con_block *block);
+void winograd_emit_sum(const con_task *task, const nest_spec *epilogue, con_block *block);
 
 // ---- line.c: the same three, for a convolution along one axis ----
 
