@@ -38,6 +38,11 @@ static bool is_sparse(const ir_node *node, const pass_options *options) {
   return node->op == OP_PAD || op_is_partial_update(node->op);
 }
 
+static bool is_scatter_add(const ir_node *node, const pass_options *options) {
+  (void)options;
+  return node->op == OP_SCATTER_ADD;
+}
+
 // Widening would hide these terms behind casts.
 static bool is_sparse_half(const ir_node *node, const pass_options *options) {
   return is_sparse(node, options) && is_half(node, options);
@@ -91,6 +96,7 @@ static const struct pass {
     {"drop checks", rule_drop_checks, FOR(FAST), is_check},
     {"sparse sums", NULL, FOR(FAST), is_sparse, .whole = updates_from_sums},
     {"hoist from scans", NULL, FOR(FAST), is_control, .whole = hoist_from_scans},
+    {"sparse rows", NULL, FOR(FAST), is_scatter_add, .whole = updates_of_rows},
     {"recompute stacks", NULL, FOR(FAST), is_control, .whole = stacks_recompute},
     {"legalize", rule_legalize, FOR(FAST)},
     {"simplify", rule_simplify, FOR(FAST)},

@@ -13,6 +13,8 @@ void generate_running(generator *g);     // running.c
 void generate_sort(generator *g);        // sort.c
 void generate_contraction(generator *g); // contraction_step.c
 void generate_attention(generator *g);   // attention.c, attention_few.c
+// scatter_rows.c. False, with nothing generated, unless the step scatters many whole rows.
+bool generate_row_scatter(generator *g);
 
 // ---- launch.c ----
 

@@ -241,11 +241,13 @@ static void prefetch_next_row(emitter *e, instance *in) {
 // The hardware's prefetcher stops at the end of each page.
 static void prefetch_streams(emitter *e, instance *in) {
   const nest *n = e->nest;
-  if (n->count != 1 || n->row_start != 1 || n->vector != 0) return;
+  if (n->count > 2 || n->row_start != n->count || n->count == 0 || n->vector != n->count - 1)
+    return;
   VEC_EACH (each, n->recipe.block->values) {
     const kir_value *v = *each;
     int64_t size = (int64_t)plan_dtype_size(v->dtype);
-    if (v->op == KIR_LOAD && kir_most(v->index) * size > 2 * e->k->target->l2_bytes)
+    if (v->op == KIR_LOAD && kir_most(v->index) * size > 2 * e->k->target->l2_bytes &&
+        (n->count == 1 || nest_stride(n, 0, v->index) == n->loops[1].span.most))
       prefetch(e, in, v->memory, v->index, STREAM_AHEAD_BYTES / size);
   }
 }

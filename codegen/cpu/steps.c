@@ -17,6 +17,6 @@ void cpu_generate_step(generator *g) {
     generate_attention(g);
   else if (ir_class_of(g->step->anchor) == CLASS_CONTRACT)
     generate_contraction(g);
-  else
+  else if (!generate_row_scatter(g))
     generate_placement(g);
 }

@@ -224,6 +224,10 @@ static bool gains_from_sharing(const sched_step *step, const expression *e,
     VEC_EACH (read, step->reads)
       if (read->node == leaf->node && 4 * ir_count(leaf->node) >= shape_count(&step->domain))
         return true;
+  VEC_EACH (node, e->inlined)
+    if ((*node)->op == OP_GATHER && ir_count(*node) == shape_count(&step->domain) &&
+        covers(step, *node))
+      return true;
   return false;
 }
 

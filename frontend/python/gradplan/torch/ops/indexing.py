@@ -204,6 +204,8 @@ def _bags(
     """With `include_last_offset` there is one bag too many."""
     options = {"mode": _BAG_MODES[mode], "offsets": offsets, "weights": factors}
     starts, count = op.node.args[2], offsets.shape[0]
+    while starts.target is aten.alias.default:
+        starts = starts.args[0]
     is_regular = starts.target is aten.arange.start_step and starts.args[0] == 0
     if is_regular and count and starts.args[2] == index.shape[0] / count:  # a 2-D index's
         index = c.reshape(index, [count, starts.args[2]])
