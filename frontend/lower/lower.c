@@ -318,10 +318,11 @@ plan_t *plan_lower(const plan_entry *entry, const plan_options *options, plan_er
   return lower_sharing(entry, options, NULL, err);
 }
 
-// Whether the plan was refused for the memory limit, and would not be without its arena.
+// Whether the plan was refused for the memory limit, and at first would not be without its arena.
 static bool could_fit(const lowering *l) {
   uint64_t needed = (uint64_t)l->plan->stats.memory_bytes, limit = l->options.memory_limit;
-  return limit && needed > limit && needed - limit < (uint64_t)l->plan->stats.arena_bytes &&
+  return limit && needed > limit &&
+         (l->effort || needed - limit < (uint64_t)l->plan->stats.arena_bytes) &&
          lower_goal(&l->options) == GOAL_FAST && !l->entry->group;
 }
 

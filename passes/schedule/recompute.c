@@ -7,9 +7,9 @@
 #include "passes/describe/summary.h"
 #include "passes/schedule/steps.h"
 
-// Without a memory limit: what 4 bytes are worth in instructions, which a norm and a ReLU or a hard
-// swish take. Each level of effort allows this many times more.
-#define FREE_INSTRUCTIONS 24
+// Without a memory limit: what 4 bytes are worth in instructions, which a norm and a ReLU, a hard
+// swish or a sigmoid take; but not GELU. Each level of effort allows this many times more.
+#define FREE_INSTRUCTIONS 40
 #define EFFORT_FACTOR 4
 // Nor is anything dropped then that is small, or from a plan that fits the caches.
 #define LEAST_BYTES (64 << 10)

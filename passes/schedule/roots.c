@@ -142,9 +142,9 @@ static void find_leaves(const scheduling *s, const ir_node *node, const placing 
     const placing *p = &all[x->id];
     int stage = all[node->id].stage;
     if (ir_count(x) < ir_count(node)) continue;
-    // A convolution's residual, which nothing needs after that.
-    search->has_second |= p->stage && p->stage < stage && p->last_stage == stage &&
-                          node->op == OP_ADD && s->block->graph->nodes.items[stage]->op == OP_CONV;
+    // A product's residual or running total, which nothing needs after that.
+    search->has_second |=
+        p->stage && p->stage < stage && p->last_stage == stage && node->op == OP_ADD;
     if (p->stage != stage) continue;
     search->some_wait |= waits(p);
     bool is_shared = shared || p->users > 1;

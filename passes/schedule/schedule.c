@@ -92,9 +92,24 @@ static schedule *schedule_entry(const ir_graph *g, const pass_options *options) 
   return s;
 }
 
+static double peak_of(const schedule *s) {
+  holding h = steps_holding(s);
+  return h.bytes[h.peak];
+}
+
+static schedule *leaner(schedule *s, schedule *other) {
+  return peak_of(other) < peak_of(s) ? other : s;
+}
+
+static schedule *with_recomputing(schedule *s, const pass_options *options) {
+  const ir_graph *g = steps_recompute(s, options->effort);
+  return g ? leaner(s, schedule_entry(g, options)) : s;
+}
+
 schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
   schedule *s = schedule_entry(g, options);
-  bool may_recompute = options->goal == GOAL_FAST && options->ranks <= 1;
-  const ir_graph *leaner = may_recompute ? steps_recompute(s, options->effort) : NULL;
-  return leaner ? schedule_entry(leaner, options) : s;
+  if (options->goal != GOAL_FAST || options->ranks > 1) return s;
+  const ir_graph *in_blocks = steps_in_row_blocks(s, options);
+  s = with_recomputing(s, options);
+  return in_blocks ? leaner(s, with_recomputing(schedule_entry(in_blocks, options), options)) : s;
 }

@@ -27,6 +27,22 @@ void steps_overlap_collectives(const scheduling *s);
 // buffers.c: where stored values go.
 void steps_bind_buffers(const scheduling *s);
 
+// held.c: the arena's bytes at each of the entry's steps.
+typedef struct holding {
+  struct held_life {
+    int first, end; // steps; `end` is 0 for a buffer that is not in the arena
+  } *lives;         // by buffer
+  double *bytes;    // by step
+  int peak;         // the first step with the most
+} holding;
+
+holding steps_holding(const schedule *s);
+// The same bytes, of only the flagged buffers.
+double *steps_held_by(const schedule *s, const holding *h, const bool *buffers);
+
+// row_blocks.c: the graph of a finished schedule, with what makes its peak computed a block of rows
+// at a time; or NULL if that would save little, or take too long.
+const ir_graph *steps_in_row_blocks(const schedule *s, const pass_options *options);
 // recompute.c: the graph of a finished schedule, with values computed again that it would keep for
 // long; or NULL if there are none.
 const ir_graph *steps_recompute(const schedule *s, int effort);
