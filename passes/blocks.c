@@ -90,6 +90,11 @@ static ir_node *multiply(ir_node *x, ir_node *right, bool transposes, const ir_t
   if (transposes && source->op == OP_ROUND_TO_INT8 && ir_dim(source, -1) % BLOCK_ROUNDED == 0 &&
       w.format.values % BLOCK_ROUNDED == 0)
     count = round_operands(ir_reshape(source->inputs[0], ir_shape(x)), &w.format, target, operands);
+  for (int i = 0; count > BLOCK_SCALES && i < count; i++) { // with the rows as an axis of their own
+    plan_shape shape =
+        PLAN_SHAPE(ir_dim(x, 1) / BLOCK_ROUNDED, ir_dim(x, 0), ir_dim(operands[i], 1));
+    if (i != BLOCK_PANELS) operands[i] = ir_reshape(operands[i], &shape);
+  }
   return ir_record(x->graph, &(ir_node){OP_BLOCK_MATMUL, .inputs = operands, .input_count = count,
                                         .type = &type, .attrs = &attrs});
 }

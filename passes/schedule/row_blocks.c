@@ -57,7 +57,8 @@ typedef struct stretch {
   int64_t wide; // the fewest elements of a value that should not exist whole
   mark *marks;  // by node id
   int64_t block_rows;
-  double peak; // with such blocks, as estimated
+  double peak;    // with such blocks, as estimated
+  double dropped; // of that, by computing values again
 } stretch;
 
 static bool is_in_blocks(const mark *m) { return m->role != BEFORE && m->role != AFTER; }
@@ -225,7 +226,7 @@ static void choose_blocks(stretch *s, const schedule *whole, const holding *h,
     double gain = held > cache && held / blocks <= cache / 2 ? CACHED_BYTE_FLOPS * a.stored : 0;
     if (a.once + (blocks - 1) * a.each - gain > budget) continue;
     double peak = peak_with(s, &a, h, rows);
-    if (peak > s->peak * (1 - LEAST_SAVING)) continue;
+    if (s->peak - peak < LEAST_SAVING * fmax(s->peak - s->dropped, 1)) continue;
     s->block_rows = rows;
     s->peak = peak;
   }
@@ -346,16 +347,17 @@ static int find_row_counts(const ir_node *seed, int64_t out_counts[MOST_ROW_COUN
   return found;
 }
 
-const ir_graph *steps_in_row_blocks(const schedule *s, const pass_options *options) {
+const ir_graph *steps_in_row_blocks(const schedule *s, double leanest,
+                                    const pass_options *options) {
   holding h = steps_holding(s);
   const ir_node *seeds[2] = {0};
-  if ((h.bytes[h.peak] < LEAST_PEAK_BYTES && !options->effort) || !find_seeds(s, &h, seeds))
-    return NULL;
+  if ((leanest < LEAST_PEAK_BYTES && !options->effort) || !find_seeds(s, &h, seeds)) return NULL;
   stretch best = {.peak = h.bytes[h.peak]};
   for (int i = 0; i < 2 && seeds[i] && (i == 0 || seeds[1] != seeds[0]); i++) {
     int64_t counts[MOST_ROW_COUNTS];
     for (int j = 0, found = find_row_counts(seeds[i], counts); j < found; j++) {
-      stretch tried = {s->blocks.items[0], counts[j], .peak = best.peak};
+      stretch tried = {s->blocks.items[0], counts[j], .peak = best.peak,
+                       .dropped = h.bytes[h.peak] - leanest};
       if (tried.rows < 2 || !find_stretch(&tried, seeds[i])) continue;
       choose_blocks(&tried, s, &h, options);
       if (tried.block_rows) best = tried;

@@ -109,7 +109,8 @@ static schedule *with_recomputing(schedule *s, const pass_options *options) {
 schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
   schedule *s = schedule_entry(g, options);
   if (options->goal != GOAL_FAST || options->ranks > 1) return s;
-  const ir_graph *in_blocks = steps_in_row_blocks(s, options);
-  s = with_recomputing(s, options);
-  return in_blocks ? leaner(s, with_recomputing(schedule_entry(in_blocks, options), options)) : s;
+  schedule *whole = with_recomputing(s, options);
+  const ir_graph *in_blocks = steps_in_row_blocks(s, peak_of(whole), options);
+  if (!in_blocks) return whole;
+  return leaner(whole, with_recomputing(schedule_entry(in_blocks, options), options));
 }

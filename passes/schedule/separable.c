@@ -1,5 +1,6 @@
 #include "passes/schedule/separable.h"
 
+#include "ir/blocks/panels.h"
 #include "ir/build.h"
 
 ir_axes separable_run(const ir_node *x, int axis, int64_t rows) {
@@ -75,9 +76,10 @@ int separable_operand(const ir_node *node, int axis, int64_t rows, int index) {
     if (!goes_along || index == 1) return same;
     return run == axes_one(axis) ? ROWS_SHARE : ROWS_MIX;
   case OP_MATMUL: return through_matmul(node, axis, run, index);
-  case OP_BLOCK_MATMUL: // see ir/blocks/panels.h
+  case OP_BLOCK_MATMUL:
     if (run != axes_one(0)) return ROWS_MIX;
-    return index == 1 ? ROWS_SHARE : node->input_count > 2;
+    if (index == BLOCK_PANELS) return ROWS_SHARE;
+    return node->input_count > BLOCK_SCALES ? 1 : 0;
   case OP_ATTENTION:
   case OP_ATTENTION_GRAD: return last_of(run) < ir_rank(node) - 3 ? same : ROWS_MIX;
   default: break;

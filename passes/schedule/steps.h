@@ -41,8 +41,9 @@ holding steps_holding(const schedule *s);
 double *steps_held_by(const schedule *s, const holding *h, const bool *buffers);
 
 // row_blocks.c: the graph of a finished schedule, with what makes its peak computed a block of rows
-// at a time; or NULL if that would save little, or take too long.
-const ir_graph *steps_in_row_blocks(const schedule *s, const pass_options *options);
+// at a time; or NULL if that would save little, or take too long. `leanest` is the peak without
+// blocks.
+const ir_graph *steps_in_row_blocks(const schedule *s, double leanest, const pass_options *options);
 // recompute.c: the graph of a finished schedule, with values computed again that it would keep for
 // long; or NULL if there are none.
 const ir_graph *steps_recompute(const schedule *s, int effort);

@@ -118,3 +118,19 @@ TEST_CPU(rows_that_meet_are_left_whole) {
   plan_free(whole);
   plan_free(lean);
 }
+
+TEST_CPU(a_quantized_head_runs_in_blocks) {
+  enum { BLOCKS = 2 };
+  uint8_t(*blocks)[18] = test_alloc(sizeof(uint8_t[CLASSES * BLOCKS][18]));
+  for (int i = 0; i < CLASSES * BLOCKS; i++) {
+    blocks[i][1] = 0x24; // a scale of 1/64
+    for (int j = 2; j < 18; j++) blocks[i][j] = (uint8_t)test_random_bits();
+  }
+  plan_value bytes = test_input_bytes(PLAN_U8, PLAN_SHAPE(CLASSES, BLOCKS * 18), blocks);
+  plan_value x = floats(PLAN_SHAPE(3, 67, BLOCKS * 32));
+  plan_value logits =
+      plan_linear_with(plan_round_to_int8(x), plan_dequantize(bytes, PLAN_Q4_0), PLAN_NONE);
+  plan_value values[2] = {head_loss(IGNORING, logits)};
+  plan_grad(values[0], &x, 1, values + 1);
+  assert_fits_in_half(values, 2);
+}

@@ -4,8 +4,6 @@
 #include <math.h>
 
 #define KEPT_MEGABYTES 768
-// Rows of logits that exist at once. More would read the head's weights less often.
-#define HEAD_ROWS 256
 
 typedef struct layer_call {
   const plan_llm *model;
@@ -43,49 +41,26 @@ static plan_value hidden_states(const tuning *t, plan_graph *g) {
   return plan_squeeze(x, 0);
 }
 
-// The sum of the losses, and its gradient with respect to x. Each stretch of rows gives its part of
-// both at once, so its logits are neither kept nor computed again.
-static plan_value summed_loss(tuning *t, plan_value x, plan_value *out_gradient) {
-  plan_graph *g = plan_value_graph(x);
-  int64_t length = t->progress.length;
-  plan_value labels = plan_input(g, "labels", PLAN_I32, PLAN_SHAPE(length));
-  plan_value sum = plan_full(g, PLAN_F32, PLAN_SCALAR, 0);
+static plan_value summed_loss(const tuning *t, plan_graph *g) {
+  plan_value logits = llm_head(&t->model, hidden_states(t, g));
   plan_class_loss_options options = plan_class_loss_options_default();
   options.reduction = PLAN_REDUCE_SUM;
-  size_t count = 0;
-  plan_value *parts = llm_alloc(&t->arena, (size_t)length / HEAD_ROWS + 1, sizeof *parts);
-  for (int64_t at = 0; at < length; at += HEAD_ROWS) {
-    plan_value rows = plan_slice(x, 0, at, at + HEAD_ROWS, 1);
-    plan_value loss = plan_cross_entropy(llm_head(&t->model, rows),
-                                         plan_slice(labels, 0, at, at + HEAD_ROWS, 1), &options);
-    plan_grad(loss, &rows, 1, &parts[count++]);
-    sum = plan_add(sum, loss);
-  }
-  *out_gradient = plan_concat(parts, count, 0);
-  return sum;
+  return plan_cross_entropy(
+      logits, plan_input(g, "labels", PLAN_I32, PLAN_SHAPE(t->progress.length)), &options);
 }
 
 // The rate rises over the first twentieth of the steps, and falls to a tenth along a cosine.
-static void record_update(tuning *t, plan_entry *entry, plan_value x, plan_value gradient) {
-  plan_graph *g = plan_value_graph(x);
-  size_t count = plan_params_of(x, NULL, 0);
-  plan_value *params = llm_alloc(&t->arena, 2 * count, sizeof *params), *grads = params + count;
-  plan_params_of(x, params, count);
+static void record_update(const tuning *t, plan_entry *entry, plan_value loss) {
+  plan_graph *g = plan_value_graph(loss);
   // Over the mean count of labels, so that every token weighs the same, in whichever row.
-  gradient =
-      plan_mul(gradient, plan_scalar(g, (double)t->training.count / (double)t->training.labels));
-  plan_vjp(&x, &gradient, 1, params, count, grads);
-
+  loss = plan_mul(loss, plan_scalar(g, (double)t->training.count / (double)t->training.labels));
   plan_value step = plan_optimizer_step(g, NULL), rate = plan_scalar(g, t->options.rate);
   rate = plan_cosine_schedule(rate, step, t->progress.steps, t->options.rate / 10);
   rate = plan_warmup_schedule(rate, step, t->progress.steps / 20 + 1);
   plan_adam_options adam = plan_adamw_options_default();
-  adam.common.params = params;
-  adam.common.grads = grads;
-  adam.common.param_count = count;
   adam.common.accumulate = t->options.batch;
   adam.common.clip_norm = 1;
-  plan_adamw(entry, PLAN_NONE, rate, &adam);
+  plan_adamw(entry, loss, rate, &adam);
 }
 
 static void free_graph(void *g) { plan_graph_free(g); }
@@ -101,11 +76,11 @@ static plan_t *lowered(tuning *t, const plan_entry *entry) {
 void tune_compile(tuning *t) {
   llm_arena *a = &t->arena;
   plan_graph *g = llm_own(a, plan_graph_new(), free_graph);
-  plan_value x = hidden_states(t, g), gradient, loss = summed_loss(t, x, &gradient);
+  plan_value loss = summed_loss(t, g);
   plan_entry *step = plan_entry_new(g), *measure = plan_entry_new(g);
   plan_output(measure, "loss", loss);
   plan_output(step, "loss", loss);
-  record_update(t, step, x, gradient);
+  record_update(t, step, loss);
   t->step = lowered(t, step);
   if (t->held_out.count) t->measure = lowered(t, measure);
   llm_release(a, g);
