@@ -163,7 +163,7 @@ void generate_concat(generator *g) {
 
   int minor = sched_value_of(g->block, node)->minor;
   double cost = 2 * rows_cost(g) / (node->input_count + 1); // an element is in one piece
-  int most = (int)ceil_div(all.count, ceil_div(all.count, MAX_PIECES));
+  int most = (int)ceil_div(all.count, 1 + (all.count - 1) / MAX_PIECES);
   for (int done = 0; done < all.count; done += most) {
     int count = (int)min_i64(most, all.count - done);
     piece *first = all.items + done;

@@ -61,13 +61,21 @@ static void visit(const scheduling *s, access how, expression *e) {
   if (is_new && ir_class_of(node) != CLASS_LITERAL) VEC_PUSH(a, e->inlined, (ir_node *)node);
 }
 
+// Only a concat's own kernel can take apart one inside it that is not stored.
+static bool is_unstored_concat(const sched_block *block, const ir_node *x) {
+  while (!sched_value_of(block, x)->root && (x->op == OP_SLICE || x->op == OP_EXPAND))
+    x = x->inputs[0];
+  return x->op == OP_CONCAT && !sched_value_of(block, x)->root;
+}
+
 bool expression_zips(const scheduling *s, const ir_node *node) {
   bool zips = node->op == OP_CONCAT && s->kinds[node->id] == STEP_KERNEL &&
               node->input_count <= MAX_ZIPPED_PARTS && !s->options->target->has_thread_blocks &&
               ir_dim(node->inputs[0], -1) >= MIN_ZIPPED_RUN;
   for (int i = 0; zips && i < node->input_count; i++)
     zips = shape_equal(ir_shape(node->inputs[i]), ir_shape(node->inputs[0])) &&
-           sched_value_of(s->block, node->inputs[i])->minor < 0;
+           sched_value_of(s->block, node->inputs[i])->minor < 0 &&
+           !is_unstored_concat(s->block, node->inputs[i]);
   return zips;
 }
 
