@@ -1,7 +1,6 @@
 #include "codegen/common/sorting.h"
 
-#define POSITION_BITS 32
-#define LAST_POSITION (((int64_t)1 << POSITION_BITS) - 1)
+#define LAST_POSITION (((int64_t)1 << SORT_POSITION_BITS) - 1)
 
 bool sort_needs_pairs(const ir_node *argsort) {
   const ir_node *keys = argsort->inputs[0];
@@ -14,7 +13,7 @@ sort_item sort_item_at(evaluation *e, const kir_index *at) {
   kir_value *key = kir_convert(k, evaluate(e, node->inputs[0], at, NULL), PLAN_I64);
   kir_value *position = kir_index_value(k, at[node->attrs->axis], PLAN_I64);
   if (sort_needs_pairs(node)) return (sort_item){key, position};
-  key = kir_binary(k, OP_SHL, key, kir_int(k, PLAN_I64, POSITION_BITS));
+  key = kir_binary(k, OP_SHL, key, kir_int(k, PLAN_I64, SORT_POSITION_BITS));
   return (sort_item){kir_binary(k, OP_OR, key, position)};
 }
 

@@ -5,6 +5,8 @@
 
 #include "codegen/common/launch.h"
 
+#define SORT_POSITION_BITS 32
+
 // If the two fit in one integer, that is `key`, with the position in its low bits, and `position`
 // is NULL.
 typedef struct sort_item {

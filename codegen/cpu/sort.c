@@ -1,9 +1,11 @@
 // Argsort. A task copies a *tile* of a line into its scratch, and sorts it with a network. If few
 // of the items are wanted, the network is small: the tile comes a chunk at a time, and the network
 // gets only those items that beat the best so far.
-// The tiles of a longer line are then merged in pairs, a launch for each round.
+// The tiles of a longer line are then merged in pairs, a launch for each round; but if most of such
+// a line is wanted, it is sorted by digits.
 #include "codegen/cpu/generator.h"
 #include "codegen/cpu/sort_network.h"
+#include "codegen/cpu/sort_radix.h"
 
 // A network's steps for each item grow with its size, and it must stay in L2. At this size,
 // doubling it costs about what a round of merging does.
@@ -340,6 +342,10 @@ void generate_sort(generator *g) {
   sorter s = {g, node, axis, *ir_shape(node), ir_dim(node->inputs[0], axis), node->attrs->count};
   s.lines.dims[axis] = 1;
   plan_tiles(&s);
+  if (!s.chunk && s.tile < s.length && s.length <= INT32_MAX) {
+    sort_by_digits(g);
+    return;
+  }
   int64_t kept = min_i64(s.keep, s.tile);
   set_list(&s, (sort_list){PLAN_I64, sort_needs_pairs(node), shape_count(&s.lines),
                            kept * ceil_div(s.length, s.tile), kept});

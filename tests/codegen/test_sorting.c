@@ -22,6 +22,18 @@ TEST_ROWS_COMPILED(sorts_of_every_kind, COUNT_OF(sorts)) {
   assert_fused_is_exact(values, 3);
 }
 
+// Keys that differ in every digit, along an axis that is not the last.
+TEST_ROWS_COMPILED(long_sorts_of_wide_keys, 2) {
+  start_row(row + 3);
+  plan_dtype dtype = row ? PLAN_I64 : PLAN_I32;
+  enum { LENGTH = 17011, LINES = 2 };
+  uint64_t *bits = test_alloc(sizeof(uint64_t[LENGTH][LINES]));
+  for (int i = 0; i < LENGTH * LINES; i++) bits[i] = test_random_bits();
+  plan_value order;
+  plan_bottom_k(test_input_bytes(dtype, PLAN_SHAPE(LENGTH, LINES), bits), LENGTH, 0, &order);
+  assert_fused_is_exact(&order, 1);
+}
+
 static plan_shape any_lines(void) {
   int64_t outer = any_size(6), inner = PICK(1, 1, 2, any_size(70));
   return PLAN_SHAPE(outer, PICK(any_size(40), test_integer(1, 40000 / outer / inner)), inner);
