@@ -18,9 +18,11 @@ pattern raise_gelu;        // gelu.c
 pattern raise_attention;   // attention.c
 
 // Fusing.
-pattern fuse_mask_into_pool; // pool_backward.c
-pattern fuse_sum_into_pool;  // pool_backward.c
-pattern fuse_past_views;     // epilogue.c
+pattern fuse_mask_into_pool;  // pool_backward.c
+pattern fuse_sum_into_pool;   // pool_backward.c
+pattern fuse_past_views;      // epilogue.c
+pattern fuse_before_grouping; // groups.c
+pattern fuse_group_statistic; // groups.c
 
 // ---- match.c ----
 

@@ -21,9 +21,9 @@ static const entry raising[] = {
 };
 
 static const entry fusing[] = {
-    {OP_SELECT, fuse_mask_into_pool},
-    {OP_SUM, fuse_sum_into_pool},
-    {ANY_ELEMENTWISE, fuse_past_views},
+    {OP_SELECT, fuse_mask_into_pool},   {OP_SUM, fuse_sum_into_pool},
+    {ANY_ELEMENTWISE, fuse_past_views}, {ANY_ELEMENTWISE, fuse_before_grouping},
+    {OP_MEAN, fuse_group_statistic},    {OP_VARIANCE, fuse_group_statistic},
 };
 
 static ir_node *first_match(const entry *table, int count, ir_node *node) {

@@ -208,3 +208,13 @@ TEST_COMPILED(training_fuses_conv_norm_relu_and_pool_both_ways) {
   // The convolution's result and its gradient are the only large values.
   ck_assert_int_lt(c.stats.arena_bytes, 3 * 8 * 16 * 20 * 20 * (int64_t)sizeof(float));
 }
+
+// ---- Groups of channels ----
+
+TEST_ROWS_COMPILED(a_group_norm_leaves_the_channels_last, 3) {
+  plan_value x = test_random(PLAN_F32, PLAN_SHAPE(2 - row % 2, 5, 7, 12), 99, 101);
+  plan_value y = plan_permute(x, PLAN_AXES(0, 3, 1, 2)), weight = floats(PLAN_SHAPE(12));
+  y = plan_group_norm_with(y, 1 + row, weight, floats(PLAN_SHAPE(12)), 1e-5);
+  ASSERT_LACKS(COMPILE(y).graph, test_printf(",%d,%d]", 1 + row, 420 / (1 + row)));
+  COMPILE(gradient(y, x), gradient(y, weight));
+}
