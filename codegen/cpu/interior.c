@@ -34,7 +34,7 @@ bool interior_is_bounded(const recipe *b, int axis) {
   return false;
 }
 
-kir_value *interior_holds(instance *in, int lanes) {
+kir_value *interior_holds(const nest *n, instance *in, int lanes) {
   kir_function *k = in->recipe->k;
   kir_index each_lane = kir_lanes(k, lanes);
   kir_value *all = NULL;
@@ -46,6 +46,10 @@ kir_value *interior_holds(instance *in, int lanes) {
     bool last_is_nearest = (step > 0) == (b.first == INT64_MIN);
     index = kir_plus(kir_add_scaled(k, index, each_lane, -step),
                      last_is_nearest ? step * (lanes - 1) : 0);
+    for (const nest_loop *l = n->loops + n->row_start; l < n->loops + n->count; l++) {
+      int64_t reach = kir_scale_of(b.index, in->recipe->axes[l->axis]) * (l->span.most - 1);
+      if ((reach > 0) == (b.first == INT64_MIN)) index.constant += reach;
+    }
     all = kir_both(k, all, kir_within(k, index, b.first, b.end));
   }
   return all;

@@ -241,7 +241,8 @@ static void prefetch_next_row(emitter *e, instance *in) {
 // The hardware's prefetcher stops at the end of each page.
 static void prefetch_streams(emitter *e, instance *in) {
   const nest *n = e->nest;
-  if (n->count > 2 || n->row_start != n->count || n->count == 0 || n->vector != n->count - 1)
+  if (n->count > 2 || n->row_start != n->count || n->count == 0 || n->vector != n->count - 1 ||
+      e->pass != 0)
     return;
   VEC_EACH (each, n->recipe.block->values) {
     const kir_value *v = *each;
@@ -275,21 +276,6 @@ static void do_effects(emitter *e) {
   }
 }
 
-static void do_position(emitter *e) {
-  instance in = instance_here(e);
-  kir_value *is_inside = interior_holds(&in, e->lanes);
-  if (is_inside) {
-    kir_if(e->k, is_inside);
-    e->in_interior = true;
-    do_effects(e);
-    e->in_interior = false;
-    kir_end(e->k);
-    kir_if(e->k, kir_binary(e->k, OP_XOR, is_inside, kir_int(e->k, PLAN_BOOL, 1)));
-  }
-  do_effects(e);
-  if (is_inside) kir_end(e->k);
-}
-
 // ---- One row ----
 
 static kir_value *start_total(const emitter *e, const effect *reduction) {
@@ -320,7 +306,7 @@ static void do_row(emitter *e) {
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->totals[i] = n->unroll_rows ? NULL : start_total(e, &effects[i]);
-    walk(e, n->row_start, n->count, n->skips_tests ? do_position : do_effects);
+    walk(e, n->row_start, n->count, do_effects);
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->results[i] = n->unroll_rows ? e->totals[i] : finish_total(e, &effects[i], e->totals[i]);
@@ -328,6 +314,21 @@ static void do_row(emitter *e) {
   for (int i = n->row_start; i < n->count; i++) e->at[n->loops[i].axis] = kir_fixed(0);
   e->pass = RECIPE_AFTER_ROW;
   do_effects(e);
+}
+
+static void do_row_inside_or_not(emitter *e) {
+  instance in = instance_here(e);
+  kir_value *is_inside = interior_holds(e->nest, &in, e->lanes);
+  if (is_inside) {
+    kir_if(e->k, is_inside);
+    e->in_interior = true;
+    do_row(e);
+    e->in_interior = false;
+    kir_end(e->k);
+    kir_if(e->k, kir_binary(e->k, OP_XOR, is_inside, kir_int(e->k, PLAN_BOOL, 1)));
+  }
+  do_row(e);
+  if (is_inside) kir_end(e->k);
 }
 
 // ---- Transposing: a square tile, where some accesses are contiguous along the other side ----
@@ -432,7 +433,7 @@ static void emit(kir_function *k, const nest *n) {
   if (n->transposed >= 0)
     walk(e, 0, n->transposed, do_tiles);
   else
-    walk(e, 0, n->row_start, do_row);
+    walk(e, 0, n->row_start, n->skips_tests ? do_row_inside_or_not : do_row);
 }
 
 // A last block that is too short for transposing tiles must not deny them to all the others. This

@@ -73,7 +73,7 @@ static choice estimate(const nest *n, const survey *s, int vector, int transpose
     double cost = 0;
     if (each->size == 0 || stride == 0 || stride == 1) continue;
     if ((transposed >= 0 && nest_transposes(n, vector, transposed, each->index, each->mask)) ||
-        (!each->stores && (stride == -1 || (!each->mask && llabs(stride) == 2)))) {
+        (!each->stores && kir_load_shuffles(n->recipe.k, stride, each->size, each->mask))) {
       cost = SHUFFLED_ACCESS_COST;
     } else if (each->stores && is_scatter(n, each->index)) {
       cost = INFINITY;
@@ -137,13 +137,16 @@ static void vectorize(nest *n, const survey *s, bool narrow) {
     row *= kir_is_fixed(&n->loops[i].span.count) ? n->loops[i].span.most : MAX_UNROLLED_ROW + 1;
   n->unroll_rows = !in_row && row <= MAX_UNROLLED_ROW && row * s->cost <= MAX_UNROLLED_COST;
   n->is_small = (n->unroll_rows ? row : MAX_UNROLLED_ROW) * s->cost <= MAX_WIDENED_COST / 2;
+  // A window's tests are dear only where they differ from lane to lane.
+  bool has_borders = n->skips_tests && c.vector >= 0 && !in_row &&
+                     interior_is_bounded(&n->recipe, n->loops[c.vector].axis);
+  n->skips_tests &= has_borders || s->reductions == 0;
   n->vector = n->transposed = -1;
   if (c.vector < 0) return;
 
   bool stays_narrow = narrow || c.gathers || c.transposed >= 0 || (n->unroll_rows && row > 1);
   n->lanes = stays_narrow ? lanes : widen(n, s, &n->loops[c.vector].span, lanes);
-  while (n->skips_tests && n->lanes > lanes &&
-         interior_is_bounded(&n->recipe, n->loops[c.vector].axis) &&
+  while (has_borders && n->lanes > lanes &&
          n->loops[c.vector].span.most < (int64_t)MIN_VECTORS_WITH_BORDERS * n->lanes)
     n->lanes /= 2;
   n->vector = in_row ? n->count - 1 : n->row_start - 1;
@@ -155,6 +158,6 @@ static void vectorize(nest *n, const survey *s, bool narrow) {
 
 void nest_plan(kir_function *k, const nest_spec *spec, nest *out_nest) {
   survey s = nest_find_loops(k, spec, out_nest);
-  out_nest->skips_tests = spec->skips_tests && !spec->reduced && !k->target->sizes_vary;
+  out_nest->skips_tests = spec->skips_tests && !k->target->sizes_vary;
   vectorize(out_nest, &s, spec->narrow);
 }

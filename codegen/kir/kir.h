@@ -239,6 +239,8 @@ kir_memory *kir_buffer(kir_function *k, int buffer, plan_dtype dtype, bool writt
 kir_memory *kir_scratch(kir_function *k, plan_dtype dtype, int64_t count);
 // An access has as many lanes as its index. `mask` may be NULL.
 kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, kir_value *mask);
+// Whether lanes `stride` apart, of `size` bytes, are loaded as whole vectors and shuffled.
+bool kir_load_shuffles(const kir_function *k, int64_t stride, int64_t size, bool masked);
 // An integer that an earlier store has left between these bounds.
 kir_index kir_load_index(kir_function *k, const kir_memory *memory, kir_index index, int64_t least,
                          int64_t most);

@@ -39,8 +39,19 @@ static kir_value access_at(kir_function *k, kir_op op, const kir_memory *memory,
   return v;
 }
 
+// Of the vector that starts `first` elements after the lowest of v's, those that v's mask wants.
+static kir_value *spread_mask(kir_function *k, const kir_value *v, kir_value *mask, int64_t first) {
+  int64_t stride = v->constant.integer, lowest = min_i64(0, stride * (v->lanes - 1));
+  int picks[KIR_MAX_LANES];
+  if (!mask || mask->lanes == 1) return mask;
+  for (int i = 0; i < v->lanes; i++)
+    picks[i] = (lowest + first + i) % stride ? v->lanes : (int)((lowest + first + i) / stride);
+  kir_value *none = stride == -1 ? mask : kir_splat(k, kir_int(k, PLAN_BOOL, 0), v->lanes);
+  return kir_shuffle(k, mask, none, picks, v->lanes);
+}
+
 // Lanes that run backwards or skip every other element are two overlapping loads and a shuffle.
-static kir_value *load_spread(kir_function *k, const kir_value *v) {
+static kir_value *load_spread(kir_function *k, const kir_value *v, kir_value *mask) {
   int64_t stride = v->constant.integer, lowest = min_i64(0, stride * (v->lanes - 1));
   int64_t second = llabs(stride) * (v->lanes - 1) + 1 - v->lanes;
   kir_index first = kir_add_scaled(k, kir_plus(*v->index, lowest), kir_lanes(k, v->lanes), 1);
@@ -49,8 +60,10 @@ static kir_value *load_spread(kir_function *k, const kir_value *v) {
     int64_t at = stride * i - lowest;
     picks[i] = (int)(at < v->lanes ? at : v->lanes + at - second);
   }
-  kir_value *low = kir_load(k, v->memory, first, NULL);
-  kir_value *high = second ? kir_load(k, v->memory, kir_plus(first, second), NULL) : low;
+  kir_value *low = kir_load(k, v->memory, first, spread_mask(k, v, mask, 0));
+  kir_value *high =
+      second ? kir_load(k, v->memory, kir_plus(first, second), spread_mask(k, v, mask, second))
+             : low;
   if (stride != 2 || v->lanes != 8 || plan_dtype_size(v->dtype) != 4)
     return kir_shuffle(k, low, high, picks, v->lanes);
 
@@ -62,23 +75,17 @@ static kir_value *load_spread(kir_function *k, const kir_value *v) {
   return kir_shuffle(k, mixed, mixed, middle_swapped, 8);
 }
 
-// Under a mask, lanes that run backwards are loaded forwards, under the mask reversed.
-static kir_value *load_reversed(kir_function *k, const kir_value *v, kir_value *mask) {
-  int picks[KIR_MAX_LANES];
-  for (int i = 0; i < v->lanes; i++) picks[i] = v->lanes - 1 - i;
-  kir_index first = kir_add_scaled(k, kir_plus(*v->index, 1 - v->lanes), kir_lanes(k, v->lanes), 1);
-  if (mask->lanes > 1) mask = kir_shuffle(k, mask, mask, picks, v->lanes);
-  kir_value *forwards = kir_load(k, v->memory, first, mask);
-  return kir_shuffle(k, forwards, forwards, picks, v->lanes);
+bool kir_load_shuffles(const kir_function *k, int64_t stride, int64_t size, bool masked) {
+  if (masked && (k->target->has_thread_blocks || (stride != -1 && size < 4))) return false;
+  return stride == -1 || llabs(stride) == 2;
 }
 
 kir_value *kir_load(kir_function *k, const kir_memory *memory, kir_index index, kir_value *mask) {
   if (mask && mask->lanes > kir_index_lanes(&index)) mask = kir_any(k, mask);
   kir_value v = access_at(k, KIR_LOAD, memory, &index);
   int64_t stride = v.constant.integer;
-  if (!mask && !v.args[1] && (stride == -1 || llabs(stride) == 2)) return load_spread(k, &v);
-  if (mask && !v.args[1] && stride == -1 && !k->target->has_thread_blocks)
-    return load_reversed(k, &v, mask);
+  if (!v.args[1] && kir_load_shuffles(k, stride, (int64_t)plan_dtype_size(v.dtype), mask))
+    return load_spread(k, &v, mask);
   v.args[0] = mask ? kir_splat(k, mask, v.lanes) : NULL;
   return kir_make(k, v);
 }

@@ -119,6 +119,16 @@ TEST_ROWS_COMPILED(padding_two_axes_stores_nothing_on_the_way, 2) {
   ck_assert_int_eq(stats_of(y).kernels, 1);
 }
 
+// Its parts are alike, and one of them is stored by a kernel that it could share.
+TEST_COMPILED(a_concat_beside_a_stored_value) {
+  plan_shape half = PLAN_SHAPE(200, 16);
+  plan_value halves[] = {any_data(PLAN_F32, half), any_data(PLAN_F32, half)};
+  plan_value stored =
+      plan_mul(any_data(PLAN_F32, PLAN_SHAPE(200, 32)), any_data(PLAN_F32, PLAN_SHAPE(200, 32)));
+  plan_value parts[] = {plan_concat(halves, 2, 1), stored};
+  assert_fused_is_exact((plan_value[]){stored, plan_concat(parts, 2, 0)}, 2);
+}
+
 TEST_ROWS_COMPILED(channels_stay_last, test_setting("GRADPLAN_SEEDS", 8)) {
   start_row(row);
   plan_shape shape = PLAN_SHAPE(PICK(1, 3), test_integer(3, 20), 11, PICK(4, 13, 32));
@@ -133,6 +143,19 @@ TEST_ROWS_COMPILED(channels_stay_last, test_setting("GRADPLAN_SEEDS", 8)) {
   y = plan_permute(y, PLAN_AXES(0, 2, 3, 1));
   plan_grad(plan_sum(plan_mul(y, whole_numbers(PLAN_F32, plan_value_shape(y), false))), &x, 1, &dx);
   assert_fused_is_exact((plan_value[]){y, dx}, 2);
+}
+
+// Rows that are long enough to have an interior, read at a stride or backwards.
+TEST_ROWS_COMPILED(windows_with_borders, test_setting("GRADPLAN_SEEDS", 8)) {
+  start_row(row);
+  plan_shape shape = PLAN_SHAPE(2, 3, test_integer(7, 20), test_integer(60, 300));
+  plan_value x = whole_numbers(row % 4 ? PLAN_F32 : PLAN_F64, shape, false), values[3];
+  plan_pool_options options = {.stride = PLAN_SHAPE(1 + row % 2),
+                               .padding = PLAN_SHAPE(PICK(0, 1), 1)};
+  values[0] = plan_max_pool(x, PLAN_SHAPE(3, PICK(2, 3, 11)), &options);
+  plan_grad(plan_sum(values[0]), &x, 1, &values[1]);
+  values[2] = plan_slice(plan_pad(x, 3, PICK(0, 1, 4), 3, 7), 3, -1, 0, -2);
+  assert_fused_is_exact(values, 3);
 }
 
 // Odd rows have indices that are out of range, and dropped.
