@@ -33,8 +33,9 @@ kir_index evaluate_offset(evaluation *e, const ir_node *node, const kir_index *a
 }
 
 kir_index evaluate_clamped(kir_function *k, kir_value *index, int64_t most) {
-  index = kir_binary(k, OP_MAX, kir_convert(k, index, PLAN_I64), kir_int(k, PLAN_I64, 0));
-  return kir_index_of(k, kir_binary(k, OP_MIN, index, kir_int(k, PLAN_I64, most)));
+  plan_dtype dtype = index->dtype == PLAN_I32 && most <= INT32_MAX ? PLAN_I32 : PLAN_I64;
+  index = kir_binary(k, OP_MAX, kir_convert(k, index, dtype), kir_int(k, dtype, 0));
+  return kir_index_of(k, kir_binary(k, OP_MIN, index, kir_int(k, dtype, most)));
 }
 
 // ---- Literals ----
@@ -347,32 +348,37 @@ static kir_index partial_offset(evaluation *e, const ir_node *reduction, kir_ind
   return kir_add_scaled(e->recipe->k, row, part, ir_count(reduction));
 }
 
-static void do_row_member(evaluation *e, int number, kir_value *reduced, kir_index row) {
-  const ir_node *node = e->step->members.items[number];
+// A row, as a position among the axes that are not reduced.
+typedef struct row_place {
+  plan_shape rows;
   kir_index at[PLAN_MAX_RANK];
-  kir_unflatten(e->recipe->k, row, ir_shape(node), at);
+} row_place;
+
+static void do_row_member(evaluation *e, int number, kir_value *reduced, const row_place *row) {
+  const ir_node *node = e->step->members.items[number];
+  kir_index at[PLAN_MAX_RANK] = {{0}};
+  reshape_position(e->recipe->k, &row->rows, row->at, ir_shape(node), at);
   deliver(e, number, reduced ? reduced : compute(e, node, at, NULL), at, RECIPE_AFTER_ROW);
 }
 
-static kir_index row_number(evaluation *e, const plan_shape *domain, const kir_index *at) {
-  plan_shape rows = {0};
-  kir_index kept[PLAN_MAX_RANK];
+static row_place find_row(const evaluation *e, const plan_shape *domain, const kir_index *at) {
+  row_place row = {{0}};
   for (int i = 0; i < domain->rank; i++) {
     if (axes_has(e->step->reduced, i)) continue;
-    kept[rows.rank] = at[i];
-    shape_append(&rows, domain->dims[i]);
+    row.at[row.rows.rank] = at[i];
+    shape_append(&row.rows, domain->dims[i]);
   }
-  return kir_flatten(e->recipe->k, kept, &rows);
+  return row;
 }
 
 void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *at) {
   kir_function *k = e->recipe->k;
-  kir_index row = row_number(e, plan->domain, at);
+  row_place row = find_row(e, plan->domain, at);
   for (int i = 0; i < e->step->members.count; i++) {
     const ir_node *node = e->step->members.items[i];
     const sched_value *value = sched_value_of(e->block, node);
     if (value->level == LEVEL_ROW) {
-      if (!plan->partials) do_row_member(e, i, NULL, row);
+      if (!plan->partials) do_row_member(e, i, NULL, &row);
       continue;
     }
     const ir_node *spanned =
@@ -395,9 +401,9 @@ void evaluate_members(evaluation *e, const member_plan *plan, const kir_index *a
     if (plan->partials)
       recipe_store(e->recipe, RECIPE_AFTER_ROW,
                    kir_buffer(k, plan->partials[i], ir_dtype(node), true),
-                   partial_offset(e, node, plan->part, row), reduced);
+                   partial_offset(e, node, plan->part, kir_flatten(k, row.at, &row.rows)), reduced);
     else
-      do_row_member(e, i, reduced, row);
+      do_row_member(e, i, reduced, &row);
   }
 }
 
@@ -406,10 +412,11 @@ void evaluate_row_members(evaluation *e, const int *partials, kir_index part, ki
   for (int i = 0; i < e->step->members.count; i++) {
     const ir_node *node = e->step->members.items[i];
     sched_level level = sched_value_of(e->block, node)->level;
-    if (level == LEVEL_ROW) do_row_member(e, i, NULL, row);
+    row_place place = {PLAN_SHAPE(ir_count(node)), {row}};
+    if (level == LEVEL_ROW) do_row_member(e, i, NULL, &place);
     if (level != LEVEL_REDUCE) continue;
     kir_value *partial = kir_load(k, kir_buffer(k, partials[i], ir_dtype(node), false),
                                   partial_offset(e, node, part, row), NULL);
-    do_row_member(e, i, recipe_reduce(e->recipe, 0, op_combiner(node->op), partial), row);
+    do_row_member(e, i, recipe_reduce(e->recipe, 0, op_combiner(node->op), partial), &place);
   }
 }

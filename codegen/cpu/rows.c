@@ -64,15 +64,25 @@ void rows_finish(generator *g, const int *partials, int64_t parts) {
       g, &t, &(nest_spec){2, .reduced = axes_one(0), .describe = describe_finish, .context = &job});
 }
 
+// How many rows lie side by side in memory: those of the axes inside the outermost reduced one.
+static int64_t rows_abreast(const sched_step *step, int minor) {
+  ir_axes inside = minor >= 0 ? axes_one(minor) : 0;
+  for (int i = step->domain.rank - 1; i >= 0; i--)
+    if (step->reduced & axes_all(i)) inside |= axes_one(i);
+  return shape_count_over(&step->domain, inside & ~step->reduced);
+}
+
 static void generate_split(generator *g, int minor, int64_t tasks) {
   const sched_step *step = g->step;
   int64_t length = shape_count_over(&step->domain, step->reduced),
           rows = shape_count(&step->domain) / length;
   int innermost = minor >= 0 ? minor : step->domain.rank - 1;
   bool is_strided = !axes_has(step->reduced, innermost) && rows > VECTOR_GRANULE;
-  int64_t row_bytes =
-      rows * (int64_t)plan_dtype_size(
-                 ir_dtype(step->reads.count ? step->reads.items[0].node : step->members.items[0]));
+  // A few rows abreast would wait on their own totals. Short parts of many let those overlap.
+  int64_t abreast = rows_abreast(step, minor);
+  int64_t row_bytes = (abreast < VECTOR_GRANULE ? rows : abreast) *
+                      (int64_t)plan_dtype_size(ir_dtype(
+                          step->reads.count ? step->reads.items[0].node : step->members.items[0]));
   int64_t part_length = max_i64(g->kernels->target->l1_bytes / row_bytes, MIN_PART_LENGTH);
   int64_t wanted = is_strided ? min_i64(ceil_div(length, part_length), MAX_PARTS) : tasks;
   tiling t = rows_tile(&step->domain, minor, step->reduced, wanted);

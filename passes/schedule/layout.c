@@ -5,6 +5,9 @@
 #include "ir/small.h"
 #include "passes/schedule/steps.h"
 
+// Shorter runs of memory than this don't decide how a reduction is cut.
+#define MIN_FOLLOWED_RUN 16
+
 // The axis of `to` that is axis `axis` of `from`, reshaped; or -1 if that is split or merged.
 static int axis_after_reshape(const plan_shape *from, int axis, const plan_shape *to) {
   int64_t outer = shape_count_over(from, axes_all(axis));
@@ -110,6 +113,37 @@ static void store_in_order(const scheduling *s, const ir_node *view) {
   if (keeps_memory(s, x)) s->kinds[x->id] = STEP_ALIAS;
 }
 
+// The axis along which a value's memory is contiguous, or that of what it is computed from; or -1.
+static int contiguous_axis(const sched_block *block, const ir_node *node, const int *found) {
+  const sched_value *value = sched_value_of(block, node);
+  if (value->minor >= 0) return value->minor;
+  if (value->root) return ir_rank(node) - 1;
+  for (int i = 0; ir_class_of(node) == CLASS_ELEMENTWISE && i < node->input_count; i++)
+    if (found[node->inputs[i]->id] >= 0) return found[node->inputs[i]->id];
+  int axis = ir_class_of(node) == CLASS_VIEW ? found[node->inputs[0]->id] : -1;
+  if (axis < 0 || node->op == OP_SLICE) return axis;
+  for (int i = 0; node->op == OP_PERMUTE && i < ir_rank(node); i++)
+    if (node->attrs->order[i] == axis) return i;
+  if (node->op != OP_RESHAPE) return -1;
+  return axis_after_reshape(ir_shape(node->inputs[0]), axis, ir_shape(node));
+}
+
+// A reduction is cut by its operand's layout. One that is never stored, as in a vector times a
+// transposed matrix, takes that of the memory that it reads.
+static void follow_reads(const scheduling *s) {
+  const ir_nodes *nodes = &s->block->graph->nodes;
+  int *found = ARENA_NEW(s->schedule->arena, int, nodes->count);
+  VEC_EACH (node, *nodes) found[(*node)->id] = contiguous_axis(s->block, *node, found);
+  VEC_EACH (node, *nodes) {
+    if (ir_class_of(*node) != CLASS_REDUCE) continue;
+    const ir_node *x = (*node)->inputs[0];
+    int axis = found[x->id];
+    if (axis >= 0 && ir_dim(x, axis) >= MIN_FOLLOWED_RUN &&
+        shape_count_over(ir_shape(x), ~axes_all(axis + 1)) > 1)
+      sched_value_of(s->block, x)->minor = axis;
+  }
+}
+
 void steps_choose_layouts(const scheduling *s) {
   const ir_nodes *nodes = &s->block->graph->nodes;
   bool *flattened = ARENA_NEW(s->schedule->arena, bool, nodes->count);
@@ -121,4 +155,5 @@ void steps_choose_layouts(const scheduling *s) {
       sched_value_of(s->block, *node)->minor = sched_value_of(s->block, (*node)->inputs[0])->minor;
   VEC_EACH (node, *nodes)
     if ((*node)->op == OP_OUTPUT && s->block->index == 0) store_in_order(s, (*node)->inputs[0]);
+  if (!s->options->target->has_thread_blocks) follow_reads(s);
 }
