@@ -162,6 +162,11 @@ static bool is_on_zeros(const ir_node *x) {
          is_small_part(x->inputs[2], x);
 }
 
+static bool is_large_scatter(const ir_node *x) {
+  return x->op == OP_SCATTER_ADD && ir_is_number(x->inputs[0], 0) && !is_on_zeros(x) &&
+         !dtype_is_half(ir_dtype(x));
+}
+
 static bool is_small_run(const ir_node *x) {
   int axis = padded_axis(x);
   return axis >= 0 && x->attrs->step[axis] == 1 && ir_count(x) >= LEAST_WHOLE &&
@@ -192,20 +197,43 @@ static ir_node *sum_reshaped(ir_nodes *terms) {
   const ir_node *like = terms->items[0];
   VEC_EACH (term, *terms) {
     ir_node *x = (*term)->op == OP_RESHAPE ? (*term)->inputs[0] : NULL;
-    bool joins = x && (padded_axis(x) >= 0 || is_on_zeros(x)) &&
+    bool joins = x && (padded_axis(x) >= 0 || is_on_zeros(x) || is_large_scatter(x)) &&
                  (!inner.count || shape_equal(ir_shape(x), ir_shape(inner.items[0])));
     VEC_PUSH(like->graph->arena, *(joins ? &inner : &rest), joins ? x : *term);
   }
-  if (inner.count < LEAST_JOINED) return NULL;
+  if (inner.count < (inner.count && is_large_scatter(inner.items[0]) ? 2 : LEAST_JOINED))
+    return NULL;
   *terms = rest;
   return ir_reshape(sum_terms(inner), ir_shape(like));
+}
+
+// Takes out of `terms` the large scatters onto zeros, as from an interpolation's taps, and gives
+// their sum; or NULL. Those with one index become one, and each goes on top of the last.
+static ir_node *sum_scatters(ir_nodes *terms, arena *a) {
+  ir_nodes scatters = {0}, rest = {0};
+  VEC_EACH (term, *terms) VEC_PUSH(a, *(is_large_scatter(*term) ? &scatters : &rest), *term);
+  if (scatters.count < 2) return NULL;
+  *terms = rest;
+  ir_node *total = scatters.items[0]->inputs[0];
+  while (scatters.count) {
+    ir_node *first = scatters.items[0], *index = first->inputs[1];
+    ir_nodes sources = {0}, others = {0};
+    VEC_EACH (each, scatters) {
+      bool joins = (*each)->inputs[1] == index && ir_attrs_equal((*each)->attrs, first->attrs);
+      VEC_PUSH(a, *(joins ? &sources : &others), joins ? (*each)->inputs[2] : *each);
+    }
+    total = ir_clone(first->graph, first, (ir_node *[]){total, index, sum_terms(sources)});
+    scatters = others;
+  }
+  return total;
 }
 
 // NULL if there is nothing to gain.
 static ir_node *sum_sparsely(ir_nodes terms) {
   if (!terms.items) return NULL;
   arena *a = terms.items[0]->graph->arena;
-  ir_node *total = sum_reshaped(&terms);
+  ir_node *total = sum_reshaped(&terms), *scattered = sum_scatters(&terms, a);
+  if (scattered) total = plus(total, scattered);
   ir_nodes pads[PLAN_MAX_RANK] = {{0}}, loose = {0}, parts = {0};
   VEC_EACH (term, terms) {
     int axis = padded_axis(*term);
