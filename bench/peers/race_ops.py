@@ -251,6 +251,17 @@ OPS: dict[str, tuple[Any, ...]] = {
     "matmul-deep": (torch.mm, (8, 1 << 16), (1 << 16, 8)),
     "bilinear-form": (F.bilinear, (256, 64), (256, 64), (32, 64, 64)),
     "binary-cross-entropy": (F.binary_cross_entropy_with_logits, MATRIX, MATRIX),
+    "grid-sample-rgb": (
+        lambda x, grid: F.grid_sample(x, grid, align_corners=False),
+        *((8, 3, 128, 128), (8, 128, 128, 2)),
+    ),
+    "max-pool-1d-wide": (lambda x: F.max_pool1d(x, 25, 1, 12), (8, 64, 512)),
+    "mean-channels-last": (lambda x: x.mean((2, 3)), channels_last(32, 256, 28, 28)),
+    "sum-middle": (lambda x: x.sum(1), (64, 8192, 4)),
+    "nanmedian": (torch.nanmedian, (1 << 18,)),
+    "linear-one-row": (F.linear, (1, 2048), (2048, 2048)),
+    "log10": (torch.log10, lambda: torch.rand(512, 1024) + 0.1),
+    "bytes-add": (torch.add, *[lambda: ints(256, 4096, 2048)().byte()] * 2),
     "nll-loss": (F.nll_loss, LOGITS, ints(4096, 512)),
 }
 

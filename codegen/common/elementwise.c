@@ -57,10 +57,23 @@ static kir_value *call_maths(kir_function *k, ir_op op, kir_value *x, kir_value 
   return maths_function(k, op, x, kir_splat(k, y, lanes));
 }
 
+// A CPU selects one float by a branch, which a mask from memory would often mislead.
+static kir_value *select_by_bits(kir_function *k, kir_value *const *args) {
+  plan_dtype bits = args[1]->dtype == PLAN_F64 ? PLAN_I64 : PLAN_I32;
+  kir_value *a = kir_bitcast(k, args[1], bits), *b = kir_bitcast(k, args[2], bits);
+  kir_value *change = kir_binary(k, OP_AND, kir_binary(k, OP_XOR, a, b),
+                                 kir_unary(k, OP_NEG, kir_convert(k, args[0], bits)));
+  return kir_bitcast(k, kir_binary(k, OP_XOR, b, change), args[1]->dtype);
+}
+
 kir_value *elementwise_emit(kir_function *k, ir_op op, plan_dtype dtype, kir_value *const *args) {
   kir_value *a = args[0], *b = args[1];
   if (op == OP_CAST) return cast(k, a, dtype);
   if (op == OP_BITCAST) return kir_bitcast(k, a, dtype);
+  if (op == OP_SELECT && args[2] && a->op == KIR_LOAD &&
+      a->lanes * b->lanes * args[2]->lanes == 1 && (dtype == PLAN_F32 || dtype == PLAN_F64) &&
+      !k->target->has_thread_blocks)
+    return select_by_bits(k, args);
   if (op == OP_MAX || op == OP_MIN) return extreme(k, op, a, b);
   if ((op == OP_DIV || op == OP_FMOD) && dtype_is_integer(dtype))
     return divide_integers(k, op, a, b);

@@ -1,12 +1,11 @@
 """PyTorch's own decompositions, for the ops that the table lacks."""
 
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._decomp.decompositions import _grid_sampler_2d, pw_cast_for_opmath
 from torch.utils._pytree import tree_leaves
 
 from gradplan.torch import tensors
@@ -19,11 +18,6 @@ _WHOLE = (
     *("special_bessel", "special_spherical", "special_i0", "special_i1", "special_zeta"),
     *("special_erfcx", "special_ndtri", "special_log_ndtr"),
 )
-
-
-# The table's would find each place again for every channel.
-_sample_grid = pw_cast_for_opmath(partial(_grid_sampler_2d, _expand_grid=False))
-_FASTER = {torch.ops.aten.grid_sampler_2d.default: _sample_grid}
 
 
 def _where_it_helps(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,7 +44,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """For make_fx and AOTAutograd."""
     return {
         op: _where_it_helps(op, decomposition)
-        for op, decomposition in (decomposition_table | _FASTER).items()
+        for op, decomposition in decomposition_table.items()
         if op.namespace == "aten"
         and op not in TABLE
         and not op._schema.is_mutable

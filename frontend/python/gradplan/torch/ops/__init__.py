@@ -12,5 +12,6 @@ from gradplan.torch.ops import (  # noqa: F401
     products,
     random,
     reductions,
+    sampling,
     windows,
 )

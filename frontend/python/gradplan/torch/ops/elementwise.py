@@ -124,7 +124,8 @@ def exp2(x: Value) -> Value:
 
 def _logarithm(x: Value, base: float) -> Value:
     """In f64, so that the logarithm of a power of the base is whole."""
-    return c.log(cast(x, c.F64)) / math.log(base)
+    natural = c.log(cast(x, c.F64))
+    return natural / math.log(base) if x.dtype == c.F64 else natural * (1 / math.log(base))
 
 
 @pointwise(aten.log2, prims.log2)
