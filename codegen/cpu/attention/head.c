@@ -12,23 +12,15 @@
 
 #include "codegen/cpu/contraction/product.h"
 
-// Queries in a block. Fewer skip more of a mask; more add to dK and dV less often. Each is a whole
-// number of tiles.
-#define SHORT_BLOCK 24
-#define USUAL_BLOCK 48
+// Queries in a block, which are whole tiles. Fewer skip more of the keys before a window, and share
+// out better; more add to dK and dV less often.
+#define SHORT_BLOCK 48
 #define LONG_BLOCK 72
-#define MOST_QUERIES_FOR_SHORT 128
 // Where sizes vary, scratch has room for this many keys times a power of two, so its strides stay.
 #define LEAST_ROOM_FOR_KEYS 128
 
 static head_matrix transposed(head_matrix m) {
-  return (head_matrix){m.memory, {m.strides[1], m.strides[0]}, m.start};
-}
-
-// Without the rows, or the columns, of the keys before the block's first.
-static head_matrix from_first_key(const head *h, head_matrix m, int axis) {
-  m.start = kir_add_scaled(h->k, m.start, h->first_key, m.strides[axis]);
-  return m;
+  return (head_matrix){m.memory, {m.strides[1], m.strides[0]}};
 }
 
 // ---- Between tensors and scratch ----
@@ -139,23 +131,14 @@ static void loop_over_blocks(head *h, kir_index share, kir_value *may_skip) {
   head_find_keys(h, may_skip);
 }
 
-static kir_index count_keys(const head *h) {
-  return kir_add_scaled(h->k, h->end_key, h->first_key, -1);
-}
-
-// out[queries, keys] = rows[queries, features] columns[features, keys]
 static void score(const head *h, head_matrix out, head_matrix rows, head_matrix columns) {
-  head_multiply(h,
-                &(head_product){from_first_key(h, out, 1), rows, from_first_key(h, columns, 1),
-                                h->queries.count, count_keys(h), kir_fixed(ir_dim(h->of.q, -1))});
+  head_multiply(h, &(head_product){KEYS_AS_COLUMNS, out, rows, columns, ir_dim(h->of.q, -1)});
 }
 
 // The block's rows of the result are weights[queries, keys] values[keys, features].
 static void weigh(const head *h, head_matrix weights, head_matrix values) {
-  int64_t features = ir_dim(h->node, -1);
-  head_matrix out = head_matrix_new(h, h->block, features);
-  head_multiply(h, &(head_product){out, from_first_key(h, weights, 1), from_first_key(h, values, 0),
-                                   h->queries.count, kir_fixed(features), count_keys(h)});
+  head_matrix out = head_matrix_new(h, h->block, ir_dim(h->node, -1));
+  head_multiply(h, &(head_product){KEYS_AS_TERMS, out, weights, values, ir_dim(h->node, -1)});
   copy((copying){h, NULL, out, .scales = h->of.dy != NULL}, h->queries);
 }
 
@@ -241,13 +224,6 @@ static head_matrix new_key_grads(const head *h) {
   return m;
 }
 
-// out[keys, features] += weights' [keys, queries] rows[queries, features]
-static void add_key_grads(const head *h, head_matrix out, head_matrix weights, head_matrix rows) {
-  head_multiply(h, &(head_product){from_first_key(h, out, 0),
-                                   transposed(from_first_key(h, weights, 1)), rows, count_keys(h),
-                                   kir_fixed(ir_dim(h->node, -1)), h->queries.count, .adds = true});
-}
-
 // The result is dQ, dK and dV, one below the other.
 static void emit_backward(head *h, kir_index share) {
   head_matrix keys = stage_keys(h, h->of.k), keys_t = stage_keys_transposed(h, h->of.k);
@@ -260,8 +236,9 @@ static void emit_backward(head *h, kir_index share) {
   score(h, h->weights, q, keys_t);
   score(h, h->weight_grads, dy, values_t);
   head_softmax(h);
-  add_key_grads(h, dv, h->weights, dy);
-  add_key_grads(h, dk, h->weight_grads, q);
+  int64_t depth = ir_dim(h->node, -1);
+  head_multiply(h, &(head_product){KEYS_AS_ROWS, dv, transposed(h->weights), dy, depth});
+  head_multiply(h, &(head_product){KEYS_AS_ROWS, dk, transposed(h->weight_grads), q, depth});
   weigh(h, h->weight_grads, keys);
   kir_end(h->k);
 
@@ -287,9 +264,7 @@ static int64_t backward_shares(const head *h, int64_t cores) {
 
 static int64_t choose_block(const head *h, const ir_target *target) {
   int64_t queries = h->of.queries;
-  if (h->node->attrs->causal && queries <= MOST_QUERIES_FOR_SHORT) return SHORT_BLOCK;
-  if (h->node->attrs->causal || h->of.bias || target->sizes_vary || h->unit.count < target->cores)
-    return USUAL_BLOCK;
+  if (h->of.bias || target->sizes_vary || h->unit.count < target->cores) return SHORT_BLOCK;
   return round_up(ceil_div(queries, ceil_div(queries, LONG_BLOCK)), h->tile_rows);
 }
 

@@ -8,7 +8,6 @@
 typedef struct head_matrix {
   const kir_memory *memory;
   int64_t strides[2];
-  kir_index start;
 } head_matrix;
 
 typedef struct head {
@@ -22,6 +21,7 @@ typedef struct head {
   span queries;         // the current block
   // The keys that it has scores for. The first is a multiple of the width.
   kir_index first_key, end_key;
+  const kir_memory *tile_ends; // under a mask: that end for each tile of its rows, never falling
   head_matrix weights, weight_grads; // P and dP, which becomes dS; [block, all keys]
   const kir_memory *factors;         // by row: what normalizes P. Forward, that is left undone
   int64_t shares;                    // the tasks that a head has
@@ -30,8 +30,7 @@ typedef struct head {
 
 static inline kir_index head_element(const head *h, const head_matrix *m, kir_index row,
                                      kir_index column) {
-  return kir_add_scaled(h->k, m->start, kir_dot(h->k, (kir_index[]){row, column}, m->strides, 2),
-                        1);
+  return kir_dot(h->k, (kir_index[]){row, column}, m->strides, 2);
 }
 
 // `count` columns, from `column` on.
@@ -39,16 +38,30 @@ static inline kir_index head_columns(const head *h, kir_index column, int count)
   return kir_add_scaled(h->k, column, kir_lanes(h->k, count), 1);
 }
 
+// Opens a loop from `first` to before `end`, and gives the position.
+static inline kir_index head_loop(const head *h, kir_index first, kir_index end, int64_t step) {
+  kir_index count = kir_plus(kir_add_scaled(h->k, end, first, -1), step - 1);
+  return kir_add_scaled(h->k, first, kir_loop(h->k, kir_div(h->k, count, step)), step);
+}
+
 // ---- products.c ----
 
 // With room for whole tiles. What lies past its size is arbitrary, as are its results.
 head_matrix head_matrix_new(const head *h, int64_t rows, int64_t columns);
 
+// A product over the block's queries and keys, and the features. It skips what a tile of queries
+// does not see.
+typedef enum head_keys_as {
+  KEYS_AS_COLUMNS, // out[queries, keys] = left[queries, features] right[features, keys]
+  KEYS_AS_TERMS,   // out[queries, features] = left[queries, keys] right[keys, features]
+  KEYS_AS_ROWS     // out[keys, features] += left[keys, queries] right[queries, features]
+} head_keys_as;
+
 // `out` and `right` have contiguous rows.
 typedef struct head_product {
+  head_keys_as keys;
   head_matrix out, left, right;
-  kir_index rows, columns, terms;
-  bool adds; // to what `out` holds, which is the long side: it is passed over once, and in order
+  int64_t features;
 } head_product;
 
 void head_multiply(const head *h, const head_product *p);
@@ -60,6 +73,8 @@ void head_softmax(const head *h);
 
 // ---- sight.c ----
 
+// The end of the keys that the tile with this row has scores for.
+kir_index head_end_of_tile(const head *h, kir_index row);
 // The end of the keys that a row of the block can see, whatever its bias.
 kir_index head_end_of_sight(const head *h, kir_index row);
 // Which of `columns` are before `end`.

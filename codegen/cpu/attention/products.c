@@ -57,7 +57,7 @@ static void emit_tile(tile *t, kir_value *continues) {
   kir_end(k);
 
   if (continues) kir_if(k, continues);
-  for (int i = 0; (p->adds || continues) && i < 2 * h->tile_rows; i++) {
+  for (int i = 0; (p->keys == KEYS_AS_ROWS || continues) && i < 2 * h->tile_rows; i++) {
     kir_value *sum = t->sums[i / 2][i % 2];
     kir_index at = vector_at(t, &p->out, kir_plus(t->row, i / 2), i % 2);
     kir_set(k, sum, kir_binary(k, OP_ADD, kir_load(k, p->out.memory, at, NULL), kir_get(k, sum)));
@@ -68,26 +68,66 @@ static void emit_tile(tile *t, kir_value *continues) {
               kir_get(k, t->sums[i / 2][i % 2]));
 }
 
-static kir_index loop_in_steps(kir_function *k, kir_index count, int64_t step) {
-  return kir_add_scaled(k, kir_fixed(0), kir_loop(k, kir_div(k, kir_plus(count, step - 1), step)),
-                        step);
+static kir_value *is_less(kir_function *k, kir_index a, kir_index b) {
+  return kir_binary(k, OP_LT, kir_index_value(k, a, PLAN_I64), kir_index_value(k, b, PLAN_I64));
+}
+
+static void multiply_into_scores(tile *t) {
+  const head *h = t->head;
+  t->terms = kir_fixed(t->product->features);
+  t->column = head_loop(h, h->first_key, h->end_key, h->width);
+  t->row = head_loop(h, kir_fixed(0), h->queries.count, h->tile_rows);
+  if (h->tile_ends) kir_if(h->k, is_less(h->k, t->column, head_end_of_tile(h, t->row)));
+  emit_tile(t, NULL);
+  if (h->tile_ends) kir_end(h->k);
+  kir_end(h->k);
+  kir_end(h->k);
+}
+
+static void sum_over_keys(tile *t) {
+  const head *h = t->head;
+  kir_function *k = h->k;
+  bool in_parts = h->all_keys.most > 2 * MOST_TERMS;
+  t->first_term = in_parts ? head_loop(h, h->first_key, h->end_key, MOST_TERMS) : h->first_key;
+  t->column = head_loop(h, kir_fixed(0), kir_fixed(t->product->features), h->width);
+  t->row = head_loop(h, kir_fixed(0), h->queries.count, h->tile_rows);
+  t->terms = kir_add_scaled(k, head_end_of_tile(h, t->row), t->first_term, -1);
+  if (in_parts) t->terms = kir_min(k, t->terms, kir_fixed(MOST_TERMS));
+  emit_tile(t, in_parts ? is_less(k, h->first_key, t->first_term) : NULL);
+  kir_end(k);
+  kir_end(k);
+  if (in_parts) kir_end(k);
+}
+
+// The first row of the first tile that has a score for the key.
+static kir_index first_to_see(const head *h, kir_index key) {
+  kir_function *k = h->k;
+  if (!h->tile_ends) return kir_fixed(0);
+  kir_value *blind = kir_var(k, kir_int(k, PLAN_I64, 0));
+  kir_index row = head_loop(h, kir_fixed(0), h->queries.count, h->tile_rows);
+  kir_value *is_blind = is_less(k, head_end_of_tile(h, row), kir_plus(key, 1));
+  kir_set(k, blind, kir_binary(k, OP_ADD, kir_get(k, blind), kir_convert(k, is_blind, PLAN_I64)));
+  kir_end(k);
+  return kir_add_scaled(k, kir_fixed(0),
+                        evaluate_clamped(k, kir_get(k, blind), h->block / h->tile_rows - 1),
+                        h->tile_rows);
+}
+
+// `out` is the long side, so it is passed over once, in order.
+static void add_to_keys(tile *t) {
+  const head *h = t->head;
+  t->row = head_loop(h, h->first_key, h->end_key, h->tile_rows);
+  t->first_term = first_to_see(h, t->row);
+  t->terms = kir_add_scaled(h->k, h->queries.count, t->first_term, -1);
+  t->column = head_loop(h, kir_fixed(0), kir_fixed(t->product->features), h->width);
+  emit_tile(t, NULL);
+  kir_end(h->k);
+  kir_end(h->k);
 }
 
 void head_multiply(const head *h, const head_product *p) {
-  kir_function *k = h->k;
-  tile t = {h, p, .terms = p->terms};
-  kir_value *continues = NULL;
-  if (!p->adds && kir_most(&p->terms) > 2 * MOST_TERMS) {
-    t.first_term = loop_in_steps(k, p->terms, MOST_TERMS);
-    t.terms = kir_min(k, kir_fixed(MOST_TERMS), kir_add_scaled(k, p->terms, t.first_term, -1));
-    continues =
-        kir_binary(k, OP_LT, kir_int(k, PLAN_I64, 0), kir_index_value(k, t.first_term, PLAN_I64));
-  }
-  if (p->adds) t.row = loop_in_steps(k, p->rows, h->tile_rows);
-  t.column = loop_in_steps(k, p->columns, h->width);
-  if (!p->adds) t.row = loop_in_steps(k, p->rows, h->tile_rows);
-  emit_tile(&t, continues);
-  kir_end(k);
-  kir_end(k);
-  if (continues) kir_end(k);
+  tile *t = arena_copy(h->k->arena, &(tile){h, p}, sizeof *t);
+  if (p->keys == KEYS_AS_COLUMNS) multiply_into_scores(t);
+  if (p->keys == KEYS_AS_TERMS) sum_over_keys(t);
+  if (p->keys == KEYS_AS_ROWS) add_to_keys(t);
 }

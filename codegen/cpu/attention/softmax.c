@@ -171,7 +171,7 @@ static void find_gradients(const softmax *s, kir_index row) {
   kir_end(k);
 }
 
-// The last tile of dK and dV reads past the block's keys, and must add nothing there.
+// The last tile of dK and dV reads past a row's keys, and must add nothing there.
 static void clear_overhang(const softmax *s, kir_index row) {
   const head *h = s->head;
   for (int64_t past = 0; past * h->width < h->tile_rows; past++) {
@@ -185,9 +185,12 @@ static kir_index loop_over_rows(const softmax *s, kir_index first, int64_t step)
   return kir_add_scaled(s->k, first, kir_loop(s->k, kir_fixed(s->head->tile_rows / step)), step);
 }
 
-void head_softmax(const head *h) {
-  kir_function *k = h->k;
+void head_softmax(const head *block) {
+  kir_function *k = block->k;
+  head *h = arena_copy(k->arena, block, sizeof *h); // as far as one tile sees
   plan_dtype dtype = ir_dtype(h->node);
+  kir_index first = head_loop(h, kir_fixed(0), h->queries.count, h->tile_rows);
+  h->end_key = head_end_of_tile(h, first);
   kir_index keys = kir_add_scaled(k, h->end_key, h->first_key, -1);
   softmax s = {h,
                k,
@@ -196,9 +199,6 @@ void head_softmax(const head *h) {
                k->target->sizes_vary || h->of.keys % h->width,
                kir_scratch(k, dtype, h->block),
                kir_scratch(k, dtype, h->block)};
-  kir_index tile =
-      kir_loop(k, kir_div(k, kir_plus(h->queries.count, h->tile_rows - 1), h->tile_rows));
-  kir_index first = kir_add_scaled(k, kir_fixed(0), tile, h->tile_rows);
   find_peak(&s, loop_over_rows(&s, first, 1));
   kir_end(k);
   find_weights(&s, loop_over_rows(&s, first, 2));
