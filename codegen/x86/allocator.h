@@ -55,7 +55,8 @@ typedef struct x86_move {
 // Where a value can be read now.
 x86_place x86_place_of(allocator *a, x86_value x);
 x86_instruction *x86_add_allocated(allocator *a, x86_instruction i);
-// Neither changes the flags. The second acts as if all read before any wrote.
+// Neither changes the flags. The second acts as if all read before any wrote, and may overwrite the
+// registers that no move names.
 void x86_add_move(allocator *a, x86_move move);
 void x86_add_moves(allocator *a, x86_move *moves, int count);
 

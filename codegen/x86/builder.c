@@ -53,6 +53,8 @@ x86_value x86_emit(selector *s, x86_instruction sketch) {
                                scope->depth);
   placed *made = arena_copy(a, &(placed){sketch, scope}, sizeof *made);
   VEC_PUSH(a, scope->instructions, &made->instruction);
+  if (sketch.op & X86_EFFECT) s->fresh_loads.count = 0;
+  if (sketch.op == X86_VMOVUPS) VEC_PUSH(a, s->fresh_loads, &made->instruction);
   if (is_shared) map_add(a, &s->known, hash, made);
   return sketch.out;
 }

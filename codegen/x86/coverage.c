@@ -18,7 +18,10 @@ static bool takes_arithmetic(const kir_value *v) {
       op_is_comparison(v->alu))
     return true;
   if (v->alu == OP_SIN || v->alu == OP_COS || v->dtype == PLAN_BOOL || is_narrow(v)) return false;
-  return v->lanes == 1 || dtype_is_float(v->dtype) || (v->alu != OP_DIV && v->alu != OP_FMOD);
+  if (dtype_is_float(v->dtype) || (v->alu != OP_DIV && v->alu != OP_FMOD)) return true;
+  // A graph's divisor has been through a select. LLVM sees if it is a constant, and multiplies.
+  return v->lanes == 1 && !(v->args[1]->op == KIR_ALU && v->args[1]->alu == OP_SELECT &&
+                            v->args[1]->args[2]->op == KIR_CONST);
 }
 
 // Where a scalar loop chooses, as a scatter or a merge does, LLVM finds when a branch is faster.

@@ -153,11 +153,25 @@ x86_parts x86_splat(selector *s, x86_value x, int lanes, int width) {
 
 // ---- Widths ----
 
+// Memory gives an upper half for less than a shuffle does.
+static x86_value half_to_widen(selector *s, x86_value x, int half) {
+  enum { MOST_SEARCHED = 16 };
+  const x86_instructions *loads = &s->fresh_loads;
+  for (int i = loads->count - 1; half && i >= max_i64(loads->count - MOST_SEARCHED, 0); i--) {
+    const x86_instruction *load = loads->items[i];
+    if (load->out == x)
+      return x86_emit_at(s, (x86_instruction){X86_VMOVUPS, X86_HALF_BYTES, .reads = X86_HALF_BYTES},
+                         (x86_address){load->in[X86_BASE], load->in[X86_INDEX], load->shift,
+                                       (int64_t)load->offset + X86_HALF_BYTES});
+  }
+  return x86_half(s, x, half);
+}
+
 x86_parts x86_widen(selector *s, const x86_parts *x, x86_op op) {
   x86_parts wide = {x->lanes, 8};
   for (int i = 0; i < x86_part_count(&wide); i++) {
     int bytes = x86_part_bytes(&wide, i);
-    x86_value half = x86_half(s, x->at[i / 2], i % 2);
+    x86_value half = half_to_widen(s, x->at[i / 2], i % 2);
     wide.at[i] = x86_emit(s, (x86_instruction){op, bytes, {0, 0, half}, .reads = bytes / 2});
   }
   return wide;

@@ -98,7 +98,11 @@ static bool is_read(const x86_move *moves, int count, x86_place place) {
   return false;
 }
 
+static uint32_t bit_of(x86_place place) { return place < X86_REGISTERS ? 1U << place : 0; }
+
 void x86_add_moves(allocator *a, x86_move *moves, int count) {
+  uint32_t busy = 0;
+  for (int i = 0; i < count; i++) busy |= bit_of(moves[i].to) | bit_of(moves[i].from);
   while (count > 0) {
     int before = count;
     for (int i = 0; i < count;) {
@@ -110,7 +114,10 @@ void x86_add_moves(allocator *a, x86_move *moves, int count) {
       moves[i] = moves[--count];
     }
     if (count < before) continue;
-    x86_place aside = spare_place(a, moves->bytes, 1); // only circles are left: this opens one
+    // Only circles are left. This opens one.
+    uint32_t idle = x86_registers_for(moves->bytes >= X86_HALF_BYTES) & ~busy;
+    x86_place aside = idle ? x86_first_register(idle) : spare_place(a, moves->bytes, 1);
+    a->code->used_registers |= bit_of(aside);
     x86_add_move(a, (x86_move){aside, moves->from, moves->bytes});
     moves->from = aside;
   }

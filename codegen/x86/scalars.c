@@ -164,6 +164,13 @@ x86_value x86_choose(selector *s, x86_instruction test, x86_condition holds, x86
 
 // ---- Arithmetic ----
 
+// Shifts are masked, and are faster if their count is then still a number.
+static x86_value and_bits(selector *s, x86_value a, x86_value b) {
+  int64_t x, y;
+  if (x86_is_uniform(s, a, 8, &x) && x86_is_uniform(s, b, 8, &y)) return x86_number(s, x & y);
+  return x86_on_integers(s, X86_AND, a, b, 0);
+}
+
 static x86_value shift(selector *s, const kir_value *v, x86_value a, x86_value b) {
   bool is_left = v->alu == OP_SHL;
   int64_t count;
@@ -213,7 +220,7 @@ x86_value x86_select_scalar(selector *s, const kir_value *v) {
     if (a == b) return a;
     return x86_choose(s, x86_comparison(s, a, b),
                       (x86_condition)(condition_of(OP_LT, v->dtype) ^ (v->alu == OP_MIN)), b, a);
-  case OP_AND: return x86_on_integers(s, X86_AND, a, b, 0);
+  case OP_AND: return and_bits(s, a, b);
   case OP_OR: return x86_on_integers(s, X86_OR, a, b, 0);
   case OP_XOR: return x86_on_integers(s, X86_XOR, a, b, 0);
   case OP_DIV:

@@ -50,6 +50,7 @@ static opened open_region(selector *s, const kir_value *v) {
   opened o = {arena_copy(a, &scope, sizeof scope)};
   survey(s, &o, v->body, v->block->depth);
   s->scope = o.scope;
+  s->fresh_loads.count = 0;
   return o;
 }
 
@@ -73,6 +74,7 @@ static void close_region(selector *s, const opened *o, x86_instruction guard) {
   }
   inner->is_closed = true;
   s->scope = inner->outer;
+  s->fresh_loads.count = 0;
   if (inner->region->skips_if) x86_emit(s, guard);
   add_marker(s, X86_BEGIN, inner->region);
   VEC_EACH (i, inner->instructions) VEC_PUSH(s->code->arena, s->scope->instructions, *i);

@@ -38,6 +38,7 @@ typedef struct selector {
   x86_parts *values; // by id; for a variable, what it holds now
   x86_value *args;   // the buffers' addresses
   map known, constants;
+  x86_instructions fresh_loads; // of whole registers, in this scope and since the last store
 } selector;
 
 typedef struct x86_address {

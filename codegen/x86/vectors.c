@@ -102,6 +102,17 @@ static x86_value less(part p, x86_value a, x86_value b) {
   return apply(p, greater, b, a);
 }
 
+// Beside a constant that is far from the dtype's ends, it takes no inverting.
+static x86_value less_or_equal(part p, x86_value a, x86_value b) {
+  int64_t bits;
+  bool is_signed = p.dtype == PLAN_I32 || p.dtype == PLAN_I64;
+  if (is_signed && x86_is_uniform(p.s, a, p.width, &bits) && bits >= 0 && bits < INT32_MAX)
+    return less(p, uniform(p, bits - 1), b);
+  if (is_signed && x86_is_uniform(p.s, b, p.width, &bits) && bits >= 0 && bits < INT32_MAX)
+    return less(p, a, uniform(p, bits + 1));
+  return invert(p, less(p, b, a));
+}
+
 static x86_value extreme(part p, ir_op op, x86_value a, x86_value b) {
   if (p.width == 8) return choose(p, op == OP_MIN ? less(p, a, b) : less(p, b, a), a, b);
   if (dtype_is_signed(p.dtype)) return apply(p, op == OP_MIN ? X86_VPMINSD : X86_VPMAXSD, a, b);
@@ -130,7 +141,7 @@ static x86_value integer_op(part p, ir_op op, x86_value a, x86_value b) {
   case OP_EQ: return apply(p, is_wide ? X86_VPCMPEQQ : X86_VPCMPEQD, a, b);
   case OP_NE: return invert(p, integer_op(p, OP_EQ, a, b));
   case OP_LT: return less(p, a, b);
-  default: return invert(p, less(p, b, a));
+  default: return less_or_equal(p, a, b);
   }
 }
 

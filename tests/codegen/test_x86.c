@@ -117,7 +117,7 @@ static kir_value *arithmetic(maker *m, plan_dtype dtype, int lanes) {
       if (chance(6)) args[i] = kir_unary(m->k, OP_NEG, args[i]);
   } else if (dtype != PLAN_BOOL && (lanes == 1 || dtype_bits(dtype) >= 32) && !chance(5)) {
     op = ONE_OF(ir_op, OP_NEG, OP_ABS, OP_ADD, OP_SUB, OP_MUL, OP_MAX, OP_MIN, OP_SHL, OP_SHR);
-    if (lanes == 1 && chance(4)) op = ONE_OF(ir_op, OP_DIV, OP_FMOD);
+    if (lanes == 1 && args[1]->op != KIR_CONST && chance(4)) op = ONE_OF(ir_op, OP_DIV, OP_FMOD);
     if ((op == OP_SHL || op == OP_SHR) && chance(2))
       return kir_binary(m->k, op, args[0], kir_int(m->k, dtype, test_integer(0, 7)));
   }
