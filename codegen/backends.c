@@ -40,26 +40,43 @@ static ir_target cpu_target(arena *a, const plan_options *options, bool for_text
   return ir_target_host((int)options->cores, options->vector_width);
 }
 
-// LLVM gets the kernels that codegen/x86/ leaves.
-static codegen_binaries cpu_compile(arena *a, const codegen_kernels *kernels, const plan_t *plan) {
-  int count = kernels->functions.count, counts[2] = {0};
+// Compiles the kernels that codegen/x86/ takes. `out_rest` gets the others, if there are any.
+static codegen_binary compile_directly(arena *a, const codegen_kernels *kernels, const plan_t *plan,
+                                       codegen_kernels *out_rest) {
+  int count = kernels->functions.count;
   bool is_x86 = x86_runs_here();
-  codegen_kernels rest = *kernels;
   kir_function **direct = ARENA_NEW(a, kir_function *, count);
-  rest.functions.items = ARENA_NEW(a, kir_function *, count);
+  *out_rest = *kernels;
+  out_rest->functions.items = ARENA_NEW(a, kir_function *, count);
+  out_rest->functions.count = 0;
   for (int i = 0; i < count; i++) {
     kir_function *k = kernels->functions.items[i];
     if (!k) continue;
     bool is_direct = is_x86 && x86_takes(k);
-    (is_direct ? direct : rest.functions.items)[i] = k;
-    counts[is_direct]++;
+    (is_direct ? direct : out_rest->functions.items)[i] = k;
+    if (!is_direct) out_rest->functions.count = count;
   }
-  codegen_binaries binaries = counts[0] ? llvm_compile(a, &rest, plan) : (codegen_binaries){0};
-  if (counts[1])
-    VEC_PUSH(a, binaries,
-             x86_compile(a, direct, symbols_name_kernels(a, plan, count), count,
-                         plan ? plan->stats.threads : 1));
-  return binaries;
+  return x86_compile(a, direct, symbols_name_kernels(a, plan, count), count,
+                     plan ? plan->stats.threads : 1);
+}
+
+static codegen_binaries cpu_compile(arena *a, const codegen_kernels *kernels, const plan_t *plan) {
+  codegen_kernels rest;
+  codegen_binary direct = compile_directly(a, kernels, plan, &rest);
+  codegen_binaries all =
+      rest.functions.count ? llvm_compile(a, &rest, plan) : (codegen_binaries){0};
+  if (direct.kernels.count) VEC_PUSH(a, all, direct);
+  return all;
+}
+
+// LLVM's source has every kernel, and the assembly is what a plan runs.
+static void cpu_print(text *out, const codegen_kernels *kernels, bool assembly) {
+  codegen_kernels rest = *kernels;
+  if (assembly) {
+    codegen_binary direct = compile_directly(out->arena, kernels, NULL, &rest);
+    if (direct.kernels.count) llvm_disassemble(out, &direct);
+  }
+  if (rest.functions.count) llvm_print(out, &rest, assembly);
 }
 
 static void cpu_load(arena *a, plan_t *plan, const plan_options *options,
@@ -86,7 +103,7 @@ static const codegen_backend backends[CODEGEN_BACKENDS] = {
                   .source_stage = PLAN_STAGE_LLVM,
                   .stage_names = {"llvm", "asm"},
                   .file_endings = {"ll", "s"},
-                  .print = llvm_print,
+                  .print = cpu_print,
                   .identity = llvm_identity,
                   .compile = cpu_compile,
                   .load = cpu_load,

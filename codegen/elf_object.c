@@ -75,7 +75,7 @@ void *elf_of_x86_functions(arena *a, const elf_code *functions, int count, size_
   for (int i = 0; i < count; i++) {
     const elf_code *f = &functions[i];
     symbols[1 + i] = (Elf64_Sym){(Elf64_Word)name, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC),
-                                 .st_shndx = TEXT, .st_value = offset, .st_size = f->size};
+                                 .st_shndx = TEXT, .st_value = offset, .st_size = f->function_size};
     memcpy(at(object, sections[TEXT].sh_offset + offset), f->bytes, f->size);
     memcpy(names + name, f->name, strlen(f->name) + 1);
     offset += (size_t)round_up((int64_t)f->size, MEM_ALIGNMENT);

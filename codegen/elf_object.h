@@ -23,7 +23,7 @@ bool elf_next_function(void *object, elf_function *function);
 typedef struct elf_code {
   const char *name;
   const void *bytes;
-  size_t size;
+  size_t size, function_size; // its constants follow the function
 } elf_code;
 
 // An object that defines them. Needs the guard of `a`, which owns it.

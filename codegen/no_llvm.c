@@ -39,4 +39,9 @@ void llvm_print(text *out, const codegen_kernels *kernels, bool assembly) {
   fail(out->arena);
 }
 
+void llvm_disassemble(text *out, const codegen_binary *binary) {
+  (void)binary;
+  fail(out->arena);
+}
+
 #endif

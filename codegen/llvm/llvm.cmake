@@ -30,7 +30,8 @@ endfunction()
 option(GRADPLAN_STATIC_LLVM "Link LLVM's archives, as the wheel does" OFF)
 ask_llvm(llvm_includedir --includedir)
 if(GRADPLAN_STATIC_LLVM)
-  ask_llvm(llvm_libfiles --link-static --libfiles orcjit passes x86codegen aarch64codegen)
+  ask_llvm(llvm_libfiles --link-static --libfiles orcjit passes x86codegen aarch64codegen
+           x86disassembler)
   list(APPEND llvm_libfiles stdc++ z zstd) # what those parts call
 else()
   ask_llvm(llvm_libfiles --link-shared --libfiles)

@@ -28,5 +28,7 @@ codegen_binary llvm_compile_export(arena *a, const codegen_kernels *kernels, con
 
 // See codegen_print.
 void llvm_print(text *out, const codegen_kernels *kernels, bool assembly);
+// The functions of an object for this machine, as assembly.
+void llvm_disassemble(text *out, const codegen_binary *binary);
 
 #endif

@@ -73,6 +73,7 @@ static void keep(char *out, size_t capacity, char *message) {
 static void find_host(void) {
   INITIALIZE_FAMILIES(TargetInfo); // LLVM's list of targets must not grow once threads read it
   if (LLVMInitializeNativeTarget() || LLVMInitializeNativeAsmPrinter()) return;
+  WITH_X86(Disassembler);
   keep(host.triple, sizeof host.triple, LLVMGetDefaultTargetTriple());
   keep(host.cpu, sizeof host.cpu, LLVMGetHostCPUName());
   keep(host.features, sizeof host.features, LLVMGetHostCPUFeatures());

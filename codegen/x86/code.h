@@ -112,6 +112,6 @@ void x86_allocate(x86_code *code);
 
 typedef VEC(uint8_t) x86_bytes;
 // The function and then its constants, to be put at a multiple of 64 bytes.
-x86_bytes x86_encode(const x86_code *code);
+x86_bytes x86_encode(const x86_code *code, int *out_function_bytes);
 
 #endif

@@ -253,9 +253,10 @@ static void put_function(encoder *e) {
   put(e, RET);
 }
 
-x86_bytes x86_encode(const x86_code *code) {
+x86_bytes x86_encode(const x86_code *code, int *out_function_bytes) {
   encoder e = {code};
   put_function(&e);
+  *out_function_bytes = e.bytes.count;
   align(&e, X86_VECTOR_BYTES);
   int *places = ARENA_NEW(code->arena, int, code->values.count);
   VEC_EACH (each, e.references) {

@@ -12,6 +12,7 @@ typedef struct job {
   const kir_function *kernel;
   arena *work; // lasts while it is compiled
   mem_blob *bytes;
+  int function_bytes;
   plan_error error;
 } job;
 
@@ -22,7 +23,7 @@ static void compile_kernel(void *context) {
   x86_code *code = x86_select(j->work, j->kernel);
   x86_tidy(code);
   x86_allocate(code);
-  x86_bytes bytes = x86_encode(code);
+  x86_bytes bytes = x86_encode(code, &j->function_bytes);
   j->bytes = arena_new_blob(j->work, bytes.items, (size_t)bytes.count);
   mem_blob_retain(j->bytes);
 }
@@ -55,13 +56,15 @@ codegen_binary x86_compile(arena *a, kir_function *const *kernels, const char *c
     VEC_PUSH(a, *all, (job){kernels[i]});
     values += kernels[i]->value_count;
   }
+  if (!all->count) return binary;
   pool_run_once((int)min_i64(threads, 1 + values / MIN_VALUES_A_THREAD), compile_kernels,
                 all->items, all->count);
   elf_code *functions = ARENA_NEW(a, elf_code, all->count);
   for (int i = 0; i < all->count; i++) {
     const job *j = &all->items[i];
     if (!j->bytes) arena_fail_with(a, &j->error);
-    functions[i] = (elf_code){names[binary.kernels.items[i]], j->bytes->bytes, j->bytes->size};
+    functions[i] = (elf_code){names[binary.kernels.items[i]], j->bytes->bytes, j->bytes->size,
+                              (size_t)j->function_bytes};
   }
   binary.bytes = elf_of_x86_functions(a, functions, all->count, &binary.size);
   return binary;
