@@ -1,17 +1,19 @@
-// Random kernels must give the same bits from codegen/x86/ as from LLVM. They use every op on every
-// dtype at awkward widths, in nested loops and ifs, and keep more values alive than there are
-// registers. GRADPLAN_X86_KERNELS sets how many are tried, and GRADPLAN_X86_SEED the first.
+// Kernels must give the same bits from codegen/x86/ as from LLVM. GRADPLAN_X86_KERNELS sets how
+// many random ones are tried, and GRADPLAN_X86_SEED the first.
 #include "codegen/common/elementwise.h"
 #include "codegen/llvm/llvm.h"
 #include "codegen/x86/x86.h"
+#include "tests/support/machines.h"
 #include "tests/support/support.h"
 
+#include <float.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define INPUT_ELEMENTS 512
+#define EDGES 16
+#define INPUT_ELEMENTS (2 * EDGES * EDGES)
 #define OUTPUT_ELEMENTS 32768
 #define MOST_VALUES 4096
 #define MOST_DEPTH 3
@@ -245,23 +247,102 @@ static void make_block(maker *m, int statements) {
   for (int i = 0; i < statements; i++) store(m, made[i]);
 }
 
-static kir_function *make_kernel(arena *a) {
-  maker *m = ARENA_NEW(a, maker, 1);
-  kir_function *k = m->k = kir_function_new(a, &target);
-  for (int i = 0; i < 2 * DTYPES; i++) kir_buffer(k, i, dtypes[i / 2], i % 2);
+// Every op on every dtype at awkward widths, in nested loops and ifs.
+static void make_random(maker *m, int64_t seed) {
+  test_seed((uint64_t)seed);
   m->widths[0] = ONE_OF(int, 1, 4, 8, 8, 16);
   m->widths[1] = chance(16) ? 32 + (int)test_integer(0, 32) : (int)test_integer(2, 15);
   m->widths[2] = chance(2) ? 1 : m->widths[0];
-  m->turns[0] = kir_tasks(k, MOST_TURNS);
-  store(m, plain_load(m, PLAN_F32, 8));
   make_block(m, (int)test_integer(4, 32));
+}
+
+// ---- Kernels that are not random ----
+
+static const int edge_widths[] = {1, 3, 11};
+
+static bool applies(ir_op op, plan_dtype dtype, int lanes) {
+  bool is_of_bits = op == OP_AND || op == OP_OR || op == OP_XOR;
+  if (op_is_comparison(op)) return true;
+  if (dtype_is_float(dtype)) return !is_of_bits && op != OP_SHL && op != OP_SHR && op != OP_FMOD;
+  if (dtype == PLAN_BOOL || (lanes > 1 && dtype_bits(dtype) < 32)) return is_of_bits;
+  return op != OP_FLOOR && op != OP_ROUND && op != OP_SQRT && op != OP_FMA &&
+         (lanes == 1 || (op != OP_DIV && op != OP_FMOD));
+}
+
+static void store_all_pairs(maker *m, kir_value *x, kir_index at) {
+  int number = number_of(x->dtype);
+  kir_store(m->k, m->k->memories.items[2 * number + 1], kir_plus(at, m->written[number]), x);
+  m->written[number] += EDGES * EDGES;
+}
+
+// Each op and each cast of one dtype at one width, on each pair of its edge values.
+static void make_edges(maker *m, int64_t number) {
+  static const ir_op ops[] = {OP_NEG, OP_ABS,  OP_FLOOR, OP_ROUND, OP_SQRT, OP_ADD, OP_SUB, OP_MUL,
+                              OP_DIV, OP_FMOD, OP_FMA,   OP_MAX,   OP_MIN,  OP_AND, OP_OR,  OP_XOR,
+                              OP_SHL, OP_SHR,  OP_EQ,    OP_NE,    OP_LT,   OP_LE};
+  kir_function *k = m->k;
+  plan_dtype dtype = dtypes[number % DTYPES];
+  int lanes = edge_widths[number / DTYPES];
+  kir_index row = kir_add_scaled(k, kir_fixed(0), kir_loop(k, kir_fixed(EDGES)), EDGES);
+  kir_index turn = kir_loop(k, kir_fixed(ceil_div(EDGES, lanes)));
+  kir_index at = kir_min(k, kir_add_scaled(k, kir_fixed(0), turn, lanes), kir_fixed(EDGES - lanes));
+  at = kir_add_scaled(k, kir_add_scaled(k, row, at, 1), kir_lanes(k, lanes), 1);
+  const kir_memory *input = k->memories.items[2 * (number % DTYPES)];
+  kir_value *a = kir_load(k, input, at, NULL);
+  kir_value *b = kir_load(k, input, kir_plus(at, EDGES * EDGES), NULL);
+  for (const ir_op *op = ops; op < ops + COUNT_OF(ops); op++) {
+    kir_value *args[] = {a, op - ops < 5 ? NULL : b, *op == OP_FMA ? a : NULL};
+    if (applies(*op, dtype, lanes)) store_all_pairs(m, elementwise_emit(k, *op, dtype, args), at);
+  }
+  for (const plan_dtype *to = dtypes; to < dtypes + DTYPES; to++)
+    if (!(dtype == PLAN_U64 && dtype_is_float(*to)) && !(dtype_is_float(dtype) && *to == PLAN_U64))
+      store_all_pairs(m, elementwise_emit(k, OP_CAST, *to, (kir_value *[]){a, NULL, NULL}), at);
   kir_end(k);
-  return k;
+  kir_end(k);
+}
+
+// More variables and loop invariants than registers. Each turn passes the variables round a circle.
+static void make_crowd(maker *m, int64_t number) {
+  enum { CROWD = 40 };
+  kir_function *k = m->k;
+  plan_dtype dtype = number % 2 ? PLAN_I64 : PLAN_I32;
+  int lanes = number % 2 ? 1 : 8;
+  kir_value *variables[CROWD], *invariants[CROWD], *held[CROWD];
+  for (int i = 0; i < CROWD; i++) {
+    kir_index at = kir_plus(kir_lanes(k, lanes), 8 * i);
+    invariants[i] = kir_load(k, k->memories.items[2 * number_of(dtype)], at, NULL);
+    variables[i] = kir_var(k, invariants[i]);
+  }
+  for (int depth = 0; depth < 2; depth++) {
+    kir_loop(k, kir_fixed(MOST_TURNS));
+    for (int i = 0; i < CROWD; i++) held[i] = kir_get(k, variables[i]);
+    for (int i = 0; i < CROWD; i++) {
+      kir_value *next = held[(i + 1 + depth) % CROWD];
+      kir_set(k, variables[i], number < 2 ? next : kir_binary(k, OP_SUB, next, invariants[i]));
+    }
+  }
+  kir_end(k);
+  kir_end(k);
+  for (int i = 0; i < CROWD; i++) store(m, kir_get(k, variables[i]));
 }
 
 // ---- Running it both ways ----
 
-static void *make_input(plan_dtype dtype) {
+static double real_edge(plan_dtype dtype, int i) {
+  double tiny = dtype == PLAN_F32 ? 1e-40 : 1e-310, huge = dtype == PLAN_F32 ? FLT_MAX : DBL_MAX;
+  return (const double[EDGES]){0,    -0.0, 1,      -1,      2.5,    -0.5,    NAN,    INFINITY,
+                               tiny, huge, 0x1p31, -0x1p31, 0x1p32, -0x1p63, 255.75, -INFINITY}[i];
+}
+
+static int64_t integer_edge(plan_dtype dtype, int i) {
+  int64_t sign = (int64_t)((uint64_t)1 << (dtype_bits(dtype) - 1));
+  return (const int64_t[EDGES]){
+      0,  1,   -1,   2,     -7,       31,        32,         63,
+      64, 255, sign, ~sign, sign | 1, 0x1000001, UINT32_MAX, 0x20000000000001}[i];
+}
+
+// With `edges`, its two halves have every pair of them.
+static void *make_input(plan_dtype dtype, bool edges) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE), bytes = INPUT_ELEMENTS * plan_dtype_size(dtype);
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   ck_assert(pages != MAP_FAILED && mprotect(pages + page, page, PROT_NONE) == 0);
@@ -269,10 +350,14 @@ static void *make_input(plan_dtype dtype) {
   for (int i = 0; i < INPUT_ELEMENTS; i++) {
     double real = chance(16) ? ONE_OF(double, NAN, INFINITY, -INFINITY, -0.0, 2.5, 1e-40, 3e18)
                              : ldexp(test_uniform(-1, 1), (int)test_integer(-2, 12));
+    int edge = (i < EDGES * EDGES ? i : i / EDGES) % EDGES;
+    if (edges) real = real_edge(dtype, edge);
     if (dtype == PLAN_F32)
       ((float *)data)[i] = (float)real;
     else if (dtype == PLAN_F64)
       ((double *)data)[i] = real;
+    else if (edges)
+      put_integer(dtype, data, i, integer_edge(dtype, edge));
     else
       put_integer(dtype, data, i,
                   dtype == PLAN_BOOL ? chance(2)
@@ -291,7 +376,8 @@ static bool are_same(plan_dtype dtype, const void *a, const void *b, int i) {
 
 typedef struct trial {
   arena arena;
-  int64_t seed;
+  void (*make)(maker *m, int64_t number);
+  int64_t number;
   void *inputs[DTYPES];
 } trial;
 
@@ -308,9 +394,14 @@ static void **run(trial *t, codegen_binaries binaries) {
 static void try_kernel(void *context) {
   trial *t = context;
   arena *a = &t->arena;
-  test_seed((uint64_t)t->seed);
-  kir_function *k = make_kernel(a);
-  ck_assert_msg(x86_takes(k), "kernel %lld is refused", (long long)t->seed);
+  maker *m = ARENA_NEW(a, maker, 1);
+  kir_function *k = m->k = kir_function_new(a, &target);
+  for (int i = 0; i < 2 * DTYPES; i++) kir_buffer(k, i, dtypes[i / 2], i % 2);
+  m->turns[0] = kir_tasks(k, MOST_TURNS);
+  store(m, plain_load(m, PLAN_F32, 8)); // kernels of bytes alone are left to LLVM
+  t->make(m, t->number);
+  kir_end(k);
+  ck_assert_msg(x86_takes(k), "kernel %lld is refused", (long long)t->number);
   codegen_binary direct = x86_compile(a, &k, &(const char *){"gradplan_kernel_0"}, 1, 1);
   void **ours = run(t, (codegen_binaries){&direct, 1});
   void **theirs = run(t, llvm_compile(a, &(codegen_kernels){&target, .functions = {&k, 1}}, NULL));
@@ -322,16 +413,38 @@ static void try_kernel(void *context) {
       kir_print(&listing, k);
       printf("%s", text_string(&listing));
       fflush(stdout);
-      ck_abort_msg("kernel %lld differs at arg%d[%d]", (long long)t->seed, arg, i);
+      ck_abort_msg("kernel %lld differs at arg%d[%d]", (long long)t->number, arg, i);
     }
   }
 }
 
-TEST(random_kernels_agree_with_llvm) {
+static void try_kernels(void (*make)(maker *m, int64_t number), int64_t first, int64_t count) {
   plan_error err;
   if (!x86_runs_here() || !llvm_available(&err)) test_skip("this needs AVX2 and LLVM");
-  trial t = {.seed = test_setting("GRADPLAN_X86_SEED", 0)};
-  for (int i = 0; i < DTYPES; i++) t.inputs[i] = make_input(dtypes[i]);
-  for (int64_t left = test_setting("GRADPLAN_X86_KERNELS", 20); left > 0; left--, t.seed++)
+  trial t = {.make = make};
+  for (int i = 0; i < DTYPES; i++) t.inputs[i] = make_input(dtypes[i], make == make_edges);
+  for (t.number = first; t.number < first + count; t.number++)
     ASSERT_OK(arena_run(&t.arena, try_kernel, &t, &err), err);
+}
+
+TEST(random_kernels) {
+  try_kernels(make_random, test_setting("GRADPLAN_X86_SEED", 0),
+              test_setting("GRADPLAN_X86_KERNELS", 20));
+}
+
+TEST(every_op_on_edge_values) { try_kernels(make_edges, 0, DTYPES * COUNT_OF(edge_widths)); }
+
+TEST(more_values_than_registers) { try_kernels(make_crowd, 0, 4); }
+
+// Only LLVM's assembly has directives.
+TEST_ROWS_COMPILED(the_assembly_is_that_of_the_code_that_runs, 2) {
+  if (!x86_runs_here() || test_compiled_backend() != PLAN_CPU) return;
+  test_plan_for_machine(TEST_SMALL_AVX2);
+  test_use_only_llvm(row);
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", plan_sqrt(test_random(PLAN_F32, PLAN_SHAPE(64), 0, 1)));
+  char *assembly = plan_stage_text(entry, PLAN_STAGE_ASM, NULL, NULL);
+  ASSERT_CONTAINS(assembly, "vsqrtps");
+  ck_assert_int_eq(strstr(assembly, ".text") != NULL, row);
+  plan_text_free(assembly);
 }

@@ -6,6 +6,7 @@
 
 #include "ir/type.h"
 #include "passes/schedule/steps.h"
+#include "tests/support/machines.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -162,4 +163,26 @@ TEST_ROWS_COMPILED(fused_equals_interpreted, test_setting("GRADPLAN_SEEDS", DEFA
   forced_effort = (int)(seed % 2 * (1 + seed / 2 % PASSES_MOST_EFFORT));
   int width = 4 << seed % 3, steps = generate(&gen, seed, INT_MAX);
   if (try_outputs(&gen, 0, gen.outputs.count, width)) report_failure(&gen, seed, steps, width);
+}
+
+// Few of the machines above are ones that codegen/x86/ compiles for.
+TEST_ROWS_COMPILED(x86_equals_llvm, test_setting("GRADPLAN_SEEDS", DEFAULT_SEEDS) / 6) {
+  static const int machines[] = {0, TEST_SMALL_AVX2, 0, TEST_SMALL_AVX2_ANY_SIZE};
+  static generator gen;
+  if (test_compiled_backend() != PLAN_CPU) return;
+  int64_t seed = test_setting("GRADPLAN_FIRST_SEED", 0) + row;
+  test_plan_for_machine(machines[seed % COUNT_OF(machines)]);
+  generate(&gen, (uint64_t)seed, INT_MAX);
+  test_tensor *results[2];
+  for (int by_llvm = 0; by_llvm < 2; by_llvm++) {
+    plan_error err;
+    test_use_only_llvm(by_llvm);
+    results[by_llvm] = evaluate(gen.outputs.items, gen.outputs.count,
+                                &(plan_options){PLAN_CPU, .no_cache = true}, &err);
+    ck_assert_msg(results[by_llvm], "seed %lld: %s", (long long)seed, err.message);
+  }
+  for (int i = 0; i < gen.outputs.count; i++) {
+    const char *fault = compare_bits(results[0][i], results[1][i]);
+    ck_assert_msg(!fault, "seed %lld: in out%d, %s", (long long)seed, i, fault);
+  }
 }
