@@ -52,6 +52,7 @@ typedef struct x86_move {
   int bytes;
 } x86_move;
 
+bool x86_is_zero(const x86_code *code, x86_value x);
 // Where a value can be read now.
 x86_place x86_place_of(allocator *a, x86_value x);
 x86_instruction *x86_add_allocated(allocator *a, x86_instruction i);

@@ -59,8 +59,8 @@ typedef struct x86_region {
   x86_condition skips_if, repeats_if;
   VEC(x86_carried) carried;
   bool has_loops;
-  int begin, end;           // positions in the list
-  int skip_byte, body_byte; // and in the machine code
+  int begin, end; // positions in the list
+  int body_byte;  // and in the machine code
 } x86_region;
 
 typedef struct x86_value_info {

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-// An innermost loop starts at a multiple of this.
-#define LOOP_ALIGNMENT 32
 // The 128 bytes below the stack pointer are a function's own. These are offsets into them.
 enum { SAVED_RAX = -8, SAVED_RDX = -16, ASIDE = -24, SINK = -128 };
 
@@ -51,24 +49,6 @@ static void patch(encoder *e, int at, int32_t number) {
 }
 
 static bool fits_a_byte(int32_t number) { return number == (int8_t)number; }
-
-// With the long no-ops of Intel's manual.
-static void align(encoder *e, int multiple) {
-  static const char *const nops[] = {"",
-                                     "\x90",
-                                     "\x66\x90",
-                                     "\x0f\x1f\0",
-                                     "\x0f\x1f\x40\0",
-                                     "\x0f\x1f\x44\0\0",
-                                     "\x66\x0f\x1f\x44\0\0",
-                                     "\x0f\x1f\x80\0\0\0\0",
-                                     "\x0f\x1f\x84\0\0\0\0\0",
-                                     "\x66\x0f\x1f\x84\0\0\0\0\0"};
-  while (e->bytes.count % multiple) {
-    int length = (int)min_i64(multiple - e->bytes.count % multiple, COUNT_OF(nops) - 1);
-    for (int i = 0; i < length; i++) put(e, nops[length][i]);
-  }
-}
 
 // ---- One instruction ----
 
@@ -194,10 +174,9 @@ static void put_long_jump(encoder *e, x86_condition condition, int to) {
   put_32(e, to - (e->bytes.count + 4));
 }
 
+// Loops are not aligned: many have few turns, and the padding cost them more than it saved.
 static void put_begin(encoder *e, x86_region *region) {
   if (region->skips_if) put_long_jump(e, region->skips_if, 0);
-  region->skip_byte = e->bytes.count;
-  if (region->repeats_if && !region->has_loops) align(e, LOOP_ALIGNMENT);
   region->body_byte = e->bytes.count;
 }
 
@@ -209,7 +188,7 @@ static void put_end(encoder *e, const x86_region *region) {
   } else if (region->repeats_if) {
     put_long_jump(e, region->repeats_if, region->body_byte);
   }
-  if (region->skips_if) patch(e, region->skip_byte - 4, e->bytes.count - region->skip_byte);
+  if (region->skips_if) patch(e, region->body_byte - 4, e->bytes.count - region->body_byte);
 }
 
 static void put_any(encoder *e, const x86_instruction *i) {
@@ -257,7 +236,7 @@ x86_bytes x86_encode(const x86_code *code, int *out_function_bytes) {
   encoder e = {code};
   put_function(&e);
   *out_function_bytes = e.bytes.count;
-  align(&e, X86_VECTOR_BYTES);
+  while (e.bytes.count % X86_VECTOR_BYTES) put(&e, 0);
   int *places = ARENA_NEW(code->arena, int, code->values.count);
   VEC_EACH (each, e.references) {
     if (!places[each->constant]) {

@@ -25,8 +25,7 @@ static access access_of(selector *s, const kir_value *v) {
   x86_address at = {memory->arg < 0 ? X86_SCRATCH : s->args[memory->arg],
                     .offset = v->index->constant * size + (memory->arg < 0 ? memory->offset : 0)};
   at.base = x86_add_terms(s, at.base, v->index, size, 0, inner - 1);
-  at.index = x86_add_terms(s, 0, v->index, 1, inner, INT_MAX);
-  at.shift = at.index ? __builtin_ctz((unsigned)size) : 0;
+  at.index = x86_add_terms(s, 0, v->index, size, inner, INT_MAX);
   return (access){s, v, size, at};
 }
 

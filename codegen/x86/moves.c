@@ -48,9 +48,14 @@ static void transfer(allocator *a, x86_op op, int bytes, int reg, x86_place othe
     i->in[X86_RM] = other - X86_REGISTERS;
 }
 
+bool x86_is_zero(const x86_code *code, x86_value x) {
+  static const uint8_t zeros[X86_VECTOR_BYTES];
+  const uint8_t *constant = code->values.items[x].constant;
+  return constant && memcmp(constant, zeros, sizeof zeros) == 0;
+}
+
 // Small numbers and zeros need no memory.
 static bool make_constant(allocator *a, x86_move move) {
-  static const uint8_t zeros[X86_VECTOR_BYTES];
   const uint8_t *constant = a->code->values.items[move.from - X86_REGISTERS].constant;
   int64_t number;
   if (!constant) return false;
@@ -60,7 +65,7 @@ static bool make_constant(allocator *a, x86_move move) {
     x86_add_allocated(a, i)->at[X86_RM] = (int16_t)move.to;
     return true;
   }
-  if (move.to < X86_FIRST_VECTOR || memcmp(constant, zeros, sizeof zeros) != 0) return false;
+  if (move.to < X86_FIRST_VECTOR || !x86_is_zero(a->code, move.from - X86_REGISTERS)) return false;
   transfer(a, X86_VXOR, X86_HALF_BYTES, move.to, move.to);
   VEC_LAST(a->out)->at[X86_VVVV] = (int16_t)move.to;
   return true;

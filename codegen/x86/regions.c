@@ -122,6 +122,11 @@ static x86_place place_in(allocator *a, const x86_entered *entered, x86_value cu
   return X86_REGISTERS + current;
 }
 
+// Making a zero costs less than copying one.
+static x86_place source_of(allocator *a, x86_value x) {
+  return x86_is_zero(a->code, x) ? X86_REGISTERS + x : x86_place_of(a, x);
+}
+
 static bool is_from_outside(const allocator *a, const x86_region *region, x86_value x) {
   return x && a->lives.of[x].born < region->begin;
 }
@@ -135,7 +140,7 @@ static void arrange(allocator *a, const x86_entered *entered, bool is_first) {
   int count = 0;
   VEC_EACH (carried, region->carried)
     moves[count++] = (x86_move){place_in(a, entered, carried->current),
-                                x86_place_of(a, is_first ? carried->first : carried->next),
+                                source_of(a, is_first ? carried->first : carried->next),
                                 values[carried->current].bytes};
   for (int reg = 0; reg < X86_REGISTERS; reg++) {
     x86_value x = entered->holds[reg];
