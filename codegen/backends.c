@@ -44,7 +44,7 @@ static ir_target cpu_target(arena *a, const plan_options *options, bool for_text
 static codegen_binary compile_directly(arena *a, const codegen_kernels *kernels, const plan_t *plan,
                                        codegen_kernels *out_rest) {
   int count = kernels->functions.count;
-  bool is_x86 = x86_runs_here();
+  bool is_x86 = x86_serves(kernels->target, count);
   kir_function **direct = ARENA_NEW(a, kir_function *, count);
   *out_rest = *kernels;
   out_rest->functions.items = ARENA_NEW(a, kir_function *, count);

@@ -3,6 +3,9 @@
 
 #include "runtime/system/cpu_features.h"
 
+// A kernel runs a few percent faster or slower than LLVM's. That evens out only over many, and LLVM
+// is quick with few. A tracer's plans compile between requests, so they cannot wait even for that.
+#define MOST_KERNELS_FOR_LLVM 8
 // A loop of fewer turns than this is not worth LLVM's time, whatever is in it.
 #define MIN_LONG_LOOP 64
 
@@ -79,6 +82,10 @@ static bool takes_block(const kir_block *block, findings *found) {
 bool x86_runs_here(void) {
   cpu_features needed = CPU_AVX2 | CPU_FMA | CPU_BMI2;
   return (cpu_features_here() & needed) == needed;
+}
+
+bool x86_serves(const ir_target *target, int kernel_count) {
+  return (target->sizes_vary || kernel_count > MOST_KERNELS_FOR_LLVM) && x86_runs_here();
 }
 
 bool x86_takes(const kir_function *k) {

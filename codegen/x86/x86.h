@@ -15,6 +15,8 @@
 
 // Whether this machine runs such code.
 bool x86_runs_here(void);
+// Whether it should be used for a plan of this many distinct kernels.
+bool x86_serves(const ir_target *target, int kernel_count);
 // Whether a kernel is planned for AVX2, and has nothing that is better left to LLVM.
 bool x86_takes(const kir_function *k);
 

@@ -1,8 +1,8 @@
 // Makes plans for machines other than this one, to run here. The linker sends the library's calls
-// of ir_target_host and x86_runs_here to this file.
+// of ir_target_host and x86_serves to this file.
 #include "tests/support/machines.h"
 
-#include "ir/target.h"
+#include "codegen/x86/x86.h"
 #include "tests/support/support.h"
 
 static const struct {
@@ -33,12 +33,13 @@ static bool only_llvm;
 
 void test_use_only_llvm(bool only) { only_llvm = only; }
 
-bool real_runs_here(void) __asm__("__real_x86_runs_here");
-bool chosen_runs_here(void) __asm__("__wrap_x86_runs_here");
+bool chosen_serves(const ir_target *target, int kernel_count) __asm__("__wrap_x86_serves");
 
-bool chosen_runs_here(void) {
+// Tests' graphs are small, and would otherwise hardly reach codegen/x86/.
+bool chosen_serves(const ir_target *target, int kernel_count) {
+  (void)target, (void)kernel_count;
   int64_t i = machine_row();
-  return !only_llvm && !(i >= 0 && machines[i].only_llvm) && real_runs_here();
+  return !only_llvm && !(i >= 0 && machines[i].only_llvm) && x86_runs_here();
 }
 
 ir_target real_target(int cores, int f32_lanes) __asm__("__real_ir_target_host");

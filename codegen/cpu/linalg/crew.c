@@ -13,6 +13,7 @@
 static void open_stage(crew *c) {
   kir_index task;
   c->k = launch_begin(c->generator, c->items * c->members, c->parallel, &task);
+  c->k->is_tangled = c->generator->step->anchor->op == OP_FFT;
   c->item = kir_div(c->k, task, c->members);
   c->member = kir_mod(c->k, task, c->members);
 }
