@@ -16,6 +16,7 @@ typedef struct encoder {
   const x86_code *code;
   x86_bytes bytes;
   VEC(reference) references;
+  bool has_comparison; // in the flags
 } encoder;
 
 // What is in the field RM: a register, a constant, or what is at an address.
@@ -191,7 +192,19 @@ static void put_end(encoder *e, const x86_region *region) {
   if (region->skips_if) patch(e, region->body_byte - 4, e->bytes.count - region->body_byte);
 }
 
+// Processors differ in which flags an op spoils, so a fault here might show only on another.
+static void follow_flags(encoder *e, const x86_instruction *i) {
+  bool reads = i->op == X86_BEGIN ? i->region->skips_if
+               : i->op == X86_END ? i->region->repeats_if
+                                  : i->op & X86_READS_FLAGS;
+  if (reads && !e->has_comparison)
+    arena_fail(e->code->arena, PLAN_INTERNAL_ERROR, "x86: a comparison is lost before its use");
+  if (reads || i->region || i->op & X86_SPOILS_FLAGS) e->has_comparison = false;
+  if (i->op & X86_SETS_FLAGS) e->has_comparison = true;
+}
+
 static void put_any(encoder *e, const x86_instruction *i) {
+  follow_flags(e, i);
   int out = i->at[x86_result_field(i->op)], a = i->at[X86_VVVV], b = i->at[X86_IS4];
   switch (i->op) {
   case X86_BEGIN: put_begin(e, i->region); break;

@@ -92,9 +92,10 @@ static void absorb_a_load(mover *m, x86_instruction *i) {
   if (i->op & X86_FUSED) try_to_absorb(m, i, X86_REG);
 }
 
+// It may be put anywhere before its first user.
 static bool only_loads(const x86_instruction *i) {
-  return i->out && i->op != X86_LEA && i->in[X86_RM] == X86_MEMORY && !i->in[X86_REG] &&
-         !i->in[X86_VVVV];
+  return i->out && i->op != X86_LEA && !(i->op & X86_SPOILS_FLAGS) && i->in[X86_RM] == X86_MEMORY &&
+         !i->in[X86_REG] && !i->in[X86_VVVV];
 }
 
 static void take(mover *m, x86_instruction *i) {

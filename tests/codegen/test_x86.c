@@ -244,7 +244,9 @@ static void make_block(maker *m, int statements) {
     if (m->depth < MOST_DEPTH && chance(12)) make_region(m, statements / 2);
     made[i] = keep(m, any_value(m));
   }
-  for (int i = 0; i < statements; i++) store(m, made[i]);
+  bool stores_all = chance(2); // a load with one user moves, or becomes its operand
+  for (int i = 0; i < statements; i++)
+    if (stores_all || chance(3)) store(m, made[i]);
 }
 
 // Every op on every dtype at awkward widths, in nested loops and ifs.
@@ -324,6 +326,18 @@ static void make_crowd(maker *m, int64_t number) {
   kir_end(k);
   kir_end(k);
   for (int i = 0; i < CROWD; i++) store(m, kir_get(k, variables[i]));
+}
+
+// A product with a number takes a load as its operand, and spoils the flags that the select reads.
+static void make_choice_of_product(maker *m, int64_t number) {
+  kir_function *k = m->k;
+  const kir_memory *input = k->memories.items[2 * number_of(PLAN_I64)];
+  for (int i = 0; i < 64; i += 4) {
+    kir_value *x[4];
+    for (int j = 0; j < 4; j++) x[j] = kir_load(k, input, kir_fixed(i + j), NULL);
+    kir_value *product = kir_binary(k, OP_MUL, x[2], kir_int(k, PLAN_I64, number));
+    store(m, kir_select(k, kir_binary(k, OP_LT, x[0], x[1]), product, x[3]));
+  }
 }
 
 // ---- Running it both ways ----
@@ -433,6 +447,8 @@ TEST(random_kernels) {
 }
 
 TEST(every_op_on_edge_values) { try_kernels(make_edges, 0, DTYPES * COUNT_OF(edge_widths)); }
+
+TEST(a_comparison_outlasts_a_product) { try_kernels(make_choice_of_product, 1000003, 1); }
 
 TEST(more_values_than_registers) { try_kernels(make_crowd, 0, 4); }
 
