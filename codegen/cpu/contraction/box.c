@@ -4,6 +4,8 @@
 
 // A stride in scratch that is a multiple of this gets a cache line more, to spread over the sets.
 #define CROWDED_STRIDE_BYTES 1024
+// Past this share of a box, its padding is cleared with all the rest, in one simple loop.
+#define MAX_THIN_SHARE 0.6
 // With more blocks than this along a coordinate, their lengths are taken to be arbitrary.
 #define MAX_LISTED_BLOCKS 4096
 
@@ -159,6 +161,45 @@ static void describe_staging(recipe *b, const kir_index *at, void *context) {
                evaluate(&e, s->node, at, NULL));
 }
 
+// Whether clearing the padding alone takes fewer stores than clearing the whole box.
+static bool has_thin_padding(const kir_function *k, const contraction *c, con_side side,
+                             const con_box *box) {
+  double share = 0;
+  for (int dim = 0; dim < ir_rank(c->sides[side].node); dim++) {
+    const span *inside = &box->inside[dim];
+    double length = (double)contraction_box_size(c, side, dim);
+    if (inside->least == 0) return false;
+    if (!contraction_overhangs(c, side, dim)) continue;
+    share += dim == c->sides[side].minor ? c->lanes * (1 - (double)inside->least / length)
+                                         : 1 - (double)inside->most / length;
+  }
+  return share < MAX_THIN_SHARE && !k->target->sizes_vary;
+}
+
+static void describe_clearing(recipe *b, const kir_index *at, void *context) {
+  const staging *s = context;
+  recipe_store(b, 0, s->box->place.memory, kir_dot(b->k, at, s->box->strides, ir_rank(s->node)),
+               kir_real(b->k, s->box->place.memory->dtype, 0));
+}
+
+// Along each coordinate, the slices from the end of what is inside, and round again to its start.
+static void clear_padding(kir_function *k, const contraction *c, con_side side, staging *s) {
+  for (int dim = 0; dim < ir_rank(s->node); dim++) {
+    if (!contraction_overhangs(c, side, dim)) continue;
+    nest_spec spec = {ir_rank(s->node), .describe = describe_clearing, .context = s};
+    for (int i = 0; i < spec.rank; i++) spec.box[i] = span_of(contraction_box_size(c, side, i));
+    const span *inside = &s->box->inside[dim];
+    int64_t length = spec.box[dim].most;
+    kir_index start = kir_add_scaled(k, inside->origin, s->box->corner[dim], -1);
+    kir_index slice = kir_loop(k, kir_add_scaled(k, kir_fixed(length), inside->count, -1));
+    slice = kir_add_scaled(k, slice, kir_add_scaled(k, start, inside->count, 1), 1);
+    spec.box[dim] = span_of(1);
+    spec.box[dim].origin = kir_mod(k, slice, length);
+    nest_emit(k, &spec);
+    kir_end(k);
+  }
+}
+
 con_place contraction_stage(generator *g, kir_function *k, const contraction *c, con_side side,
                             const span *spans) {
   staging s = {g, c->sides[side].node, contraction_box(k, c, side, spans)};
@@ -172,7 +213,10 @@ con_place contraction_stage(generator *g, kir_function *k, const contraction *c,
     if (spec.box[dim].least == 0)
       any_inside = kir_both(k, any_inside, kir_within(k, spec.box[dim].count, 1, INT64_MAX));
   }
-  if (has_padding) contraction_fill_zeros(k, s.box->place.memory, s.box->size);
+  if (has_padding && has_thin_padding(k, c, side, s.box))
+    clear_padding(k, c, side, &s);
+  else if (has_padding)
+    contraction_fill_zeros(k, s.box->place.memory, s.box->size);
   if (!has_inside) return s.box->place;
   if (any_inside) kir_if(k, any_inside);
   nest_emit(k, &spec);

@@ -1,6 +1,9 @@
 // A task's way through its blocks: which it multiplies now, and which comes next.
 #include "codegen/cpu/contraction/contraction.h"
 
+// A tensor of more than this many times L2 is taken to be far from the core.
+#define FAR_TIMES_L2 8
+
 // ---- Blocks of results ----
 
 static int64_t count_row_blocks(const contraction *c) {
@@ -83,6 +86,16 @@ static bool is_copied(const contraction *c, con_side side) {
   return c->sides[side].placement == CON_BOXED || c->sides[side].placement == CON_STAGED;
 }
 
+// Tiles take a picture that is read in place a few channels at a time, which the hardware's
+// prefetcher follows badly. That matters if it comes from far away.
+static bool is_awaited(const con_task *t, con_side side) {
+  const contraction *c = t->c;
+  bool is_picture = c->sides[OUT].node->op != OP_MATMUL && !con_moves(&c->axes[c->vector], LEFT);
+  return is_copied(c, side) ||
+         (is_picture && c->sides[side].placement == CON_IN_PLACE &&
+          ir_bytes(c->sides[side].node) > FAR_TIMES_L2 * t->k->target->l2_bytes);
+}
+
 // Where sizes vary, the regions' lengths would be in the code.
 static bool looks_ahead(const con_task *t) {
   return !t->k->target->sizes_vary && !t->c->streams && !t->c->sorts_terms;
@@ -94,14 +107,14 @@ void contraction_look_ahead(const con_task *t, const nest_spec *epilogue, con_bl
   if (!looks_ahead(t)) return;
   if (!block->finisher)
     contraction_note_regions(k, epilogue, block->turn, block->turns, &block->ahead);
-  if (!is_copied(c, LEFT) && !is_copied(c, RIGHT)) return;
+  if (!is_awaited(t, LEFT) && !is_awaited(t, RIGHT)) return;
 
   span next[TILING_MAX_AXES];
   nest_spec reading;
   locate_next_block(t, block, next);
   // A sweep meets each block of `left` only once.
-  bool wants[] = {is_copied(c, LEFT) || (c->sweep && c->sides[LEFT].placement == CON_IN_PLACE),
-                  is_copied(c, RIGHT) && !c->sweep};
+  bool wants[] = {is_awaited(t, LEFT) || (c->sweep && c->sides[LEFT].placement == CON_IN_PLACE),
+                  is_awaited(t, RIGHT) && !c->sweep};
   for (con_side side = LEFT; side <= RIGHT; side++)
     if (wants[side] && contraction_reading_nest(t->generator, k, c, side, next, &reading))
       contraction_note_regions(k, &reading, kir_fixed(0), 1, &block->ahead);
@@ -121,7 +134,7 @@ con_task contraction_begin_task(generator *g, const contraction *c, con_block *o
   con_task t = {g, .c = c, .turns = kir_fixed(1)};
   t.k = launch_begin(g, tasks, c->parallel, &t.number);
   t.part = kir_div(t.k, t.number, tiling_blocks(&results));
-  bool needs_next = looks_ahead(&t) && (is_copied(c, LEFT) || is_copied(c, RIGHT));
+  bool needs_next = looks_ahead(&t) && (is_awaited(&t, LEFT) || is_awaited(&t, RIGHT));
   t.next = needs_next && tasks > 1 ? guess_next_task(t.k, t.number, tasks) : t.number;
   if (c->sweep) open_sweep(&t, out_block);
   tiling_locate(t.k, &results, block_number(&t, t.number, t.turn), out_block->spans, out_numbers);
