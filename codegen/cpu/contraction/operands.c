@@ -4,7 +4,7 @@
 // A packing task writes about this many bytes.
 #define PACK_TASK_BYTES 32768
 // Where the source runs across the panels, a panel is copied this many rows at a time.
-#define PACK_ROWS 8
+#define PACK_ROWS 4
 // What packing an element counts for in launch_tasks_for.
 #define PACK_WORK 8.0
 

@@ -233,7 +233,8 @@ static void choose_tile_and_places(contraction *c, generator *g) {
   c->sides[RIGHT].placement = place_right(c, g);
 }
 
-// What fits one core's cache needs no help to stay there.
+// What fits one core's cache needs no help to stay there, and a small `right` takes no time to
+// pack.
 static bool may_sweep(const contraction *c, const generator *g) {
   const ir_target *target = g->kernels->target;
   const con_axis *columns = &c->axes[c->vector];
@@ -241,6 +242,7 @@ static bool may_sweep(const contraction *c, const generator *g) {
   return c->sides[OUT].node->op == OP_MATMUL && dtype_is_float(c->dtype) && !target->sizes_vary &&
          !contraction_is_invariant(g, &c->sides[RIGHT]) && columns->extent > columns->tile &&
          c->axes[c->count - 1].extent >= MIN_SWEPT_TERMS &&
+         ir_bytes(c->sides[RIGHT].node) > target->l1_bytes &&
          count * (double)element_bytes(c) > (double)target->l2_bytes;
 }
 

@@ -11,13 +11,22 @@ static int64_t count_row_blocks(const contraction *c) {
   return tiling_blocks_along(&results, contraction_swept_axis(c));
 }
 
+// Neighbouring tasks sweep the same rows, which then stay with one thread.
+static kir_index first_row_block(const con_task *t, kir_index task) {
+  tiling results = contraction_task_tiling(t->c);
+  kir_index sweep = kir_div(t->k, task, tiling_blocks(&results) / count_row_blocks(t->c));
+  return kir_add_scaled(t->k, kir_fixed(0), sweep, t->c->sweep);
+}
+
 // The number of the block that a task does in a turn of its sweep.
 static kir_index block_number(const con_task *t, kir_index task, kir_index turn) {
   kir_function *k = t->k;
   if (!t->c->sweep) return task;
-  int64_t rows = count_row_blocks(t->c), sweeps = ceil_div(rows, t->c->sweep);
-  kir_index row = kir_add_scaled(k, turn, kir_mod(k, task, sweeps), t->c->sweep);
-  return kir_add_scaled(k, kir_min(k, row, kir_fixed(rows - 1)), kir_div(k, task, sweeps), rows);
+  tiling results = contraction_task_tiling(t->c);
+  int64_t rows = count_row_blocks(t->c);
+  kir_index row = kir_add_scaled(k, first_row_block(t, task), turn, 1);
+  return kir_add_scaled(k, kir_min(k, row, kir_fixed(rows - 1)),
+                        kir_mod(k, task, tiling_blocks(&results) / rows), rows);
 }
 
 // Where a task's sweep starts, in a contraction that has its sum in one block.
@@ -35,9 +44,9 @@ static void open_sweep(con_task *t, con_block *block) {
   kir_function *k = t->k;
   contraction whole = locate_sweep(t, t->number, block->spans);
   block->places[RIGHT] = contraction_find_operand(t->generator, k, &whole, RIGHT, block->spans);
-  int64_t rows = count_row_blocks(t->c), sweep = t->c->sweep;
-  kir_index own = kir_mod(k, t->number, ceil_div(rows, sweep));
-  t->turns = kir_min(k, kir_fixed(sweep), kir_add_scaled(k, kir_fixed(rows), own, -sweep));
+  kir_index left =
+      kir_add_scaled(k, kir_fixed(count_row_blocks(t->c)), first_row_block(t, t->number), -1);
+  t->turns = kir_min(k, kir_fixed(t->c->sweep), left);
   t->turn = kir_loop(k, t->turns);
 }
 
