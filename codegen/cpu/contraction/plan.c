@@ -23,9 +23,11 @@
 #define IDLE_SHARE_OF_SWEEP 0.1
 // Its results stay in L1, and no core reads what another has just packed.
 #define SWEEP_SPEED_UP 1.03
+// What starting a run along a row costs each member of the epilogue. It favours wider sweeps.
+#define RUN_CYCLES 15.0
 // A sweep's block of columns has this many panels. With fewer terms, the epilogue sets the pace.
 #define MIN_SWEPT_PANELS 2
-#define MOST_SWEPT_PANELS 16
+#define MOST_SWEPT_PANELS 64
 #define MIN_SWEPT_TERMS 32
 // Addresses this far apart share a few sets of the cache, and evict each other.
 #define CONFLICT_BYTES 2048
@@ -246,6 +248,27 @@ static bool may_sweep(const contraction *c, const generator *g) {
          count * (double)element_bytes(c) > (double)target->l2_bytes;
 }
 
+static contraction best_sweep(const contraction *c, const generator *g) {
+  const con_axis *columns = &c->axes[c->vector];
+  int64_t cores = contraction_busy_cores(c, g), panels = ceil_div(columns->extent, columns->tile);
+  contraction best = {.cycles = INFINITY};
+  double least = INFINITY;
+  for (int64_t width = MIN_SWEPT_PANELS; width <= min_i64(panels, MOST_SWEPT_PANELS); width++) {
+    int64_t blocks = ceil_div(panels, width);
+    if (width > ceil_div(panels, blocks)) continue; // a narrower one needs no more blocks
+    double runs = count_of(c, OUT) / (double)(width * columns->tile) * g->step->members.count;
+    for (int64_t sweeps = 1; sweeps <= 2 * cores; sweeps *= 2) {
+      contraction tried = *c;
+      if (!contraction_fit_sweep(&tried, g->kernels->target, blocks, sweeps)) break;
+      add_overheads(&tried, g);
+      if (tried.cycles + RUN_CYCLES * runs >= least) continue;
+      least = tried.cycles + RUN_CYCLES * runs;
+      best = tried;
+    }
+  }
+  return best;
+}
+
 // A task may keep a few columns of `right` in its own cache, and sweep down the rows. A panel then
 // serves only a few tiles in a row, so those are narrow and tall. `model` is as in try_blocks.
 static void try_sweeps(contraction c, generator *g, const contraction *model, contraction *best) {
@@ -257,16 +280,9 @@ static void try_sweeps(contraction c, generator *g, const contraction *model, co
   if (c.rows[1] < 0 || !stage_sides(&c, 1 << RIGHT)) return;
   contraction_start_sweeps(&c, g);
   if (model) terms->block = model->axes[c.count - 1].block;
-  int64_t cores = contraction_busy_cores(&c, g), tiles = ceil_div(columns->extent, columns->tile);
-  for (int64_t width = MIN_SWEPT_PANELS; width <= min_i64(tiles, MOST_SWEPT_PANELS); width++) {
-    for (int64_t sweeps = 1; sweeps <= 2 * cores; sweeps *= 2) {
-      contraction tried = c;
-      if (!contraction_fit_sweep(&tried, target, ceil_div(tiles, width), sweeps)) break;
-      add_overheads(&tried, g);
-      tried.cycles /= SWEEP_SPEED_UP;
-      if (tried.cycles < best->cycles) *best = tried;
-    }
-  }
+  contraction sweep = best_sweep(&c, g);
+  sweep.cycles /= SWEEP_SPEED_UP;
+  if (sweep.cycles < best->cycles) *best = sweep;
 }
 
 static bool would_prefetch(const contraction *c, const ir_target *target) {

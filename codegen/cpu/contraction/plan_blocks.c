@@ -15,9 +15,11 @@
 #define LEFT_SHARE_OF_L2 0.35
 #define RIGHT_SHARE_OF_L2 0.25
 #define RESULTS_SHARE_OF_L2 0.25
-// In a sweep: the columns of `right`, and a block of rows, which has up to this many tiles.
+// In a sweep: the columns of `right`, and a block of rows with its results, of up to this many
+// tiles.
 #define KEPT_SHARE_OF_L2 0.5
 #define SWEPT_SHARE_OF_L2 0.1
+#define SWEPT_RESULTS_SHARE_OF_L1 0.5
 #define SWEPT_TILES 8
 // Its panels come from L2 anyway. Longer blocks of the sum would round more.
 #define SWEPT_TERMS 512
@@ -271,6 +273,9 @@ bool contraction_fit_sweep(contraction *c, const ir_target *target, int64_t colu
   columns->block = round_up(ceil_div(columns->extent, column_blocks), columns->tile);
   int64_t tiles = SWEPT_TILES;
   while (tiles > 2 && (double)(tiles * rows->tile * terms->block) > SWEPT_SHARE_OF_L2 * room)
+    tiles /= 2;
+  while (tiles > 1 && (double)(tiles * rows->tile * columns->block * element_bytes(c)) >
+                          SWEPT_RESULTS_SHARE_OF_L1 * (double)target->l1_bytes)
     tiles /= 2;
   int64_t length = ceil_div(rows->extent, sweeps);
   c->sweep = ceil_div(length, tiles * rows->tile);
