@@ -2,6 +2,7 @@
 #include "tests/support/files.h"
 
 #include <elf.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -70,6 +71,45 @@ TEST(compare_writes_a_chrome_trace) {
   gradplan(0, "compare model --trace trace.json");
   ASSERT_CONTAINS(test_read_file(test_temp_path("trace.json"), NULL), "\"cat\":\"kernel\"");
   ASSERT_CONTAINS(gradplan(1, "compare model --trace no/trace.json"), "cannot create it");
+}
+
+static int cache_entries(void) {
+  glob_t found;
+  if (glob(test_temp_path("cache/*"), 0, NULL, &found) != 0) return 0;
+  int count = (int)found.gl_pathc;
+  globfree(&found);
+  return count;
+}
+
+// Which tiling wins depends on a clock, but the result does not.
+TEST(autotuning_changes_no_bit_and_keeps_its_winner) {
+  if (!plan_backend_available(PLAN_CPU, NULL)) test_skip("no CPU back end");
+  test_write_text("model", "gradplan graph 1\n"
+                           "%x = input \"x\" : f32[150,150]\n"
+                           "%y = matmul %x %x : f32[150,150]\n"
+                           "%0 = output \"y\" %y : f32[150,150]\n"
+                           "end\n");
+  test_tensor x = test_eval(test_random(PLAN_F32, PLAN_SHAPE(150, 150), -1, 1));
+  plan_feed feed = plan_feed_of("x", PLAN_F32, x.shape, x.data);
+  ASSERT_OK(plan_file_write(test_temp_path("x.npy"), &feed, 1, NULL, &err), err);
+  setenv("GRADPLAN_CACHE", test_temp_path("cache"), true);
+  gradplan(0, "describe model");
+  ck_assert_int_eq(cache_entries(), 0);
+  gradplan(0, "describe model --autotune");
+  ck_assert_int_eq(cache_entries(), 1);
+  gradplan(0, "export model --autotune --to object --out m.o");
+  ck_assert_int_eq(cache_entries(), 1);
+
+  gradplan(0, "run model --input x=x.npy --autotune --out tuned.npy");
+  setenv("GRADPLAN_CACHE", "off", true);
+  gradplan(0, "run model --input x=x.npy --out plain.npy");
+  size_t size, tuned_size;
+  const char *plain = test_read_file(test_temp_path("plain.npy"), &size),
+             *tuned = test_read_file(test_temp_path("tuned.npy"), &tuned_size);
+  ck_assert_uint_eq(tuned_size, size);
+  ck_assert_mem_eq(tuned, plain, size);
+  ASSERT_CONTAINS(gradplan(3, "export model --autotune --to object --cpu aarch64 --out m.o"),
+                  "autotune times this machine");
 }
 
 TEST(an_exported_model_runs) {
@@ -198,6 +238,7 @@ static const struct {
     {"describe model --dim n=-1", 2, "whole number"},
     {"describe model --stage ir", 2, "expected graph|"},
     {"export model --to text --cpu aarch64 --out m", 2, "are for --to object"},
+    {"export model --to text --autotune --out m", 2, "--autotune is for --to object"},
     {"describe model --stage asm --dot", 2, "--dot draws"},
     {"run model --out y.npz --save-state ./y.npz", 2, "--out and --save-state are the same file"},
     {"run model --out y.npz --save-state model", 2, "--save-state and MODEL"},
