@@ -16,6 +16,8 @@
 #define MAX_F32_TERMS 2048
 // A loop whose leftover can have more lengths than this does it one position at a time.
 #define MAX_TAIL_VERSIONS 2
+// Vectors this wide are AVX-512's, whose masked loads and stores are as fast as plain ones.
+#define MASKED_VECTOR_BYTES 64
 
 // Stores go past the cache only in runs of this many elements or more.
 #define MIN_STREAMED_RUN 512
@@ -65,12 +67,38 @@ static kir_index loop_with_overlap(kir_function *k, const span *s, int lanes) {
   return leftovers(s, lanes) ? kir_min(k, position, kir_plus(s->count, -lanes)) : position;
 }
 
+// One vector from `start` on, with all but `count` lanes masked off.
+static void walk_masked(emitter *e, int loop, kir_index start, kir_index count, int end,
+                        action *inside) {
+  kir_function *k = e->k;
+  int lanes = e->nest->lanes;
+  kir_value *left = kir_index_value(k, count, PLAN_I32);
+  kir_if(k, kir_binary(k, OP_LT, kir_int(k, PLAN_I32, 0), left));
+  e->mask = kir_binary(k, OP_LT, kir_index_value(k, kir_lanes(k, lanes), PLAN_I32), left);
+  walk_from(e, loop, start, lanes, end, inside);
+  e->mask = NULL;
+  kir_end(k);
+}
+
+// A mask is better than a leftover in several pieces, where it costs nothing. A short loop's totals
+// have only its own lanes, and the test for the interior looks at all.
+static bool masks_leftover(const emitter *e, const span *s, uint64_t lengths) {
+  bool is_one_piece = __builtin_popcountll(lengths) == 1 &&
+                      __builtin_popcount((unsigned)__builtin_ctzll(lengths)) == 1;
+  return e->k->target->vector_bytes >= MASKED_VECTOR_BYTES && lengths && !is_one_piece &&
+         s->most >= e->nest->lanes && !e->nest->skips_tests;
+}
+
 static void walk_leftover(emitter *e, int loop, int end, action *inside) {
   kir_function *k = e->k;
   const span *s = &e->nest->loops[loop].span;
   uint64_t lengths = leftovers(s, e->nest->lanes);
   kir_index left = kir_mod(k, s->count, e->nest->lanes),
             start = kir_add_scaled(k, s->count, left, -1);
+  if (masks_leftover(e, s, lengths)) {
+    walk_masked(e, loop, start, left, end, inside);
+    return;
+  }
   if (__builtin_popcountll(lengths) > MAX_TAIL_VERSIONS) {
     walk_from(e, loop, kir_add_scaled(k, start, kir_loop(k, left), 1), 1, end, inside);
     kir_end(k);
@@ -95,12 +123,7 @@ static void walk_any_length(emitter *e, int loop, int end, action *inside) {
   walk_from(e, loop, kir_add_scaled(k, kir_fixed(0), kir_loop(k, turns), lanes), lanes, end,
             inside);
   kir_end(k);
-  kir_value *left = kir_index_value(k, kir_mod(k, count, lanes), PLAN_I32);
-  kir_if(k, kir_binary(k, OP_LT, kir_int(k, PLAN_I32, 0), left));
-  e->mask = kir_binary(k, OP_LT, kir_index_value(k, kir_lanes(k, lanes), PLAN_I32), left);
-  walk_from(e, loop, start, lanes, end, inside);
-  e->mask = NULL;
-  kir_end(k);
+  walk_masked(e, loop, start, kir_mod(k, count, lanes), end, inside);
 }
 
 static void walk_vectors(emitter *e, int loop, int end, action *inside) {

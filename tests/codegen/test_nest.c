@@ -84,3 +84,19 @@ TEST_ROWS(exp_plus_one_has_the_bits_of_its_two_ops, ON_CPU(2)) {
     ck_assert(isnan(power) ? isnan(sum) : sum == (row ? power + 1 : (float)power + 1.0F));
   }
 }
+
+TEST_ROWS(vectors_of_16_lanes_mask_what_is_left_over, ON_CPU(1)) {
+  plan_value x = whole_numbers(PLAN_F32, PLAN_SHAPE(5, 77), false);
+  plan_value y = plan_sub(x, plan_sum_over(x, PLAN_AXES(1), true));
+  plan_entry *entry = plan_entry_new(test_graph());
+  plan_output(entry, "y", y);
+  plan_error err;
+  plan_options options = {PLAN_CPU, .vector_width = 16};
+  char *code = plan_stage_text(entry, PLAN_STAGE_LLVM, &options, &err);
+  ck_assert_msg(code, "%s", err.message);
+  ASSERT_CONTAINS(code, "llvm.masked.store.v16f32");
+  plan_text_free(code);
+  test_tensor fused;
+  ASSERT_OK(test_try_eval(&y, 1, &options, &fused, &err), err);
+  ASSERT_CLOSE(fused, test_eval(y), 0);
+}
