@@ -14,9 +14,9 @@
 // writer's own, which is slower.
 #define PACK_CYCLES 0.4
 #define SMALL_PACK_CYCLES 1.0
-// One that is larger than this share of that cache goes to memory and back.
+// One larger than this share of that cache goes to memory and back, and adds to the peak.
 #define LARGE_PACK_SHARE_OF_L3 0.25
-#define LARGE_PACK_CYCLES 1.0
+#define LARGE_PACK_CYCLES 2.0
 // A sweep prefetches `left`, so reading that again costs less.
 #define SWEEP_FETCH_CYCLES 0.02
 // Sweeps are all as long as each other, so cores that run evenly wait for less of the last one.
