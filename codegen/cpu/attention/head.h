@@ -69,7 +69,7 @@ void head_multiply(const head *h, const head_product *p);
 // ---- softmax.c ----
 
 // Turns the block's products into P, and backward, dP into dS.
-void head_softmax(const head *h);
+void head_softmax(const head *block);
 
 // ---- sight.c ----
 
