@@ -1,5 +1,5 @@
 // A scatter of whole rows, as in the gradient of an embedding. Each task owns a range of the
-// result's rows, so sources land on a row in their order, however many tasks there are:
+// result's rows, or a part of those, so sources land on a row in their order, however many tasks there are:
 //
 //   copy the operand's rows in the range
 //   for each stretch of the index:
@@ -13,9 +13,10 @@
 #define LEAST_ROWS_A_CORE 8
 // Indices that are listed at a time.
 #define STRETCH 512
-// Every task reads the whole index. So a core has several only if this many bytes of the result
-// come with each index, and those tasks then keep their rows in its cache.
-#define BYTES_AN_INDEX 64
+// Whole rows stream best, but parts of rows are even shares whatever the indices are. So cores
+// beyond this many ranges take parts, of at least this size.
+#define WHOLE_RANGES 4
+#define LEAST_PART_BYTES 512
 
 static bool suits(const generator *g) {
   const ir_node *node = g->step->anchor;
@@ -24,20 +25,26 @@ static bool suits(const generator *g) {
     return false;
   int axis = (int)node->attrs->axis;
   const ir_node *index = node->inputs[1]->inputs[0];
-  return ir_count(index) == ir_dim(index, axis) && sched_value_of(g->block, node)->minor < 0 &&
+  return axis < ir_rank(node) - 1 && ir_count(index) == ir_dim(index, axis) && sched_value_of(g->block, node)->minor < 0 &&
          shape_count_over(ir_shape(node), axes_all(axis)) == 1 &&
          ir_bytes(node) / ir_dim(node, axis) >= LEAST_ROW_BYTES &&
          ir_dim(node, axis) >= LEAST_ROWS_A_CORE * (int64_t)g->kernels->target->cores;
 }
 
-static int64_t count_tasks(const generator *g, bool copies) {
-  const ir_node *node = g->step->anchor, *source = node->inputs[2];
-  const ir_target *target = g->kernels->target;
-  double elements = (double)ir_count(source) + (copies ? (double)ir_count(node) : 0);
-  int64_t cached = min_i64(2 * ir_bytes(node) / target->l2_bytes,
-                           ir_bytes(source) / ir_dim(source, node->attrs->axis) / BYTES_AN_INDEX);
-  return min_i64(launch_tasks_for(g, rows_cost(g) * elements),
-                 round_up(max_i64(cached, 1), target->cores));
+// Every task reads the whole index, so a core has only one.
+static tiling share_out(const generator *g, bool copies) {
+  const ir_node *node = g->step->anchor;
+  int axis = (int)node->attrs->axis, last = ir_rank(node) - 1;
+  double elements = (double)ir_count(node->inputs[2]) + (copies ? (double)ir_count(node) : 0);
+  int64_t tasks = min_i64(launch_tasks_for(g, rows_cost(g) * elements), g->kernels->target->cores);
+  int64_t size = (int64_t)plan_dtype_size(ir_dtype(node));
+  int64_t parts = max_i64(min_i64(ir_dim(node, last) * size / LEAST_PART_BYTES, tasks / WHOLE_RANGES), 1);
+  while (tasks % parts) parts--;
+  tiling t = {.varying = axes_one(axis)};
+  for (int i = 0; i <= last; i++) tiling_add(&t, i, ir_dim(node, i), ir_dim(node, i));
+  t.block[last] = tiling_even_block(ir_dim(node, last), parts, MEM_ALIGNMENT / size);
+  t.block[axis] = ceil_div(ir_dim(node, axis), tasks / parts);
+  return t;
 }
 
 typedef struct finding {
@@ -74,42 +81,36 @@ static kir_index list_own(kir_function *k, const kir_memory *rows, kir_index cou
   return evaluate_clamped(k, kir_get(k, found), STRETCH);
 }
 
-static void place_rows(kir_function *k, placing p, span rows) {
-  const ir_node *node = p.generator->step->anchor;
-  nest_spec spec = {ir_rank(node), .describe = describe_placing, .context = &p};
-  for (int i = 0; i < spec.rank; i++) spec.box[i] = span_of(ir_dim(node, i));
-  spec.box[node->attrs->axis] = rows;
-  if (p.indexed) spec.serial = axes_one((int)node->attrs->axis);
-  nest_emit(k, &spec);
-}
-
 bool generate_row_scatter(generator *g) {
   if (!suits(g)) return false;
   const ir_node *node = g->step->anchor, *x = node->inputs[0], *source = node->inputs[2];
   int axis = (int)node->attrs->axis;
   bool copies = sched_value_of(g->block, x)->buffer != sched_value_of(g->block, node)->buffer;
-  int64_t tasks = count_tasks(g, copies), sources = ir_dim(source, axis);
-  if (tasks == 1) return false;
+  tiling shares = share_out(g, copies), stretches = {.varying = axes_one(0)};
+  if (tiling_blocks(&shares) == 1) return false;
 
-  tiling ranges = {.varying = axes_one(0)}, stretches = ranges;
-  tiling_add(&ranges, 0, ir_dim(node, axis), ceil_div(ir_dim(node, axis), tasks));
-  tiling_add(&stretches, 0, sources, STRETCH);
   kir_index task;
-  span own, stretch, one = span_of(1);
-  kir_function *k = launch_begin(g, tiling_blocks(&ranges), true, &task);
-  tiling_locate(k, &ranges, task, &own, NULL);
-  if (copies) place_rows(k, (placing){g, x}, own);
+  kir_function *k = launch_begin(g, tiling_blocks(&shares), true, &task);
+  nest_spec spec = {ir_rank(node), .describe = describe_placing, .context = &(placing){g, x}};
+  tiling_locate(k, &shares, task, spec.box, NULL);
+  if (copies) nest_emit(k, &spec);
 
-  const kir_memory *list = kir_scratch(k, PLAN_I64, STRETCH);
-  int64_t turns = tiling_blocks(&stretches);
+  span stretch;
+  tiling_add(&stretches, 0, ir_dim(source, axis), STRETCH);
+  int64_t turns = tiling_blocks(&stretches), end = ir_dim(source, axis) - 1;
   tiling_locate(k, &stretches, kir_loop(k, kir_size(k, turns, 1, turns)), &stretch, NULL);
   finding job = {g, kir_scratch(k, PLAN_I64, STRETCH), stretch.origin};
   stretch.origin = kir_fixed(0);
   nest_emit(k, &(nest_spec){1, {stretch}, .describe = describe_finding, .context = &job});
-  kir_index turn = kir_loop(k, list_own(k, job.rows, stretch.count, &own, list));
-  one.origin = kir_add_scaled(k, job.first, kir_load_index(k, list, turn, 0, STRETCH - 1), 1);
-  one.origin = kir_min(k, one.origin, kir_size(k, sources - 1, sources - 1, sources - 1));
-  place_rows(k, (placing){g, source, 0, true}, one);
+
+  const kir_memory *list = kir_scratch(k, PLAN_I64, STRETCH);
+  kir_index turn = kir_loop(k, list_own(k, job.rows, stretch.count, &spec.box[axis], list));
+  kir_index at = kir_add_scaled(k, job.first, kir_load_index(k, list, turn, 0, STRETCH - 1), 1);
+  spec.box[axis] = span_of(1);
+  spec.box[axis].origin = kir_min(k, at, kir_size(k, end, end, end));
+  spec.serial = axes_one(axis);
+  spec.context = &(placing){g, source, .indexed = true};
+  nest_emit(k, &spec);
   kir_end(k);
   kir_end(k);
   launch_end(g, k, false);

@@ -105,20 +105,22 @@ TEST_CPU(rows_out_of_range_are_dropped) {
   ASSERT_CONTAINS(COMPILE(plan_tanh(sums)).description, "f32[212,19]");
 }
 
-// So many that tasks share them out, by the rows that they land on.
+// So many that tasks share them out, by the rows that they land on, and long ones by parts too.
 TEST_ROWS(rows_land_in_order, 4 * plan_backend_available(PLAN_CPU, NULL)) {
+  const plan_combiner combiners[] = {PLAN_COMBINE_ADD, PLAN_COMBINE_REPLACE, PLAN_COMBINE_MAX};
   test_plan_for_machine(2 * row + 1);
   plan_index_options options = plan_index_options_default();
-  options.combine =
-      (plan_combiner[]){PLAN_COMBINE_ADD, PLAN_COMBINE_REPLACE, PLAN_COMBINE_MAX}[row % 3];
+  options.combine = combiners[row % 3];
   options.bounds = row % 2 ? PLAN_BOUNDS_DROP : PLAN_BOUNDS_CLAMP;
   plan_dtype dtype = row == 3 ? PLAN_F64 : PLAN_F32;
-  plan_value index = test_random(PLAN_I64, PLAN_SHAPE(2053), -9, 1040);
+  int64_t width = row == 3 ? 131 : 7;
+  plan_value index = test_random(PLAN_I64, PLAN_SHAPE(1553), -9, 530);
   plan_value y =
-      plan_index_put(test_random(dtype, PLAN_SHAPE(1031, 3, 7), -1, 1), PLAN_AXES(0), &index,
-                     test_random(dtype, PLAN_SHAPE(2053, 3, 7), -1, 1), &options);
+      plan_index_put(test_random(dtype, PLAN_SHAPE(521, 3, width), -1, 1), PLAN_AXES(0), &index,
+                     test_random(dtype, PLAN_SHAPE(1553, 3, width), -1, 1), &options);
   test_tensor found, expected;
-  ASSERT_OK(test_try_eval(&y, 1, &(plan_options){PLAN_CPU}, &found, &err), err);
+  ASSERT_OK(test_try_eval(&y, 1, &(plan_options){PLAN_CPU, .cores = 2 + 2 * row}, &found, &err),
+            err);
   test_interpret_all(&y, 1, &expected);
   ASSERT_CLOSE(found, expected, 0);
 }
