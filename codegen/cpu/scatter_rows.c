@@ -1,5 +1,6 @@
 // A scatter of whole rows, as in the gradient of an embedding. Each task owns a range of the
-// result's rows, or a part of those, so sources land on a row in their order, however many tasks there are:
+// result's rows, or a part of those, so sources land on a row in their order, however many tasks
+// there are:
 //
 //   copy the operand's rows in the range
 //   for each stretch of the index:
@@ -25,7 +26,8 @@ static bool suits(const generator *g) {
     return false;
   int axis = (int)node->attrs->axis;
   const ir_node *index = node->inputs[1]->inputs[0];
-  return axis < ir_rank(node) - 1 && ir_count(index) == ir_dim(index, axis) && sched_value_of(g->block, node)->minor < 0 &&
+  return axis < ir_rank(node) - 1 && ir_count(index) == ir_dim(index, axis) &&
+         sched_value_of(g->block, node)->minor < 0 &&
          shape_count_over(ir_shape(node), axes_all(axis)) == 1 &&
          ir_bytes(node) / ir_dim(node, axis) >= LEAST_ROW_BYTES &&
          ir_dim(node, axis) >= LEAST_ROWS_A_CORE * (int64_t)g->kernels->target->cores;
@@ -38,7 +40,8 @@ static tiling share_out(const generator *g, bool copies) {
   double elements = (double)ir_count(node->inputs[2]) + (copies ? (double)ir_count(node) : 0);
   int64_t tasks = min_i64(launch_tasks_for(g, rows_cost(g) * elements), g->kernels->target->cores);
   int64_t size = (int64_t)plan_dtype_size(ir_dtype(node));
-  int64_t parts = max_i64(min_i64(ir_dim(node, last) * size / LEAST_PART_BYTES, tasks / WHOLE_RANGES), 1);
+  int64_t parts =
+      max_i64(min_i64(ir_dim(node, last) * size / LEAST_PART_BYTES, tasks / WHOLE_RANGES), 1);
   while (tasks % parts) parts--;
   tiling t = {.varying = axes_one(axis)};
   for (int i = 0; i <= last; i++) tiling_add(&t, i, ir_dim(node, i), ir_dim(node, i));

@@ -22,7 +22,8 @@ typedef struct placing {
   bool cheap;
   int cost, view_depth;
   int64_t bytes;
-  int stage; // the last contraction that it depends on, or 0
+  bool is_again; // it follows cheaply from a barrier, as what is computed again does
+  int stage;     // the last contraction that it depends on, or 0
 
   // From the users.
   int users;
@@ -34,6 +35,7 @@ typedef struct placing {
   bool feeds_varying;
   bool is_factor;    // of a large product, or of attention
   bool meets_weight; // as the first operand of a matmul on a CPU
+  bool is_copied;    // as the second operand of such a matmul, which copies that into panels anyway
   int tree_nodes;    // of a root
   bool is_read;      // other than as a part of a concat, through slices and expands
   int placements;    // how many paths make it such a part
@@ -102,6 +104,7 @@ static void measure(const scheduling *s, const ir_node *node, placing *all) {
     if (i > 0 && x == node->inputs[i - 1]) continue;
     p->cost += from->cheap && !repeats_operand(node, i) ? from->cost : 0; // or it will be a root
     p->bytes += from->cheap ? from->bytes : ir_bytes(x);
+    p->is_again |= x->op == OP_BARRIER || (from->cheap && from->is_again);
     if (from->cheap) p->view_depth = (int)max_i64(p->view_depth, from->view_depth);
   }
   p->bytes = is_free_view(node) ? min_i64(p->bytes, ir_bytes(node)) : p->bytes;
@@ -218,6 +221,7 @@ static bool deserves_root(const scheduling *s, const ir_node *node, const placin
   if (node->origin && node->origin->op == OP_DEQUANTIZE && s->options->target->has_thread_blocks)
     return false; // the weight stays narrow, and is decoded as tiles load it
   if (is_for_tensor_cores(s, node, p)) return true;
+  if (p->is_copied && p->is_again && p->cheap && !p->shared) return false;
   if (p->repeated) return !is_conversion_on_the_way(node) || is_better_wide(node, p);
   if (!p->cheap && p->feeds_varying && sched_value_of(s->block, node)->invariant) return true;
   if (is_better_early(s, node, all) || is_better_narrow(node, all)) return true;
@@ -253,7 +257,7 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
   if (value->root) {
     p->path = hash_mix(1, (uint64_t)node->id) | 1;
     p->owner = node->id;
-    p->shared = p->repeated = p->is_factor = false;
+    p->shared = p->repeated = p->is_factor = p->is_copied = false;
   }
   all[p->owner].tree_nodes += ir_class_of(node) != CLASS_LITERAL;
   bool moves = ir_class_of(node) != CLASS_ELEMENTWISE && node->op != OP_RESHAPE;
@@ -268,6 +272,10 @@ static void tell_operands(const scheduling *s, const ir_node *node, placing *all
     operand->meets_weight |= node->op == OP_MATMUL && i == 0 && !value->invariant &&
                              sched_value_of(s->block, node->inputs[1])->invariant &&
                              !s->options->target->has_thread_blocks;
+    operand->is_copied = node->op == OP_MATMUL
+                             ? i == 1 && dtype_is_float(ir_dtype(node)) && !value->invariant &&
+                                   !s->options->target->has_thread_blocks
+                             : p->is_copied && !repeats_operand(node, i);
     operand->path = path;
     operand->owner = p->owner;
   }
