@@ -10,6 +10,7 @@ typedef struct access {
   const kir_value *v;
   int size;          // of an element
   x86_address first; // of the first lane, without its irregular part
+  x86_value step;    // if set, the bytes from lane to lane; `first` has then been through the mask
 } access;
 
 static bool is_contiguous(const kir_value *v) {
@@ -54,6 +55,10 @@ static x86_address address_of_lane(const access *a, int lane) {
   selector *s = a->s;
   const kir_value *v = a->v;
   x86_address at = a->first;
+  if (a->step) {
+    for (int i = 0; i < lane; i++) at.base = x86_add_scaled(s, at.base, a->step, 1);
+    return at;
+  }
   if (v->args[1]) {
     if (at.index) at.base = in_register(s, (x86_address){at.base, at.index, at.shift});
     at.index = x86_lane(s, &s->values[v->args[1]->id], lane, PLAN_I64);
@@ -150,6 +155,10 @@ x86_parts x86_select_load(selector *s, const kir_value *v) {
   if (v->lanes == 1 && !dtype_is_float(v->dtype)) return x86_in_integer(load_integer(&a));
   bool is_whole = v->lanes > 1 && is_contiguous(v);
   if (is_whole && mask && a.size >= 4) return load_masked(&a);
+  if (!is_whole && mask && mask->op == KIR_SPLAT && !v->args[1]) {
+    a.step = x86_times(s, x86_scalar(s, mask->args[0]), v->constant.integer * a.size);
+    a.first = only_if_true(s, mask->args[0], a.first);
+  }
   is_whole &= !mask || mask->op == KIR_SPLAT;
   x86_parts x = {v->lanes, x86_width_of(v->dtype)};
   for (int i = 0; i < x86_part_count(&x); i++) {

@@ -137,7 +137,10 @@ enum {
   X86_VXOR = 0x57 | X86_V0F | X86_COMMUTES,
   X86_VBLENDVPS = 0x4a | X86_V3A,
 
-  // Vectors of integers.
+  // Vectors of integers. Their bits take a cycle longer through the ops above.
+  X86_VPAND = 0xdb | X86_V66 | X86_COMMUTES,
+  X86_VPOR = 0xeb | X86_V66 | X86_COMMUTES,
+  X86_VPXOR = 0xef | X86_V66 | X86_COMMUTES,
   X86_VPADDD = 0xfe | X86_V66 | X86_COMMUTES,
   X86_VPADDQ = 0xd4 | X86_V66 | X86_COMMUTES,
   X86_VPSUBD = 0xfa | X86_V66,

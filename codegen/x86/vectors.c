@@ -131,9 +131,9 @@ static x86_value integer_op(part p, ir_op op, x86_value a, x86_value b) {
   case OP_MUL: return multiply(p, a, b);
   case OP_MIN:
   case OP_MAX: return extreme(p, op, a, b);
-  case OP_AND: return apply(p, X86_VAND, a, b);
-  case OP_OR: return apply(p, X86_VOR, a, b);
-  case OP_XOR: return apply(p, X86_VXOR, a, b);
+  case OP_AND: return apply(p, p.dtype == PLAN_BOOL ? X86_VAND : X86_VPAND, a, b);
+  case OP_OR: return apply(p, p.dtype == PLAN_BOOL ? X86_VOR : X86_VPOR, a, b);
+  case OP_XOR: return apply(p, p.dtype == PLAN_BOOL ? X86_VXOR : X86_VPXOR, a, b);
   case OP_SHL:
   case OP_SHR:
     if (x86_is_uniform(p.s, b, p.width, &count)) return shift_by(p, op, a, (int)(count & 63));
