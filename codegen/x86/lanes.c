@@ -124,7 +124,7 @@ x86_value x86_pick(selector *s, const x86_slot *slots) {
 // ---- Scalars ----
 
 x86_value x86_lane(selector *s, const x86_parts *x, int lane, plan_dtype dtype) {
-  int byte = lane * x->width, place = byte % X86_HALF_BYTES / x->width;
+  int byte = lane * x->width, place = lane % (x->width == 8 ? 2 : 4);
   x86_value half = x86_half(s, x->at[byte / X86_VECTOR_BYTES], byte / X86_HALF_BYTES % 2);
   x86_op op = !place ? X86_VMOVQ_OUT
                      : (x->width == 8 ? X86_VPEXTRQ : X86_VPEXTRD) | X86_TO_RM | X86_TO_INTEGER;
@@ -216,7 +216,7 @@ x86_parts x86_select_shuffle(selector *s, const kir_value *v) {
   x86_parts from[2] = {x86_vectors(s, v->args[0], 4)};
   from[1] = x86_vectors(s, v->args[1], 4);
   x86_parts result = {v->lanes, from[0].width};
-  int lanes = from[0].lanes, each = result.width / 4;
+  int lanes = v->args[0]->lanes, each = result.width / 4;
   if (v->lanes == 1 && dtype_is_integer(v->dtype))
     return x86_in_integer(x86_lane(s, &from[v->picks[0] / lanes], v->picks[0] % lanes, v->dtype));
   for (int part = 0; part < x86_part_count(&result); part++) {

@@ -42,15 +42,16 @@ enum {
 enum {
   // Regions (code.h), and the place where a value that no instruction makes is in a register.
   X86_BEGIN = X86_PSEUDO,
-  X86_END,
-  X86_DEFINE,
-  X86_SINK, // the address of 64 bytes that may be read and written, and mean nothing
+  X86_END = X86_PSEUDO | 1,
+  X86_DEFINE = X86_PSEUDO | 2,
+  X86_SINK =
+      X86_PSEUDO | 3, // the address of 64 bytes that may be read and written, and mean nothing
   // Of VVVV and IS4. The machine has them only on certain registers.
-  X86_HIGH_PRODUCT,
-  X86_QUOTIENT = (X86_HIGH_PRODUCT + 1) | X86_SPOILS_FLAGS,
-  X86_REMAINDER,
-  X86_UNSIGNED_QUOTIENT,
-  X86_UNSIGNED_REMAINDER,
+  X86_HIGH_PRODUCT = X86_PSEUDO | 4,
+  X86_QUOTIENT = X86_PSEUDO | 5 | X86_SPOILS_FLAGS,
+  X86_REMAINDER = X86_QUOTIENT + 1,
+  X86_UNSIGNED_QUOTIENT = X86_QUOTIENT + 2,
+  X86_UNSIGNED_REMAINDER = X86_QUOTIENT + 3,
 
   // Integer registers.
   X86_MOV = 0x8b | X86_W | X86_PLAIN_LOAD,

@@ -29,7 +29,7 @@ static void weigh_uses(allocator *a, const x86_region *loop, candidates *found) 
   for (int at = loop->begin + 1, loops = 0; at < loop->end; at++) {
     const x86_instruction *i = a->code->instructions.items[at];
     if (i->region && i->region->repeats_if) loops += i->op == X86_BEGIN ? 1 : -1;
-    int weight = 1 << 2 * min_i64(loops, MOST_WEIGHED_LOOPS);
+    int weight = 1 << 2 * min_i64(max_i64(loops, 0), MOST_WEIGHED_LOOPS);
     for (int field = 0; field < X86_FIELDS; field++) {
       bool may_stay = field <= X86_RM && !i->in[X86_BASE] && x86_may_read_memory(i->op) &&
                       (field == X86_RM || i->op & (X86_COMMUTES | X86_FUSED));

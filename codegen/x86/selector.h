@@ -144,7 +144,7 @@ static inline int x86_part_count(const x86_parts *x) {
   return x->width ? (x->lanes * x->width + X86_VECTOR_BYTES - 1) / X86_VECTOR_BYTES : 1;
 }
 static inline int x86_lanes_in_part(const x86_parts *x, int part) {
-  int full = X86_VECTOR_BYTES / x->width;
+  int full = X86_VECTOR_BYTES / (x->width == 8 ? 8 : 4);
   return (int)min_i64(x->lanes - part * full, full);
 }
 static inline int x86_part_bytes(const x86_parts *x, int part) {

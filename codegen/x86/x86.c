@@ -10,6 +10,7 @@
 
 typedef struct job {
   const kir_function *kernel;
+  const char *name;
   arena *work; // lasts while it is compiled
   mem_blob *bytes;
   int function_bytes;
@@ -53,7 +54,7 @@ codegen_binary x86_compile(arena *a, kir_function *const *kernels, const char *c
   for (int i = 0; i < count; i++) {
     if (!kernels[i]) continue;
     VEC_PUSH(a, binary.kernels, i);
-    VEC_PUSH(a, *all, (job){kernels[i]});
+    VEC_PUSH(a, *all, (job){kernels[i], names[i]});
     values += kernels[i]->value_count;
   }
   if (!all->count) return binary;
@@ -63,8 +64,7 @@ codegen_binary x86_compile(arena *a, kir_function *const *kernels, const char *c
   for (int i = 0; i < all->count; i++) {
     const job *j = &all->items[i];
     if (!j->bytes) arena_fail_with(a, &j->error);
-    functions[i] = (elf_code){names[binary.kernels.items[i]], j->bytes->bytes, j->bytes->size,
-                              (size_t)j->function_bytes};
+    functions[i] = (elf_code){j->name, j->bytes->bytes, j->bytes->size, (size_t)j->function_bytes};
   }
   binary.bytes = elf_of_x86_functions(a, functions, all->count, &binary.size);
   return binary;
