@@ -31,6 +31,8 @@
 #define MIN_SWEPT_TERMS 32
 // Addresses this far apart share a few sets of the cache, and evict each other.
 #define CONFLICT_BYTES 2048
+// Terms of a transposed `left` that lie no further apart than this are read where they are.
+#define DENSE_TERM_BYTES 256
 // With no more rows than this, `right` is used too few times to repay packing it in every run.
 #define MIN_ROWS_TO_PACK 24
 // A weight of this size is packed in the same way whatever it multiplies, so that it exists once.
@@ -85,8 +87,10 @@ static con_placement place_left(const contraction *c) {
   bool is_reused = vector->extent >= 4 * vector->tile && !con_moves(vector, LEFT);
   // Transposed, each term would bring in a cache line for the few elements of a tile's rows.
   bool would_widen = is_large_weight(&c->sides[LEFT]) && c->sides[LEFT].stored != c->dtype;
-  if (is_reused && c->sides[OUT].node->op == OP_MATMUL && c->rows[0] < 0 && c->rows[1] >= 0 &&
-      stride_of(c, LEFT, c->rows[1]) == 1 && !would_widen && !c->sorts_terms)
+  bool is_dense = can_read_in_place(c, LEFT, false) &&
+                  llabs(stride_of(c, LEFT, c->count - 1)) * element_bytes(c) <= DENSE_TERM_BYTES;
+  if (is_reused && !is_dense && c->sides[OUT].node->op == OP_MATMUL && c->rows[0] < 0 &&
+      c->rows[1] >= 0 && stride_of(c, LEFT, c->rows[1]) == 1 && !would_widen && !c->sorts_terms)
     return CON_PACKED;
   return can_read_in_place(c, LEFT, false) && !(is_reused && conflicts(c, LEFT, c->count - 1))
              ? CON_IN_PLACE
