@@ -172,6 +172,18 @@ TEST_ROWS_COMPILED(histograms, 6) {
   assert_fused_is_exact(&y, 1);
 }
 
+// The second scatter goes on in the first one's memory.
+TEST_ROWS_COMPILED(lines_that_share_their_indices, 5) {
+  start_row(row);
+  plan_shape shape = PLAN_SHAPE(PICK(1, 3), 200 + row, 301), result = shape;
+  result.dims[2] = PICK(7, 500);
+  plan_value index = plan_expand(test_random(PLAN_I64, PLAN_SHAPE(301), 0, 7), shape);
+  plan_value source = whole_numbers(PLAN_F32, shape, false);
+  plan_value y = plan_scatter(whole_numbers(PLAN_F32, result, false), 2, index, source);
+  y = plan_neg(plan_scatter_add(y, 2, index, source));
+  assert_fused_is_exact(&y, 1);
+}
+
 // Two of the scatters share an index, and one only counts, the same in each column.
 TEST_ROWS_COMPILED(sums_of_scatters, 3) {
   start_row(row);
