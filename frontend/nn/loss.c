@@ -1,6 +1,8 @@
 // The losses over classes, and those of single elements.
 #include "frontend/nn/loss.h"
 
+#include "ir/along.h"
+
 #include <math.h>
 
 plan_value loss_reduce(const op_call *call, ir_node *losses, plan_reduction reduction,
@@ -49,7 +51,15 @@ static plan_value against_probabilities(const op_call *call, const class_loss *j
 }
 
 // The label's score is picked by a comparison and a sum. Unlike a gather, that fuses with the
-// softmax into one pass over a row, and its gradient needs no scatter.
+// softmax into one pass over a row, and its gradient needs no scatter. Scores that are fed have
+// nothing to fuse with, and the others need not be read.
+static ir_node *own_scores(const class_loss *job, ir_node *labels) {
+  ir_node *scores = job->scores, *label = ir_unsqueeze(labels, job->axis);
+  if (scores->op == OP_INPUT) return ir_gather(scores, job->axis, label);
+  ir_node *class = ir_iota(scores->graph, ir_dtype(labels), ir_shape(scores), job->axis);
+  return ir_mask(ir_binary(OP_EQ, class, label), scores);
+}
+
 static plan_value against_labels(const op_call *call, const class_loss *job) {
   ir_node *labels = call->args[1], *scores = job->scores;
   int64_t classes = ir_dim(scores, job->axis);
@@ -68,9 +78,7 @@ static plan_value against_labels(const op_call *call, const class_loss *job) {
   }
   plan_dtype narrow = classes <= INT32_MAX ? PLAN_I32 : PLAN_I64;
   labels = ir_cast(ir_check(labels, classes, job->label_name), narrow);
-  ir_node *class = ir_iota(call->graph, narrow, ir_shape(scores), job->axis);
-  ir_node *is_label = ir_binary(OP_EQ, class, ir_unsqueeze(labels, job->axis));
-  ir_node *losses = minus_sum_over_classes(job, ir_mask(is_label, scores));
+  ir_node *losses = minus_sum_over_classes(job, own_scores(job, labels));
 
   double smoothing = job->options.label_smoothing;
   if (smoothing > 0) {
