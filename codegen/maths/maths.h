@@ -17,7 +17,7 @@ kir_function *maths_far_angles(arena *a, const ir_target *target);
 // The bits of OP_EXP in fewer steps, for a value that is never above zero.
 kir_value *maths_exp_up_to_zero(kir_function *k, kir_value *value);
 // e^x + 1, with the bits that the two ops would give.
-kir_value *maths_exp_plus_one(kir_function *k, kir_value *x);
+kir_value *maths_exp_plus_one(kir_function *k, kir_value *value);
 
 // f16 or bf16 to f32, and back, rounding to nearest even.
 kir_value *maths_widen_half(kir_function *k, kir_value *x);
