@@ -8,6 +8,7 @@
 #include "runtime/plan.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -40,11 +41,27 @@ static ir_target cpu_target(arena *a, const plan_options *options, bool for_text
   return ir_target_host((int)options->cores, options->vector_width);
 }
 
+// "llvm", "direct", or "" to leave the choice to x86_serves.
+static const char *wanted_compiler(arena *a) {
+  const char *name = secure_getenv("GRADPLAN_COMPILER");
+  if (name && *name && strcmp(name, "llvm") != 0 && strcmp(name, "direct") != 0)
+    arena_fail(a, PLAN_INVALID_ARGUMENT,
+               "GRADPLAN_COMPILER is \"%s\": expected \"llvm\", \"direct\", or nothing", name);
+  return name ? name : "";
+}
+
+static const char *cpu_identity(arena *a) {
+  const char *llvm = llvm_identity(a);
+  return arena_printf(a, "%s %s", llvm, wanted_compiler(a));
+}
+
 // Compiles the kernels that codegen/x86/ takes. `out_rest` gets the others, if there are any.
 static codegen_binary compile_directly(arena *a, const codegen_kernels *kernels, const plan_t *plan,
                                        codegen_kernels *out_rest) {
   int count = kernels->functions.count;
-  bool is_x86 = x86_serves(kernels->target, count);
+  const char *wanted = wanted_compiler(a);
+  bool is_x86 = *wanted ? strcmp(wanted, "direct") == 0 && x86_runs_here()
+                        : x86_serves(kernels->target, count);
   kir_function **direct = ARENA_NEW(a, kir_function *, count);
   *out_rest = *kernels;
   out_rest->functions.items = ARENA_NEW(a, kir_function *, count);
@@ -104,7 +121,7 @@ static const codegen_backend backends[CODEGEN_BACKENDS] = {
                   .stage_names = {"llvm", "asm"},
                   .file_endings = {"ll", "s"},
                   .print = cpu_print,
-                  .identity = llvm_identity,
+                  .identity = cpu_identity,
                   .compile = cpu_compile,
                   .load = cpu_load,
                   .make_room = llvm_give_back_pages,

@@ -31,8 +31,7 @@ string(COMPARE NOTEQUAL "${GRADPLAN_SANITIZE}" "" sanitized)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC gradplan_objects PkgConfig::CHECK)
-# See support/machines.c.
-target_link_options(test_support PUBLIC LINKER:--wrap=ir_target_host,--wrap=x86_serves)
+target_link_options(test_support PUBLIC LINKER:--wrap=ir_target_host) # see support/machines.c
 target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                TEST_BINARY_DIR="${PROJECT_BINARY_DIR}"
                                                TEST_SANITIZED=$<BOOL:${sanitized}>)

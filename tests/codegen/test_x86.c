@@ -8,6 +8,7 @@
 
 #include <float.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -349,7 +350,7 @@ static double real_edge(plan_dtype dtype, int i) {
 }
 
 static int64_t integer_edge(plan_dtype dtype, int i) {
-  int64_t sign = (int64_t)((uint64_t)1 << (dtype_bits(dtype) - 1));
+  int64_t sign = (int64_t)((uint64_t)1 << (8 * plan_dtype_size(dtype) - 1));
   return (const int64_t[EDGES]){
       0,  1,   -1,   2,     -7,       31,        32,         63,
       64, 255, sign, ~sign, sign | 1, 0x1000001, UINT32_MAX, 0x20000000000001}[i];
@@ -452,15 +453,49 @@ TEST(a_comparison_outlasts_a_product) { try_kernels(make_choice_of_product, 1000
 
 TEST(more_values_than_registers) { try_kernels(make_crowd, 0, 4); }
 
+// ---- GRADPLAN_COMPILER ----
+
+// Each length takes a kernel of its own.
+static plan_entry *roots_of_lengths(int count) {
+  plan_entry *entry = plan_entry_new(test_graph());
+  for (int i = 1; i <= count; i++)
+    plan_output(entry, test_printf("y%d", i),
+                plan_sqrt(test_random(PLAN_F32, PLAN_SHAPE(256 * i), 0, 1)));
+  return entry;
+}
+
+static const struct {
+  const char *setting;
+  int kernels;
+  bool is_by_llvm;
+} choices[] = {{"", 1, true}, {"", 12, false}, {"direct", 1, false}, {"llvm", 12, true}};
+
 // Only LLVM's assembly has directives.
-TEST_ROWS_COMPILED(the_assembly_is_that_of_the_code_that_runs, 2) {
+TEST_ROWS_COMPILED(the_assembly_is_that_of_the_chosen_compiler, COUNT_OF(choices)) {
   if (!x86_runs_here() || test_compiled_backend() != PLAN_CPU) return;
   test_plan_for_machine(TEST_SMALL_AVX2);
-  test_use_only_llvm(row);
-  plan_entry *entry = plan_entry_new(test_graph());
-  plan_output(entry, "y", plan_sqrt(test_random(PLAN_F32, PLAN_SHAPE(64), 0, 1)));
-  char *assembly = plan_stage_text(entry, PLAN_STAGE_ASM, NULL, NULL);
+  setenv("GRADPLAN_COMPILER", choices[row].setting, true);
+  char *assembly =
+      plan_stage_text(roots_of_lengths(choices[row].kernels), PLAN_STAGE_ASM, NULL, NULL);
   ASSERT_CONTAINS(assembly, "vsqrtps");
-  ck_assert_int_eq(strstr(assembly, ".text") != NULL, row);
+  ck_assert_int_eq(strstr(assembly, ".text") != NULL, choices[row].is_by_llvm);
   plan_text_free(assembly);
+}
+
+TEST_COMPILED(the_compiler_is_checked_and_is_in_the_key_of_the_cache) {
+  static const char *const settings[] = {"direct", "llvm", "llvm"};
+  if (test_compiled_backend() != PLAN_CPU) return;
+  plan_error err;
+  plan_entry *entry = roots_of_lengths(1);
+  setenv("GRADPLAN_CACHE", test_temp_path("cache"), true);
+  for (int i = 0; i < COUNT_OF(settings); i++) {
+    setenv("GRADPLAN_COMPILER", settings[i], true);
+    plan_t *plan = plan_lower(entry, &(plan_options){PLAN_CPU}, &err);
+    ck_assert_msg(plan, "%s", err.message);
+    ck_assert_int_eq(plan_get_stats(plan).from_cache, i == 2);
+    plan_free(plan);
+  }
+  setenv("GRADPLAN_COMPILER", "gcc", true);
+  ck_assert_ptr_null(plan_lower(entry, &(plan_options){PLAN_CPU}, &err));
+  ASSERT_ERROR(err, PLAN_INVALID_ARGUMENT, "GRADPLAN_COMPILER is \"gcc\"");
 }

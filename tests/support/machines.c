@@ -1,9 +1,11 @@
 // Makes plans for machines other than this one, to run here. The linker sends the library's calls
-// of ir_target_host and x86_serves to this file.
+// of ir_target_host to this file.
 #include "tests/support/machines.h"
 
-#include "codegen/x86/x86.h"
+#include "ir/target.h"
 #include "tests/support/support.h"
+
+#include <stdlib.h>
 
 static const struct {
   int cores, registers, f32_lanes, l1_kb, l2_kb, l3_kb;
@@ -22,24 +24,11 @@ static const struct {
 
 static int chosen = -1;
 
-void test_plan_for_machine(int64_t number) { chosen = (int)(number % TEST_MACHINES); }
+void test_use_only_llvm(bool only) { setenv("GRADPLAN_COMPILER", only ? "llvm" : "direct", true); }
 
-// Its row in `machines`, or -1 for this one.
-static int64_t machine_row(void) {
-  return (chosen >= 0 ? chosen : test_setting("TEST_MACHINE", 0) % TEST_MACHINES) - 1;
-}
-
-static bool only_llvm;
-
-void test_use_only_llvm(bool only) { only_llvm = only; }
-
-bool chosen_serves(const ir_target *target, int kernel_count) __asm__("__wrap_x86_serves");
-
-// Tests' graphs are small, and would otherwise hardly reach codegen/x86/.
-bool chosen_serves(const ir_target *target, int kernel_count) {
-  (void)target, (void)kernel_count;
-  int64_t i = machine_row();
-  return !only_llvm && !(i >= 0 && machines[i].only_llvm) && x86_runs_here();
+void test_plan_for_machine(int64_t number) {
+  chosen = (int)(number % TEST_MACHINES);
+  test_use_only_llvm(chosen > 0 && machines[chosen - 1].only_llvm);
 }
 
 ir_target real_target(int cores, int f32_lanes) __asm__("__real_ir_target_host");
@@ -47,7 +36,7 @@ ir_target chosen_target(int cores, int f32_lanes) __asm__("__wrap_ir_target_host
 
 ir_target chosen_target(int cores, int f32_lanes) {
   ir_target target = real_target(cores, f32_lanes);
-  int64_t i = machine_row();
+  int64_t i = (chosen >= 0 ? chosen : test_setting("TEST_MACHINE", 0) % TEST_MACHINES) - 1;
   if (i < 0) return target;
   target.cores = machines[i].cores;
   target.registers = machines[i].registers;
