@@ -24,7 +24,7 @@ typedef struct plan_options {
   plan_backend backend;
   plan_numerics numerics;
   // 0 takes GRADPLAN_THREADS, or else the cores that the process may use. Results have the same
-  // bits at every count.
+  // bits at every count, unless a tight memory_limit cuts the work otherwise for their scratch.
   int32_t threads;
   // f32 lanes in a vector: 4, 8 or 16, or 0 for this machine's. Every width runs on every machine.
   int32_t vector_width;
