@@ -23,6 +23,8 @@
 #define MIN_STREAMED_RUN 512
 // How far ahead a long loop fetches what it loads.
 #define STREAM_AHEAD_BYTES 2048
+// Lines that are a multiple of this apart crowd into a few of a cache's sets.
+#define CROWDING_BYTES 1024
 
 typedef struct emitter {
   const nest *nest;
@@ -36,6 +38,7 @@ typedef struct emitter {
   kir_value **totals;  // a reduction's variable; in an unrolled row, its value so far
   kir_value **results; // a reduction's result
   kir_memory **kept;
+  kir_memory **copies; // of crowded loads, by their place in the recipe
 } emitter;
 
 typedef void action(emitter *e);
@@ -276,12 +279,49 @@ static void prefetch_streams(emitter *e, instance *in) {
   }
 }
 
+// Whether a load goes down columns whose lines would evict each other before the next pass.
+static bool is_crowded(const nest *n, const kir_value *v) {
+  if (v->op != KIR_LOAD || v->args[0] || v->memory->arg < 0) return false;
+  for (int i = 0; i < v->index->count; i++) {
+    const kir_value *atom = v->index->terms[i].atom;
+    if (atom->block == v->block && atom->op != KIR_AXIS) return false;
+  }
+  int64_t size = (int64_t)plan_dtype_size(v->dtype), length = n->loops[n->row_start].span.most,
+          stride = nest_stride(n, n->row_start, v->index) * size,
+          cache = n->recipe.k->target->l2_bytes;
+  // A line counts for a whole stride of the cache, and so does the result's.
+  return nest_stride(n, n->vector, v->index) == 1 && stride % CROWDING_BYTES == 0 &&
+         2 * length * stride > cache && length * n->lanes * size <= cache / 4;
+}
+
+// The first pass copies such columns side by side, and the later ones read the copy.
+static void copy_crowded(emitter *e, instance *in) {
+  const nest *n = e->nest;
+  if (n->recipe.passes < 3 || n->vector < 0 || vector_is_in_row(n) || n->unroll_rows ||
+      n->row_start != n->count - 1 || e->pass == RECIPE_AFTER_ROW || e->k->target->sizes_vary)
+    return;
+  int count = n->recipe.block->values.count;
+  if (!e->copies) e->copies = ARENA_NEW(e->k->arena, kir_memory *, count);
+  for (int i = 0; i < count; i++) {
+    kir_value *v = n->recipe.block->values.items[i];
+    if (!is_crowded(n, v)) continue;
+    int64_t length;
+    kir_index place = place_in_row(e, &length);
+    if (!e->copies[i]) e->copies[i] = kir_scratch(e->k, v->dtype, length);
+    if (e->pass == 0)
+      store(e, e->copies[i], place, instance_value(in, v));
+    else
+      instance_set(in, v, kir_load(e->k, e->copies[i], place, e->mask));
+  }
+}
+
 // If a store may overwrite an operand, all the pass's values and addresses are computed first.
 static void do_effects(emitter *e) {
   const recipe *b = &e->nest->recipe;
   instance in = instance_here(e);
   prefetch_next_row(e, &in);
   prefetch_streams(e, &in);
+  copy_crowded(e, &in);
   VEC_EACH (each, b->effects) {
     if (each->pass != e->pass || e->nest->repeatable) continue;
     instance_value(&in, each->value);

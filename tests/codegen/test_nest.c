@@ -49,6 +49,19 @@ TEST_ROWS_COMPILED(maps_and_reductions, test_setting("GRADPLAN_SEEDS", 40)) {
   assert_fused_is_exact(values + PICK(0, 1), (size_t)PICK(1, 2, 3));
 }
 
+// Each of three passes reads columns whose rows are a power of two apart.
+TEST_ROWS_COMPILED(passes_down_crowded_columns, test_setting("GRADPLAN_SEEDS", 8)) {
+  start_row(row);
+  plan_dtype dtype = (plan_dtype)PICK(PLAN_F32, PLAN_F32, PLAN_F64, PLAN_I32);
+  plan_shape shape = PLAN_SHAPE(PICK(70, 133), PICK(1024, 2048)), down = PLAN_AXES(0);
+  int64_t columns = shape.dims[1] - PICK(0, 0, 3, 21);
+  plan_value x = plan_slice(whole_numbers(dtype, shape, false), 1, 0, columns, 1);
+  plan_value w = plan_slice(whole_numbers(dtype, shape, false), 1, 0, columns, 1);
+  plan_value squares = plan_mul(x, plan_sub(x, plan_max_over(x, down, true)));
+  plan_value y = plan_mul(plan_add(x, plan_sum_over(squares, down, true)), w);
+  assert_fused_is_exact(&y, 1);
+}
+
 TEST_ROWS_COMPILED(pools_after_convolutions, test_setting("GRADPLAN_SEEDS", 10)) {
   start_row(row);
   plan_value x = whole_numbers(
