@@ -293,6 +293,10 @@ kir_value *evaluate(evaluation *e, const ir_node *node, const kir_index *at, kir
   return question.value;
 }
 
+kir_value *evaluate_padding(evaluation *e, const ir_node *pad) {
+  return number(e, ir_dtype(pad), pad->value);
+}
+
 // ---- Members ----
 
 static void deliver(evaluation *e, int number, kir_value *x, const kir_index *at, int pass) {

@@ -22,6 +22,8 @@ evaluation evaluation_new(recipe *b, schedule *s, const sched_block *block, cons
 // `at` has an index for each of the node's axes. Where `valid` is false, they may be out of range:
 // nothing is then read, and the value is arbitrary. It may be NULL.
 kir_value *evaluate(evaluation *e, const ir_node *node, const kir_index *at, kir_value *valid);
+// What a pad has outside its operand.
+kir_value *evaluate_padding(evaluation *e, const ir_node *pad);
 
 // A stored value's memory, and an element's place in it.
 const kir_memory *evaluate_memory(evaluation *e, const ir_node *node);

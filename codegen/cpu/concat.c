@@ -1,6 +1,6 @@
-// Concat. Its result is made of pieces: boxes that each come from one operand, or from an operand
-// of a concat inside it that is not stored. Many share one kernel, in which each has a loop nest
-// and a run of the tasks.
+// Concat, and a pad that is stored by itself. The result is made of pieces: boxes that each come
+// from one operand, from an operand of a concat inside it that is not stored, or from the padding.
+// Many share one kernel, in which each has a loop nest and a run of the tasks.
 #include "codegen/cpu/generator.h"
 
 // More pieces in a kernel save launches; fewer let more threads compile them.
@@ -10,11 +10,13 @@
 // Where thin pieces lie between large ones, a task's rows should still be in L1 for each. More
 // tasks than this for each that the work asks for would cost more than that saves.
 #define MAX_FINER 16
+// A smaller pad is one loop nest, which compiles sooner.
+#define MIN_PAD_IN_PIECES 16384
 
 // Its element `at` is the source's `from + at * step`, and the result's `to + at`.
 typedef struct piece {
   generator *generator;
-  const ir_node *source;
+  const ir_node *source; // or NULL for padding
   plan_shape shape;
   int64_t from[PLAN_MAX_RANK], step[PLAN_MAX_RANK], to[PLAN_MAX_RANK];
   tiling tiling;
@@ -22,6 +24,10 @@ typedef struct piece {
 } piece;
 
 typedef VEC(piece) pieces;
+
+static const ir_node *result_of(const generator *g) {
+  return g->step->anchor ? g->step->anchor : g->step->members.items[0];
+}
 
 // ---- Finding the pieces ----
 
@@ -72,6 +78,31 @@ static void add_piece(pieces *all, piece p) {
   add_piece(all, p);
 }
 
+// Takes the borders off each axis in turn, outermost in memory first, which keeps their runs long.
+static void add_borders_and_inside(pieces *all, piece rest, int minor) {
+  const ir_node *pad = rest.source;
+  rest.source = pad->inputs[0];
+  for (int turn = 0; turn <= ir_rank(pad); turn++) {
+    int axis = turn < ir_rank(pad) ? turn : minor;
+    if (axis < 0 || turn == minor) continue;
+    int64_t start = pad->attrs->start[axis], first = reach(&rest, axis, start),
+            end = reach(&rest, axis, start + ir_dim(rest.source, axis));
+    piece borders[] = {rest, rest};
+    borders[0].shape.dims[axis] = first;
+    borders[1].shape.dims[axis] -= end;
+    borders[1].to[axis] = end;
+    for (piece *p = borders; p < borders + 2; p++) {
+      p->source = NULL;
+      if (p->shape.dims[axis]) VEC_PUSH(rest.generator->schedule->arena, *all, *p);
+    }
+    if (first == end) return;
+    rest.shape.dims[axis] = end - first;
+    rest.from[axis] = first - start;
+    rest.to[axis] = first;
+  }
+  add_piece(all, rest);
+}
+
 // ---- Sharing them out ----
 
 // The axes that are outermost in memory, up to the first that some piece doesn't span.
@@ -88,7 +119,7 @@ static ir_axes outer_axes(const piece *all, int count, const plan_shape *shape, 
 // Pieces of unlike sizes would be cut in other places, and two cores would write one line of the
 // cache. If the outer axes make enough tasks, each task takes the same rows of them all.
 static void cut_alike(generator *g, piece *all, int count, int minor, int64_t wanted) {
-  const ir_node *node = g->step->anchor;
+  const ir_node *node = result_of(g);
   const ir_target *target = g->kernels->target;
   bool are_alike = true;
   for (int i = 1; i < count; i++) are_alike &= all[i].blocks == all[0].blocks;
@@ -122,14 +153,14 @@ static int64_t share_out(piece *all, int count, int64_t wanted) {
 static void describe_piece(recipe *b, const kir_index *at, void *context) {
   const piece *p = context;
   evaluation e = launch_evaluation(p->generator, b);
-  const ir_node *node = e.step->anchor;
+  const ir_node *node = result_of(p->generator);
   const kir_memory *out = evaluate_memory(&e, node);
   kir_index from[PLAN_MAX_RANK], to[PLAN_MAX_RANK];
   for (int i = 0; i < p->shape.rank; i++) {
     from[i] = kir_add_scaled(b->k, kir_fixed(p->from[i]), at[i], p->step[i]);
     to[i] = kir_plus(at[i], p->to[i]);
   }
-  kir_value *x = evaluate(&e, p->source, from, NULL);
+  kir_value *x = p->source ? evaluate(&e, p->source, from, NULL) : evaluate_padding(&e, node);
   recipe_store(b, 0, out, evaluate_offset(&e, node, to), x);
 }
 
@@ -154,14 +185,26 @@ static void place_pieces(generator *g, piece *all, int count, int64_t wanted) {
   launch_end(g, k, false);
 }
 
+bool pads_in_pieces(const generator *g) {
+  const ir_node *node = result_of(g);
+  if (node->op != OP_PAD || g->step->members.count > 1 || g->kernels->target->sizes_vary)
+    return false;
+  for (int i = 0; i < ir_rank(node); i++)
+    if (ir_dim(node->inputs[0], i) > 1 && node->attrs->step[i] != 1) return false;
+  return ir_count(node) >= MIN_PAD_IN_PIECES;
+}
+
 void generate_concat(generator *g) {
-  const ir_node *node = g->step->anchor;
+  const ir_node *node = result_of(g);
   piece whole = {g, node, *ir_shape(node)};
   pieces all = {0};
   for (int i = 0; i < ir_rank(node); i++) whole.step[i] = 1;
-  add_parts(&all, &whole);
-
   int minor = sched_value_of(g->block, node)->minor;
+  if (node->op == OP_PAD)
+    add_borders_and_inside(&all, whole, minor);
+  else
+    add_parts(&all, &whole);
+
   double cost = 2 * rows_cost(g) / (node->input_count + 1); // an element is in one piece
   int most = (int)ceil_div(all.count, 1 + (all.count - 1) / MAX_PIECES);
   for (int done = 0; done < all.count; done += most) {

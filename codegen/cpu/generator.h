@@ -5,10 +5,11 @@
 #include "codegen/common/launch.h"
 #include "codegen/cpu/tiling.h"
 
-void cpu_generate_step(generator *g);    // steps.c: chooses among the rest
-void generate_rows(generator *g);        // rows.c: no anchor; elementwise ops and reductions
-void generate_placement(generator *g);   // placement.c: concat and the serial ops
-void generate_concat(generator *g);      // concat.c
+void cpu_generate_step(generator *g);  // steps.c: chooses among the rest
+void generate_rows(generator *g);      // rows.c: no anchor; elementwise ops and reductions
+void generate_placement(generator *g); // placement.c: concat and the serial ops
+void generate_concat(generator *g);    // concat.c: also a step that pads_in_pieces
+bool pads_in_pieces(const generator *g);
 void generate_running(generator *g);     // running.c
 void generate_sort(generator *g);        // sort.c
 void generate_contraction(generator *g); // contraction_step.c

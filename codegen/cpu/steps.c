@@ -5,7 +5,9 @@
 
 void cpu_generate_step(generator *g) {
   if (g->step->kind != STEP_KERNEL) return;
-  if (!g->step->anchor)
+  if (pads_in_pieces(g))
+    generate_concat(g);
+  else if (!g->step->anchor)
     generate_rows(g);
   else if (g->step->anchor->op == OP_FUSED)
     generate_small(g);

@@ -119,6 +119,19 @@ TEST_ROWS_COMPILED(padding_two_axes_stores_nothing_on_the_way, 2) {
   ck_assert_int_eq(stats_of(y).kernels, 1);
 }
 
+TEST_ROWS_COMPILED(pads_and_crops_that_are_stored, test_setting("GRADPLAN_SEEDS", 16)) {
+  start_row(row);
+  plan_value y = any_data(any_dtype(), PLAN_SHAPE(PICK(1, 5), PICK(9, 32), PICK(31, 64), 70));
+  if (row % 3 == 0) y = plan_permute(y, PLAN_AXES(0, 3, 1, 2));
+  if (row % 4 == 0) y = plan_concat((plan_value[]){y, plan_flip(y, PLAN_AXES(2))}, 2, 1);
+  for (int64_t axis = PICK(0, 1, 2, 3); axis < 4; axis++) {
+    int64_t before = PICK(0, 1, 9, axis ? -2 : 0);
+    y = plan_pad(y, axis, before, PICK(0, 2, 11, axis ? -3 : 0), row % 5 ? 1 : (double)(axis % 2));
+  }
+  if (row % 6 == 0) y = plan_permute(y, PLAN_AXES(0, 2, 3, 1));
+  assert_fused_is_exact(&y, 1);
+}
+
 // Its parts are alike, and one of them is stored by a kernel that it could share.
 TEST_COMPILED(a_concat_beside_a_stored_value) {
   plan_shape half = PLAN_SHAPE(200, 16);
