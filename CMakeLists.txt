@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(gradplan VERSION 0.1.0 LANGUAGES C
+project(gradplan VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "A trace-and-compile autodiff compiler")
 
 include(GNUInstallDirs)
