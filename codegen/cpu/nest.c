@@ -11,184 +11,15 @@
 
 #include "codegen/common/elementwise.h"
 #include "codegen/cpu/interior.h"
+#include "codegen/cpu/nest_emitter.h"
 
 // An f32 sum of more terms than this in one lane is accumulated in f64.
 #define MAX_F32_TERMS 2048
-// A loop whose leftover can have more lengths than this does it one position at a time.
-#define MAX_TAIL_VERSIONS 2
-// Vectors this wide are AVX-512's, whose masked loads and stores are as fast as plain ones.
-#define MASKED_VECTOR_BYTES 64
 
 // Stores go past the cache only in runs of this many elements or more.
 #define MIN_STREAMED_RUN 512
-// How far ahead a long loop fetches what it loads.
-#define STREAM_AHEAD_BYTES 2048
-// Lines that are a multiple of this apart crowd into a few of a cache's sets.
-#define CROWDING_BYTES 1024
-
-typedef struct emitter {
-  const nest *nest;
-  kir_function *k;
-  kir_index at[RECIPE_MAX_AXES]; // by the body's axis
-  int lanes;                     // of the position being emitted
-  kir_value *mask;               // those of them that are inside the loop, or NULL for all
-  int pass;
-  bool in_interior;
-  // By effect.
-  kir_value **totals;  // a reduction's variable; in an unrolled row, its value so far
-  kir_value **results; // a reduction's result
-  kir_memory **kept;
-  kir_memory **copies; // of crowded loads, by their place in the recipe
-} emitter;
-
-typedef void action(emitter *e);
-
-// ---- Walking loops ----
-
-static void walk(emitter *e, int loop, int end, action *inside);
-
-static void walk_from(emitter *e, int loop, kir_index position, int lanes, int end,
-                      action *inside) {
-  int outer_lanes = e->lanes;
-  e->at[e->nest->loops[loop].axis] = kir_add_scaled(e->k, position, kir_lanes(e->k, lanes), 1);
-  if (loop == e->nest->vector) e->lanes = lanes;
-  walk(e, loop + 1, end, inside);
-  e->lanes = outer_lanes;
-}
-
-// Bit r: count % lanes can be r, which is not 0.
-static uint64_t leftovers(const span *s, int lanes) {
-  uint64_t set = 0;
-  for (int r = 0; r < KIR_MAX_LANES; r++) set |= (s->remainders >> r & 1) << (r % lanes);
-  return set & ~(uint64_t)1;
-}
-
-// Opens a loop in steps of `lanes`. The last moves back to fit, and so repeats some positions.
-static kir_index loop_with_overlap(kir_function *k, const span *s, int lanes) {
-  kir_index turn = kir_loop(k, kir_div(k, kir_plus(s->count, lanes - 1), lanes));
-  kir_index position = kir_add_scaled(k, kir_fixed(0), turn, lanes);
-  return leftovers(s, lanes) ? kir_min(k, position, kir_plus(s->count, -lanes)) : position;
-}
-
-// One vector from `start` on, with all but `count` lanes masked off.
-static void walk_masked(emitter *e, int loop, kir_index start, kir_index count, int end,
-                        action *inside) {
-  kir_function *k = e->k;
-  int lanes = e->nest->lanes;
-  kir_value *left = kir_index_value(k, count, PLAN_I32);
-  kir_if(k, kir_binary(k, OP_LT, kir_int(k, PLAN_I32, 0), left));
-  e->mask = kir_binary(k, OP_LT, kir_index_value(k, kir_lanes(k, lanes), PLAN_I32), left);
-  walk_from(e, loop, start, lanes, end, inside);
-  e->mask = NULL;
-  kir_end(k);
-}
-
-// A mask is better than a leftover in several pieces, where it costs nothing. A short loop's totals
-// have only its own lanes, and the test for the interior looks at all.
-static bool masks_leftover(const emitter *e, const span *s, uint64_t lengths) {
-  bool is_one_piece = __builtin_popcountll(lengths) == 1 &&
-                      __builtin_popcount((unsigned)__builtin_ctzll(lengths)) == 1;
-  return e->k->target->vector_bytes >= MASKED_VECTOR_BYTES && lengths && !is_one_piece &&
-         s->most >= e->nest->lanes && !e->nest->skips_tests;
-}
-
-static void walk_leftover(emitter *e, int loop, int end, action *inside) {
-  kir_function *k = e->k;
-  const span *s = &e->nest->loops[loop].span;
-  uint64_t lengths = leftovers(s, e->nest->lanes);
-  kir_index left = kir_mod(k, s->count, e->nest->lanes),
-            start = kir_add_scaled(k, s->count, left, -1);
-  if (masks_leftover(e, s, lengths)) {
-    walk_masked(e, loop, start, left, end, inside);
-    return;
-  }
-  if (__builtin_popcountll(lengths) > MAX_TAIL_VERSIONS) {
-    walk_from(e, loop, kir_add_scaled(k, start, kir_loop(k, left), 1), 1, end, inside);
-    kir_end(k);
-    return;
-  }
-  for (int length = 1; length < e->nest->lanes; length++) {
-    if (!(lengths >> length & 1)) continue;
-    kir_value *applies = kir_within(k, left, length, length + 1);
-    if (applies) kir_if(k, applies);
-    walk_from(e, loop, start, length, end, inside);
-    if (applies) kir_end(k);
-  }
-}
-
-// One form for every length: whole vectors, and then one whose last lanes are masked off.
-static void walk_any_length(emitter *e, int loop, int end, action *inside) {
-  kir_function *k = e->k;
-  const span *s = &e->nest->loops[loop].span;
-  int lanes = e->nest->lanes;
-  kir_index count = kir_is_fixed(&s->count) ? kir_size(k, s->most, 1, s->most) : s->count;
-  kir_index turns = kir_div(k, count, lanes), start = kir_add_scaled(k, kir_fixed(0), turns, lanes);
-  walk_from(e, loop, kir_add_scaled(k, kir_fixed(0), kir_loop(k, turns), lanes), lanes, end,
-            inside);
-  kir_end(k);
-  walk_masked(e, loop, start, kir_mod(k, count, lanes), end, inside);
-}
-
-static void walk_vectors(emitter *e, int loop, int end, action *inside) {
-  kir_function *k = e->k;
-  const nest_loop *l = &e->nest->loops[loop];
-  int lanes = e->nest->lanes;
-  if (k->target->sizes_vary && leftovers(&l->span, lanes)) {
-    walk_any_length(e, loop, end, inside);
-    return;
-  }
-  bool may_overlap = e->nest->repeatable && !l->reduced && l->span.least >= lanes;
-  if (may_overlap && e->nest->is_small && kir_is_fixed(&l->span.count) &&
-      l->span.most <= 2 * (int64_t)lanes) {
-    walk_from(e, loop, kir_fixed(0), lanes, end, inside);
-    if (l->span.most > lanes)
-      walk_from(e, loop, kir_fixed(l->span.most - lanes), lanes, end, inside);
-    return;
-  }
-  if (may_overlap) {
-    walk_from(e, loop, loop_with_overlap(k, &l->span, lanes), lanes, end, inside);
-    kir_end(k);
-    return;
-  }
-  if (l->span.most >= lanes) {
-    kir_index turn = kir_loop(k, kir_div(k, l->span.count, lanes));
-    walk_from(e, loop, kir_add_scaled(k, kir_fixed(0), turn, lanes), lanes, end, inside);
-    kir_end(k);
-  }
-  walk_leftover(e, loop, end, inside);
-}
-
-// Runs `inside` within loops `loop` to `end - 1`.
-static void walk(emitter *e, int loop, int end, action *inside) {
-  const nest_loop *l = &e->nest->loops[loop];
-  if (loop == end) {
-    inside(e);
-  } else if (loop == e->nest->vector) {
-    walk_vectors(e, loop, end, inside);
-  } else if (l->reduced && e->nest->unroll_rows) {
-    for (int64_t i = 0; i < l->span.most; i++) walk_from(e, loop, kir_fixed(i), 1, end, inside);
-  } else {
-    walk_from(e, loop, kir_loop(e->k, l->span.count), 1, end, inside);
-    kir_end(e->k);
-  }
-}
 
 // ---- One position ----
-
-static bool vector_is_in_row(const nest *n) { return n->vector >= n->row_start; }
-
-// Where the current position's kept value is in its row of scratch, and how long that row is.
-static kir_index place_in_row(const emitter *e, int64_t *out_length) {
-  const nest *n = e->nest;
-  bool across_rows = n->vector >= 0 && !vector_is_in_row(n);
-  kir_index place = kir_lanes(e->k, across_rows ? e->lanes : 1);
-  *out_length = across_rows ? n->lanes : 1;
-  for (int i = n->count - 1; i >= n->row_start; i--) {
-    place = kir_add_scaled(e->k, place, e->at[n->loops[i].axis], *out_length);
-    *out_length *= n->loops[i].span.most;
-  }
-  return place;
-}
 
 static kir_value *result_of(instance *in, int number) {
   const emitter *e = in->context;
@@ -206,10 +37,6 @@ static instance instance_here(emitter *e) {
   in.mask = e->mask;
   if (e->in_interior) interior_assume(&in);
   return in;
-}
-
-static void store(emitter *e, const kir_memory *memory, kir_index index, kir_value *x) {
-  kir_store_masked(e->k, memory, index, x, kir_index_lanes(&index) > 1 ? e->mask : NULL);
 }
 
 // `x`, with `neutral` in the lanes that are masked off.
@@ -239,89 +66,11 @@ static void accumulate(emitter *e, int number, ir_op combiner, kir_value *x) {
           elementwise_emit(k, combiner, dtype, (kir_value *[]){kir_get(k, *total), x, NULL}));
 }
 
-// Fetches what an access that is contiguous along the lanes will need, `ahead` elements further on.
-static void prefetch(emitter *e, instance *in, const kir_memory *memory, const kir_index *index,
-                     int64_t ahead) {
-  const nest *n = e->nest;
-  int64_t line = MEM_ALIGNMENT / (int64_t)plan_dtype_size(memory->dtype);
-  if (memory->arg < 0 || ahead == 0 || ahead == IRREGULAR || nest_stride(n, n->vector, index) != 1)
-    return;
-  kir_index first_lane =
-      kir_add_scaled(e->k, instance_index(in, index), kir_lanes(e->k, e->lanes), -1);
-  for (int64_t at = 0; kir_index_lanes(&first_lane) == 1 && at < e->lanes; at += line)
-    kir_prefetch(e->k, memory, kir_plus(first_lane, ahead + at));
-}
-
-// Memory is idle during a row's second pass, which reads the cache. It can fetch the next row then.
-static void prefetch_next_row(emitter *e, instance *in) {
-  const nest *n = e->nest;
-  if (e->pass != 1 || n->row_start == 0 || !vector_is_in_row(n)) return;
-  VEC_EACH (v, n->recipe.block->values)
-    if ((*v)->op == KIR_LOAD)
-      prefetch(e, in, (*v)->memory, (*v)->index, nest_stride(n, n->row_start - 1, (*v)->index));
-  VEC_EACH (each, n->recipe.effects)
-    if (each->kind == EFFECT_STORE && each->pass > 1)
-      prefetch(e, in, each->memory, &each->index, nest_stride(n, n->row_start - 1, &each->index));
-}
-
-// The hardware's prefetcher stops at the end of each page.
-static void prefetch_streams(emitter *e, instance *in) {
-  const nest *n = e->nest;
-  if (n->count > 2 || n->row_start != n->count || n->count == 0 || n->vector != n->count - 1 ||
-      e->pass != 0)
-    return;
-  VEC_EACH (each, n->recipe.block->values) {
-    const kir_value *v = *each;
-    int64_t size = (int64_t)plan_dtype_size(v->dtype);
-    if (v->op == KIR_LOAD && kir_most(v->index) * size > 2 * e->k->target->l2_bytes &&
-        (n->count == 1 || nest_stride(n, 0, v->index) == n->loops[1].span.most))
-      prefetch(e, in, v->memory, v->index, STREAM_AHEAD_BYTES / size);
-  }
-}
-
-// Whether a load goes down columns whose lines would evict each other before the next pass.
-static bool is_crowded(const nest *n, const kir_value *v) {
-  if (v->op != KIR_LOAD || v->args[0] || v->memory->arg < 0) return false;
-  for (int i = 0; i < v->index->count; i++) {
-    const kir_value *atom = v->index->terms[i].atom;
-    if (atom->block == v->block && atom->op != KIR_AXIS) return false;
-  }
-  int64_t size = (int64_t)plan_dtype_size(v->dtype), length = n->loops[n->row_start].span.most,
-          stride = nest_stride(n, n->row_start, v->index) * size,
-          cache = n->recipe.k->target->l2_bytes;
-  // A line counts for a whole stride of the cache, and so does the result's.
-  return nest_stride(n, n->vector, v->index) == 1 && stride % CROWDING_BYTES == 0 &&
-         2 * length * stride > cache && length * n->lanes * size <= cache / 4;
-}
-
-// The first pass copies such columns side by side, and the later ones read the copy.
-static void copy_crowded(emitter *e, instance *in) {
-  const nest *n = e->nest;
-  if (n->recipe.passes < 3 || n->vector < 0 || vector_is_in_row(n) || n->unroll_rows ||
-      n->row_start != n->count - 1 || e->pass == RECIPE_AFTER_ROW || e->k->target->sizes_vary)
-    return;
-  int count = n->recipe.block->values.count;
-  if (!e->copies) e->copies = ARENA_NEW(e->k->arena, kir_memory *, count);
-  for (int i = 0; i < count; i++) {
-    kir_value *v = n->recipe.block->values.items[i];
-    if (!is_crowded(n, v)) continue;
-    int64_t length;
-    kir_index place = place_in_row(e, &length);
-    if (!e->copies[i]) e->copies[i] = kir_scratch(e->k, v->dtype, length);
-    if (e->pass == 0)
-      store(e, e->copies[i], place, instance_value(in, v));
-    else
-      instance_set(in, v, kir_load(e->k, e->copies[i], place, e->mask));
-  }
-}
-
 // If a store may overwrite an operand, all the pass's values and addresses are computed first.
 static void do_effects(emitter *e) {
   const recipe *b = &e->nest->recipe;
   instance in = instance_here(e);
-  prefetch_next_row(e, &in);
-  prefetch_streams(e, &in);
-  copy_crowded(e, &in);
+  nest_help_cache(e, &in);
   VEC_EACH (each, b->effects) {
     if (each->pass != e->pass || e->nest->repeatable) continue;
     instance_value(&in, each->value);
@@ -369,7 +118,7 @@ static void do_row(emitter *e) {
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->totals[i] = n->unroll_rows ? NULL : start_total(e, &effects[i]);
-    walk(e, n->row_start, n->count, do_effects);
+    nest_walk(e, n->row_start, n->count, do_effects);
     for (int i = 0; i < count; i++)
       if (effects[i].kind == EFFECT_REDUCE && effects[i].pass == e->pass)
         e->results[i] = n->unroll_rows ? e->totals[i] : finish_total(e, &effects[i], e->totals[i]);
@@ -442,8 +191,8 @@ static void do_tiles(emitter *e) {
   kir_function *k = e->k;
   kir_index corner[2];
   instance rows[KIR_MAX_LANES], columns[KIR_MAX_LANES];
-  corner[0] = loop_with_overlap(k, &n->loops[n->transposed].span, n->lanes);
-  corner[1] = loop_with_overlap(k, &n->loops[n->vector].span, n->lanes);
+  corner[0] = nest_loop_with_overlap(k, &n->loops[n->transposed].span, n->lanes);
+  corner[1] = nest_loop_with_overlap(k, &n->loops[n->vector].span, n->lanes);
   instance_lines(e, n->vector, n->transposed, corner, rows);
   instance_lines(e, n->transposed, n->vector, corner, columns);
 
@@ -494,9 +243,9 @@ static void emit(kir_function *k, const nest *n) {
                  .results = ARENA_NEW(k->arena, kir_value *, effects),
                  .kept = ARENA_NEW(k->arena, kir_memory *, effects)};
   if (n->transposed >= 0)
-    walk(e, 0, n->transposed, do_tiles);
+    nest_walk(e, 0, n->transposed, do_tiles);
   else
-    walk(e, 0, n->row_start, n->skips_tests ? do_row_inside_or_not : do_row);
+    nest_walk(e, 0, n->row_start, n->skips_tests ? do_row_inside_or_not : do_row);
 }
 
 // A last block that is too short for transposing tiles must not deny them to all the others. This
