@@ -119,8 +119,9 @@ TEST_ROWS(sizes_share_code_and_are_right, ON_CPU(COUNT_OF(models))) {
     *(i < FIRST ? &early : &late) += count_new_code(made.plan, seen, &seen_count);
     test_reset();
   }
+  // With 16 lanes, the length 64 comes late and gives `sheared` one more form.
   // In the last model, which divisions cancel depends on the factors of the length.
-  ck_assert_msg(4 * late <= early || models[row] == strides,
+  ck_assert_msg(late <= max_i64(early / 4, 1) || models[row] == strides,
                 "model %d: %d kernels for the first sizes, and %d for as many more", row, early,
                 late);
   code_store_free(store);
