@@ -106,11 +106,19 @@ static schedule *with_recomputing(schedule *s, const pass_options *options) {
   return g ? leaner(s, schedule_entry(g, options)) : s;
 }
 
-schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
+static schedule *leanest(const ir_graph *g, const pass_options *options) {
   schedule *s = schedule_entry(g, options);
-  if (options->goal != GOAL_FAST || options->ranks > 1) return s;
   schedule *whole = with_recomputing(s, options);
   const ir_graph *in_blocks = steps_in_row_blocks(s, peak_of(whole), options);
   if (!in_blocks) return whole;
   return leaner(whole, with_recomputing(schedule_entry(in_blocks, options), options));
+}
+
+schedule *passes_schedule(const ir_graph *g, const pass_options *options) {
+  if (options->goal != GOAL_FAST || options->ranks > 1) return schedule_entry(g, options);
+  // The choice of graph can change how sums round, so no_memory_reuse has no say in it.
+  pass_options reusing = *options;
+  reusing.no_memory_reuse = false;
+  schedule *s = leanest(g, &reusing);
+  return options->no_memory_reuse ? schedule_entry(s->blocks.items[0]->graph, options) : s;
 }
