@@ -20,10 +20,9 @@
 #define FREE_TIME 0.01
 #define EFFORT_FACTOR 4
 // Time, in flops: for a byte to come from beyond a core's caches, and for a core to wait out a
-// launch. A GPU does this many times more flops meanwhile.
+// launch.
 #define BYTE_FLOPS 4
 #define LAUNCH_FLOPS 1e5
-#define GPU_FACTOR 8
 // What a stored byte saves, if blocks let it stay in the last cache.
 #define CACHED_BYTE_FLOPS 1
 // Each block is a copy of the stretch's nodes, so these bound the time to compile.
@@ -216,8 +215,7 @@ static double flops_of_plan(const sched_block *block) {
 static void choose_blocks(stretch *s, const schedule *whole, const holding *h,
                           const pass_options *options) {
   account a = find_account(s, whole, h, options->target);
-  double budget = FREE_TIME * flops_of_plan(s->block) * pow(EFFORT_FACTOR, options->effort) /
-                  (options->target->has_thread_blocks ? GPU_FACTOR : 1);
+  double budget = FREE_TIME * flops_of_plan(s->block) * pow(EFFORT_FACTOR, options->effort);
   for (int blocks = 2; blocks <= MOST_BLOCKS && blocks * a.nodes <= MOST_COPIED_NODES;
        blocks *= 2) {
     int64_t rows = ceil_div(s->rows, blocks), last = (s->rows - 1) % rows + 1;
@@ -349,6 +347,8 @@ static int find_row_counts(const ir_node *seed, int64_t out_counts[MOST_ROW_COUN
 
 const ir_graph *steps_in_row_blocks(const schedule *s, double leanest,
                                     const pass_options *options) {
+  // On a GPU, a block's products miss the tensor cores, so only a limit is worth that.
+  if (options->target->has_thread_blocks && !options->effort) return NULL;
   holding h = steps_holding(s);
   const ir_node *seeds[2] = {0};
   if ((leanest < LEAST_PEAK_BYTES && !options->effort) || !find_seeds(s, &h, seeds)) return NULL;
