@@ -11,7 +11,9 @@ set_property(TEST embedding.threads embedding.cores frontend.run frontend.state
                   frontend.transforms.tracer codegen.nest
              APPEND PROPERTY LABELS threads)
 target_link_options(test_embedding_cuts PRIVATE LINKER:--wrap=sysconf)
-set_tests_properties(embedding.endurance PROPERTIES LABELS slow)
+# glibc counts the free blocks in its threads' caches as in use.
+set_tests_properties(embedding.endurance PROPERTIES
+                     LABELS slow ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 if(NOT GRADPLAN_LLVM)
   foreach(name threads cores cuts fork real_time endurance)
     set_tests_properties(embedding.${name} PROPERTIES DISABLED ON)
