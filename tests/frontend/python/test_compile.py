@@ -276,3 +276,10 @@ def test_a_channels_last_input_has_a_gradient_like_it():
     )
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     assert ours[2].stride() == x.stride()
+
+
+def test_a_saved_tensor_that_is_named_as_strided():
+    """Pooling a channels-last image to one pixel restrides it, and the next layer saves that."""
+    layers = nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 4, 1), nn.Flatten()
+    pair = Pair(nn.Sequential(*layers).to(memory_format=torch.channels_last))
+    pair.check_step(randn(2, 3, 6, 6).contiguous(memory_format=torch.channels_last))

@@ -36,7 +36,8 @@ class Cut:
         self._sources: dict[Any, dict[Any, None]] = {}
         obstacles = {node: self._obstacle(node) for node in graph.nodes}
         for node in graph.nodes:
-            if obstacles[node] is not None and "as_strided" in str(node.target):
+            is_left = node.op == "call_function" and obstacles[node] is not None
+            if is_left and "as_strided" in str(node.target):
                 self._keep_memory(hints.root_of(node.args[0]), obstacles)
 
         segment: list[Any] = []
