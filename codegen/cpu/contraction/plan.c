@@ -257,11 +257,13 @@ static contraction best_sweep(const contraction *c, const generator *g) {
   int64_t cores = contraction_busy_cores(c, g), panels = ceil_div(columns->extent, columns->tile);
   contraction best = {.cycles = INFINITY};
   double least = INFINITY;
+  // If every core read all of a large `left`, whatever writes it next would take it back from each.
+  int64_t fewest = count_of(c, LEFT) >= count_of(c, RIGHT) + count_of(c, OUT) ? cores : 1;
   for (int64_t width = MIN_SWEPT_PANELS; width <= min_i64(panels, MOST_SWEPT_PANELS); width++) {
     int64_t blocks = ceil_div(panels, width);
     if (width > ceil_div(panels, blocks)) continue; // a narrower one needs no more blocks
     double runs = count_of(c, OUT) / (double)(width * columns->tile) * g->step->members.count;
-    for (int64_t sweeps = 1; sweeps <= 2 * cores; sweeps *= 2) {
+    for (int64_t sweeps = fewest; sweeps <= 2 * cores; sweeps *= 2) {
       contraction tried = *c;
       if (!contraction_fit_sweep(&tried, g->kernels->target, blocks, sweeps)) break;
       add_overheads(&tried, g);
