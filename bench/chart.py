@@ -30,7 +30,8 @@ def draw(rows: list[Standing]) -> str:
         text(WIDTH / 2, 26, title, "middle"),
     ]
     for ratio in (2.0**n for n in range(least, most + 1)):
-        ink, label = "#222" if ratio == 1 else "#ddd", f"{ratio:g}&#215;"
+        ink = "#222" if ratio == 1 else "#ddd"
+        label = f"{ratio:g}&#215;" if ratio >= 1 else f"1/{1 / ratio:g}"
         shapes.append(f'<path d="M{place(ratio)} {TOP}V{bottom}" stroke="{ink}"/>')
         shapes.append(text(place(ratio), bottom + 18, label, "middle"))
     for number, row in enumerate(rows):
